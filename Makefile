@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: demo test lint wheel-check benchmark
+
+demo: $(INSTALLED)
+	$(BIN)/featjax run rule_space
+
+test: $(INSTALLED)
+	$(BIN)/python -m pytest -q
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+wheel-check: $(INSTALLED)
+	bash .ci/wheel-check $(BIN)/python
+
+benchmark: $(INSTALLED)
+	$(BIN)/python -m benchmarks.one_step
+
+$(INSTALLED): setup.py setup.cfg pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --editable ".[dev]"
+	touch $@

@@ -1,0 +1,36 @@
+"""What shapes a network's representations: its data, its architecture or its learning rule?"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from featjax import analysis, datasets, rules
+    from featjax.configuration import get_config
+    from featjax.report.claims import Claim
+    from featjax.runner import Result, load, run
+    from featjax.sweeps.function import sweep
+
+__version__ = "0.1.0"
+__all__ = ["Claim", "Result", "analysis", "datasets", "get_config", "load", "rules", "run", "sweep"]
+
+_HOMES = {
+    "Claim": "report.claims",
+    "Result": "runner",
+    "get_config": "configuration",
+    "load": "runner",
+    "run": "runner",
+    "sweep": "sweeps.function",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `featjax --help` does not wait for JAX.
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"featjax.{_HOMES[name]}"), name)
+    if name in __all__:
+        return importlib.import_module(f"featjax.{name}")
+    raise AttributeError(f"module 'featjax' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

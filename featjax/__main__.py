@@ -1,0 +1,5 @@
+"""`python -m featjax` is the `featjax` command."""
+
+from featjax.cli import main
+
+main()

@@ -1,0 +1,81 @@
+"""Measures of learning curves. Leading axes are kept, and NaN means missing."""
+
+from typing import Any
+
+import numpy as np
+from scipy.signal import find_peaks
+
+from featjax.checks import InputError
+
+# A curve that falls by less than this share of its start has learned nothing.
+_LEAST_DROP = 0.01
+
+
+def first_epoch(reached: np.ndarray, epochs: np.ndarray) -> np.ndarray:
+    """The first epoch at which `reached` (..., epoch) is true."""
+    return np.where(reached.any(axis=-1), epochs[reached.argmax(axis=-1)], np.nan)
+
+
+def onsets(mode_strength: Any, learned: Any, epochs: Any) -> np.ndarray:
+    """The first epoch at which each mode reaches 5% of its `learned` strength.
+
+    Args:
+      mode_strength: (..., epoch, mode).
+      learned: (mode,); the singular values, for whitened inputs.
+      epochs: (epoch,).
+    """
+    strength, epochs = _timed("mode_strength", mode_strength, epochs, axis=-2)
+    return first_epoch((strength >= 0.05 * np.asarray(learned)).swapaxes(-1, -2), epochs)
+
+
+def lag(level_onsets: Any) -> np.ndarray:
+    """Progressive differentiation: the mean gap between successive onsets, (..., level)."""
+    gaps = np.diff(np.asarray(level_onsets, np.float64), axis=-1)
+    return gaps.mean(axis=-1) if gaps.shape[-1] else np.full(gaps.shape[:-1], np.nan)
+
+
+def plateaus(error: Any, epochs: Any, levels: int) -> np.ndarray:
+    """Stage-like transitions: how many plateaus lie between the drops of `error`, (..., epoch).
+
+    A drop is a peak of the downward slope, at least 0.001 of the largest, between 1% and 99% of
+    the total fall. The count is at most `levels` − 1.
+    """
+    error, epochs = _timed("error", error, epochs, axis=-1)
+    counts = np.full(error.shape[:-1], np.nan)
+    for index in np.ndindex(counts.shape):
+        curve = error[index].astype(np.float64)
+        fallen = curve[0] - curve
+        if not fallen[-1] > _LEAST_DROP * curve[0]:
+            continue
+        slope = np.diff(fallen) / np.diff(epochs)
+        peaks, _ = find_peaks(slope, height=0.001 * slope.max())
+        start, stop = (np.argmax(fallen >= share * fallen[-1]) for share in (0.01, 0.99))
+        drops = np.sum((peaks >= start - 1) & (peaks < stop))  # Slope i leads to record i + 1.
+        counts[index] = np.clip(drops - 1, 0, levels - 1)
+    return counts
+
+
+def illusion(mode_strength: Any, loadings: Any, epochs: Any) -> np.ndarray:
+    """Illusory correlation: the area under Σ_α a_α(t) u_mα v_iα, in activation × epochs.
+
+    Args:
+      mode_strength: a, (..., epoch, mode).
+      loadings: u_mα v_iα, (mode,), for a property m that item i lacks.
+      epochs: (epoch,).
+    """
+    strength, epochs = _timed("mode_strength", mode_strength, epochs, axis=-2)
+    return np.trapezoid(np.einsum("...m,m", strength, np.asarray(loadings)), epochs, axis=-1)
+
+
+def balance(first: np.ndarray, second: np.ndarray, whole: np.ndarray, least: float) -> np.ndarray:
+    """(first − second) / whole; missing where `whole` does not exceed `least`."""
+    return (first - second) / np.where(whole > least, whole, np.nan)
+
+
+def _timed(name: str, values: Any, epochs: Any, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    values, epochs = np.asarray(values), np.asarray(epochs, np.float64)
+    if values.ndim < -axis or epochs.shape != (values.shape[axis],):
+        raise InputError(
+            f"{name} has shape {values.shape}, whose axis {axis} must match epochs {epochs.shape}."
+        )
+    return values, epochs

@@ -1,0 +1,59 @@
+"""The geometry of hidden codes. Patterns are (..., item, unit); leading axes, such as time, stay."""
+
+from typing import Any
+
+import numpy as np
+
+from featjax import checks
+
+# Similarities that vary by less than this share of the largest are constant but for rounding.
+_FLAT = 1e-12
+
+
+def similarity_matrix(patterns: Any) -> np.ndarray:
+    """The dot product of every pair of items, (..., item, item)."""
+    patterns = _patterns("patterns", patterns)
+    return patterns @ patterns.swapaxes(-1, -2)
+
+
+def behaviour_correlation(hidden: Any, targets: Any) -> np.ndarray:
+    """The neural-behaviour correlation: Pearson's r between the two similarity matrices.
+
+    It uses the off-diagonal entries, and is NaN where either set of them is constant.
+    """
+    hidden, targets = _patterns("hidden", hidden), checks.array("targets", targets, 2)
+    if hidden.shape[-2] != len(targets):
+        raise checks.InputError(
+            f"hidden has {hidden.shape[-2]} items and targets has {len(targets)}; they must match."
+        )
+    pairs = np.triu_indices(len(targets), k=1)
+
+    def standardised(patterns: np.ndarray) -> np.ndarray:
+        scale = np.abs(patterns).max()
+        if not scale > 0 or len(targets) < 3:
+            return np.full(max(len(pairs[0]), 1), np.nan)
+        matrix = (patterns / scale) @ (patterns / scale).T
+        centred = matrix[pairs] - matrix[pairs].mean()
+        flat = np.abs(centred).max() <= _FLAT * matrix.max()
+        return centred / (np.nan if flat else np.linalg.norm(centred))
+
+    behaviour = standardised(targets)
+    r = [standardised(hidden[index]) @ behaviour for index in np.ndindex(hidden.shape[:-2])]
+    return np.clip(np.reshape(r, hidden.shape[:-2]), -1, 1)
+
+
+def inductive_projection(patterns: Any) -> np.ndarray:
+    """How far something new about item i extends to item j: hⱼ·hᵢ / ‖hᵢ‖², (..., i, j).
+
+    Give the rows of the last layer's weights to project between properties instead.
+    """
+    similarity = similarity_matrix(patterns)
+    lengths = np.diagonal(similarity, axis1=-2, axis2=-1)[..., None]
+    return similarity / np.where(lengths > 0, lengths, np.nan)
+
+
+def _patterns(name: str, values: Any) -> np.ndarray:
+    patterns = checks.array(name, values, missing=True)
+    if patterns.ndim < 2:
+        raise checks.InputError(f"{name} must be (..., item, unit), not {patterns.shape}.")
+    return patterns

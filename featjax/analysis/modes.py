@@ -1,0 +1,75 @@
+"""The modes of a task: the singular value decomposition of its input-output correlation."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from featjax import checks
+
+# Singular values closer than this share of the largest are equal, or zero.
+_TIE = 1e-11
+
+
+class Modes(NamedTuple):
+    """Σ = targetsᵀ inputs = u diag(s) vᵀ, strongest mode first and without null modes.
+
+    Attributes:
+      u: (property, mode).
+      s: (mode,).
+      v: (input, mode).
+    """
+
+    u: np.ndarray
+    s: np.ndarray
+    v: np.ndarray
+
+    @property
+    def levels(self) -> list[range]:
+        """The groups of modes with equal singular values: in a tree, its levels."""
+        return _ties(self.s)
+
+
+def decompose(inputs: Any, targets: Any) -> Modes:
+    """The modes of a task whose rows are items.
+
+    Where singular values repeat, an SVD routine returns an arbitrary basis. Here each mode of such
+    a group points at the first item that the earlier ones leave unexplained. For a tree this is
+    the canonical basis, in which each mode contrasts the children of one node.
+
+    Example:
+      >>> decompose(np.eye(2), [[1, 1, 0], [1, 0, 1]]).s ** 2
+      array([3., 1.])
+    """
+    inputs, targets = checks.paired("inputs", inputs, "targets", targets)
+    u, s, vt = np.linalg.svd(targets.T @ inputs, full_matrices=False)
+    rank = int(np.sum(s > _TIE * s[0]))
+    u, s, v = u[:, :rank], s[:rank], vt[:rank].T
+    loadings = inputs @ v
+    for group in _ties(s):
+        turn = _towards_first_items(loadings[:, group])
+        u[:, group], v[:, group], s[group] = u[:, group] @ turn, v[:, group] @ turn, s[group].mean()
+    return Modes(u, s, v)
+
+
+def _ties(s: np.ndarray) -> list[range]:
+    if not len(s):
+        return []
+    ends = (np.flatnonzero(-np.diff(s) > _TIE * s[0]) + 1).tolist()
+    return [range(start, stop) for start, stop in zip([0, *ends], [*ends, len(s)], strict=True)]
+
+
+def _towards_first_items(loadings: np.ndarray) -> np.ndarray:
+    """The rotation that Gram-Schmidt makes of the items' loadings, skipping dependent items."""
+    size = loadings.shape[1]
+    basis = np.zeros((size, size))
+    smallest = 1e-6 * np.abs(loadings).max()
+    found = 0
+    for row in loadings:
+        for _ in range(2):  # Once leaves the basis measurably short of orthogonal.
+            row = row - (basis[:found] @ row) @ basis[:found]
+        if (length := np.linalg.norm(row)) > smallest:
+            basis[found] = row / length
+            found += 1
+            if found == size:
+                return basis.T
+    return np.eye(size)  # The items barely span these modes, so they cannot orient them.

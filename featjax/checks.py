@@ -1,0 +1,121 @@
+"""Checks of what users pass in. Each returns the clean value or raises `InputError`."""
+
+import difflib
+import math
+import operator
+from collections.abc import Collection, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+# Counts become 32-bit loop indices on the device.
+LARGEST_COUNT = 2**31 - 1
+
+
+class InputError(ValueError):
+    """A user's mistake. The command prints the message alone and exits with status 2."""
+
+
+def choice(what: str, value: Any, options: Collection[str]) -> str:
+    """One of `options`; otherwise the error suggests the nearest."""
+    if isinstance(value, str) and value in options:
+        return value
+    nearest = difflib.get_close_matches(str(value), list(options), n=1, cutoff=0.5)
+    hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
+    listed = "" if nearest and len(options) > 8 else f"Choose from: {listing(options, 20)}."
+    raise InputError(f"Unknown {what} {value!r}. {hint}{listed}".strip())
+
+
+def listing(values: Iterable[Any], most: int = 6) -> str:
+    """The first few values, for a message."""
+    words = [str(value) for value in values]
+    rest = f" and {len(words) - most} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + rest
+
+
+def integer(name: str, value: Any, minimum: int = 1, maximum: int = LARGEST_COUNT) -> int:
+    """A whole number within bounds. `1e4` counts as one."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    try:
+        whole = None if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        whole = None
+    if whole is None:
+        raise InputError(f"{name} must be a whole number, not {value!r}.")
+    if whole < minimum:
+        raise InputError(f"{name} must be at least {minimum}, not {whole}.")
+    if whole > maximum:
+        raise InputError(f"{name} must be at most {maximum:,}, not {whole:,}.")
+    return whole
+
+
+def integers(
+    name: str, values: Any, minimum: int = 1, maximum: int = LARGEST_COUNT
+) -> tuple[int, ...]:
+    """One whole number or several, as a tuple."""
+    if hasattr(values, "__array__"):
+        values = np.asarray(values).tolist()
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        values = [values]
+    return tuple(integer(name, value, minimum, maximum) for value in values)
+
+
+def positive(name: str, value: Any) -> float:
+    """A finite number above zero."""
+    number = float(array(name, value, ndim=0))
+    if not 0 < number < math.inf:
+        raise InputError(f"{name} must be above 0, not {value!r}.")
+    return number
+
+
+def array(name: str, value: Any, ndim: int | None = None, *, missing: bool = False) -> np.ndarray:
+    """A float64 copy of non-empty real data, finite unless `missing` values are allowed."""
+    try:
+        data = np.asarray(value)
+        if data.dtype.kind in "cUSMm" or value is None:
+            raise TypeError
+        data = data.astype(np.float64)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must hold only real numbers, in rows of equal length.") from None
+    if ndim is not None and data.ndim != ndim:
+        wanted = "be a single number" if ndim == 0 else f"have {ndim} dimension{'s' * (ndim > 1)}"
+        raise InputError(f"{name} must {wanted}, but has shape {data.shape}.")
+    if data.size == 0:
+        raise InputError(f"{name} is empty; give at least one value.")
+    if not missing and not np.isfinite(data).all():
+        index = tuple(int(i) for i in np.argwhere(~np.isfinite(data))[0])
+        where = f" at index {list(index)}" if index else ""
+        kind = "NaN" if np.isnan(data[index]) else "infinity"
+        raise InputError(f"{name} holds {kind}{where}; every value must be finite.")
+    return data
+
+
+def paired(name_a: str, a: Any, name_b: str, b: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Two finite matrices that describe the same items, one a row."""
+    a, b = array(name_a, a, 2), array(name_b, b, 2)
+    if len(a) != len(b):
+        raise InputError(
+            f"{name_a} has {len(a)} rows and {name_b} has {len(b)}; both need one row per item."
+        )
+    return a, b
+
+
+def seeds(value: Any, name: str = "seeds") -> Sequence[int]:
+    """The seeds 0 to n − 1 for a count n, or the distinct seeds of a sequence."""
+    if isinstance(value, str) or not isinstance(value, Iterable) or getattr(value, "ndim", 1) == 0:
+        return range(integer(name, value))
+    listed = integers(name, value, minimum=0, maximum=2**63 - 1)
+    if not listed:
+        raise InputError(f"{name} is empty; give a count, or at least one seed.")
+    distinct(name, listed)
+    return listed
+
+
+def distinct(name: str, values: Iterable[Any]) -> None:
+    """Refuses repeats, which would make a coordinate ambiguous."""
+    seen = set()
+    for value in values:
+        if value in seen:
+            raise InputError(f"{name} holds {value!r} twice; each value must be different.")
+        seen.add(value)

@@ -1,0 +1,6 @@
+"""Tasks to learn."""
+
+from featjax.datasets.task import Task
+from featjax.datasets.trees import hierarchy
+
+__all__ = ["Task", "hierarchy"]

@@ -1,0 +1,65 @@
+"""A supervised task: inputs and targets for named items."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from featjax import checks
+from featjax.analysis.modes import Modes, decompose
+
+
+class Task:
+    """Inputs and targets with one row per item. The arrays are read-only float64 copies.
+
+    Args:
+      inputs: (item, input).
+      targets: (item, property).
+      items: a name for each row; by default "item 1" and so on.
+      properties: a name for each column of `targets`.
+
+    Example:
+      >>> Task(np.eye(2), [[1, 1, 0], [1, 0, 1]], items=["oak", "pine"])
+      Task(2 items, 2 inputs, 3 properties)
+    """
+
+    def __init__(
+        self,
+        inputs: Any,
+        targets: Any,
+        *,
+        items: Iterable[str] | None = None,
+        properties: Iterable[str] | None = None,
+    ) -> None:
+        self._inputs, self._targets = checks.paired("inputs", inputs, "targets", targets)
+        self._inputs.flags.writeable = self._targets.flags.writeable = False
+        self.items = _names("items", items, "item", self._targets.shape[0])
+        self.properties = _names("properties", properties, "property", self._targets.shape[1])
+
+    @property
+    def inputs(self) -> np.ndarray:
+        return self._inputs
+
+    @property
+    def targets(self) -> np.ndarray:
+        return self._targets
+
+    @functools.cached_property
+    def modes(self) -> Modes:
+        """The SVD of targetsᵀ inputs, as `featjax.analysis.decompose` gives it."""
+        return decompose(self.inputs, self.targets)
+
+    def __repr__(self) -> str:
+        items, inputs = self.inputs.shape
+        return f"Task({items} items, {inputs} inputs, {len(self.properties)} properties)"
+
+
+def _names(what: str, names: Iterable[str] | None, stem: str, count: int) -> tuple[str, ...]:
+    if names is None:
+        return tuple(f"{stem} {number}" for number in range(1, count + 1))
+    given = tuple(str(name) for name in names)
+    if len(given) != count:
+        raise checks.InputError(f"{what} has {len(given)} names, but the task has {count} {what}.")
+    checks.distinct(what, given)
+    return given

@@ -1,0 +1,1 @@
+"""Reading users' files, and writing featjax's own safely."""

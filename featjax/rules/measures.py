@@ -1,0 +1,160 @@
+"""The hallmarks of human semantic development, measured on a task's learning curves."""
+
+import functools
+import warnings
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from featjax import checks
+from featjax.analysis import curves as measure
+from featjax.datasets import Task
+
+# A network has converged once all but this share of the removable error is gone.
+TOLERANCE = 1e-3
+
+
+class Yardstick:
+    """What the measures need to know of a task. `hallmarks` describes the arguments.
+
+    `capacity` is the width of the narrowest hidden layer: no more modes than that can be learned.
+    """
+
+    def __init__(
+        self, task: Task, capacity: int, levels: int, item: str | None, feature: str | None
+    ) -> None:
+        self.task, self._capacity = task, capacity
+        groups = task.modes.levels[: checks.integer("levels", levels)]
+        fitting = [group for group in groups if group.stop <= capacity]
+        # One mode stands for each level. A level that only partly fits is the last resort.
+        self.modes = [group[-1] for group in (fitting if len(fitting) > 1 else groups[:2])]
+        if len(self.modes) < 2:
+            warnings.warn("With only one level, there is no lag to measure.", stacklevel=3)
+        self.item, self.feature = self._illusory_pair(item, feature)
+
+    @functools.cached_property
+    def _solution(self) -> np.ndarray:
+        """The least-squares map, (input, property)."""
+        return np.linalg.lstsq(self.task.inputs, self.task.targets)[0]
+
+    @functools.cached_property
+    def learned(self) -> np.ndarray:
+        """Each mode's strength at the solution: its singular value, for whitened inputs."""
+        u, _, v = self.task.modes
+        return np.sum((self._solution.T @ v) * u, axis=0)
+
+    @functools.cached_property
+    def least_error(self) -> float:
+        """The error of the best map that the network can express."""
+        fitted = self.task.inputs @ self._solution
+        beyond = np.linalg.svd(fitted, compute_uv=False)[self._capacity :]
+        least = float(np.sum((self.task.targets - fitted) ** 2) + np.sum(beyond**2))
+        return least if least > 1e-20 * np.sum(self.task.targets**2) else 0.0
+
+    @functools.cached_property
+    def converged_error(self) -> float:
+        return self.least_error + TOLERANCE * float(np.sum(self.task.targets**2) - self.least_error)
+
+    def loadings(self, item: str, feature: str) -> np.ndarray:
+        """How much a unit of each mode's strength adds to this item's property."""
+        task = self.task
+        x = task.inputs[task.items.index(item)]
+        return task.modes.u[task.properties.index(feature)] * (x @ task.modes.v)
+
+    def __call__(self, error: np.ndarray, strength: np.ndarray, epochs: np.ndarray) -> dict[str, Any]:
+        """The measures of curves (..., epoch) and (..., epoch, mode); missing after divergence."""
+        onset = measure.onsets(strength[..., self.modes], self.learned[self.modes], epochs)
+        learning_time = measure.first_epoch(error <= self.converged_error, epochs)
+        diverged = np.isnan(error[..., -1])
+        onset[diverged] = np.nan
+        lag, last = measure.lag(onset), onset[..., -1]
+        plateaus = measure.plateaus(error, epochs, len(self.modes))
+        illusion = measure.illusion(strength, self.loadings(self.item, self.feature), epochs)
+        return {
+            "onset": onset,
+            "lag": lag,
+            "relative_lag": lag / np.where(last > 0, last, np.nan),
+            "plateaus": plateaus,
+            "illusion": np.where(np.isnan(plateaus), np.nan, illusion),
+            "learning_time": np.where(diverged, np.nan, learning_time),
+            "final_error": error[..., -1],
+        }
+
+    def _illusory_pair(self, item: str | None, feature: str | None) -> tuple[str, str]:
+        task = self.task
+        if (item, feature) == (None, None) and task.items[0] == "oak" and "flower" in task.properties:
+            if task.targets[0, task.properties.index("flower")] == 0:
+                return "oak", "flower"  # The paper's choice.
+        absent = task.targets <= 0
+        if not absent.any():
+            absent = task.targets == task.targets.min(axis=0)
+        if item is not None:
+            absent &= (np.array(task.items) == checks.choice("item", item, task.items))[:, None]
+        if feature is not None:
+            absent &= np.array(task.properties) == checks.choice("property", feature, task.properties)
+        if not absent.any():
+            given = " and ".join(repr(name) for name in (item, feature) if name is not None)
+            raise checks.InputError(
+                f"An illusion needs a property that the item lacks, and there is none for {given}."
+            )
+        # Gradient descent learns mode α at a time proportional to 1 / s_α, and then keeps it.
+        u, s, v = task.modes
+        duration = np.maximum(2 / s[self.modes[-1]] - 1 / s, 0)
+        duration[self._capacity :] = 0
+        area = (task.inputs @ v * (self.learned * duration)) @ u.T
+        area = np.round(area / np.abs(area).max(), 9)  # Ties go to the first pair on any machine.
+        row, column = np.unravel_index(np.argmax(np.where(absent, area, -np.inf)), area.shape)
+        return task.items[row], task.properties[column]
+
+
+def hallmarks(
+    curves: xr.Dataset,
+    task: Task,
+    *,
+    levels: int = 4,
+    item: str | None = None,
+    property: str | None = None,
+) -> xr.Dataset:
+    """Progressive differentiation, stage-like transitions and illusory correlation.
+
+    Args:
+      curves: from `simulate`, with error and mode strength. Settling dynamics train the settled
+        output, so for them record "settled_error" and "settled_mode_strength".
+      task: the task that they learned.
+      levels: how many groups of equal singular values to follow.
+      item: the item of the illusion.
+      property: a property that it lacks. The default pair is the paper's on the paper's task, and
+        otherwise the strongest by the theory of gradient descent.
+
+    Returns:
+      `lag`, `relative_lag`, `plateaus`, `illusion`, `learning_time`, `final_error` and each
+      level's `onset`, over the curves' other dimensions.
+
+    Example:
+      >>> from featjax.datasets import hierarchy
+      >>> from featjax.rules import simulate
+      >>> task = hierarchy()
+      >>> hallmarks(simulate(task), task).plateaus.item()
+      3.0
+    """
+    settles = curves.attrs.get("dynamics", "one_step") != "one_step"
+    prefix = "settled_" if settles or "error" not in curves else ""
+    names = f"{prefix}error", f"{prefix}mode_strength"
+    if any(name not in curves for name in names):
+        raise checks.InputError(f"hallmarks needs curves simulated with record={names}.")
+    if curves.sizes["mode"] != len(task.modes.s):
+        raise checks.InputError(
+            f"The curves have {curves.sizes['mode']} modes and the task has {len(task.modes.s)}."
+        )
+    capacity = int(np.min(curves.attrs.get("hidden", len(task.modes.s))))
+    yardstick = Yardstick(task, capacity, levels, item, property)
+    error = curves[names[0]].transpose(..., "epoch")
+    strength = curves[names[1]].transpose(*error.dims, "mode")
+    measures = yardstick(error.values, strength.values, curves.epoch.values)
+    cells = error.isel(epoch=0, drop=True)
+    return xr.Dataset(
+        {name: ((*cells.dims, "level")[: values.ndim], values) for name, values in measures.items()},
+        {**cells.coords, "level": np.arange(1, len(yardstick.modes) + 1)},
+        {"illusion_item": yardstick.item, "illusion_property": yardstick.feature},
+    )

@@ -1,0 +1,68 @@
+"""Learning rates, initial scales and durations at which gradient descent learns a given task.
+
+`layers` counts weight layers: one more than the hidden layers.
+"""
+
+import math
+import warnings
+
+import numpy as np
+
+from featjax.datasets import Task
+
+# Two hidden layers of 32 units learn the paper's task from this scale, and never leave 1e-10.
+_DEEP_SCALE, _DEEP_WIDTH = 1e-3, 32
+
+
+def usable_rate(task: Task, layers: int, feedback: float = 0.0) -> float:
+    """A quarter of the rate at which learning turns unstable, for |γ| up to `feedback`."""
+    curvature = _curvature(task, layers)
+    if feedback:
+        curvature += 2 * feedback * np.linalg.norm(task.targets, 2) ** 2
+    return round_down(0.5 / curvature)
+
+
+def warn_if_too_fast(task: Task, layers: int, learning_rate: float, feedback: float) -> None:
+    """Warns if gradient descent would overshoot the task's strongest mode."""
+    if learning_rate * _curvature(task, layers) <= 1:
+        return
+    advice = f"Use learning_rate={usable_rate(task, layers):g} or less"
+    if feedback:
+        advice += f", and {usable_rate(task, layers, feedback):g} for |gamma| up to {feedback:g}"
+    warnings.warn(
+        f"The learning rate is too large for this task, whose top singular value is "
+        f"{task.modes.s[0]:.3g}: gradient descent will oscillate or diverge. {advice}.",
+        stacklevel=3,
+    )
+
+
+def small_scale(hidden: tuple[int, ...]) -> float:
+    """A small initial scale, from which a network of this depth still starts to learn."""
+    if len(hidden) == 1:
+        return 1e-10
+    extra = len(hidden) - 1
+    length = (_DEEP_SCALE * math.sqrt(_DEEP_WIDTH) / extra) ** (1 / extra)
+    return float(f"{length / math.sqrt(np.mean(hidden)):.2g}")
+
+
+def time_to_learn(s: float, hidden: tuple[int, ...], init_scale: float) -> float:
+    """Roughly λ times the epochs that gradient descent takes to learn a mode of strength `s`.
+
+    From Saxe, McClelland & Ganguli (2014), for layers that start with weight vectors of one length.
+    """
+    length = init_scale * math.sqrt(np.mean(hidden))
+    extra = len(hidden) - 1
+    waiting = 1 / (extra * length**extra) if extra else math.log(math.sqrt(2 * s) / length)
+    return max(waiting, 5.0) / s
+
+
+def round_down(value: float) -> float:
+    """To one significant digit."""
+    unit = 10.0 ** math.floor(math.log10(value))
+    return float(f"{math.floor(value / unit + 1e-9) * unit:.1g}")
+
+
+def _curvature(task: Task, layers: int) -> float:
+    """The loss's largest curvature at a balanced solution. Descent is stable below 2 / this."""
+    gain = np.max(task.modes.s / np.sum((task.inputs @ task.modes.v) ** 2, axis=0))
+    return float(layers * np.linalg.norm(task.inputs, 2) ** 2 * gain ** (2 - 2 / layers))

@@ -1,0 +1,159 @@
+"""The simulator's settings, checked."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from featjax import checks
+from featjax.checks import InputError
+from featjax.datasets import Task
+from featjax.rules.basis import is_orthonormal
+
+DYNAMICS = ("one_step", "euler", "steady")
+
+# What can be recorded at every `record_every` epochs, and its own dimensions.
+CURVES = {
+    "error": (),
+    "mode_strength": ("mode",),
+    "weight_norm": ("layer",),
+    "update_norm": ("layer", "term"),
+    "settled_error": (),
+    "settled_mode_strength": ("mode",),
+}
+# What can be added to the snapshots.
+ACTIVITIES = ("free_activity", "clamped_activity")
+
+
+@dataclass(frozen=True)
+class Settings:
+    """All that the cells of one simulation share. `simulate` describes the fields."""
+
+    task: Task
+    epochs: int
+    record_every: int
+    hidden: tuple[int, ...]
+    weights: tuple[np.ndarray, ...] | None
+    dynamics: str
+    dt: float
+    euler_updates: int
+    dtype: np.dtype
+    record: tuple[str, ...]
+    snapshots: tuple[int, ...]
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return self.task.inputs.shape[1], *self.hidden, self.task.targets.shape[1]
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        return list(zip(self.widths[1:], self.widths[:-1], strict=True))
+
+    @property
+    def records(self) -> int:
+        """How many epochs are recorded: every `record_every`, and the last."""
+        return -(-self.epochs // self.record_every) + 1
+
+
+def checked(
+    task: Task,
+    *,
+    epochs: Any,
+    record_every: Any,
+    learning_rate: Sequence[float] | np.ndarray,
+    hidden: Any,
+    init_scale: Sequence[float] | np.ndarray,
+    weights: Any = None,
+    dynamics: Any,
+    dt: Any,
+    euler_updates: Any,
+    dtype: Any,
+    record: Any,
+    snapshots: Any = (),
+) -> Settings:
+    """Settings from a user's arguments. The rates and scales only inform the choice of dtype."""
+    if not isinstance(task, Task):
+        raise InputError(f"task must be a Task(inputs, targets), not {type(task).__name__}.")
+    if not len(task.modes.s):
+        raise InputError("The task's targets are uncorrelated with its inputs: nothing to learn.")
+    for name, values in (("learning_rate", learning_rate), ("init_scale", init_scale)):
+        if min(values) < 0:
+            raise InputError(f"{name} must not be negative, but holds {min(values)}.")
+    epochs = checks.integer("epochs", epochs, minimum=0)
+    hidden = checks.integers("hidden", hidden)
+    if weights is not None:
+        weights = _weights(weights, task, hidden)
+        hidden = tuple(len(w) for w in weights[:-1])
+        init_scale = [float(np.sqrt(np.mean(w**2))) for w in weights]
+    if not hidden:
+        raise InputError("hidden must give at least one layer's width, as in (32,).")
+    if checks.choice("dynamics", dynamics, DYNAMICS) == "one_step" and len(hidden) > 1:
+        raise InputError(
+            f"one_step dynamics have one hidden layer, not {len(hidden)}. "
+            "Use dynamics='euler' or 'steady' for a deeper network."
+        )
+    names = [record] if isinstance(record, str) or not np.iterable(record) else record
+    record = tuple(dict.fromkeys(checks.choice("record", n, (*CURVES, *ACTIVITIES)) for n in names))
+    snapshots = tuple(sorted(set(checks.integers("snapshots", snapshots, 0, epochs))))
+    if not snapshots and (asked := [name for name in ACTIVITIES if name in record]):
+        raise InputError(f"{asked[0]} is kept at snapshots; give some, as in snapshots=[{epochs}].")
+    single_agrees = _single_agrees(task, hidden, dynamics, min(learning_rate), min(init_scale))
+    return Settings(
+        task,
+        epochs,
+        checks.integer("record_every", record_every),
+        hidden,
+        weights,
+        dynamics,
+        checks.positive("dt", dt),
+        checks.integer("euler_updates", euler_updates),
+        _dtype(dtype, single_agrees),
+        record,
+        snapshots,
+    )
+
+
+def _weights(given: Any, task: Task, hidden: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+    if not isinstance(given, Sequence) or len(given) < 2:
+        raise InputError("weights must be a list of (out, in) arrays, one a layer and at least two.")
+    weights = tuple(checks.array(f"weights[{i}]", w, 2) for i, w in enumerate(given))
+    if hidden == (32,):  # The default gives way to the weights.
+        hidden = tuple(len(w) for w in weights[:-1])
+    widths = task.inputs.shape[1], *hidden, task.targets.shape[1]
+    wanted = list(zip(widths[1:], widths[:-1], strict=True))
+    if (shapes := [w.shape for w in weights]) != wanted:
+        raise InputError(
+            f"weights have shapes {shapes}, but a network from {widths[0]} inputs to "
+            f"{widths[-1]} properties through hidden={hidden} needs (out, in) shapes {wanted}."
+        )
+    return weights
+
+
+def _single_agrees(
+    task: Task, hidden: tuple[int, ...], dynamics: str, learning_rate: float, init_scale: float
+) -> bool:
+    """Whether the tests show that float32 follows float64 in this kind of simulation."""
+    s = task.modes.s
+    return (
+        dynamics == "one_step"
+        and is_orthonormal(task.inputs)  # Else the singular basis does not separate the modes.
+        and learning_rate * s[-1] >= 1e-4  # Else a step is lost in the rounding of its weight.
+        and init_scale >= 1e-15  # Else the product of two weights underflows.
+        and s[-1] >= 1e-3
+        and s[0] <= 1e6
+    )
+
+
+def _dtype(given: Any, single_agrees: bool) -> np.dtype:
+    name = given if isinstance(given, str) else getattr(given, "__name__", str(given))
+    if checks.choice("dtype", name, ("auto", "float32", "float64")) == "auto":
+        return np.dtype("float32" if single_agrees else "float64")
+    if name == "float32" and not single_agrees:
+        warnings.warn(
+            "float32 is not known to follow float64 in this simulation, and rounding can make "
+            "weak modes appear early. dtype='auto' would use float64.",
+            stacklevel=4,
+        )
+    return np.dtype(name)

@@ -1,0 +1,1 @@
+"""A function over a grid: chunks, threads, progress and resumption."""

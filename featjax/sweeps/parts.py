@@ -1,0 +1,44 @@
+"""The finished chunks of one sweep, kept on disk so that it can resume."""
+
+import json
+import zipfile
+from pathlib import Path
+
+import numpy as np
+
+from featjax.files import atomic
+
+
+class Parts:
+    """One `.npz` file a chunk. The first run fixes the chunk size, and later runs follow it."""
+
+    def __init__(self, folder: Path, chunk_size: int) -> None:
+        self._folder = folder
+        atomic.remove_unfinished(folder)
+        manifest = folder / "sweep.json"
+        try:
+            self.chunk_size = max(1, int(json.loads(manifest.read_bytes())["chunk_size"]))
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            self.chunk_size = chunk_size
+            atomic.write_json(manifest, {"chunk_size": chunk_size})
+
+    def _path(self, start: int, stop: int) -> Path:
+        return self._folder / f"{start:09d}-{stop:09d}.npz"
+
+    def has(self, start: int, stop: int) -> bool:
+        return self._path(start, stop).exists()
+
+    def read(self, start: int, stop: int) -> dict[str, np.ndarray] | None:
+        """The chunk's arrays, or None if it is absent or fails its checksum."""
+        try:
+            with self._path(start, stop).open("rb") as file, zipfile.ZipFile(file) as archive:
+                if archive.testzip() is not None:
+                    return None
+                file.seek(0)
+                return dict(np.load(file, allow_pickle=False))
+        except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile):
+            return None
+
+    def write(self, start: int, stop: int, arrays: dict[str, np.ndarray]) -> None:
+        with atomic.replacing(self._path(start, stop)) as temporary, temporary.open("wb") as file:
+            np.savez(file, allow_pickle=False, **arrays)

@@ -1,0 +1,47 @@
+"""A sweep's progress bar and early time estimate."""
+
+import sys
+import time
+
+from tqdm import tqdm
+
+
+def duration_text(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+class Progress:
+    """Counts finished cells on standard error; silent without a `label`."""
+
+    def __init__(self, label: str | None, total: int, stored: int, workers: int) -> None:
+        self._label, self._workers = label, workers
+        self._left = total - stored
+        self._chunks = 0
+        self._start = time.perf_counter()
+        if label and stored:
+            print(f"{label}: {stored:,} of {total:,} cells are already stored", file=sys.stderr)
+        self._bar = tqdm(
+            desc=label,
+            total=total,
+            initial=stored,
+            unit=" cells",
+            disable=label is None or stored == total,
+            smoothing=0.05,
+            # A log file gets a line now and then, not an animation.
+            mininterval=0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30,
+            maxinterval=60,
+        )
+
+    def advance(self, cells: int) -> None:
+        self._bar.update(cells)
+        self._left -= cells
+        self._chunks += 1
+        if self._label and self._chunks == self._workers and self._left > 0:
+            rate = cells * self._workers / (time.perf_counter() - self._start)
+            estimate = duration_text(self._left / rate)
+            self._bar.write(f"{self._label}: about {estimate} to go", file=sys.stderr)
+
+    def close(self) -> None:
+        self._bar.close()

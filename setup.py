@@ -1,0 +1,33 @@
+"""Installs featjax, with `configs/` inside the package as `featjax.presets`."""
+
+from setuptools import find_packages, setup
+
+setup(
+    name="featjax",
+    description="What shapes a network's representations: data, architecture or learning rule?",
+    python_requires=">=3.11",
+    packages=[*find_packages(include=["featjax", "featjax.*"]), "featjax.presets"],
+    package_dir={"featjax.presets": "configs"},
+    package_data={"featjax": ["py.typed"]},
+    install_requires=[
+        "absl-py>=2.1",
+        "filelock>=3.13",
+        "h5netcdf[h5py]>=1.8",
+        "jax>=0.10",
+        "jaxlib>=0.10",
+        "matplotlib>=3.9",
+        "ml-collections>=1.0",
+        "numpy>=2.0",
+        "psutil>=5.9",
+        "scipy>=1.13",
+        "tqdm>=4.66",
+        "xarray>=2025.1",
+    ],
+    extras_require={
+        "dev": ["build", "mypy", "pytest", "ruff", "scikit-learn>=1.7", "threadpoolctl"],
+        "cuda": ["jax[cuda13]>=0.10"],
+        "cuda12": ["jax[cuda12]>=0.10"],
+        "tpu": ["jax[tpu]>=0.10"],
+    },
+    entry_points={"console_scripts": ["featjax = featjax.cli:main"]},
+)
