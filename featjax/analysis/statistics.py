@@ -11,6 +11,8 @@ def bootstrap_mean(samples: np.ndarray) -> tuple[float, float] | None:
     if len(samples) < _FEWEST:
         return None
     rng = np.random.default_rng(0)
-    means = [rng.choice(samples, len(samples)).mean() for _ in range(_RESAMPLES)]
+    block = max(1, 1_000_000 // len(samples))  # Resamples at once, to bound the memory.
+    sizes = np.diff([*range(0, _RESAMPLES, block), _RESAMPLES])
+    means = np.concatenate([rng.choice(samples, (n, len(samples))).mean(axis=1) for n in sizes])
     low, high = np.percentile(means, [2.5, 97.5])
     return float(low), float(high)

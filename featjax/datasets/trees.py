@@ -53,12 +53,15 @@ def hierarchy(
 
     widths = [math.prod(splits[:level]) for level in range(depth + 1)]
     targets = np.hstack([np.repeat(np.eye(width), count // width, axis=0) for width in widths])
-    code = np.eye(count)
-    if inputs == "orthonormal":
-        q, r = np.linalg.qr(np.random.default_rng(seed).standard_normal((count, count)))
-        code = q * np.sign(np.diag(r))
+    code = np.eye(count) if inputs == "one_hot" else orthonormal(count, seed)
     nodes = _NODES if splits == (2, 2, 2) else _paths(splits)
     return Task(code, targets, items=nodes[-count:], properties=nodes)
+
+
+def orthonormal(size: int, seed: int) -> np.ndarray:
+    """A uniformly random orthogonal matrix."""
+    q, r = np.linalg.qr(np.random.default_rng(seed).standard_normal((size, size)))
+    return q * np.sign(np.diag(r))
 
 
 def _paths(splits: tuple[int, ...]) -> tuple[str, ...]:

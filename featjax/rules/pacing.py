@@ -10,8 +10,9 @@ import numpy as np
 
 from featjax.datasets import Task
 
-# Two hidden layers of 32 units learn the paper's task from this scale, and never leave 1e-10.
-_DEEP_SCALE, _DEEP_WIDTH = 1e-3, 32
+# From this scale, gradient descent teaches two hidden layers of 32 units the whole of the paper's
+# task. From 1e-3 its last level takes over 20,000 epochs.
+_DEEP_SCALE, _DEEP_WIDTH = 1e-2, 32
 
 
 def usable_rate(task: Task, layers: int, feedback: float = 0.0) -> float:

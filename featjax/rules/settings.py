@@ -74,21 +74,16 @@ def checked(
     snapshots: Any = (),
 ) -> Settings:
     """Settings from a user's arguments. The rates and scales only inform the choice of dtype."""
-    if not isinstance(task, Task):
-        raise InputError(f"task must be a Task(inputs, targets), not {type(task).__name__}.")
-    if not len(task.modes.s):
-        raise InputError("The task's targets are uncorrelated with its inputs: nothing to learn.")
+    check_task(task)
     for name, values in (("learning_rate", learning_rate), ("init_scale", init_scale)):
         if min(values) < 0:
             raise InputError(f"{name} must not be negative, but holds {min(values)}.")
     epochs = checks.integer("epochs", epochs, minimum=0)
-    hidden = checks.integers("hidden", hidden)
+    hidden = hidden_widths(hidden)
     if weights is not None:
         weights = _weights(weights, task, hidden)
         hidden = tuple(len(w) for w in weights[:-1])
         init_scale = [float(np.sqrt(np.mean(w**2))) for w in weights]
-    if not hidden:
-        raise InputError("hidden must give at least one layer's width, as in (32,).")
     if checks.choice("dynamics", dynamics, DYNAMICS) == "one_step" and len(hidden) > 1:
         raise InputError(
             f"one_step dynamics have one hidden layer, not {len(hidden)}. "
@@ -113,6 +108,19 @@ def checked(
         record,
         snapshots,
     )
+
+
+def check_task(task: Any) -> None:
+    if not isinstance(task, Task):
+        raise InputError(f"task must be a Task(inputs, targets), not {type(task).__name__}.")
+    if not len(task.modes.s):
+        raise InputError("The task's targets are uncorrelated with its inputs: nothing to learn.")
+
+
+def hidden_widths(hidden: Any) -> tuple[int, ...]:
+    if not (widths := checks.integers("hidden", hidden)):
+        raise InputError("hidden must give at least one layer's width, as in (32,).")
+    return widths
 
 
 def _weights(given: Any, task: Task, hidden: tuple[int, ...]) -> tuple[np.ndarray, ...]:

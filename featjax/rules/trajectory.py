@@ -1,5 +1,6 @@
 """One network's training run, as a pure function: the loop over epochs and what it records."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -130,25 +131,25 @@ class Trajectory:
 
     def _measure(self, weights: Layers, gamma: Array, shared: Shared, forms: Forms) -> dict[str, Array]:
         """Always includes the trained error and the weight norms, which reveal divergence."""
-        rank, norms = len(shared.s), jnp.sqrt(_squared_norms(weights, forms))
-        weights = self._swap(weights)
 
-        def fit(prefix: str, mapping: Array) -> dict[str, Array]:
-            output = mapping if self.diagonal else shared.x @ mapping
+        def fit(mapping: Array) -> dict[str, Array]:
+            """How well a map, (out, in), does the task."""
+            output = mapping if self.diagonal else mapping @ shared.x.T
+            step = mapping.shape[1] + 1  # From one diagonal entry to the next.
             return {
-                f"{prefix}error": _squared_norms([shared.y - output], forms)[0],
-                f"{prefix}mode_strength": jnp.diagonal(mapping)[:rank],
+                "error": forms.apart(lambda a, b: jnp.sum((a - b) ** 2))(shared.y.T, output),
+                "mode_strength": mapping.ravel()[: len(shared.s) * step : step],
             }
 
-        mapping = weights[0]
-        for w in weights[1:]:
-            mapping = w @ mapping
-        records = fit("", mapping.T) | fit("settled_", mapping.T)
+        norms = jnp.sqrt(_squared_norms(weights, forms))
+        weights = self._swap(weights)
+        records = trained = fit(functools.reduce(lambda below, w: w @ below, weights))
         if self.dynamics != "one_step":
             # The settled network is linear, so its response to the basis vectors is its map.
-            basis = jnp.eye(shared.x.shape[1], dtype=mapping.dtype)
-            settled = self.phases(weights, basis, jnp.zeros_like(mapping.T), gamma, shared, forms)
-            records |= fit("settled_", settled.free[-1])
+            basis = jnp.eye(shared.x.shape[1], dtype=shared.x.dtype)
+            nothing = jnp.zeros((len(basis), shared.y.shape[1]), basis.dtype)
+            trained = fit(self.phases(weights, basis, nothing, gamma, shared, forms).free[-1].T)
+        records = records | {f"settled_{name}": value for name, value in trained.items()}
         records["weight_norm"] = norms
         wanted = self.record | {"settled_error", "weight_norm"}
         return {name: value for name, value in records.items() if name in wanted}

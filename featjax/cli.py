@@ -1,0 +1,182 @@
+"""The `featjax` command, and the main that the absl launchers share."""
+
+import argparse
+import os
+import sys
+import textwrap
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import featjax
+from featjax import checks, configuration
+
+_EXAMPLES = """\
+examples:
+  featjax list
+  featjax run rule_space
+  featjax run rule_space --preset=paper --config.seeds=4 --workdir=runs/paper
+  featjax run rule_space --config=my_config.py
+  featjax report runs/rule_space
+"""
+_OVERRIDES = """\
+Change any setting with --config.KEY=VALUE, as in --config.seeds=4 or --config.hidden=32,32.
+`featjax list EXPERIMENT` shows the settings. Repeating a command resumes its run.
+"""
+
+
+def _fail(message: str, status: int = 2) -> NoReturn:
+    print(f"featjax: {message}", file=sys.stderr)
+    sys.exit(status)
+
+
+class _Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        formatter = argparse.RawDescriptionHelpFormatter
+        super().__init__(**options, formatter_class=formatter, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        _fail(f"{message}. See `{self.prog} --help`.")
+
+
+def _add_run_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--preset", help="smoke (seconds), quick (the default) or paper")
+    parser.add_argument(
+        "--config", metavar="FILE[:PRESET]", help="a Python file that defines get_config"
+    )
+    parser.add_argument("--workdir", metavar="DIR", help="the run folder (runs/EXPERIMENT)")
+    parser.epilog = _OVERRIDES
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="featjax", description=featjax.__doc__, epilog=_EXAMPLES)
+    parser.add_argument("--version", action="version", version=f"featjax {featjax.__version__}")
+    commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
+
+    def command(name: str, purpose: str) -> argparse.ArgumentParser:
+        return commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
+
+    listing = command("list", "show the experiments, or one experiment's settings")
+    listing.add_argument("experiment", nargs="?", help="show its settings in each preset")
+    run = command("run", "run an experiment, or resume it, and write its report")
+    run.add_argument("experiment", help=", ".join(configuration.config_files()))
+    _add_run_options(run)
+    report = command("report", "redo a run's claims, figures and page from its stored results")
+    report.add_argument("workdir", metavar="DIR", help="a run folder")
+    return parser
+
+
+def _take_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    """Separates the --config.KEY=VALUE flags, which argparse cannot declare."""
+    words, rest, overrides = list(argv), [], {}
+    while words:
+        word = words.pop(0)
+        if not word.startswith("--config."):
+            rest.append(word)
+            continue
+        key, equals, value = word.removeprefix("--config.").partition("=")
+        if not equals:  # The value is the next word; a bare flag switches a setting on.
+            value = words.pop(0) if words and not words[0].startswith("--") else "True"
+        overrides[key] = value
+    return rest, overrides
+
+
+def _list(experiment: str | None) -> None:
+    if experiment is None:
+        for name in configuration.config_files():
+            print(f"{name}\n{textwrap.indent(configuration.description(name), '    ')}\n")
+        print("Each has the presets smoke (seconds), quick (the default) and paper (published size).")
+        return
+    configs = [configuration.get_config(experiment, preset) for preset in configuration.PRESETS]
+    columns = [dict(configuration.flattened(config)) for config in configs]
+    rows = [("key", *configuration.PRESETS)]
+    rows += [(key, *(str(column[key]) for column in columns)) for key in columns[0]]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    print(f"{configuration.description(experiment)}\n")
+    for row in rows:
+        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+    print(f"\nThe keys are explained in {configuration.config_files()[experiment]}")
+
+
+def _run(experiment: str, options: argparse.Namespace, overrides: dict[str, str]) -> None:
+    checks.choice("experiment", experiment, configuration.config_files())
+    preset = options.preset
+    if options.config is None:
+        config = configuration.get_config(experiment, *([] if preset is None else [preset]))
+    else:
+        path = options.config
+        head, colon, tail = path.rpartition(":")
+        if colon and head.endswith(".py"):
+            if preset not in (None, tail):
+                raise checks.InputError(f"--preset is {preset!r}, but --config names {tail!r}.")
+            path, preset = head, tail
+        config = configuration.read_file(Path(path).expanduser(), preset)
+    resolved = configuration.resolve(experiment, config, overrides)
+    _show(featjax.run(experiment, resolved, options.workdir))
+
+
+def _report(workdir: str) -> None:
+    from featjax import runner  # Slow to import, and `list` and `--help` do without it.
+
+    _show(runner.report(workdir))
+
+
+def _show(result: "featjax.Result") -> None:
+    print(f"\n{result}\n\nReport: {(result.workdir / 'report.html').absolute()}")
+
+
+def _guarded(action: Callable[[], None]) -> None:
+    """Runs `action`, turning what is not featjax's fault into a line or two."""
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="replace")  # Not every console can print γ.
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda text, *_, **__: print(f"warning: {text}", file=sys.stderr)
+            action()
+            sys.stdout.flush()
+    except checks.InputError as error:
+        _fail(str(error))
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except OSError as error:
+        where = f" ({error.filename})" if error.filename else ""
+        _fail(f"{error.strerror or error}{where}. Mend that and repeat the command to go on.")
+    except KeyboardInterrupt:
+        _fail("Stopped. Finished work is kept: repeat the command to resume.", status=130)
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    """The `featjax` command."""
+    parser = _parser()
+    words, overrides = _take_overrides(sys.argv[1:] if argv is None else argv)
+    options = parser.parse_args(words)
+    if overrides and options.command != "run":
+        parser.error("--config.KEY=VALUE goes with `featjax run`")
+    actions = {
+        None: parser.print_help,
+        "list": lambda: _list(options.experiment),
+        "run": lambda: _run(options.experiment, options, overrides),
+        "report": lambda: _report(options.workdir),
+    }
+    _guarded(actions[options.command])
+
+
+def launch(experiment: str) -> None:
+    """Runs `experiment` as an absl program, with the flags of `featjax run` and absl's own."""
+    from absl import app, flags
+    from absl.flags import argparse_flags
+
+    class Parser(_Parser, argparse_flags.ArgumentParser):
+        pass
+
+    def parse(argv: list[str]) -> tuple[argparse.Namespace, dict[str, str]]:
+        parser = Parser(description=configuration.description(experiment))
+        _add_run_options(parser)
+        try:
+            words, overrides = _take_overrides(flags.FLAGS.read_flags_from_files(argv[1:]))
+        except flags.Error as error:
+            _fail(str(error))
+        return parser.parse_args(words), overrides
+
+    app.run(lambda parsed: _guarded(lambda: _run(experiment, *parsed)), flags_parser=parse)

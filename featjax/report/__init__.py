@@ -1,0 +1,1 @@
+"""What a run shows: claims, figures and the page."""

@@ -1,0 +1,158 @@
+"""The run folder: what it holds, and who may write to it. `docs/run-folder.md` has the format."""
+
+import contextlib
+import importlib.metadata
+import json
+import os
+import platform
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import filelock
+import jax
+import xarray as xr
+
+import featjax
+from featjax import checks, configuration
+from featjax.checks import InputError
+from featjax.files import atomic
+from featjax.report.claims import Claim
+
+FORMAT_VERSION = 1
+_PACKAGES = ("jax", "jaxlib", "numpy", "scipy", "xarray")
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike) or path == "":
+            raise InputError(f"workdir must be a folder's path, not {path!r}.")
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.json"
+        self.results = self.path / "results.nc"
+        self.claims = self.path / "claims.json"
+        self.figures = self.path / "figures"
+        self.report = self.path / "report.html"
+        self.parts = self.path / "parts"
+
+    def read_header(self) -> dict[str, Any]:
+        """The contents of `config.json`."""
+        if not self.config.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no config.json.")
+        try:
+            header = json.loads(self.config.read_bytes())
+            newer = header["format_version"] > FORMAT_VERSION
+            whole = newer or (isinstance(header["config"], dict) and header["experiment"])
+        except (ValueError, KeyError, TypeError):
+            whole = False
+        if not whole:
+            raise InputError(f"{self.config} is damaged or not featjax's. Use another workdir.")
+        if newer:
+            raise InputError(
+                f"{self.path} has format version {header['format_version']}, and this featjax "
+                f"reads up to {FORMAT_VERSION}. Upgrade featjax."
+            )
+        return header
+
+    def check(self, experiment: str, config: Mapping[str, Any], digest: str) -> None:
+        """Refuses a folder that holds anything but this run. Writes nothing."""
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file, not a folder. Use another workdir.")
+        if not self.config.exists():
+            own = (self.results, self.claims, self.figures, self.report, self.parts)
+            if taken := [path.name for path in own if path.exists()]:
+                raise InputError(
+                    f"{self.path} holds {checks.listing(taken)} but no config.json, and a run "
+                    "would write over them. Use another workdir."
+                )
+            return
+        header = self.read_header()
+        if header["experiment"] != experiment:
+            raise InputError(f"{self.path} holds a {header['experiment']} run. Use another workdir.")
+        stored = dict(configuration.flattened(configuration.resolve(experiment, header["config"])))
+        differences = [
+            f"{key} ({stored[key]} there, {value} here)"
+            for key, value in configuration.flattened(config)
+            if stored[key] != value
+        ]
+        if differences:
+            raise InputError(
+                f"{self.path} holds a run with another config: {checks.listing(differences, 12)}. "
+                "Use another workdir."
+            )
+        if header.get("input_digest") != digest:
+            raise InputError(
+                f"The input files have changed since the run in {self.path} began. "
+                "Use another workdir."
+            )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Makes the folder and keeps other runs out. The lock ends with the process."""
+        lock = filelock.FileLock(self.path / ".lock", timeout=0)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            if not os.access(self.path, os.W_OK | os.X_OK):
+                raise PermissionError(0, "Permission denied")
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"Another run is using {self.path}. Wait for it, or use another workdir."
+            ) from None
+        except OSError as error:
+            raise InputError(
+                f"Cannot write to {self.path}: {error.strerror}. Use another workdir."
+            ) from None
+        try:
+            atomic.remove_unfinished(self.path)
+            atomic.remove_unfinished(self.figures)
+            yield
+        finally:
+            lock.release()
+
+    def begin(self, experiment: str, config: Mapping[str, Any], digest: str) -> None:
+        """Writes `config.json`, unless this run already has."""
+        self.check(experiment, config, digest)
+        if self.config.exists():
+            return
+        versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+        device = jax.devices()[0]
+        header = {
+            "format_version": FORMAT_VERSION,
+            "experiment": experiment,
+            "config": config,
+            "input_digest": digest,
+            "versions": {
+                "featjax": featjax.__version__,
+                "python": platform.python_version(),
+                **versions,
+            },
+            "device": {"platform": device.platform, "kind": device.device_kind},
+        }
+        atomic.write_json(self.config, header)
+
+    def write_results(self, data: xr.Dataset) -> None:
+        # Through a Python file, so that a full disk is an ordinary OSError.
+        with atomic.replacing(self.results) as temporary, temporary.open("w+b") as file:
+            data.to_netcdf(file, engine="h5netcdf")
+
+    def read_results(self) -> xr.Dataset:
+        """Raises `InputError` if they are absent or damaged."""
+        try:
+            with self.results.open("rb") as file:
+                return xr.load_dataset(file, engine="h5netcdf")
+        except (OSError, ValueError, KeyError, RuntimeError) as error:
+            state = "is damaged" if self.results.exists() else "is not there yet"
+            raise InputError(
+                f"{self.results} {state}. Repeat the command that began this run to finish it."
+            ) from error
+
+    def write_claims(self, claims: list[Claim]) -> None:
+        atomic.write_json(self.claims, [claim.to_dict() for claim in claims])
+
+    def read_claims(self) -> list[Claim] | None:
+        """None if they are absent or damaged: they can be measured again."""
+        try:
+            return [Claim.from_dict(entry) for entry in json.loads(self.claims.read_bytes())]
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None

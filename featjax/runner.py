@@ -1,0 +1,143 @@
+"""Running an experiment into a run folder, and opening one again."""
+
+import os
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+from matplotlib.figure import Figure
+from ml_collections import ConfigDict
+
+from featjax import checks, configuration, machine, studies
+from featjax.files import atomic
+from featjax.report import page, style
+from featjax.report.claims import Claim, table
+from featjax.run_folder import RunFolder
+from featjax.sweeps import engine
+
+# Figures, the page, and the space that small files round up to.
+_REPORT_BYTES = 20e6
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Result:
+    """A finished run.
+
+    Attributes:
+      experiment: its name.
+      config: the settings that it ran with.
+      data: the contents of `results.nc`.
+      claims: the paper's statements, as measured on `data`.
+      workdir: its folder.
+    """
+
+    experiment: str
+    config: ConfigDict
+    data: xr.Dataset
+    claims: list[Claim]
+    workdir: Path
+
+    def figures(self) -> dict[str, Figure]:
+        """Draws the experiment's figures afresh."""
+        with style.applied():
+            return studies.find(self.experiment).figures(self.data)
+
+    def __repr__(self) -> str:
+        return f"{self.experiment} in {self.workdir}\n\n{table(self.claims)}"
+
+    def _repr_html_(self) -> str:
+        return page.claims_table(self.claims)
+
+
+def run(
+    experiment: str,
+    config: Any = None,
+    workdir: str | os.PathLike[str] | None = None,
+    *,
+    progress: bool = True,
+) -> Result:
+    """Runs an experiment, or the rest of it if `workdir` holds an unfinished run of this config.
+
+    Args:
+      experiment: a name from `featjax list`.
+      config: from `get_config`; by default the quick preset.
+      workdir: the run folder; by default `runs/<experiment>`.
+      progress: whether to print the run's size, a time estimate and a progress bar.
+
+    Raises:
+      ValueError: before any work, for a bad config or a folder that holds another run.
+    """
+    config = configuration.resolve(experiment, {} if config is None else config)
+    folder = RunFolder(Path("runs", experiment) if workdir is None else workdir)
+    plan = studies.find(experiment).plan(config)
+    folder.check(experiment, config, plan.digest)
+    machine.require_memory(plan.memory_bytes, "This run", "Use fewer seeds or a smaller grid.")
+    if not folder.results.exists():
+        stored = sum(path.stat().st_size for path in folder.parts.glob("*/*.npz"))
+        machine.require_disk(2 * plan.result_bytes + _REPORT_BYTES - stored, folder.path)
+
+    def sweep(name: str, job: engine.Job) -> xr.Dataset:
+        return engine.execute(job, folder.parts / name, name if progress else None)
+
+    with folder.locked():
+        folder.begin(experiment, config, plan.digest)
+        if progress:
+            print(f"{experiment}: {plan.summary}", file=sys.stderr)
+        try:
+            result = load(folder.path)
+        except checks.InputError:
+            folder.report.unlink(missing_ok=True)
+            folder.write_results(plan.compute(sweep))
+            result = load(folder.path)
+        if not (folder.report.exists() and folder.figures.exists() and folder.read_claims()):
+            _publish(folder, result)
+    return result
+
+
+def load(workdir: str | os.PathLike[str]) -> Result:
+    """The finished run in `workdir`."""
+    return _open(RunFolder(workdir), stored_claims=True)
+
+
+def report(workdir: str | os.PathLike[str]) -> Result:
+    """Measures the claims, and draws the figures and the page again, from stored results."""
+    folder = RunFolder(workdir)
+    result = _open(folder, stored_claims=False)
+    with folder.locked():
+        _publish(folder, result)
+    return result
+
+
+def _open(folder: RunFolder, stored_claims: bool) -> Result:
+    header = folder.read_header()
+    experiment = checks.choice("experiment", header["experiment"], configuration.config_files())
+    data = folder.read_results()
+    claims = (stored_claims and folder.read_claims()) or studies.find(experiment).claims(data)
+    return Result(experiment, ConfigDict(header["config"]), data, claims, folder.path)
+
+
+def _publish(folder: RunFolder, result: Result) -> None:
+    """Writes the page last, so that its presence means that the rest is there."""
+    folder.write_claims(result.claims)
+    images = {}
+    for name, figure in result.figures().items():
+        files = style.rendered(figure)
+        for kind, content in files.items():
+            atomic.write_bytes(folder.figures / f"{name}.{kind}", content)
+        images[name] = files["png"]
+    header = folder.read_header()
+    html = page.render(
+        title=result.experiment,
+        description=configuration.description(result.experiment),
+        claims=result.claims,
+        images=images,
+        captions=studies.find(result.experiment).CAPTIONS,
+        tables={
+            "Values used": result.data.attrs,
+            "Config": dict(configuration.flattened(header["config"])),
+            "Software and device": {**header.get("versions", {}), **header.get("device", {})},
+        },
+    )
+    atomic.write_bytes(folder.report, html.encode())

@@ -1,0 +1,50 @@
+"""The experiments. Each is a package named after its config file, and a `Study`."""
+
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol, cast
+
+import xarray as xr
+from matplotlib.figure import Figure
+
+from featjax.report.claims import Claim
+from featjax.sweeps.engine import Job
+
+# Runs a job under a name, keeping its finished chunks in the run folder.
+Sweep = Callable[[str, Job], xr.Dataset]
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A checked config, ready to run. Making one does no long work.
+
+    Attributes:
+      summary: the run's size, in words.
+      result_bytes: the size of its results.
+      memory_bytes: the most memory that it needs, besides Python and JAX themselves.
+      digest: identifies the contents of its input files; empty if it has none.
+      compute: does the work.
+    """
+
+    summary: str
+    result_bytes: float
+    memory_bytes: float
+    digest: str
+    compute: Callable[[Sweep], xr.Dataset]
+
+
+class Study(Protocol):
+    """Claims and figures depend on the stored results alone, so they can be made again."""
+
+    CAPTIONS: Mapping[str, str]
+
+    def plan(self, config: Mapping[str, Any]) -> Plan: ...
+
+    def claims(self, data: xr.Dataset) -> list[Claim]: ...
+
+    def figures(self, data: xr.Dataset) -> dict[str, Figure]: ...
+
+
+def find(experiment: str) -> Study:
+    return cast(Study, importlib.import_module(f"featjax.studies.{experiment}"))

@@ -1,0 +1,183 @@
+"""From a config to a task and a network that can learn it."""
+
+import functools
+import hashlib
+import math
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from featjax import checks, datasets
+from featjax.datasets import Task
+from featjax.rules import pacing, settings
+from featjax.rules.measures import Yardstick
+from featjax.rules.simulator import Simulator
+from featjax.sweeps.engine import Arrays, Job
+from featjax.sweeps.grid import Grid
+
+NAMED_RULES = {
+    "gradient descent": (0.0, 0.0),
+    "contrastive Hebbian": (1.0, 0.0),
+    "quasi-predictive coding": (-1.0, 0.0),
+    "Hebbian": (0.0, 0.001),
+    "anti-Hebbian": (0.0, -0.001),
+    "strong Hebbian": (0.0, 0.1),
+}
+TRAINED = ("settled_error", "settled_mode_strength")
+
+# A default run may grow to this many times its usual epochs before its rate rises instead.
+_LONGEST = 5
+
+
+def task_from(config: Mapping[str, Any]) -> tuple[Task, str]:
+    """The task that a config's `task` group describes, and a digest of it if it is from files."""
+    if config["path"] is None:
+        if config["inputs_path"] is not None:
+            raise checks.InputError("task.inputs_path needs task.path, the table of targets.")
+        return datasets.hierarchy(config["depth"], config["branching"], inputs=config["inputs"]), ""
+    task = datasets.read_task(config["path"], config["inputs_path"])
+    digest = hashlib.sha256(repr((task.items, task.properties)).encode())
+    digest.update(task.inputs.tobytes())
+    digest.update(task.targets.tobytes())
+    if checks.choice("task.inputs", config["inputs"], ("one_hot", "orthonormal")) != "one_hot":
+        if config["inputs_path"] is not None:
+            raise checks.InputError("Give either task.inputs_path or task.inputs, not both.")
+        task = with_orthonormal_code(task)
+    return task, digest.hexdigest()
+
+
+def with_orthonormal_code(task: Task) -> Task:
+    """The task with its inputs randomly rotated: one-hot inputs become an orthonormal code."""
+    inputs = task.inputs @ datasets.trees.orthonormal(task.inputs.shape[1], seed=0)
+    return Task(inputs, task.targets, items=task.items, properties=task.properties)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """A task, its yardstick, and every simulator setting but the rule and what to record."""
+
+    task: Task
+    yardstick: Yardstick
+    options: Mapping[str, Any]
+
+    @classmethod
+    def of(
+        cls, task: Task, config: Mapping[str, Any], feedback: float, epochs: int = 10_000
+    ) -> "Setup":
+        """Fills a config's placeholders, for rules with |γ| up to `feedback`.
+
+        `epochs` is the usual length of a run.
+        """
+        settings.check_task(task)
+        hidden = settings.hidden_widths(config["hidden"])
+        illusion = config.get("illusion", {})
+        levels = checks.integer("task.levels", config["task"]["levels"])
+        yardstick = Yardstick(task, min(hidden), levels, illusion.get("item"), illusion.get("property"))
+        deep = len(hidden) > 1
+        options = {
+            "hidden": hidden,
+            "dynamics": "steady" if deep else "one_step",
+            "init_scale": pacing.small_scale(hidden),
+            "dt": 0.5 if deep else 0.05,
+        }
+        keys = ("dynamics", "init_scale", "dt", "euler_updates", "record_every", "dtype")
+        options |= {key: config[key] for key in keys if config.get(key) is not None}
+        scale = checks.positive("init_scale", options["init_scale"])
+        # Twice the time at which the last followed level should appear.
+        time = 2 * pacing.time_to_learn(task.modes.s[yardstick.modes[-1]], hidden, scale)
+        usual = config.get("usual_rate", 0.01 if deep else 0.005)
+        rate = config["learning_rate"]
+        if rate is None:
+            rate = _rate(task, len(hidden) + 1, feedback, usual, time / (_LONGEST * epochs))
+        rate = checks.positive("learning_rate", rate)
+        pacing.warn_if_too_fast(task, len(hidden) + 1, rate, feedback)
+        if config["epochs"] is None:
+            epochs *= min(math.ceil(time / rate / epochs), _LONGEST)
+        else:
+            epochs = checks.integer("epochs", config["epochs"])
+        return cls(task, yardstick, options | {"learning_rate": rate, "epochs": epochs})
+
+    def simulator(self, record: Sequence[str], **changes: Any) -> Simulator:
+        """A simulator of this setup. `changes` replace its task or any of its options."""
+        options = {"task": self.task, **self.options, **changes}
+        options |= {key: [options[key]] for key in ("learning_rate", "init_scale")}
+        return Simulator(settings.checked(**options, record=record))
+
+    def job(
+        self,
+        simulator: Simulator,
+        axes: Mapping[str, Any],
+        measure: Callable[[Callable[..., Arrays]], Arrays] = lambda simulate: simulate(),
+        dims: Mapping[str, tuple[str, ...]] | None = None,
+        rules: Mapping[str, tuple[float, float]] = NAMED_RULES,
+        **fixed: float,
+    ) -> Job:
+        """A sweep over `axes`, of which one named "rule" holds keys of `rules`.
+
+        `measure` reduces each chunk; it is handed a function that simulates the chunk.
+        """
+        grid = Grid(axes)
+        constants = {key: self.options[key] for key in ("learning_rate", "init_scale")} | fixed
+
+        def work(cells: Arrays) -> Arrays:
+            count = len(next(iter(cells.values())))
+            cells = {key: np.full(count, value) for key, value in constants.items()} | cells
+            if "rule" in cells:
+                cells["gamma"], cells["eta"] = np.array([rules[name] for name in cells["rule"]]).T
+            return measure(functools.partial(simulator, cells))
+
+        coords = simulator.coords | {"level": np.arange(1, len(self.yardstick.modes) + 1)}
+        dims = {**simulator.dims, "onset": ("level",), **(dims or {})}
+        return Job(grid, work, simulator.chunk_size(grid.size), dims, coords, simulator.warm_up)
+
+    @property
+    def attrs(self) -> dict[str, Any]:
+        """The values that were used, and those that claims and figures need."""
+        yardstick, options = self.yardstick, self.options
+        euler = {key: options[key] for key in ("dt", "euler_updates")}
+        slowest = self.task.modes.s[yardstick.modes[-1]]
+        return {
+            "task": repr(self.task),
+            "hidden": ", ".join(map(str, options["hidden"])),
+            **{key: options[key] for key in ("dynamics", "learning_rate", "init_scale", "epochs")},
+            **(euler if options["dynamics"] == "euler" else {}),
+            "dtype": self.simulator(()).settings.dtype.name,
+            "least_error": yardstick.least_error,
+            "converged_error": yardstick.converged_error,
+            "time_constant": float(1 / (options["learning_rate"] * slowest)),
+            "illusion_item": yardstick.item,
+            "illusion_property": yardstick.feature,
+        }
+
+    def labelled(
+        self, data: xr.Dataset, rules: Mapping[str, tuple[float, float]] = NAMED_RULES
+    ) -> xr.Dataset:
+        """`data` with `attrs`, each rule's γ and η, and each level's mode and learned strength."""
+        modes = self.yardstick.modes
+        coords = {
+            "level_mode": ("level", np.array(modes) + 1),
+            "learned_strength": ("level", self.yardstick.learned[modes]),
+        }
+        if "rule" in data.dims:
+            gamma, eta = np.array([rules[name] for name in data.rule.values]).T
+            coords |= {"rule_gamma": ("rule", gamma), "rule_eta": ("rule", eta)}
+        return data.assign_coords(coords).assign_attrs(self.attrs)
+
+
+def _rate(task: Task, layers: int, feedback: float, usual: float, needed: float) -> float:
+    """The usual rate, lowered to keep feedback stable, or raised to finish in time."""
+    stable = min(usual, pacing.usable_rate(task, layers, feedback))
+    rate = min(max(stable, pacing.round_down(2 * needed)), pacing.usable_rate(task, layers))
+    rate = stable if stable >= needed else rate
+    if rate != usual:
+        warnings.warn(
+            f"The usual learning rate, {usual:g}, is too {'large' if rate < usual else 'small'} "
+            f"for this task, whose top singular value is {task.modes.s[0]:.3g}. "
+            f"Using learning_rate={rate:g}.",
+            stacklevel=2,
+        )
+    return rate

@@ -1,0 +1,7 @@
+"""Maps of the (γ, η) plane."""
+
+from featjax.studies.rule_space.compute import plan
+from featjax.studies.rule_space.drawing import CAPTIONS, figures
+from featjax.studies.rule_space.verdicts import claims
+
+__all__ = ["CAPTIONS", "claims", "figures", "plan"]

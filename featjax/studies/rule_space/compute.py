@@ -1,0 +1,132 @@
+"""Simulates the grid and the named rules, reducing each chunk to its measures."""
+
+import functools
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from featjax import checks
+from featjax.analysis import behaviour_correlation
+from featjax.analysis.curves import balance
+from featjax.rules.simulator import Simulator
+from featjax.studies import Plan, Sweep
+from featjax.studies.linear.setup import NAMED_RULES, TRAINED, Setup, task_from
+from featjax.sweeps.engine import Arrays
+from featjax.sweeps.grid import axis
+
+_LONGEST_AXIS = 100_000
+# A cell is chaotic if its twin's error ever differs by this share of the targets' size.
+_CHAOS = 1e-3
+# The first layer has hardly moved if its path is shorter than this share of a learned layer.
+_STILL = 1e-3
+_DESCRIPTIONS = {
+    "onset": "first epoch at which a level's mode has 5% of its learned strength",
+    "lag": "mean gap between the onsets of successive levels, in epochs",
+    "relative_lag": "lag divided by the last onset",
+    "plateaus": "number of plateaus in the error",
+    "illusion": "area under the illusory property's activation, in activation x epochs",
+    "learning_time": "first epoch at which the error is at most converged_error",
+    "final_error": "summed squared error at the last epoch",
+    "update_balance": "(contrastive - Hebbian) / total, of the first layer's summed update norms",
+    "weight_balance": "(first - last) / (first + last), of the layers' summed weight norms",
+    "behaviour_correlation": "Pearson r of hidden and target similarities at the last epoch",
+    "diverged": "whether the network blew up",
+    "chaotic": "whether rounding-sized nudges change the error curve",
+}
+
+
+def plan(config: Mapping[str, Any]) -> Plan:
+    gamma, eta = _gamma(config["gamma"]), _eta(config["eta"])
+    axes = {"gamma": gamma, "eta": eta, "seed": checks.seeds(config["seeds"])}
+    named_axes = {"rule": list(NAMED_RULES), "seed": checks.seeds(config["named_seeds"], "named_seeds")}
+    task, digest = task_from(config["task"])
+    setup = Setup.of(task, config, feedback=max(1.0, np.abs(gamma).max()))
+    record = [*TRAINED, "weight_norm", "update_norm"]
+    if setup.options["dynamics"] != "one_step":
+        record.append("free_activity")
+    simulator = setup.simulator(record, snapshots=[setup.options["epochs"]])
+    cells, named_cells = (math.prod(map(len, a.values())) for a in (axes, named_axes))
+    twins = config["find_chaos"]
+
+    def compute(sweep: Sweep) -> xr.Dataset:
+        measure = functools.partial(_measure, setup, simulator, twins)
+        curves = {"error": ("epoch",), "level_strength": ("epoch", "level")}
+        named = sweep("named", setup.job(simulator, named_axes, functools.partial(measure, True), curves))
+        data = sweep("grid", setup.job(simulator, axes, functools.partial(measure, False)))
+        for name, variable in data.data_vars.items():
+            variable.attrs["long_name"] = _DESCRIPTIONS[str(name)]
+        renamed = {name: f"named_{name}" for name in [*named.data_vars, "seed"]}
+        return setup.labelled(data.merge(named.rename(renamed)))
+
+    levels = len(setup.yardstick.modes)
+    size = 4 * (cells * (10 + levels) + named_cells * simulator.settings.records * (1 + levels))
+    return Plan(
+        summary=(
+            f"{len(gamma)} gamma x {len(eta)} eta x {config['seeds']} seed{'s' * (config['seeds'] > 1)}"
+            f" and {len(NAMED_RULES)} named rules: {(cells + named_cells) * (1 + twins):,} networks"
+            f"{', twins included,' * twins} of {setup.options['epochs']:,} epochs"
+        ),
+        result_bytes=size,
+        memory_bytes=1.5 * size + (1 + twins) * simulator.memory_bytes(max(cells, named_cells)),
+        digest=digest,
+        compute=compute,
+    )
+
+
+def _gamma(config: Mapping[str, Any]) -> np.ndarray:
+    if config["points"] is not None:
+        return np.sort(axis("gamma.points", config["points"]))
+    low, high, step = config["min"], config["max"], checks.positive("gamma.step", config["step"])
+    if low > high:
+        raise checks.InputError(f"The grid is empty: gamma.min ({low}) is above gamma.max ({high}).")
+    if (steps := (high - low) / step) > _LONGEST_AXIS:
+        raise checks.InputError(
+            f"gamma would have {steps:,.0f} values, and the limit is {_LONGEST_AXIS:,}. "
+            "Raise gamma.step."
+        )
+    values = axis("gamma", low + step * np.arange(math.floor(steps + 1e-9) + 1))
+    return np.union1d(values, [0.0]) if low <= 0 <= high else values
+
+
+def _eta(config: Mapping[str, Any]) -> np.ndarray:
+    if config["points"] is not None:
+        return np.sort(axis("eta.points", config["points"]))
+    low, high = (checks.positive(f"The magnitude eta.{end}", config[end]) for end in ("min", "max"))
+    count = checks.integer("eta.count", config["count"], maximum=_LONGEST_AXIS)
+    if low > high:
+        raise checks.InputError(f"The grid is empty: eta.min ({low}) is above eta.max ({high}).")
+    magnitudes = axis("eta", np.geomspace(low, high, count if low < high else 1))
+    return np.concatenate([-magnitudes[::-1], [0.0], magnitudes])
+
+
+def _measure(
+    setup: Setup, simulator: Simulator, twins: bool, curves: bool, simulate: Callable[..., Arrays]
+) -> Arrays:
+    """A chunk's measures; with `curves`, its error and each level's strength too."""
+    task, records = setup.task, simulate()
+    error, strength = (records[name] for name in TRAINED)
+    measures = setup.yardstick(error, strength, simulator.epochs)
+
+    contrastive, hebbian, total = records["update_norm"][:, -1, 0].T
+    still = _STILL * math.sqrt(setup.yardstick.learned[0])
+    measures["update_balance"] = balance(contrastive, hebbian, total, still)
+    first, *_, last = records["weight_norm"].sum(axis=1, dtype=np.float64).T
+    measures["weight_balance"] = balance(first, last, first + last, 0)
+    depth = len(setup.options["hidden"])
+    hidden = records.get(f"free_activity_{depth}", records[f"activity_{depth}"])[:, 0]
+    r = behaviour_correlation(hidden, task.targets)
+    # Where nothing was learned, the hidden activity is vanishing and its pattern means nothing.
+    measures["behaviour_correlation"] = np.where(np.isnan(measures["plateaus"]), np.nan, r)
+    if curves:
+        measures |= {"error": error, "level_strength": strength[..., setup.yardstick.modes]}
+
+    measures = {name: values.astype(np.float32) for name, values in measures.items()}
+    measures["diverged"] = records["diverged"]
+    if twins:
+        apart = np.abs(simulate(twin=True)[TRAINED[0]] - error).max(axis=1)
+        # NaN where only the twin diverged, which counts.
+        measures["chaotic"] = ~records["diverged"] & ~(apart <= _CHAOS * np.sum(task.targets**2))
+    return measures

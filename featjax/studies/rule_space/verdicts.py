@@ -1,0 +1,177 @@
+"""The paper's statements about the rule space.
+
+A claim about a region resamples its cells, each the mean over its seeds. A claim about named rules
+resamples seeds, on which the rules are paired.
+"""
+
+import numpy as np
+import xarray as xr
+
+from featjax.report.claims import Claim, claim
+from featjax.studies.linear import criteria
+
+# Rules count as strong from these magnitudes, and as near gradient descent up to these.
+_STRONG_GAMMA, _STRONG_ETA = 0.75, 0.1
+_NEAR_GAMMA, _NEAR_ETA = 0.25, 0.001
+_MOST = 0.5
+
+
+def claims(data: xr.Dataset) -> list[Claim]:
+    large = data.attrs["init_scale"] >= criteria.LARGE_SCALE and "," not in data.attrs["hidden"]
+    hallmarks = _large_weights(data) if large else _small_weights(data)
+    return [*_convergence(data), *hallmarks, *_speed(data), *_mechanism(data)]
+
+
+def _cells(values: xr.DataArray, region: xr.DataArray | bool = True) -> np.ndarray:
+    """Each cell's mean over the seeds at which `region` is true; NaN if there are none."""
+    return values.astype(np.float32).where(region).mean("seed").values
+
+
+def _converged(data: xr.Dataset) -> xr.DataArray:
+    return data.final_error <= data.attrs["converged_error"]
+
+
+def _convergence(data: xr.Dataset) -> list[Claim]:
+    converged = _converged(data)
+    return [
+        claim(
+            "many_rules_converge",
+            "Fig. S3",
+            "Many rules reach zero error",
+            "the share of all rules that remove 99.9% of the removable error",
+            _cells(converged),
+            above=_MOST,
+        ),
+        claim(
+            "anti_hebbian_corner_diverges",
+            "Fig. S3",
+            "Positive feedback with strong anti-Hebbian learning diverges",
+            f"the share that diverges at γ ≥ {_STRONG_GAMMA}, η ≤ −{_STRONG_ETA}",
+            _cells(data.diverged, (data.gamma >= _STRONG_GAMMA) & (data.eta <= -_STRONG_ETA)),
+            above=_MOST,
+        ),
+        claim(
+            "hebbian_corner_does_not_converge",
+            "Fig. S3",
+            "Negative feedback with strong Hebbian learning does not converge",
+            f"the share that does not converge at γ ≤ −{_STRONG_GAMMA}, η ≥ {_STRONG_ETA}",
+            _cells(~converged, (data.gamma <= -_STRONG_GAMMA) & (data.eta >= _STRONG_ETA)),
+            above=_MOST,
+        ),
+    ]
+
+
+def _small_weights(data: xr.Dataset) -> list[Claim]:
+    count = sum(criteria.shown(data).values())
+    near = (abs(data.gamma) <= _NEAR_GAMMA) & (abs(data.eta) <= _NEAR_ETA)
+    return [
+        claim(
+            "hallmarks_in_a_subset",
+            "Fig. 2",
+            "Only a subset of the rules that converge shows all three hallmarks",
+            "the share of them that does",
+            _cells(count == 3, _converged(data)),
+            below=0.9,
+        ),
+        claim(
+            "hallmarks_near_gradient_descent",
+            "Fig. 2",
+            "Rules around gradient descent show all three hallmarks",
+            f"the share that does at |γ| ≤ {_NEAR_GAMMA}, |η| ≤ {_NEAR_ETA}",
+            _cells(count == 3, near),
+            above=_MOST,
+        ),
+        claim(
+            "strong_hebbian_removes_hallmarks",
+            "Fig. 2",
+            "Strong Hebbian learning removes the hallmarks",
+            f"the share that shows none, of the rules that learn at η ≥ {_STRONG_ETA},",
+            _cells(count == 0, (data.eta >= _STRONG_ETA) & data.plateaus.notnull()),
+            above=_MOST,
+        ),
+    ]
+
+
+def _large_weights(data: xr.Dataset) -> list[Claim]:
+    shown, learned = criteria.shown(data), data.plateaus.notnull()
+    named = sum(criteria.shown(data, "named_").values()).where(data.named_plateaus.notnull())
+    return [
+        claim(
+            "large_weights_remove_hallmarks",
+            "Section 1.4",
+            "From large weights, gradient descent shows no hallmark",
+            "the number that it shows",
+            named.sel(rule="gradient descent"),
+            below=0.5,
+        ),
+        claim(
+            "anti_hebbian_keeps_lag_and_illusion",
+            "Section 1.4",
+            "From large weights, strong anti-Hebbian learning keeps the lag and the illusion",
+            f"the share that shows both, of the rules that learn at η ≤ −{_STRONG_ETA},",
+            _cells(shown["lag"] & shown["illusion"], (data.eta <= -_STRONG_ETA) & learned),
+            above=_MOST,
+        ),
+        claim(
+            "large_weights_remove_stages",
+            "Section 1.4",
+            "From large weights, no rule shows stage-like transitions",
+            "the share with a plateau, of the rules that learn,",
+            _cells(shown["plateaus"], learned),
+            below=0.05,
+        ),
+    ]
+
+
+def _speed(data: xr.Dataset) -> list[Claim]:
+    # A network that has not converged by the end takes at least that long.
+    time = data.named_learning_time.fillna(data.attrs["epochs"])
+    finished = data.named_learning_time.notnull()
+
+    def delay(rule: str) -> xr.DataArray:
+        pair = [rule, "gradient descent"]
+        gap = time.sel(rule=rule, drop=True) - time.sel(rule="gradient descent", drop=True)
+        sound = ~data.named_diverged.sel(rule=pair).any("rule")
+        return gap.where(sound & finished.sel(rule=pair).any("rule"))
+
+    measure = "its epochs to converge, less gradient descent's,"
+    return [
+        claim(
+            "positive_feedback_learns_sooner",
+            "Fig. S5",
+            "Contrastive Hebbian learning (γ = 1) learns sooner than gradient descent",
+            measure,
+            delay("contrastive Hebbian"),
+            below=0,
+        ),
+        claim(
+            "negative_feedback_learns_later",
+            "Fig. S5",
+            "Quasi-predictive coding (γ = −1) learns later than gradient descent",
+            measure,
+            delay("quasi-predictive coding"),
+            above=0,
+        ),
+    ]
+
+
+def _mechanism(data: xr.Dataset) -> list[Claim]:
+    r = data.behaviour_correlation
+    return [
+        claim(
+            "strong_hebbian_dominates_first_layer",
+            "Fig. 6, section 1.8",
+            "Strong Hebbian updates dominate the first layer",
+            f"the mean update balance at η ≥ {_STRONG_ETA}",
+            _cells(data.update_balance, data.eta >= _STRONG_ETA),
+            below=0,
+        ),
+        claim(
+            "anticorrelated_codes_are_common",
+            "Fig. S8",
+            "Hidden codes anticorrelated with behaviour are common at γ > 0, η < 0",
+            "the share with r < 0, of the rules there that do not diverge,",
+            _cells(r < 0, (data.gamma > 0) & (data.eta < 0) & r.notnull()),
+            above=0.25,
+        ),
+    ]
