@@ -20,6 +20,7 @@ wheel-check: $(INSTALLED)
 
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks.one_step
+	$(BIN)/python -m benchmarks.settling
 
 $(INSTALLED): setup.py setup.cfg pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -86,7 +86,9 @@ def _list(experiment: str | None) -> None:
     if experiment is None:
         for name in configuration.config_files():
             print(f"{name}\n{textwrap.indent(configuration.description(name), '    ')}\n")
-        print("Each has the presets smoke (seconds), quick (the default) and paper (published size).")
+        print(
+            "Each has the presets smoke (seconds), quick (the default) and paper (published size)."
+        )
         return
     configs = [configuration.get_config(experiment, preset) for preset in configuration.PRESETS]
     columns = [dict(configuration.flattened(config)) for config in configs]
@@ -95,7 +97,9 @@ def _list(experiment: str | None) -> None:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     print(f"{configuration.description(experiment)}\n")
     for row in rows:
-        print("  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip())
+        print(
+            "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
+        )
     print(f"\nThe keys are explained in {configuration.config_files()[experiment]}")
 
 

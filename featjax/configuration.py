@@ -65,9 +65,13 @@ def read_file(path: Path, preset: str | None) -> ConfigDict:
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.filename == str(path)]
         line = f", line {frames[-1].lineno}" if frames else ""
         reason = str(error).partition("\n")[0]
-        raise InputError(f"The config file {path}{line} fails: {type(error).__name__}: {reason}") from error
+        raise InputError(
+            f"The config file {path}{line} fails: {type(error).__name__}: {reason}"
+        ) from error
     if not callable(function) or not isinstance(config, ConfigDict | Mapping):
-        raise InputError(f"The config file {path} must define get_config(), returning a ConfigDict.")
+        raise InputError(
+            f"The config file {path} must define get_config(), returning a ConfigDict."
+        )
     return config if isinstance(config, ConfigDict) else ConfigDict(config)
 
 

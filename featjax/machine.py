@@ -46,7 +46,9 @@ def require_memory(size: float, what: str, fix: str) -> None:
 
 def require_disk(size: float, folder: Path) -> None:
     """Refuses a request for more disk than is free where `folder` is, or will be."""
-    existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    existing = next(
+        path for path in (folder.absolute(), *folder.absolute().parents) if path.exists()
+    )
     if size > (free := shutil.disk_usage(existing).free):
         raise InputError(
             f"This run needs about {size_text(size)} of disk, and {size_text(free)} is free at "

@@ -68,7 +68,9 @@ class RunFolder:
             return
         header = self.read_header()
         if header["experiment"] != experiment:
-            raise InputError(f"{self.path} holds a {header['experiment']} run. Use another workdir.")
+            raise InputError(
+                f"{self.path} holds a {header['experiment']} run. Use another workdir."
+            )
         stored = dict(configuration.flattened(configuration.resolve(experiment, header["config"])))
         differences = [
             f"{key} ({stored[key]} there, {value} here)"

@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-from scipy.signal import find_peaks
 
 from featjax.checks import InputError
 
@@ -48,7 +47,9 @@ def plateaus(error: Any, epochs: Any, levels: int) -> np.ndarray:
         if not fallen[-1] > _LEAST_DROP * curve[0]:
             continue
         slope = np.diff(fallen) / np.diff(epochs)
-        peaks, _ = find_peaks(slope, height=0.001 * slope.max())
+        inner = slope[1:-1]
+        high = (inner > slope[:-2]) & (inner >= slope[2:]) & (inner >= 0.001 * slope.max())
+        peaks = np.flatnonzero(high) + 1
         start, stop = (np.argmax(fallen >= share * fallen[-1]) for share in (0.01, 0.99))
         drops = np.sum((peaks >= start - 1) & (peaks < stop))  # Slope i leads to record i + 1.
         counts[index] = np.clip(drops - 1, 0, levels - 1)

@@ -51,6 +51,38 @@ def decompose(inputs: Any, targets: Any) -> Modes:
     return Modes(u, s, v)
 
 
+def mode_weights(
+    first: Any, last: Any, modes: Modes, rotation: Any = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Both layers in the modes' basis: W̄₁ = Rᵀ W₁ V and W̄₂ = Uᵀ W₂ R (equations 3 and 4).
+
+    Args:
+      first: W₁, (..., hidden, input).
+      last: W₂, (..., property, hidden).
+      modes: the task's.
+      rotation: the orthogonal matrix R, (hidden, hidden); by default the identity. The product
+        W̄₂ W̄₁ does not depend on it, and has the mode strengths on its diagonal.
+    """
+    first = checks.array("first", first, missing=True)
+    last = checks.array("last", last, missing=True)
+    width = last.shape[-1] if last.ndim else 0
+    rotation = np.eye(width) if rotation is None else checks.array("rotation", rotation)
+    shapes = first.shape[-2:], last.shape[-2:], rotation.shape[-2:]
+    if shapes != (wanted := ((width, len(modes.v)), (len(modes.u), width), (width, width))):
+        raise checks.InputError(f"first, last and rotation end in {shapes}, not {wanted}.")
+    return rotation.mT @ first @ modes.v, modes.u.T @ last @ rotation
+
+
+def coupling(matrix: Any) -> np.ndarray:
+    """The share of a matrix's squared norm that is off its diagonal: 0 if modes are decoupled."""
+    squares = checks.array("matrix", matrix, missing=True) ** 2
+    if squares.ndim < 2:
+        raise checks.InputError(f"matrix must have at least 2 dimensions, not {squares.shape}.")
+    total = squares.sum(axis=(-2, -1))
+    off_diagonal = np.sum(squares * (1 - np.eye(*squares.shape[-2:])), axis=(-2, -1))
+    return off_diagonal / np.where(total > 0, total, np.nan)
+
+
 def _ties(s: np.ndarray) -> list[range]:
     if not len(s):
         return []

@@ -81,5 +81,7 @@ def table(claims: Sequence[Claim]) -> str:
     lines = []
     for entry in claims:
         lines.append(f"{entry.verdict:<14}{entry.id} = {measurement_text(entry)}")
-        lines += textwrap.wrap(entry.statement, 100, initial_indent=indent, subsequent_indent=indent)
+        lines += textwrap.wrap(
+            entry.statement, 100, initial_indent=indent, subsequent_indent=indent
+        )
     return "\n".join(lines)

@@ -7,11 +7,11 @@ import matplotlib
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
 from matplotlib.colors import ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, PathPatch
+from matplotlib.path import Path
 from matplotlib.scale import SymmetricalLogTransform
 
 from featjax.report.style import power, signed
@@ -76,9 +76,8 @@ class RuleMap:
                 [(x[j], y[i]), (x[j + 1], y[i]), (x[j + 1], y[i + 1]), (x[j], y[i + 1])]
                 for i, j in np.argwhere(self._chaotic)
             ]
-            hatched = PolyCollection(squares, facecolor="none", edgecolor="#222", linewidth=0)
-            hatched.set_hatch(_CHAOS_HATCH)
-            axes.add_collection(hatched)
+            region = Path.make_compound_path_from_polys(np.array(squares))
+            axes.add_artist(PathPatch(region, fill=False, ec="#222", lw=0, hatch=_CHAOS_HATCH))
         for (_, gamma, eta), marker in zip(self._named, _MARKERS, strict=False):
             axes.plot(gamma, eta, **_marked(marker), zorder=5)
         self._label_eta(axes)
@@ -102,7 +101,9 @@ class RuleMap:
         handles.append(Patch(facecolor=_DIVERGED, label="diverged"))
         handles.append(Patch(facecolor=_MISSING, label="too little learned to measure"))
         if self._chaotic is not None:
-            handles.append(Patch(facecolor="w", edgecolor="#222", hatch=_CHAOS_HATCH, label="chaotic"))
+            handles.append(
+                Patch(facecolor="w", edgecolor="#222", hatch=_CHAOS_HATCH, label="chaotic")
+            )
         figure.legend(handles=handles, loc="outside lower center", ncols=columns)
 
     def _label_eta(self, axes: Axes) -> None:

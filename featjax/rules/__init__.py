@@ -2,5 +2,6 @@
 
 from featjax.rules.measures import hallmarks
 from featjax.rules.simulation import initial_weights, simulate
+from featjax.rules.theory import gradient_descent_curves
 
-__all__ = ["hallmarks", "initial_weights", "simulate"]
+__all__ = ["gradient_descent_curves", "hallmarks", "initial_weights", "simulate"]

@@ -1,7 +1,6 @@
 """The hallmarks of human semantic development, measured on a task's learning curves."""
 
 import functools
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import xarray as xr
 
 from featjax import checks
 from featjax.analysis import curves as measure
-from featjax.datasets import Task
+from featjax.datasets import Task, hierarchy
 
 # A network has converged once all but this share of the removable error is gone.
 TOLERANCE = 1e-3
@@ -24,14 +23,19 @@ class Yardstick:
     def __init__(
         self, task: Task, capacity: int, levels: int, item: str | None, feature: str | None
     ) -> None:
-        self.task, self._capacity = task, capacity
+        self.task, self._capacity, self._levels = task, capacity, levels
         groups = task.modes.levels[: checks.integer("levels", levels)]
         fitting = [group for group in groups if group.stop <= capacity]
         # One mode stands for each level. A level that only partly fits is the last resort.
         self.modes = [group[-1] for group in (fitting if len(fitting) > 1 else groups[:2])]
-        if len(self.modes) < 2:
-            warnings.warn("With only one level, there is no lag to measure.", stacklevel=3)
         self.item, self.feature = self._illusory_pair(item, feature)
+
+    def on(self, task: Task) -> "Yardstick":
+        """The same choices for another task, as far as they apply to it."""
+        pair = (
+            (self.item, self.feature) if task.properties == self.task.properties else (None, None)
+        )
+        return Yardstick(task, self._capacity, self._levels, *pair)
 
     @functools.cached_property
     def _solution(self) -> np.ndarray:
@@ -62,7 +66,9 @@ class Yardstick:
         x = task.inputs[task.items.index(item)]
         return task.modes.u[task.properties.index(feature)] * (x @ task.modes.v)
 
-    def __call__(self, error: np.ndarray, strength: np.ndarray, epochs: np.ndarray) -> dict[str, Any]:
+    def __call__(
+        self, error: np.ndarray, strength: np.ndarray, epochs: np.ndarray
+    ) -> dict[str, Any]:
         """The measures of curves (..., epoch) and (..., epoch, mode); missing after divergence."""
         onset = measure.onsets(strength[..., self.modes], self.learned[self.modes], epochs)
         learning_time = measure.first_epoch(error <= self.converged_error, epochs)
@@ -81,31 +87,54 @@ class Yardstick:
             "final_error": error[..., -1],
         }
 
-    def _illusory_pair(self, item: str | None, feature: str | None) -> tuple[str, str]:
-        task = self.task
-        if (item, feature) == (None, None) and task.items[0] == "oak" and "flower" in task.properties:
-            if task.targets[0, task.properties.index("flower")] == 0:
-                return "oak", "flower"  # The paper's choice.
+    def probes(self) -> list[str]:
+        """Up to three properties that the item lacks, from the broadest illusion to the finest."""
+        if self._is_the_papers and self.item == "oak":
+            return ["animal", "flower", "pine"]
+        row = self.task.items.index(self.item)
+        areas = self._areas[row]
+        # Equal areas are the same illusion in another branch of a tree.
+        values, first = np.unique(areas, return_index=True)
+        columns = first[values > 0][-3:].tolist() or [self.task.properties.index(self.feature)]
+        columns.sort(key=lambda column: -np.count_nonzero(self.task.targets[:, column]))
+        return [self.task.properties[column] for column in columns]
+
+    @property
+    def _is_the_papers(self) -> bool:
+        paper = hierarchy()
+        named = (self.task.items, self.task.properties) == (paper.items, paper.properties)
+        return named and np.array_equal(self.task.targets, paper.targets)
+
+    @functools.cached_property
+    def _areas(self) -> np.ndarray:
+        """Each pair's relative illusion in theory, (item, property); −∞ where it is no illusion."""
+        task, (u, s, v) = self.task, self.task.modes
+        # Gradient descent learns mode α at a time proportional to 1 / s_α, and then keeps it.
+        duration = np.maximum(2 / s[self.modes[-1]] - 1 / s, 0)
+        duration[self._capacity :] = 0
+        area = (task.inputs @ v * (self.learned * duration)) @ u.T
         absent = task.targets <= 0
         if not absent.any():
             absent = task.targets == task.targets.min(axis=0)
-        if item is not None:
-            absent &= (np.array(task.items) == checks.choice("item", item, task.items))[:, None]
+        # Rounded, so that ties go to the first pair on any machine.
+        return np.where(absent, np.round(area / np.abs(area).max(), 9), -np.inf)
+
+    def _illusory_pair(self, item: str | None, feature: str | None) -> tuple[str, str]:
+        task = self.task
+        if item is None and feature is None and self._is_the_papers:
+            return "oak", "flower"
+        items = task.items if item is None else [checks.choice("item", item, task.items)]
+        features = task.properties
         if feature is not None:
-            absent &= np.array(task.properties) == checks.choice("property", feature, task.properties)
-        if not absent.any():
+            features = (checks.choice("property", feature, task.properties),)
+        areas = self._areas[np.isin(task.items, items)][:, np.isin(task.properties, features)]
+        if areas.max() == -np.inf:
             given = " and ".join(repr(name) for name in (item, feature) if name is not None)
             raise checks.InputError(
                 f"An illusion needs a property that the item lacks, and there is none for {given}."
             )
-        # Gradient descent learns mode α at a time proportional to 1 / s_α, and then keeps it.
-        u, s, v = task.modes
-        duration = np.maximum(2 / s[self.modes[-1]] - 1 / s, 0)
-        duration[self._capacity :] = 0
-        area = (task.inputs @ v * (self.learned * duration)) @ u.T
-        area = np.round(area / np.abs(area).max(), 9)  # Ties go to the first pair on any machine.
-        row, column = np.unravel_index(np.argmax(np.where(absent, area, -np.inf)), area.shape)
-        return task.items[row], task.properties[column]
+        row, column = np.unravel_index(areas.argmax(), areas.shape)
+        return items[row], features[column]
 
 
 def hallmarks(
@@ -154,7 +183,10 @@ def hallmarks(
     measures = yardstick(error.values, strength.values, curves.epoch.values)
     cells = error.isel(epoch=0, drop=True)
     return xr.Dataset(
-        {name: ((*cells.dims, "level")[: values.ndim], values) for name, values in measures.items()},
+        {
+            name: ((*cells.dims, "level")[: values.ndim], values)
+            for name, values in measures.items()
+        },
         {**cells.coords, "level": np.arange(1, len(yardstick.modes) + 1)},
         {"illusion_item": yardstick.item, "illusion_property": yardstick.feature},
     )

@@ -27,12 +27,13 @@ def warn_if_too_fast(task: Task, layers: int, learning_rate: float, feedback: fl
     """Warns if gradient descent would overshoot the task's strongest mode."""
     if learning_rate * _curvature(task, layers) <= 1:
         return
-    advice = f"Use learning_rate={usable_rate(task, layers):g} or less"
-    if feedback:
-        advice += f", and {usable_rate(task, layers, feedback):g} for |gamma| up to {feedback:g}"
+    plain, with_feedback = usable_rate(task, layers), usable_rate(task, layers, feedback)
+    advice = f"Use learning_rate={plain:g} or less"
+    if with_feedback < plain:
+        advice += f", and {with_feedback:g} for |gamma| up to {feedback:g}"
     warnings.warn(
         f"The learning rate is too large for this task, whose top singular value is "
-        f"{task.modes.s[0]:.3g}: gradient descent will oscillate or diverge. {advice}.",
+        f"{task.modes.s[0]:.3g}: gradient descent may oscillate or diverge. {advice}.",
         stacklevel=3,
     )
 

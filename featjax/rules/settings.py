@@ -81,7 +81,8 @@ def checked(
     epochs = checks.integer("epochs", epochs, minimum=0)
     hidden = hidden_widths(hidden)
     if weights is not None:
-        weights = _weights(weights, task, hidden)
+        # The default width gives way to the weights' own.
+        weights = checked_weights(weights, task, None if hidden == (32,) else hidden)
         hidden = tuple(len(w) for w in weights[:-1])
         init_scale = [float(np.sqrt(np.mean(w**2))) for w in weights]
     if checks.choice("dynamics", dynamics, DYNAMICS) == "one_step" and len(hidden) > 1:
@@ -123,12 +124,15 @@ def hidden_widths(hidden: Any) -> tuple[int, ...]:
     return widths
 
 
-def _weights(given: Any, task: Task, hidden: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+def checked_weights(
+    given: Any, task: Task, hidden: tuple[int, ...] | None = None
+) -> tuple[np.ndarray, ...]:
     if not isinstance(given, Sequence) or len(given) < 2:
-        raise InputError("weights must be a list of (out, in) arrays, one a layer and at least two.")
+        raise InputError(
+            "weights must be a list of (out, in) arrays, one a layer and at least two."
+        )
     weights = tuple(checks.array(f"weights[{i}]", w, 2) for i, w in enumerate(given))
-    if hidden == (32,):  # The default gives way to the weights.
-        hidden = tuple(len(w) for w in weights[:-1])
+    hidden = hidden or tuple(len(w) for w in weights[:-1])
     widths = task.inputs.shape[1], *hidden, task.targets.shape[1]
     wanted = list(zip(widths[1:], widths[:-1], strict=True))
     if (shapes := [w.shape for w in weights]) != wanted:

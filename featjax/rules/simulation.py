@@ -119,7 +119,9 @@ def simulate(
     curves = engine.execute(job, label="simulate" if progress else None).squeeze(single)
     if weights is not None:
         curves = curves.drop_vars("init_scale")
-    return curves.assign_attrs(dynamics=dynamics, dtype=checked.dtype.name, hidden=list(checked.hidden))
+    return curves.assign_attrs(
+        dynamics=dynamics, dtype=checked.dtype.name, hidden=list(checked.hidden)
+    )
 
 
 def initial_weights(

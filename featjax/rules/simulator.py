@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -36,12 +37,24 @@ class Simulator:
     """Simulates cells, given as arrays of gamma, eta, learning_rate, init_scale and seed.
 
     Making one is cheap, so that its sizes can be checked before anything large exists.
+
+    Args:
+      settings: what the cells share.
+      draw: a seed's initial weights, which `init_scale` multiplies; standard normal by default.
+      feedforward: whether snapshots include each layer's feedforward activity.
     """
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        draw: Callable[[int], list[np.ndarray]] | None = None,
+        feedforward: bool = True,
+    ) -> None:
         self.settings = settings
+        self._draw = draw or functools.partial(standard_weights, settings.shapes)
         self._curves = [name for name in settings.record if name in CURVES]
-        self._activities = ["activity", *(name for name in ACTIVITIES if name in settings.record)]
+        self._phases = [name for name in ACTIVITIES if name in settings.record]
+        self._activities = ["activity"] * feedforward + self._phases
         self._x64 = settings.dtype == np.float64
         inputs, *hidden, outputs = settings.widths
         small = max(inputs, outputs) <= _KERNEL_VISIBLE and max(hidden) <= _KERNEL_HIDDEN
@@ -101,7 +114,9 @@ class Simulator:
         if settings.dynamics == "steady":
             weights += sum(width**2 for width in settings.hidden)
         mapping = settings.widths[0] * settings.widths[-1]
-        return 3 * self.output_bytes + 8 * (8 * (weights + settings.records) + 3 * activity + mapping)
+        return 3 * self.output_bytes + 8 * (
+            8 * (weights + settings.records) + 3 * activity + mapping
+        )
 
     def memory_bytes(self, cells: int) -> int:
         """The memory that a sweep of `cells` takes, besides its results."""
@@ -155,10 +170,10 @@ class Simulator:
         """The weights, (cell, snapshot, out, in), and the real items' activity under them."""
         task = self.settings.task
         activity = [task.inputs]
-        for w in weights:
+        for w in weights if "activity" in self._activities else ():
             activity.append(activity[-1] @ w.swapaxes(-1, -2))
         layers = {"weights": weights, "activity": activity[1:]}
-        if len(self._activities) > 1:
+        if self._phases:
             with jax.enable_x64(self._x64), jax.default_matmul_precision("highest"):
                 layers["free_activity"], layers["clamped_activity"] = _both_phases(
                     self._trajectory, weights, task.inputs, task.targets, gamma, self._shared
@@ -173,7 +188,7 @@ class Simulator:
         settings, count = self.settings, len(cells["gamma"])
         if settings.weights is None:
             seeds, index = np.unique(cells["seed"], return_inverse=True)
-            drawn = [self._basis.enter(standard_weights(settings.shapes, seed)) for seed in seeds]
+            drawn = [self._basis.enter(self._draw(seed)) for seed in seeds]
             scale = cells["init_scale"][:, None, None]
             weights = [scale * np.stack(layer)[index] for layer in zip(*drawn, strict=True)]
         else:

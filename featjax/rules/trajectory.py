@@ -89,7 +89,9 @@ class Trajectory:
         """To or from the layout that is carried: `diagonal` has the first layer transposed."""
         return [weights[0].mT if self._fast else weights[0], *weights[1:]]
 
-    def phases(self, weights: Layers, x: Array, y: Array, gamma: Array, shared: Shared, forms: Forms) -> Phases:
+    def phases(
+        self, weights: Layers, x: Array, y: Array, gamma: Array, shared: Shared, forms: Forms
+    ) -> Phases:
         if self.dynamics == "euler":
             return settling.euler(weights, x, y, gamma, shared.dt, shared.euler_updates, forms)
         if self.dynamics == "steady":
@@ -129,7 +131,9 @@ class Trajectory:
         norms = jnp.sqrt(_squared_norms(terms, forms))
         return [w + change for w, change in _zip(weights, total)], norms
 
-    def _measure(self, weights: Layers, gamma: Array, shared: Shared, forms: Forms) -> dict[str, Array]:
+    def _measure(
+        self, weights: Layers, gamma: Array, shared: Shared, forms: Forms
+    ) -> dict[str, Array]:
         """Always includes the trained error and the weight norms, which reveal divergence."""
 
         def fit(mapping: Array) -> dict[str, Array]:

@@ -100,7 +100,8 @@ def _dimensions(
         given = dims.get(name, [f"{name}_dim_{i}" for i in range(len(shape))])
         names[name] = (given,) if isinstance(given, str) else tuple(given)
         if len(names[name]) != len(shape) or any(
-            sizes.setdefault(dim, size) != size for dim, size in zip(names[name], shape, strict=True)
+            sizes.setdefault(dim, size) != size
+            for dim, size in zip(names[name], shape, strict=True)
         ):
             raise checks.InputError(
                 f"Output {name!r} has shape {shape}, which does not fit dims {names[name]}."

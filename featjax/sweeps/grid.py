@@ -27,7 +27,9 @@ def axis(name: str, values: Any) -> np.ndarray:
         # An evenly spaced axis carries the rounding of its ends, even next to zero.
         noise = np.full_like(data, noise.max())
     short = np.array([float(f"{value:.{digits}g}") for value in data])
-    data = np.where(np.abs(data) <= noise, 0.0, np.where(np.abs(short - data) <= noise, short, data))
+    data = np.where(
+        np.abs(data) <= noise, 0.0, np.where(np.abs(short - data) <= noise, short, data)
+    )
     checks.distinct(name, data.tolist())
     return data
 

@@ -1,13 +1,21 @@
 """Panels that several experiments draw."""
 
+from collections.abc import Iterable, Sequence
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
 from featjax.report import style
+from featjax.report.rule_map import DIVERGING
+
+# More lines than this only darken a panel.
+_MOST_SEEDS = 16
 
 
 def rule_text(gamma: float, eta: float) -> str:
@@ -34,18 +42,20 @@ def shown_until(times: xr.DataArray, epochs: int) -> float:
     return min(epochs, 1.15 * float(times.max())) if (times > 0).any() else epochs
 
 
-def error_curves(axes: Axes, error: xr.DataArray, **line: object) -> None:
+def error_curves(axes: Axes, error: xr.DataArray, **line: Any) -> None:
     """One line for each seed of (seed, epoch)."""
-    values = np.atleast_2d(error.transpose(..., "epoch").values)
+    values = np.atleast_2d(error.transpose(..., "epoch").values)[:_MOST_SEEDS]
     axes.plot(error.epoch, values.T, **{"color": "k", "alpha": max(0.3, 1 / len(values)), **line})
     axes.set_ylim(0, 1.08 * max(np.nanmax(values[:, 0], initial=0), 1e-300))
     mark_if_diverged(axes, values)
 
 
-def level_curves(axes: Axes, strength: xr.DataArray, **line: object) -> None:
+def level_curves(axes: Axes, strength: xr.DataArray, **line: Any) -> None:
     """One colour for each level of (seed, epoch, level)."""
     for index, level in enumerate(strength.level.values):
-        values = np.atleast_2d(strength.sel(level=level).transpose(..., "epoch").values)
+        values = np.atleast_2d(strength.sel(level=level).transpose(..., "epoch").values)[
+            :_MOST_SEEDS
+        ]
         options = {"color": level_colour(index), "alpha": max(0.3, 1 / len(values)), **line}
         axes.plot(strength.epoch, values.T, **options)
 
@@ -69,3 +79,62 @@ def level_handles(data: xr.Dataset) -> list[Line2D]:
 
 def legend(figure: Figure, handles: list[Line2D]) -> None:
     figure.legend(handles=handles, loc="outside lower center", ncols=min(len(handles), 6))
+
+
+def rule_curves(
+    data: xr.Dataset, error: xr.DataArray, strength: xr.DataArray, end: float
+) -> tuple[Figure, np.ndarray]:
+    """A column for each rule: its error above, and its levels' strengths below."""
+    figure, axes = style.panels(2, error.sizes["rule"], (1.95, 1.9), sharex=True, sharey="row")
+    for (top, bottom), rule in zip(axes.T, error.rule.values, strict=True):
+        top.set_title(rule_title(data, rule))
+        error_curves(top, error.sel(rule=rule), linewidth=0.8)
+        level_curves(bottom, strength.sel(rule=rule), linewidth=0.8)
+        limit_strength(bottom, data)
+        epoch_axis(bottom, end)
+    axes[0, 0].set_ylabel("summed squared error")
+    axes[1, 0].set_ylabel("mode strength")
+    return figure, axes
+
+
+def mosaic(axes: Axes, matrices: np.ndarray, rows: Sequence[str], epochs: Sequence[int]) -> Any:
+    """Matrices (row, epoch, height, width) side by side, each scaled to its largest entry."""
+    peak = np.abs(matrices).max(axis=(-2, -1), keepdims=True)
+    scaled = matrices / np.where(peak == 0, 1, peak)
+    height, width = scaled.shape[2:]
+    gap = max(1, max(height, width) // 8)
+    tiles = np.pad(scaled, ((0, 0), (0, 0), (0, gap), (0, gap)), constant_values=np.nan)
+    sheet = tiles.transpose(0, 2, 1, 3).reshape(len(rows) * (height + gap), -1)[:-gap, :-gap]
+    image = axes.imshow(sheet, cmap=DIVERGING, vmin=-1, vmax=1, interpolation="nearest")
+    for i, j in np.ndindex(scaled.shape[:2]):
+        corner = j * (width + gap) - 0.5, i * (height + gap) - 0.5
+        lost = bool(np.isnan(scaled[i, j]).any())
+        axes.add_artist(Rectangle(corner, width, height, fill=lost, fc="k", ec="#888", lw=0.4))
+    axes.set_xticks(np.arange(len(epochs)) * (width + gap) + (width - 1) / 2)
+    axes.set_xticklabels([f"{epoch:,}" for epoch in epochs], fontsize=8)
+    axes.set_yticks(np.arange(len(rows)) * (height + gap) + (height - 1) / 2, rows, fontsize=8)
+    axes.set_xlabel("epoch")
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    return image
+
+
+def labelled_matrix(
+    axes: Axes, matrix: np.ndarray, rows: Iterable[Any], columns: Iterable[Any], limit: float = 0
+) -> Any:
+    """A signed matrix with named rows and columns; black if it diverged."""
+    limit = limit or float(np.abs(np.nan_to_num(matrix)).max()) or 1.0
+    colours = DIVERGING.with_extremes(bad="k")
+    image = axes.imshow(matrix, cmap=colours, vmin=-limit, vmax=limit, interpolation="nearest")
+    size = 8 if max(matrix.shape) <= 16 else 6
+    down, across = ([style.literal(name, 18) for name in names] for names in (rows, columns))
+    axes.set_yticks(range(len(down)), down, fontsize=size)
+    upright = max(map(len, across), default=0) <= 2
+    axes.set_xticks(range(len(across)), across, fontsize=size, rotation=0 if upright else 90)
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(True)
+    return image
+
+
+def mosaic_bar(figure: Figure, image: Any, axes: Any, what: str) -> None:
+    figure.colorbar(image, ax=axes, label=f"{what} / largest in its matrix", shrink=0.6, pad=0.02)

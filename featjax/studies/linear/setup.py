@@ -1,10 +1,9 @@
 """From a config to a task and a network that can learn it."""
 
-import functools
 import hashlib
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,18 +18,20 @@ from featjax.rules.simulator import Simulator
 from featjax.sweeps.engine import Arrays, Job
 from featjax.sweeps.grid import Grid
 
-NAMED_RULES = {
+RULES = {
     "gradient descent": (0.0, 0.0),
     "contrastive Hebbian": (1.0, 0.0),
     "quasi-predictive coding": (-1.0, 0.0),
     "Hebbian": (0.0, 0.001),
     "anti-Hebbian": (0.0, -0.001),
     "strong Hebbian": (0.0, 0.1),
+    "strong anti-Hebbian": (0.0, -0.1),
 }
 TRAINED = ("settled_error", "settled_mode_strength")
+_MEASURE_DIMS = {"onset": ("level",), "error": ("epoch",), "level_strength": ("epoch", "level")}
 
 # A default run may grow to this many times its usual epochs before its rate rises instead.
-_LONGEST = 5
+_EPOCHS, _LONGEST = 10_000, 5
 
 
 def task_from(config: Mapping[str, Any]) -> tuple[Task, str]:
@@ -66,59 +67,74 @@ class Setup:
 
     @classmethod
     def of(
-        cls, task: Task, config: Mapping[str, Any], feedback: float, epochs: int = 10_000
+        cls, task: Task, config: Mapping[str, Any], feedback: float, rate: float | None = None
     ) -> "Setup":
         """Fills a config's placeholders, for rules with |γ| up to `feedback`.
 
-        `epochs` is the usual length of a run.
+        `rate` is the usual learning rate, if the depth is not to decide it.
         """
         settings.check_task(task)
         hidden = settings.hidden_widths(config["hidden"])
         illusion = config.get("illusion", {})
         levels = checks.integer("task.levels", config["task"]["levels"])
-        yardstick = Yardstick(task, min(hidden), levels, illusion.get("item"), illusion.get("property"))
+        yardstick = Yardstick(
+            task, min(hidden), levels, illusion.get("item"), illusion.get("property")
+        )
+        if len(yardstick.modes) < 2:
+            warnings.warn("The task has only one level, so it has no lag to measure.", stacklevel=2)
         deep = len(hidden) > 1
         options = {
             "hidden": hidden,
             "dynamics": "steady" if deep else "one_step",
             "init_scale": pacing.small_scale(hidden),
             "dt": 0.5 if deep else 0.05,
+            "euler_updates": 99,
         }
         keys = ("dynamics", "init_scale", "dt", "euler_updates", "record_every", "dtype")
         options |= {key: config[key] for key in keys if config.get(key) is not None}
         scale = checks.positive("init_scale", options["init_scale"])
         # Twice the time at which the last followed level should appear.
         time = 2 * pacing.time_to_learn(task.modes.s[yardstick.modes[-1]], hidden, scale)
-        usual = config.get("usual_rate", 0.01 if deep else 0.005)
-        rate = config["learning_rate"]
+        usual = rate or (0.01 if deep else 0.005)
+        rate, epochs = config["learning_rate"], config["epochs"]
         if rate is None:
-            rate = _rate(task, len(hidden) + 1, feedback, usual, time / (_LONGEST * epochs))
+            rate = _rate(task, len(hidden) + 1, feedback, usual, time / (_LONGEST * _EPOCHS))
         rate = checks.positive("learning_rate", rate)
         pacing.warn_if_too_fast(task, len(hidden) + 1, rate, feedback)
-        if config["epochs"] is None:
-            epochs *= min(math.ceil(time / rate / epochs), _LONGEST)
-        else:
-            epochs = checks.integer("epochs", config["epochs"])
+        if epochs is None:
+            epochs = _EPOCHS * min(math.ceil(time / rate / _EPOCHS), _LONGEST)
+        epochs = checks.integer("epochs", epochs)
         return cls(task, yardstick, options | {"learning_rate": rate, "epochs": epochs})
 
-    def simulator(self, record: Sequence[str], **changes: Any) -> Simulator:
-        """A simulator of this setup. `changes` replace its task or any of its options."""
-        options = {"task": self.task, **self.options, **changes}
+    def but(self, task: Task | None = None, **options: Any) -> "Setup":
+        """This setup with other options, or on another task."""
+        changed = {**self.options, **options}
+        if task is None:
+            return Setup(self.task, self.yardstick, changed)
+        return Setup(task, self.yardstick.on(task), changed)
+
+    def simulator(
+        self,
+        record: Sequence[str],
+        snapshots: Iterable[int] = (),
+        draw: Callable[[int], list[np.ndarray]] | None = None,
+    ) -> Simulator:
+        options = dict(self.options)
         options |= {key: [options[key]] for key in ("learning_rate", "init_scale")}
-        return Simulator(settings.checked(**options, record=record))
+        checked = settings.checked(self.task, **options, record=record, snapshots=snapshots)
+        return Simulator(checked, draw, feedforward=False)
 
     def job(
         self,
         simulator: Simulator,
         axes: Mapping[str, Any],
-        measure: Callable[[Callable[..., Arrays]], Arrays] = lambda simulate: simulate(),
+        measure: Callable[[Arrays], Arrays],
         dims: Mapping[str, tuple[str, ...]] | None = None,
-        rules: Mapping[str, tuple[float, float]] = NAMED_RULES,
         **fixed: float,
     ) -> Job:
-        """A sweep over `axes`, of which one named "rule" holds keys of `rules`.
+        """A sweep over `axes`, with `fixed` values for the rest. An axis "rule" holds names.
 
-        `measure` reduces each chunk; it is handed a function that simulates the chunk.
+        `measure` takes a chunk's cells, simulates them and reduces them to what is kept.
         """
         grid = Grid(axes)
         constants = {key: self.options[key] for key in ("learning_rate", "init_scale")} | fixed
@@ -127,12 +143,20 @@ class Setup:
             count = len(next(iter(cells.values())))
             cells = {key: np.full(count, value) for key, value in constants.items()} | cells
             if "rule" in cells:
-                cells["gamma"], cells["eta"] = np.array([rules[name] for name in cells["rule"]]).T
-            return measure(functools.partial(simulator, cells))
+                cells["gamma"], cells["eta"] = np.array([RULES[name] for name in cells["rule"]]).T
+            return measure(cells)
 
         coords = simulator.coords | {"level": np.arange(1, len(self.yardstick.modes) + 1)}
-        dims = {**simulator.dims, "onset": ("level",), **(dims or {})}
+        dims = {**simulator.dims, **_MEASURE_DIMS, **(dims or {})}
         return Job(grid, work, simulator.chunk_size(grid.size), dims, coords, simulator.warm_up)
+
+    def measured(self, records: Arrays, epochs: np.ndarray, curves: bool = True) -> Arrays:
+        """The hallmarks of `TRAINED` records; with `curves`, the error and levels' strengths too."""
+        error, strength = (records[name] for name in TRAINED)
+        measures = self.yardstick(error, strength, epochs)
+        if curves:
+            measures |= {"error": error, "level_strength": strength[..., self.yardstick.modes]}
+        return measures
 
     @property
     def attrs(self) -> dict[str, Any]:
@@ -153,9 +177,7 @@ class Setup:
             "illusion_property": yardstick.feature,
         }
 
-    def labelled(
-        self, data: xr.Dataset, rules: Mapping[str, tuple[float, float]] = NAMED_RULES
-    ) -> xr.Dataset:
+    def labelled(self, data: xr.Dataset) -> xr.Dataset:
         """`data` with `attrs`, each rule's γ and η, and each level's mode and learned strength."""
         modes = self.yardstick.modes
         coords = {
@@ -163,7 +185,7 @@ class Setup:
             "learned_strength": ("level", self.yardstick.learned[modes]),
         }
         if "rule" in data.dims:
-            gamma, eta = np.array([rules[name] for name in data.rule.values]).T
+            gamma, eta = np.array([RULES[name] for name in data.rule.values]).T
             coords |= {"rule_gamma": ("rule", gamma), "rule_eta": ("rule", eta)}
         return data.assign_coords(coords).assign_attrs(self.attrs)
 
@@ -181,3 +203,24 @@ def _rate(task: Task, layers: int, feedback: float, usual: float, needed: float)
             stacklevel=2,
         )
     return rate
+
+
+def spread(count: int, most: int) -> np.ndarray:
+    """Up to `most` evenly spaced indices: the part of a large task that a figure can show."""
+    return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
+
+
+def one_hidden_layer(config: Mapping[str, Any]) -> None:
+    if len(config["hidden"]) > 1:
+        raise checks.InputError(
+            "This experiment has one hidden layer. For more, run rule_space or rule_depth."
+        )
+
+
+def prefixed(data: xr.Dataset, prefix: str, *dims: str) -> xr.Dataset:
+    """`data` with its variables and these dimensions renamed, to share a file with others."""
+    return data.rename({name: f"{prefix}_{name}" for name in [*data.data_vars, *dims]})
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

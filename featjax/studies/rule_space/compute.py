@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,11 @@ from featjax.analysis import behaviour_correlation
 from featjax.analysis.curves import balance
 from featjax.rules.simulator import Simulator
 from featjax.studies import Plan, Sweep
-from featjax.studies.linear.setup import NAMED_RULES, TRAINED, Setup, task_from
+from featjax.studies.linear.setup import RULES, TRAINED, Setup, counted, prefixed, task_from
 from featjax.sweeps.engine import Arrays
 from featjax.sweeps.grid import axis
 
+_NAMED = [name for name in RULES if name != "strong anti-Hebbian"]
 _LONGEST_AXIS = 100_000
 # A cell is chaotic if its twin's error ever differs by this share of the targets' size.
 _CHAOS = 1e-3
@@ -41,7 +42,7 @@ _DESCRIPTIONS = {
 def plan(config: Mapping[str, Any]) -> Plan:
     gamma, eta = _gamma(config["gamma"]), _eta(config["eta"])
     axes = {"gamma": gamma, "eta": eta, "seed": checks.seeds(config["seeds"])}
-    named_axes = {"rule": list(NAMED_RULES), "seed": checks.seeds(config["named_seeds"], "named_seeds")}
+    named_axes = {"rule": _NAMED, "seed": checks.seeds(config["named_seeds"], "named_seeds")}
     task, digest = task_from(config["task"])
     setup = Setup.of(task, config, feedback=max(1.0, np.abs(gamma).max()))
     record = [*TRAINED, "weight_norm", "update_norm"]
@@ -53,20 +54,18 @@ def plan(config: Mapping[str, Any]) -> Plan:
 
     def compute(sweep: Sweep) -> xr.Dataset:
         measure = functools.partial(_measure, setup, simulator, twins)
-        curves = {"error": ("epoch",), "level_strength": ("epoch", "level")}
-        named = sweep("named", setup.job(simulator, named_axes, functools.partial(measure, True), curves))
+        named = sweep("named", setup.job(simulator, named_axes, functools.partial(measure, True)))
         data = sweep("grid", setup.job(simulator, axes, functools.partial(measure, False)))
         for name, variable in data.data_vars.items():
             variable.attrs["long_name"] = _DESCRIPTIONS[str(name)]
-        renamed = {name: f"named_{name}" for name in [*named.data_vars, "seed"]}
-        return setup.labelled(data.merge(named.rename(renamed)))
+        return setup.labelled(data.merge(prefixed(named, "named", "seed")))
 
     levels = len(setup.yardstick.modes)
     size = 4 * (cells * (10 + levels) + named_cells * simulator.settings.records * (1 + levels))
     return Plan(
         summary=(
-            f"{len(gamma)} gamma x {len(eta)} eta x {config['seeds']} seed{'s' * (config['seeds'] > 1)}"
-            f" and {len(NAMED_RULES)} named rules: {(cells + named_cells) * (1 + twins):,} networks"
+            f"{len(gamma)} gamma x {len(eta)} eta x {counted(config['seeds'], 'seed')}"
+            f" and {len(_NAMED)} named rules: {(cells + named_cells) * (1 + twins):,} networks"
             f"{', twins included,' * twins} of {setup.options['epochs']:,} epochs"
         ),
         result_bytes=size,
@@ -81,7 +80,9 @@ def _gamma(config: Mapping[str, Any]) -> np.ndarray:
         return np.sort(axis("gamma.points", config["points"]))
     low, high, step = config["min"], config["max"], checks.positive("gamma.step", config["step"])
     if low > high:
-        raise checks.InputError(f"The grid is empty: gamma.min ({low}) is above gamma.max ({high}).")
+        raise checks.InputError(
+            f"The grid is empty: gamma.min ({low}) is above gamma.max ({high})."
+        )
     if (steps := (high - low) / step) > _LONGEST_AXIS:
         raise checks.InputError(
             f"gamma would have {steps:,.0f} values, and the limit is {_LONGEST_AXIS:,}. "
@@ -103,30 +104,29 @@ def _eta(config: Mapping[str, Any]) -> np.ndarray:
 
 
 def _measure(
-    setup: Setup, simulator: Simulator, twins: bool, curves: bool, simulate: Callable[..., Arrays]
+    setup: Setup, simulator: Simulator, twins: bool, curves: bool, cells: Arrays
 ) -> Arrays:
     """A chunk's measures; with `curves`, its error and each level's strength too."""
-    task, records = setup.task, simulate()
-    error, strength = (records[name] for name in TRAINED)
-    measures = setup.yardstick(error, strength, simulator.epochs)
+    task, records = setup.task, simulator(cells)
+    measures = setup.measured(records, simulator.epochs, curves)
 
     contrastive, hebbian, total = records["update_norm"][:, -1, 0].T
     still = _STILL * math.sqrt(setup.yardstick.learned[0])
     measures["update_balance"] = balance(contrastive, hebbian, total, still)
     first, *_, last = records["weight_norm"].sum(axis=1, dtype=np.float64).T
     measures["weight_balance"] = balance(first, last, first + last, 0)
-    depth = len(setup.options["hidden"])
-    hidden = records.get(f"free_activity_{depth}", records[f"activity_{depth}"])[:, 0]
+    if setup.options["dynamics"] == "one_step":
+        hidden = task.inputs @ records["weights_1"][:, 0].mT
+    else:
+        hidden = records[f"free_activity_{len(setup.options['hidden'])}"][:, 0]
     r = behaviour_correlation(hidden, task.targets)
     # Where nothing was learned, the hidden activity is vanishing and its pattern means nothing.
     measures["behaviour_correlation"] = np.where(np.isnan(measures["plateaus"]), np.nan, r)
-    if curves:
-        measures |= {"error": error, "level_strength": strength[..., setup.yardstick.modes]}
 
     measures = {name: values.astype(np.float32) for name, values in measures.items()}
     measures["diverged"] = records["diverged"]
     if twins:
-        apart = np.abs(simulate(twin=True)[TRAINED[0]] - error).max(axis=1)
+        apart = np.abs(simulator(cells, twin=True)[TRAINED[0]] - records[TRAINED[0]]).max(axis=1)
         # NaN where only the twin diverged, which counts.
         measures["chaotic"] = ~records["diverged"] & ~(apart <= _CHAOS * np.sum(task.targets**2))
     return measures

@@ -1,5 +1,7 @@
 """The maps, and the named rules' curves."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from matplotlib.colors import BoundaryNorm, LogNorm, Normalize
@@ -27,7 +29,6 @@ CAPTIONS = {
     ),
 }
 _MAP_SIZE = (3.9, 3.1)
-_MOST_SEEDS = 16
 
 
 def figures(data: xr.Dataset) -> dict[str, Figure]:
@@ -40,7 +41,7 @@ def figures(data: xr.Dataset) -> dict[str, Figure]:
     }
 
 
-def _bulk(values: np.ndarray) -> dict[str, object]:
+def _bulk(values: np.ndarray) -> dict[str, Any]:
     """A colour scale from zero over all but the outliers, with arrows where it clips."""
     finite = values[np.isfinite(values)]
     low, high = np.percentile(finite, [2, 98]) if finite.size else (0, 1)
@@ -58,7 +59,9 @@ def _maps(data: xr.Dataset, plane: RuleMap) -> Figure:
     levels = data.sizes["level"]
     steps = BoundaryNorm(np.arange(max(levels, 2) + 1) - 0.5, SEQUENTIAL.N)
     plateaus = over_seeds(data.plateaus)
-    plane.draw(axes[0, 1], plateaus, "Stage-like transitions", "plateaus", steps, ticks=range(levels))
+    plane.draw(
+        axes[0, 1], plateaus, "Stage-like transitions", "plateaus", steps, ticks=range(levels)
+    )
 
     pair = (style.literal(data.attrs[f"illusion_{part}"], 14) for part in ("item", "property"))
     title = f"Illusory correlation ({', '.join(pair)})"
@@ -93,16 +96,7 @@ def _learning_speed(data: xr.Dataset, plane: RuleMap) -> Figure:
 
 
 def _named_rules(data: xr.Dataset) -> Figure:
-    data = data.isel(named_seed=slice(_MOST_SEEDS))
-    figure, axes = style.panels(2, data.sizes["rule"], (1.95, 1.9), sharex=True, sharey="row")
     end = plots.shown_until(data.named_learning_time, data.attrs["epochs"])
-    for (top, bottom), rule in zip(axes.T, data.rule.values, strict=True):
-        top.set_title(plots.rule_title(data, rule))
-        plots.error_curves(top, data.named_error.sel(rule=rule), linewidth=0.8)
-        plots.level_curves(bottom, data.named_level_strength.sel(rule=rule), linewidth=0.8)
-        plots.limit_strength(bottom, data)
-        plots.epoch_axis(bottom, end)
-    axes[0, 0].set_ylabel("summed squared error")
-    axes[1, 0].set_ylabel("mode strength")
+    figure, _ = plots.rule_curves(data, data.named_error, data.named_level_strength, end)
     plots.legend(figure, plots.level_handles(data))
     return figure

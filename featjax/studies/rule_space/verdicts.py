@@ -62,7 +62,7 @@ def _convergence(data: xr.Dataset) -> list[Claim]:
 
 
 def _small_weights(data: xr.Dataset) -> list[Claim]:
-    count = sum(criteria.shown(data).values())
+    count = criteria.count(data)
     near = (abs(data.gamma) <= _NEAR_GAMMA) & (abs(data.eta) <= _NEAR_ETA)
     return [
         claim(
@@ -94,14 +94,13 @@ def _small_weights(data: xr.Dataset) -> list[Claim]:
 
 def _large_weights(data: xr.Dataset) -> list[Claim]:
     shown, learned = criteria.shown(data), data.plateaus.notnull()
-    named = sum(criteria.shown(data, "named_").values()).where(data.named_plateaus.notnull())
     return [
         claim(
             "large_weights_remove_hallmarks",
             "Section 1.4",
             "From large weights, gradient descent shows no hallmark",
             "the number that it shows",
-            named.sel(rule="gradient descent"),
+            criteria.count(data, "named_").sel(rule="gradient descent"),
             below=0.5,
         ),
         claim(
@@ -124,15 +123,9 @@ def _large_weights(data: xr.Dataset) -> list[Claim]:
 
 
 def _speed(data: xr.Dataset) -> list[Claim]:
-    # A network that has not converged by the end takes at least that long.
-    time = data.named_learning_time.fillna(data.attrs["epochs"])
-    finished = data.named_learning_time.notnull()
-
-    def delay(rule: str) -> xr.DataArray:
-        pair = [rule, "gradient descent"]
-        gap = time.sel(rule=rule, drop=True) - time.sel(rule="gradient descent", drop=True)
-        sound = ~data.named_diverged.sel(rule=pair).any("rule")
-        return gap.where(sound & finished.sel(rule=pair).any("rule"))
+    def delay(rule: str) -> np.ndarray:
+        time, diverged, epochs = data.named_learning_time, data.named_diverged, data.attrs["epochs"]
+        return criteria.delay(time, diverged, epochs, rule=[rule, "gradient descent"])
 
     measure = "its epochs to converge, less gradient descent's,"
     return [

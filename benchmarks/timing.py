@@ -1,0 +1,38 @@
+"""Times several contenders in turn, so that a busy machine slows them alike."""
+
+import statistics
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax
+
+from benchmarks.baselines import seconds
+from featjax import machine
+
+
+class Contender(NamedTuple):
+    action: Callable[[], Any]
+    network_epochs: int
+
+
+def race(contenders: Mapping[str, Contender], rounds: int) -> dict[str, float]:
+    """Prints and returns each one's median µs per network-epoch, after a first, compiling, call."""
+    print(f"jax {jax.__version__}, {jax.devices()[0].device_kind}, {machine.cores()} cores\n")
+    first = {name: seconds(contender.action) for name, contender in contenders.items()}
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            times[name].append(seconds(contender.action))
+    print("| | µs per network-epoch | range | first call's extra s |\n|---|---|---|---|")
+    medians = {}
+    for name, taken in times.items():
+        scale = 1e6 / contenders[name].network_epochs
+        medians[name] = scale * statistics.median(taken)
+        spread = f"{_text(scale * min(taken))} to {_text(scale * max(taken))}"
+        extra = first[name] - statistics.median(taken)
+        print(f"| {name} | {_text(medians[name])} | {spread} | {extra:.1f} |")
+    return medians
+
+
+def _text(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:.3g}"

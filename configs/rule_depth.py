@@ -1,0 +1,43 @@
+"""Compares one hidden layer with two, under settling dynamics.
+Reproduces Cao, Summerfield & Saxe (2020), Figures S10 and S11.
+"""
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+
+def get_config(preset: str = "quick") -> ConfigDict:
+    config = ConfigDict()
+
+    # A tree, unless `path` names an item-by-property table.
+    config.task = ConfigDict()
+    config.task.depth = 3
+    config.task.branching = (2,)  # One number, or one for each split.
+    config.task.inputs = "one_hot"  # Or "orthonormal".
+    config.task.path = placeholder(str)
+    config.task.inputs_path = placeholder(str)  # An item-by-input table, instead of one-hot.
+    config.task.levels = 4  # How many groups of equal singular values to follow.
+
+    config.gamma = 0.05
+    config.eta = 0.001
+    config.learning_rate = placeholder(float)  # 0.01, unless the task could not be learned with it.
+    config.epochs = {"smoke": 300, "quick": 20_000, "paper": 20_000}[preset]
+    config.record_every = 10
+    config.dynamics = "euler"  # Or "steady".
+    config.euler_updates = 99  # The paper's 100 time steps.
+    config.dtype = "auto"
+    config.seeds = {"smoke": 1, "quick": 4, "paper": 16}[preset]
+
+    config.shallow = ConfigDict()
+    config.shallow.hidden = (32,)
+    config.shallow.dt = 0.05
+    config.shallow.init_scale = 1e-10
+
+    config.deep = ConfigDict()
+    config.deep.hidden = (32, 32)
+    config.deep.dt = 0.5
+    config.deep.init_scale = 1e-3  # Two hidden layers never leave 1e-10.
+
+    config.shown_items = 16  # Of a larger task, matrices show this many, evenly spaced.
+
+    return config

@@ -1,0 +1,203 @@
+"""Finds the table of numbers in a file as people save it, with its row and column names."""
+
+import itertools
+import re
+import statistics
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from featjax.checks import InputError
+from featjax.files.cells import Row, is_number, read_rows
+from featjax.files.limits import Limit
+
+# Headings that mark a first column as names, even if those are numbers.
+_NAME_HEADING = re.compile(
+    r"(?i)|unnamed: 0|#|index|row|(\w+[ _])?(id|name)s?|(item|concept|object|label)s?|stimul(us|i)"
+)
+_THOUSANDS = re.compile(r"[+\-−]?[1-9][0-9]{0,2},[0-9]{3}")
+_TOTAL = re.compile(r"(?i)((grand )?total|sum|mean|average)s?:?")
+_BOOLEANS = {"true": "1", "false": "0"}
+
+
+class Table(NamedTuple):
+    """Float64 values, and the names that the file gave."""
+
+    values: np.ndarray
+    rows: list[str] | None
+    columns: list[str] | None
+
+
+def read_table(path: Path, limit: Limit) -> Table:
+    """Errors count rows and columns from 1, as the file's own program shows them."""
+    rows, delimiter = read_rows(path, limit)
+    if not rows:
+        raise InputError(f"{path} is empty.")
+    rows = _without_notes(rows, delimiter)
+    margin = min(next(i for i, cell in enumerate(row.cells) if cell) for row in rows)
+    header, body = _header(path, rows, margin)
+    if not body:
+        raise InputError(f"{path} has a header but no rows of numbers.")
+    width = _usual_width(body)
+    if header and len(header) == width - 1 and _is_text(body, margin) and header[margin]:
+        if not _NAME_HEADING.fullmatch(header[margin]):  # R leaves the corner out altogether.
+            header = [*header[:margin], "", *header[margin:]]
+    width = max(width, len(header))
+
+    names = None
+    if _is_text(body, margin) or (header and _NAME_HEADING.fullmatch(header[margin])):
+        names = margin
+        if header and not _is_text(body, margin) and _is_text(body, margin + 1):
+            names += 1  # A column of row numbers, as pandas and R write, and then the names.
+    first = margin if names is None else names + 1
+    if names is None and header:  # A column headed "item" or the like may be anywhere.
+        texts = [j for j, cell in enumerate(body[0].cells) if cell and not is_number(cell)]
+        if len(texts) == 1 and _NAME_HEADING.fullmatch(header[min(texts[0], len(header) - 1)]):
+            names = texts[0]
+    if first >= width:
+        raise InputError(f"{path} has no columns of numbers. Is it delimited by tabs, ; or ,?")
+    limit.check(path, len(body), width - first)
+
+    header = header and [*header, *[""] * (width - len(header))]
+    place = _Place(path, header, names)
+    for row in body:
+        if len(row.cells) > width:
+            raise InputError(f"{place(row, len(row.cells) - 1)} lies past the table's last column.")
+        row.cells.extend([""] * (width - len(row.cells)))
+    # A column with neither heading nor values is only spacing.
+    columns = [
+        j
+        for j in range(first, width)
+        if j != names and ((header and header[j]) or any(row.cells[j] for row in body))
+    ]
+    table = Table(
+        _numbers(body, columns, delimiter, place),
+        None if names is None else _row_names(body, names, place),
+        [header[j] or f"column {j + 1}" for j in columns] if header else None,
+    )
+    for side, labels in (("row", table.rows), ("column", table.columns)):
+        if labels and _TOTAL.fullmatch(labels[-1]):
+            message = f"The last {side} of {path}, {labels[-1]!r}, is read as data like the others."
+            warnings.warn(f"{message} Delete it if it is a summary.", stacklevel=2)
+    return table
+
+
+class _Place(NamedTuple):
+    """Says where a cell is."""
+
+    path: Path
+    header: list[str]
+    names: int | None
+
+    def __call__(self, row: Row, column: int) -> str:
+        item = "" if self.names is None else "".join(row.cells[self.names :][:1])
+        heading = self.header[column] if column < len(self.header) else ""
+        item, heading = (f" ({name[:40]!r})" if name else "" for name in (item, heading))
+        return f"{self.path}, row {row.number}{item}, column {column + 1}{heading}"
+
+
+def _filled(row: Row) -> list[str]:
+    return [cell for cell in row.cells if cell]
+
+
+def _usual_width(rows: list[Row]) -> int:
+    return max(statistics.multimode(len(row.cells) for row in rows))
+
+
+def _mostly_text(cells: list[str]) -> bool:
+    filled = [cell for cell in cells if cell]
+    return 2 * sum(not is_number(cell) for cell in filled) > len(filled)
+
+
+def _is_text(rows: list[Row], column: int) -> bool:
+    return _mostly_text([row.cells[column] for row in rows if column < len(row.cells)])
+
+
+def _without_notes(rows: list[Row], delimiter: str) -> list[Row]:
+    """Drops titles above the table, and notes set apart below it. Neither may hide an item."""
+    counts = [len(_filled(row)) for row in rows]
+    numeric = [n for n, row in zip(counts, rows, strict=True) if is_number(row.cells[-1])]
+    full = max(statistics.multimode(numeric or counts))
+
+    def is_note(index: int) -> bool:
+        cells, count = rows[index].cells, counts[index]
+        if cells[0].startswith("#") and count < full:
+            return True
+        lone = count == 1 and (full > 2 or (full == 2 and len(cells) == 1))
+        return lone or count < min(full - 1, full / 2 + 1)
+
+    def is_title(index: int) -> bool:
+        """A note, or however many words above the real header."""
+        if is_note(index) or index + 1 == len(rows) or any(map(is_number, rows[index].cells)):
+            return is_note(index)
+        below = index + 1
+        wordy = delimiter == " " or rows[index].cells[0].startswith("#")
+        apart = wordy or rows[below].number > rows[index].number + 1
+        return apart and not any(map(is_number, rows[below].cells))
+
+    start = next((i for i in range(len(rows)) if not is_title(i)), 0)
+    if not _mostly_text(rows[start].cells[1:]):
+        # With no header below it, a short row that holds a number may be an item.
+        start = next((i for i in range(start) if any(map(is_number, rows[i].cells))), start)
+    stop = len(rows)
+    for i in range(len(rows) - 1, start + 1, -1):
+        if not is_note(i) or any(map(is_number, rows[i].cells)):
+            break
+        if rows[i].number > rows[i - 1].number + 1 or rows[i].cells[0].startswith("#"):
+            stop = i
+    return rows[start:stop]
+
+
+def _header(path: Path, rows: list[Row], margin: int) -> tuple[list[str], list[Row]]:
+    """The header's cells, or none, and the rows below it."""
+    top, below = rows[0].cells, rows[1:]
+    if top[0] == "#" and below and len(top) == _usual_width(below) + 1:  # As numpy.savetxt writes.
+        return top[1:], below
+    corner, rest = top[margin], top[margin + 1 :]
+    if _mostly_text(rest or [corner]) or _NAME_HEADING.fullmatch(corner):
+        return top, below
+    if not is_number(corner) and not _is_text(below, margin):
+        return top, below
+    if len(top) > 2 and top == [str(i) for i in range(len(top))]:  # pandas' default headings.
+        return top, below
+    if not is_number(corner):
+        warnings.warn(
+            f"{path} seems to have no header, so row {rows[0].number} ({corner!r}) is read as "
+            "values. If it is the header, leave its first cell empty.",
+            stacklevel=2,
+        )
+    return [], rows
+
+
+def _row_names(body: list[Row], column: int, place: _Place) -> list[str]:
+    for row in body:
+        if not row.cells[column]:
+            raise InputError(f"{place(row, column)} is empty; every row needs a name.")
+    return [row.cells[column] for row in body]
+
+
+def _numbers(body: list[Row], columns: list[int], delimiter: str, place: _Place) -> np.ndarray:
+    def refuse(texts: set[str], problem: str) -> InputError:
+        row, j = next((row, j) for row in body for j in columns if row.cells[j] in texts)
+        found = f"holds {row.cells[j][:40]!r}, {problem}" if row.cells[j] else "is empty"
+        return InputError(f"{place(row, j)} {found}. Every value must be a plain number.")
+
+    # Each distinct text is read once: most large tables hold few.
+    grid = [[row.cells[j] for j in columns] for row in body]
+    texts = set(itertools.chain.from_iterable(grid))
+    if wrong := {text for text in texts if not is_number(text)}:
+        raise refuse(wrong, "which is not a number")
+    commas = {text for text in texts if "," in text}
+    if commas and any("." in text for text in texts):
+        raise refuse(commas, "but other cells have decimal points")
+    if commas and delimiter != ";" and all(map(_THOUSANDS.fullmatch, commas)):
+        raise refuse(commas, "whose comma may mark decimals or thousands")
+    values = {
+        text: float(_BOOLEANS.get(text.lower(), text).replace(",", ".").replace("−", "-"))
+        for text in texts
+    }
+    if huge := {text for text, value in values.items() if abs(value) == np.inf}:
+        raise refuse(huge, "which is too large")
+    return np.array([[values[text] for text in row] for row in grid])

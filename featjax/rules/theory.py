@@ -1,0 +1,67 @@
+"""Gradient descent in closed form (Saxe, McClelland & Ganguli 2019)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from featjax import checks
+from featjax.datasets import Task
+from featjax.rules import settings
+
+
+def is_whitened(task: Task) -> bool:
+    """Whether the inputs have unit variance in every direction that they span."""
+    spread = np.linalg.svd(task.inputs, compute_uv=False)
+    return bool(np.all(np.minimum(np.abs(spread - 1), spread) < 1e-6))
+
+
+def gradient_descent_curves(
+    task: Task, weights: Sequence[Any], epochs: Any, learning_rate: float = 0.005
+) -> xr.Dataset:
+    """The learning curves that theory predicts for one hidden layer and whitened inputs.
+
+    Each mode follows a(t) = s / (1 + (s/a₀ − 1) exp(−2 s λ t)), from a₀ = ‖W₁v + W₂ᵀu‖² / 4. That
+    is exact from a decoupled, balanced start as λ → 0, and close from small random weights if the
+    hidden layer is much wider than the number of modes. Modes past its width stay at zero.
+
+    Args:
+      task: its inputs must be one-hot, orthonormal or otherwise whitened.
+      weights: the initial W₁ and W₂, as from `initial_weights`.
+      epochs: the times t.
+      learning_rate: λ.
+
+    Returns:
+      `error` (epoch) and `mode_strength` (epoch, mode), labelled as `simulate` labels them.
+
+    Example:
+      >>> from featjax.datasets import hierarchy
+      >>> from featjax.rules import initial_weights
+      >>> task = hierarchy()
+      >>> gradient_descent_curves(task, initial_weights(task), [0, 1450, 9000]).error.values.round()
+      array([32., 17.,  0.])
+    """
+    settings.check_task(task)
+    layers = settings.checked_weights(weights, task)
+    if len(layers) != 2 or not is_whitened(task):
+        raise checks.InputError(
+            "The closed form needs one hidden layer and whitened inputs; use simulate otherwise."
+        )
+    times = np.atleast_1d(epochs)
+    t = checks.array("epochs", times, ndim=1)[:, None] * checks.positive(
+        "learning_rate", learning_rate
+    )
+    u, s, v = task.modes
+    start = np.sum((layers[0] @ v + layers[1].T @ u) ** 2, axis=0) / 4
+    start[len(layers[0]) :] = 0
+    denominator = start + (s - start) * np.exp(-2 * s * t)
+    strength = s * start / np.where(start > 0, denominator, 1)
+    unreachable = max(np.sum(task.targets**2) - np.sum(s**2), 0)
+    return xr.Dataset(
+        {
+            "error": ("epoch", np.sum((s - strength) ** 2, axis=1) + unreachable),
+            "mode_strength": (("epoch", "mode"), strength),
+        },
+        {"epoch": times, "mode": np.arange(1, len(s) + 1)},
+    )

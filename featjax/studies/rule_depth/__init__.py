@@ -1,0 +1,7 @@
+"""One hidden layer against two, with settling dynamics."""
+
+from featjax.studies.rule_depth.compute import plan
+from featjax.studies.rule_depth.drawing import CAPTIONS, figures
+from featjax.studies.rule_depth.verdicts import claims
+
+__all__ = ["CAPTIONS", "claims", "figures", "plan"]

@@ -1,0 +1,37 @@
+"""The supplement's statements about depth, on the settled output. Every interval is over seeds."""
+
+import xarray as xr
+
+from featjax.report.claims import Claim, claim
+from featjax.studies.linear import criteria
+
+
+def claims(data: xr.Dataset) -> list[Claim]:
+    deep, bounds = data.sel(network="deep"), criteria.bounds(data)
+    epochs, pair = data.attrs["epochs"], ["deep", "shallow"]
+    return [
+        claim(
+            "deeper_is_slower",
+            "Fig. S10",
+            "The deeper network learns more slowly",
+            "its epochs to converge, less the shallower one's,",
+            criteria.delay(data.learning_time, data.diverged, epochs, network=pair),
+            above=0,
+        ),
+        claim(
+            "depth_keeps_stages",
+            "Fig. S10",
+            "The deeper network keeps stage-like transitions",
+            "its number of plateaus",
+            deep.plateaus,
+            above=bounds["plateaus"],
+        ),
+        claim(
+            "depth_keeps_progressive_differentiation",
+            "Fig. S10",
+            "The deeper network keeps progressive differentiation",
+            "its lag in epochs",
+            deep.lag,
+            above=bounds["lag"],
+        ),
+    ]

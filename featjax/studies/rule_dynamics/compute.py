@@ -1,0 +1,224 @@
+"""The named rules under three conditions, and the paper's smaller demonstrations."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from featjax import checks
+from featjax.analysis import coupling, mode_weights, onsets
+from featjax.datasets import Task
+from featjax.datasets.trees import orthonormal
+from featjax.rules import gradient_descent_curves, initial_weights
+from featjax.rules.simulator import Simulator
+from featjax.rules.theory import is_whitened
+from featjax.studies import Plan, Sweep
+from featjax.studies.linear import setup as linear
+from featjax.studies.linear.setup import RULES, TRAINED, Setup
+from featjax.sweeps.engine import Arrays, Job
+from featjax.sweeps.grid import axis
+
+_SHOWN_MODES, _SHOWN_UNITS = 8, 32
+# The snapshots of Figure S2, as multiples of the run's epochs.
+_MOMENTS = (0, 0.1, 0.2, 0.4, 0.8, 1.6)
+_FEEDBACK_RULES = ["gradient descent", "contrastive Hebbian", "quasi-predictive coding"]
+
+Work = tuple[Job, Simulator]
+
+
+def plan(config: Mapping[str, Any]) -> Plan:
+    linear.one_hidden_layer(config)
+    seeds = checks.seeds(config["seeds"])
+    grids = {
+        group: {
+            key: np.sort(axis(f"{group}.{key}", config[group][key])) for key in ("gamma", "eta")
+        }
+        for group in ("decoupling", "update_norms")
+    }
+    feedback = max(1.0, *(np.abs(grid["gamma"]).max() for grid in grids.values()))
+    task, digest = linear.task_from(config["task"])
+    setup = Setup.of(task, config, feedback)
+    large = checks.positive("large_init_scale", config["large_init_scale"])
+    conditions = {
+        "standard": setup,
+        "orthonormal": setup.but(linear.with_orthonormal_code(task)),
+        "large": setup.but(init_scale=large),
+    }
+    norms = grids["update_norms"]
+    work = {name: _named_rules(each, seeds) for name, each in conditions.items()} | {
+        "theory": _theory(setup, seeds),
+        "illusions": _illusions(setup, seeds),
+        "decoupling": _decoupling(setup, {**grids["decoupling"], "seed": seeds}),
+        "gamma_norms": _update_norms(setup, {"gamma": norms["gamma"], "seed": [0]}, eta=0.0),
+        "eta_norms": _update_norms(setup, {"eta": norms["eta"], "seed": seeds}, gamma=0.0),
+        "autoencoder": _autoencoder(setup, seeds),
+    }
+
+    def compute(sweep: Sweep) -> xr.Dataset:
+        done = {name: sweep(name, job) for name, (job, _) in work.items()}
+        named = xr.concat([done[name] for name in conditions], "condition")
+        parts = [
+            named.assign_coords(condition=list(conditions)),
+            linear.prefixed(done["theory"], "theory"),
+            linear.prefixed(done["illusions"], "illusion", "rule").assign_coords(
+                probe=setup.yardstick.probes()
+            ),
+            linear.prefixed(done["decoupling"], "decoupling", "gamma", "eta"),
+            done["gamma_norms"].isel(seed=0, drop=True).rename(update_norm="update_norm_by_gamma"),
+            done["eta_norms"].rename(update_norm="update_norm_by_eta"),
+            linear.prefixed(done["autoencoder"], "autoencoder", "rule"),
+            _decomposition(task),
+        ]
+        merged = xr.merge(parts, join="exact", compat="equals", combine_attrs="drop")
+        return setup.labelled(merged).assign_attrs(large_init_scale=large)
+
+    networks = sum(job.grid.size for job, _ in work.values())
+    # No network keeps more than two curves for each shown mode, in float64 at most.
+    size = networks * work["standard"][1].settings.records * 16 * _SHOWN_MODES
+    return Plan(
+        summary=f"{networks:,} networks, most of {setup.options['epochs']:,} epochs",
+        result_bytes=size,
+        memory_bytes=2 * size
+        + max(each.memory_bytes(job.grid.size) for job, each in work.values()),
+        digest=digest,
+        compute=compute,
+    )
+
+
+def _named_rules(setup: Setup, seeds: Any) -> Work:
+    """Figures S4 and S6."""
+    simulator = setup.simulator(TRAINED)
+
+    def measure(cells: Arrays) -> Arrays:
+        records = simulator(cells)
+        return setup.measured(records, simulator.epochs) | {"diverged": records["diverged"]}
+
+    return setup.job(simulator, {"rule": list(RULES), "seed": seeds}, measure), simulator
+
+
+def _theory(setup: Setup, seeds: Any) -> Work:
+    """The closed form from each seed's own weights; missing unless the inputs are whitened."""
+    simulator, options, modes = setup.simulator(TRAINED), setup.options, setup.yardstick.modes
+    applies = functools.cache(lambda: is_whitened(setup.task))
+
+    def predicted(seed: int) -> np.ndarray:
+        if not applies():
+            return np.full((len(simulator.epochs), len(modes)), np.nan)
+        weights = initial_weights(
+            setup.task, seed, hidden=options["hidden"], init_scale=options["init_scale"]
+        )
+        rate = options["learning_rate"]
+        curves = gradient_descent_curves(setup.task, weights, simulator.epochs, rate)
+        return curves.mode_strength.values[:, modes]
+
+    def measure(cells: Arrays) -> Arrays:
+        strength = np.stack([predicted(seed) for seed in cells["seed"]])
+        onset = onsets(strength, setup.yardstick.learned[modes], simulator.epochs)
+        return {"level_strength": strength, "onset": onset}
+
+    return setup.job(simulator, {"seed": seeds}, measure), simulator
+
+
+def _illusions(setup: Setup, seeds: Any) -> Work:
+    """Figure S7: the activation of properties that the item lacks, and each level's share."""
+    simulator, yardstick = setup.simulator(TRAINED), setup.yardstick
+    loadings = np.stack([yardstick.loadings(yardstick.item, name) for name in yardstick.probes()])
+    groups = setup.task.modes.levels[: len(yardstick.modes)]
+
+    def measure(cells: Arrays) -> Arrays:
+        strength = simulator(cells)[TRAINED[1]]
+        shares = [strength[..., group] @ loadings[:, group].T for group in groups]
+        return {
+            "activation": (strength @ loadings.T).astype(np.float32),
+            "share": np.stack(shares, axis=-1).astype(np.float32),
+        }
+
+    dims = {"activation": ("epoch", "probe"), "share": ("epoch", "probe", "level")}
+    return setup.job(simulator, {"rule": _FEEDBACK_RULES, "seed": seeds}, measure, dims), simulator
+
+
+def _decoupling(setup: Setup, axes: Mapping[str, Any]) -> Work:
+    """Figure S2: W̄₁ and W̄₂ start diagonal, in a random basis R of the hidden layer."""
+    (width,), modes = setup.options["hidden"], setup.task.modes
+    rank = min(width, len(modes.s))
+    shown = min(rank, _SHOWN_MODES)
+    moments = sorted({max(1, round(moment * setup.options["epochs"])) for moment in _MOMENTS})
+
+    def draw(seed: int) -> list[np.ndarray]:
+        hidden = orthonormal(width, seed)[:, :rank] * np.sqrt(width)  # As long as random weights.
+        return [hidden @ modes.v[:, :rank].T, modes.u[:, :rank] @ hidden.T]
+
+    longer = setup.but(epochs=moments[-1])
+    simulator = longer.simulator((), moments, draw)
+
+    def measure(cells: Arrays) -> Arrays:
+        records = simulator(cells)
+        rotation = np.stack([orthonormal(width, seed) for seed in cells["seed"]])[:, None]
+        layers = mode_weights(records["weights_1"], records["weights_2"], modes, rotation)
+        return {
+            "coupling": np.stack([coupling(layer) for layer in layers], axis=-1),
+            "weights": np.stack([layer[..., :shown, :shown] for layer in layers], axis=2),
+        }
+
+    dims = {"coupling": ("snapshot", "layer"), "weights": ("snapshot", "layer", "row", "column")}
+    return longer.job(simulator, axes, measure, dims), simulator
+
+
+def _update_norms(setup: Setup, axes: Mapping[str, Any], **fixed: float) -> Work:
+    """Figure S9."""
+    simulator = setup.simulator(["update_norm"])
+
+    def measure(cells: Arrays) -> Arrays:
+        return {"update_norm": simulator(cells)["update_norm"]}
+
+    return setup.job(simulator, axes, measure, **fixed), simulator
+
+
+def _autoencoder(setup: Setup, seeds: Any) -> Work:
+    """Section 1.5: the share of an autoencoder's hidden activity that γ = −1 leaves.
+
+    The argument needs zero error, so this is a one-hot task that the hidden layer can hold, trained
+    in float64 at the paper's rate, whatever the run's own task is.
+    """
+    size = min(len(setup.task.items), *setup.options["hidden"])
+    epochs = 20_000
+    identity = Task(np.eye(size), np.eye(size))
+    own = setup.but(identity, learning_rate=0.005, epochs=epochs, dtype="float64")
+    simulator = own.simulator(["error"], [epochs])
+
+    def measure(cells: Arrays) -> Arrays:
+        records = simulator(cells)
+        hidden, w2 = records["weights_1"][:, 0], records["weights_2"][:, 0]
+        left, whole = (
+            np.linalg.norm(h, axis=(1, 2)) for h in (hidden - w2.mT @ w2 @ hidden, hidden)
+        )
+        return {"residual": left / whole, "final_error": records["error"][:, -1]}
+
+    rules = ["gradient descent", "quasi-predictive coding"]
+    return own.job(simulator, {"rule": rules, "seed": seeds}, measure), simulator
+
+
+def _decomposition(task: Task) -> xr.Dataset:
+    """Figure S1, for as much of the task as can be drawn."""
+    u, s, v = task.modes
+    rows, columns = (linear.spread(len(side), _SHOWN_UNITS) for side in (u, v))
+    modes = slice(2 * _SHOWN_MODES)
+    one_hot = np.array_equal(task.inputs, np.eye(len(task.items)))
+    return xr.Dataset(
+        {
+            "correlation": (
+                ("property", "input"),
+                task.targets[:, rows].T @ task.inputs[:, columns],
+            ),
+            "u": (("property", "mode"), u[rows, modes]),
+            "s": ("mode", s[modes]),
+            "v": (("input", "mode"), v[columns, modes]),
+        },
+        {
+            "property": [task.properties[i] for i in rows],
+            "input": [task.items[i] if one_hot else f"input {i + 1}" for i in columns],
+            "mode": np.arange(1, len(s[modes]) + 1),
+        },
+    )

@@ -1,0 +1,7 @@
+"""The geometry of the hidden codes that the rules learn."""
+
+from featjax.studies.rule_geometry.compute import plan
+from featjax.studies.rule_geometry.drawing import CAPTIONS, figures
+from featjax.studies.rule_geometry.verdicts import claims
+
+__all__ = ["CAPTIONS", "claims", "figures", "plan"]

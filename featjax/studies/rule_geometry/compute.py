@@ -1,0 +1,104 @@
+"""Hidden codes over time, for every rule of a small grid."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from featjax import analysis, checks
+from featjax.studies import Plan, Sweep
+from featjax.studies.linear import setup as linear
+from featjax.studies.linear.setup import Setup
+from featjax.sweeps.engine import Arrays, Job
+from featjax.sweeps.grid import Grid, axis
+
+_MOST_POINTS = 2_000
+_DIMS = {
+    "behaviour_correlation": ("snapshot",),
+    "similarity": ("snapshot", "item", "other_item"),
+    "hidden": ("snapshot", "item", "hidden_1"),
+    "item_projection": ("item", "other_item"),
+    "property_projection": ("property", "other_property"),
+}
+
+
+def plan(config: Mapping[str, Any]) -> Plan:
+    linear.one_hidden_layer(config)
+    rules = {
+        key: np.union1d(axis(key, config[key]), [0.0, config["focus"][key]])
+        for key in ("gamma", "eta")
+    }
+    seeds = checks.seeds(config["seeds"])
+    task, digest = linear.task_from(config["task"])
+    setup = Setup.of(task, config, np.abs(rules["gamma"]).max())
+    shown = checks.integer("shown_items", config["shown_items"], minimum=2)
+    items, features = (linear.spread(len(names), shown) for names in (task.items, task.properties))
+    points = checks.integer("time_points", config["time_points"], 2, _MOST_POINTS // len(items))
+    starts = checks.integer("mds_starts", config["mds_starts"])
+    epochs = setup.options["epochs"]
+    # Closer together early on, where the strong Hebbian rules do all their learning.
+    times = np.unique((np.linspace(0, 1, points) ** 2 * epochs).round().astype(int))
+    simulator = setup.simulator(["error"], times)
+
+    def measure(cells: Arrays) -> Arrays:
+        records = simulator(cells)
+        hidden = task.inputs @ records["weights_1"].mT
+        measures = {
+            "final_error": records["error"][:, -1],
+            "behaviour_correlation": analysis.behaviour_correlation(hidden, task.targets),
+            "hidden": hidden[:, :, items],
+            "similarity": analysis.similarity_matrix(hidden[:, :, items]),
+            "item_projection": analysis.inductive_projection(hidden[:, -1, items]),
+            "property_projection": analysis.inductive_projection(
+                records["weights_2"][:, -1, features]
+            ),
+        }
+        return measures | {"diverged": records["diverged"]}
+
+    def compute(sweep: Sweep) -> xr.Dataset:
+        job = setup.job(simulator, {**rules, "seed": seeds}, measure, _DIMS)
+        names = {
+            "item": np.array(task.items)[items],
+            "property": np.array(task.properties)[features],
+        }
+        names |= {f"other_{dim}": labels for dim, labels in names.items()}
+        data = sweep("networks", dataclasses.replace(job, coords={**job.coords, **names}))
+        hidden = data.hidden.isel(seed=0, drop=True)
+        embedded = sweep("mds", _embedding(hidden, starts))
+        behaviour = analysis.similarity_matrix(task.targets[items])
+        data = data.drop_vars("hidden").assign(
+            {**embedded.data_vars, "target_similarity": (("item", "other_item"), behaviour)}
+        )
+        focus = {f"focus_{key}": value for key, value in config["focus"].items()}
+        return data.assign_attrs({**setup.attrs, **focus})
+
+    cells = len(rules["gamma"]) * len(rules["eta"])
+    size = (
+        8 * cells * len(seeds) * len(times) * len(items) * (len(items) + setup.options["hidden"][0])
+    )
+    return Plan(
+        summary=(
+            f"{cells} rules x {linear.counted(len(seeds), 'seed')} of {epochs:,} epochs, and an MDS "
+            f"of {len(times) * len(items)} points for each rule"
+        ),
+        result_bytes=size,
+        memory_bytes=2 * size + simulator.memory_bytes(cells * len(seeds)),
+        digest=digest,
+        compute=compute,
+    )
+
+
+def _embedding(hidden: xr.DataArray, starts: int) -> Job:
+    """One MDS for each rule, of all its time points up to any divergence."""
+
+    def work(cells: Arrays) -> Arrays:
+        patterns = hidden.sel(gamma=cells["gamma"][0], eta=cells["eta"][0]).values
+        sound = np.isfinite(patterns).all(axis=(1, 2))
+        points = np.full((*patterns.shape[:2], 2), np.nan)
+        points[sound], stress = analysis.mds(patterns[sound], starts=starts)
+        return {"embedding": points[None], "stress": np.array([stress])}
+
+    grid = Grid({dim: hidden[dim].values for dim in ("gamma", "eta")})
+    return Job(grid, work, chunk_size=1, dims={"embedding": ("snapshot", "item", "dimension")})

@@ -1,0 +1,47 @@
+"""The paper's statements about hidden codes. Every interval is over seeds."""
+
+import xarray as xr
+
+from featjax.report.claims import Claim, claim
+from featjax.studies.linear.plots import rule_text
+
+
+def claims(data: xr.Dataset) -> list[Claim]:
+    gamma, eta = data.attrs["focus_gamma"], data.attrs["focus_eta"]
+    focus, rule = {"gamma": gamma, "eta": eta}, rule_text(gamma, eta)
+    final = data.behaviour_correlation.isel(snapshot=-1)
+    others = final.sel(eta=eta).where((data.gamma > 0) & (data.gamma != gamma))
+    return [
+        claim(
+            "gradient_descent_code_mirrors_behaviour",
+            "Fig. S8a",
+            "Gradient descent learns a hidden code that mirrors behaviour",
+            "the final neural-behaviour correlation",
+            final.sel(gamma=0, eta=0),
+            above=0.9,
+        ),
+        claim(
+            "anti_hebbian_feedback_solves_task",
+            "Fig. 5",
+            f"Feedback with weak anti-Hebbian learning ({rule}) solves the task",
+            "the share of seeds that end with 99.9% of the removable error removed",
+            data.final_error.sel(focus) <= data.attrs["converged_error"],
+            above=0.5,
+        ),
+        claim(
+            "anti_hebbian_feedback_code_is_anticorrelated",
+            "Figs. 5 and S8b",
+            "It does so with a hidden code that is anticorrelated with behaviour",
+            "the final neural-behaviour correlation",
+            final.sel(focus),
+            below=0,
+        ),
+        claim(
+            "anticorrelation_extends_to_other_feedback",
+            "Fig. S8c, d",
+            "Other rules with positive γ and the same η are anticorrelated too",
+            "their mean final neural-behaviour correlation",
+            others.mean("gamma"),
+            below=0,
+        ),
+    ]

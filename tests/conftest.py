@@ -1,0 +1,47 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import featjax
+from featjax.datasets import hierarchy
+
+DATA = Path(__file__).parent / "data"
+
+
+@pytest.fixture(scope="session")
+def tree():
+    return hierarchy()
+
+
+@pytest.fixture(scope="session")
+def smoke(tmp_path_factory):
+    """Runs an experiment's smoke preset, once. Tests that change the folder must copy it."""
+    results = {}
+
+    def run(experiment):
+        if experiment not in results:
+            config = featjax.get_config(experiment, "smoke")
+            config.seeds = 3
+            workdir = tmp_path_factory.mktemp(experiment)
+            results[experiment] = featjax.run(experiment, config, workdir, progress=False)
+        return results[experiment]
+
+    return run
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    """Skips drawing, which takes most of a small run's time."""
+    monkeypatch.setattr(featjax.Result, "figures", lambda self: {})
+
+
+@pytest.fixture(params=["kernel", "portable"])
+def form(request, monkeypatch):
+    """Both ways of compiling: the CPU kernel, and the vmap that accelerators use."""
+    if request.param == "portable":
+        monkeypatch.setenv("FEATJAX_CPU_KERNEL", "0")
+
+
+def reference():
+    return json.loads((DATA / "learning_rules.json").read_text())

@@ -1,0 +1,105 @@
+"""Every claim is fed data on which it must hold, and data on which it must fail."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from xarray import where
+
+from featjax import configuration, studies
+from featjax.report.claims import claim
+
+
+@pytest.mark.parametrize(
+    ("samples", "bound", "verdict"),
+    [
+        ([2, 3, 4], {"above": 1}, "holds"),
+        ([2, 3, 4], {"below": 1}, "fails"),
+        ([2, 3, 4], {"above": 3}, "inconclusive"),
+        ([0, 0, 0], {"below": 0}, "fails"),
+        ([2, 3, np.nan], {"above": 1}, "inconclusive"),
+        ([], {"above": 1}, "inconclusive"),
+    ],
+)
+def test_verdicts(samples, bound, verdict):
+    assert claim("id", "source", "statement", "measure", samples, **bound).verdict == verdict
+
+
+def hallmarks(shown, prefix=""):
+    sizes = {"lag": 900, "plateaus": 3, "illusion": 500}
+    return {prefix + name: size * shown for name, size in sizes.items()}
+
+
+def rule_space(d, true):
+    corner = (d.gamma <= -0.75) & (d.eta >= 0.1)
+    sooner = where(d.rule == "contrastive Hebbian", -1, where(d.rule == "gradient descent", 0, 1))
+    return {
+        "final_error": where(corner == true, 9, 0),
+        "diverged": true,
+        **hallmarks((d.eta < 0.1) == true),
+        "named_learning_time": 5000 + (100 if true else -100) * sooner,
+        "update_balance": -1 if true else 1,
+        "behaviour_correlation": -1 if true else 1,
+    }
+
+
+def large_weights(d, true):
+    return {
+        **rule_space(d, true),
+        **hallmarks(true),
+        "plateaus": 0 if true else 3,
+        **hallmarks(not true, "named_"),
+    }
+
+
+def rule_dynamics(d, true):
+    bump = np.sin(np.pi * d.epoch / d.epoch[-1]) * where(
+        d.illusion_rule == "gradient descent", 1, 0.5
+    )
+    return {
+        "decoupling_coupling": 0 if true else 0.5,
+        "onset": where(d.condition == "orthonormal", 1000 if true else 2000, 1000),
+        "theory_onset": 1000 if true else np.nan,
+        **hallmarks((d.rule == "strong anti-Hebbian") == true),
+        "plateaus": 0 if true else 1,
+        "illusion_activation": bump if true else 1 - bump / 2,
+        "update_norm_by_eta": d.term == ("hebbian" if true else "contrastive"),
+        "autoencoder_residual": 0 if true else 0.5,
+    }
+
+
+def rule_geometry(d, true):
+    sign = where(d.gamma == 0, 1, -1)
+    return {"behaviour_correlation": sign if true else -sign, "final_error": 0 if true else 9}
+
+
+def rule_depth(d, true):
+    # The slower network never converges.
+    return {"learning_time": where((d.network == "deep") == true, np.nan, 100), **hallmarks(true)}
+
+
+CASES = {
+    "rule_space": ("rule_space", rule_space, {}),
+    "large_weights": ("rule_space", large_weights, {"init_scale": 0.1}),
+    "rule_dynamics": ("rule_dynamics", rule_dynamics, {}),
+    "rule_geometry": ("rule_geometry", rule_geometry, {}),
+    "rule_depth": ("rule_depth", rule_depth, {}),
+}
+
+
+def test_every_experiment_has_a_case():
+    assert set(configuration.config_files()) <= set(CASES)
+
+
+@pytest.mark.parametrize("true", [True, False])
+@pytest.mark.parametrize("case", CASES)
+def test_claims_follow_the_data(smoke, case, true):
+    experiment, invent, attrs = CASES[case]
+    data = smoke(experiment).data.assign_attrs(attrs)
+    if experiment in ("rule_space", "rule_geometry"):
+        # Enough cells for every region.
+        data = data.reindex(gamma=[-1.5, -1, 0, 0.1, 0.5, 1, 1.5], method="nearest")
+        data = data.reindex(eta=[-0.8, -0.1, -0.001, 0, 0.001, 0.1, 0.8], method="nearest")
+    for name, value in invent(data, true).items():
+        data[name] = (xr.zeros_like(data[name]) + value).astype(data[name].dtype)
+    verdicts = {claim.id: claim.verdict for claim in studies.find(experiment).claims(data)}
+    assert verdicts == dict.fromkeys(verdicts, "holds" if true else "fails")
