@@ -30,27 +30,18 @@ def _hebbian(w: np.ndarray, x: np.ndarray, eta: float) -> np.ndarray:
     return eta * np.outer(h, x) / (1 + np.sum(w**2, axis=1, keepdims=True))
 
 
-def _hebbian_by_unit(w: np.ndarray, x: np.ndarray, eta: float) -> np.ndarray:
-    """The same, one hidden unit at a time, as equation 12 is written."""
-    h, change = w @ x, np.empty_like(w)
-    for n, row in enumerate(w):
-        change[n] = eta * h[n] * (x - h[n] * row if eta > 0 else x / (1 + row @ row))
-    return change
-
-
 def one_step_loop(
-    task: Task, weights: Weights, gamma: float, eta: float, rate: float, epochs: int, by_unit: bool
+    task: Task, weights: Weights, gamma: float, eta: float, rate: float, epochs: int
 ) -> Weights:
     """A NumPy loop over items."""
     w1, w2 = weights
-    hebbian = _hebbian_by_unit if by_unit else _hebbian
     for _ in range(epochs):
         d1, d2 = np.zeros_like(w1), np.zeros_like(w2)
         for x, y in zip(task.inputs, task.targets, strict=True):
             h = w1 @ x
             y_hat = w2 @ h
             clamped, free = h + gamma * (w2.T @ y), h + gamma * (w2.T @ y_hat)
-            d1 += rate * np.outer(w2.T @ (y - y_hat), x) + hebbian(w1, x, eta)
+            d1 += rate * np.outer(w2.T @ (y - y_hat), x) + _hebbian(w1, x, eta)
             d2 += rate * (np.outer(y, clamped) - np.outer(y_hat, free))
         w1, w2 = w1 + d1, w2 + d2
     return [w1, w2]

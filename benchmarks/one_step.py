@@ -31,16 +31,12 @@ def main(rounds: int) -> None:
     loop = functools.partial(baselines.one_step_loop, task, weights, 0.5, 1e-3, 0.005)
     ours = simulate(task, 0.5, 1e-3, epochs=50, weights=weights, snapshots=[50]).weights_1.squeeze()
     vmapped = baselines.plain_vmap(task, weights, np.array([0.5]), np.array([1e-3]), 0.005, 50)()
-    for theirs in (loop(50, False)[0], loop(50, True)[0], vmapped[0][0]):
+    for theirs in (loop(50)[0], vmapped[0][0]):
         np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
     whole, part = f"simulate, {len(gamma):,} cells", f"simulate, {cells:,} cells"
     norms = ("error", "mode_strength", "weight_norm", "update_norm")
-    baseline_names = (
-        "plain float64 vmap",
-        "NumPy loop over items",
-        "NumPy loop over items and units",
-    )
+    baseline_names = "plain float64 vmap", "NumPy loop over items"
     contenders = {
         whole: Contender(lambda: simulate(task, GAMMA, ETA, epochs=2000), len(gamma) * 2000),
         part: Contender(lambda: simulate(task, *few), cells * 10_000),
@@ -50,8 +46,7 @@ def main(rounds: int) -> None:
         baseline_names[0]: Contender(
             baselines.plain_vmap(task, weights, gamma, eta, 0.005, 30), len(gamma) * 30
         ),
-        baseline_names[1]: Contender(lambda: loop(3000, False), 3000),
-        baseline_names[2]: Contender(lambda: loop(1000, True), 1000),
+        baseline_names[1]: Contender(lambda: loop(3000), 3000),
     }
     times = race(contenders, rounds)
     rate = baselines.matmul_rate()

@@ -92,7 +92,7 @@ def _list(experiment: str | None) -> None:
         return
     configs = [configuration.get_config(experiment, preset) for preset in configuration.PRESETS]
     columns = [dict(configuration.flattened(config)) for config in configs]
-    rows = [("key", *configuration.PRESETS)]
+    rows: list[tuple[str, ...]] = [("key", *configuration.PRESETS)]
     rows += [(key, *(str(column[key]) for column in columns)) for key in columns[0]]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     print(f"{configuration.description(experiment)}\n")

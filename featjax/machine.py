@@ -49,7 +49,8 @@ def require_disk(size: float, folder: Path) -> None:
     existing = next(
         path for path in (folder.absolute(), *folder.absolute().parents) if path.exists()
     )
-    if size > (free := shutil.disk_usage(existing).free):
+    total, _, free = shutil.disk_usage(existing)
+    if total and size > free:  # Some mounts report no size at all.
         raise InputError(
             f"This run needs about {size_text(size)} of disk, and {size_text(free)} is free at "
             f"{folder}. Make room, or choose another workdir."

@@ -56,9 +56,13 @@ class RunFolder:
 
     def check(self, experiment: str, config: Mapping[str, Any], digest: str) -> None:
         """Refuses a folder that holds anything but this run. Writes nothing."""
+        try:
+            begun = self.config.exists()
+        except OSError as error:
+            raise self._unwritable(error) from None
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file, not a folder. Use another workdir.")
-        if not self.config.exists():
+        if not begun:
             own = (self.results, self.claims, self.figures, self.report, self.parts)
             if taken := [path.name for path in own if path.exists()]:
                 raise InputError(
@@ -102,15 +106,16 @@ class RunFolder:
                 f"Another run is using {self.path}. Wait for it, or use another workdir."
             ) from None
         except OSError as error:
-            raise InputError(
-                f"Cannot write to {self.path}: {error.strerror}. Use another workdir."
-            ) from None
+            raise self._unwritable(error) from None
         try:
             atomic.remove_unfinished(self.path)
             atomic.remove_unfinished(self.figures)
             yield
         finally:
             lock.release()
+
+    def _unwritable(self, error: OSError) -> InputError:
+        return InputError(f"Cannot write to {self.path}: {error.strerror}. Use another workdir.")
 
     def begin(self, experiment: str, config: Mapping[str, Any], digest: str) -> None:
         """Writes `config.json`, unless this run already has."""

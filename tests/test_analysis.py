@@ -74,7 +74,7 @@ def test_plateaus_count_the_peaks_that_scipy_finds():
 
 
 def test_hallmarks_match_the_closed_form(tree):
-    """A sigmoid of rate r reaches 5% at ln(19) / r before its midpoint, and its area is a step's."""
+    """A sigmoid of rate r reaches 5% at ln(19) / r before its midpoint. Its area is a step's."""
     u, s, v = tree.modes
     hidden = 1e-8 * np.eye(32)[:, :8]
     theory = gradient_descent_curves(tree, [hidden @ v.T, u @ hidden.T], np.arange(6001))

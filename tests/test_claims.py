@@ -57,6 +57,7 @@ def rule_dynamics(d, true):
     )
     return {
         "decoupling_coupling": 0 if true else 0.5,
+        "decoupling_drift": 0 if true else 0.5,
         "onset": where(d.condition == "orthonormal", 1000 if true else 2000, 1000),
         "theory_onset": 1000 if true else np.nan,
         **hallmarks((d.rule == "strong anti-Hebbian") == true),

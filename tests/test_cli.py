@@ -27,8 +27,9 @@ def requested(monkeypatch, smoke):
 
 def test_overrides(requested, capsys):
     config = requested(
-        "--config.hidden=32,16", "--preset", "paper", "--config.epochs", "1e3", "--config.init_scale=1",
-        "--config.gamma.points=-1", "--config.find_chaos=false", "--config.illusion.item=1.10",
+        "--config.hidden=32,16", "--preset", "paper", "--config.epochs", "1e3",
+        "--config.init_scale=1", "--config.gamma.points=-1", "--config.find_chaos=false",
+        "--config.illusion.item=1.10",
     )  # fmt: skip
     assert (config["hidden"], config["epochs"], config["init_scale"]) == ([32, 16], 1000, 1.0)
     assert (config["gamma"]["points"], config["gamma"]["step"]) == ([-1], 0.04)

@@ -44,7 +44,7 @@ def signature(value):
 
 
 def test_the_reference_lists_every_public_signature():
-    """Programs depend on these: a line of docs/api.md may be added to, but not otherwise changed."""
+    """Programs depend on these: a signature may be added to, but not otherwise changed."""
     documented = re.findall(
         r"^\| `([\w.]+\(.*\))` \|", (CHECKOUT / "docs/api.md").read_text("utf-8"), re.M
     )

@@ -96,7 +96,7 @@ def test_illusion_shares_add_up_to_the_networks_output(smoke, tree):
 
 def test_gradient_descent_stays_decoupled(smoke, tree):
     data = smoke("rule_dynamics").data.sel(decoupling_gamma=0, decoupling_eta=0)
-    assert data.decoupling_coupling.max() < 1e-6
+    assert data.decoupling_drift.max() < 1e-6
     for layer in data.decoupling_weights.sel(seed=2, snapshot=16_000):
         np.testing.assert_allclose(layer, np.diag(tree.modes.s**0.5), atol=1e-3)
 

@@ -1,4 +1,4 @@
-"""The geometry of hidden codes. Patterns are (..., item, unit); leading axes, such as time, stay."""
+"""The geometry of hidden codes. Patterns are (..., item, unit), and leading axes are kept."""
 
 from typing import Any
 

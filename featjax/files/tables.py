@@ -41,9 +41,9 @@ def read_table(path: Path, limit: Limit) -> Table:
     if not body:
         raise InputError(f"{path} has a header but no rows of numbers.")
     width = _usual_width(body)
-    if header and len(header) == width - 1 and _is_text(body, margin) and header[margin]:
-        if not _NAME_HEADING.fullmatch(header[margin]):  # R leaves the corner out altogether.
-            header = [*header[:margin], "", *header[margin:]]
+    one_short = len(header) == width - 1 > margin and _is_text(body, margin)
+    if one_short and not _NAME_HEADING.fullmatch(header[margin]):
+        header = [*header[:margin], "", *header[margin:]]  # R leaves the corner out altogether.
     width = max(width, len(header))
 
     names = None

@@ -23,7 +23,8 @@ small, figcaption { color: #555; }
 .inconclusive { background: #e8e8e8; color: #444; }
 figure { margin: 2rem 0; }
 img { max-width: 100%; }
-.settings { display: grid; gap: 0 2rem; grid-template-columns: repeat(auto-fit, minmax(17rem, 1fr)); }
+.settings { display: grid; gap: 0 2rem;
+            grid-template-columns: repeat(auto-fit, minmax(17rem, 1fr)); }
 .settings td { overflow-wrap: anywhere; }
 """
 

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import matplotlib.rcsetup
 import matplotlib.style
 from matplotlib.figure import Figure
 

@@ -39,7 +39,7 @@ class Basis:
             return cls(u, v, np.eye(len(v)), y, diagonal=True)
         items = np.hstack([task.inputs @ v, task.targets @ u])
         if len(items) > items.shape[1]:
-            items = np.linalg.qr(items, mode="r")
+            items = np.asarray(np.linalg.qr(items, mode="r"))
         return cls(u, v, items[:, : len(v)], items[:, len(v) :], diagonal=False)
 
     def enter(self, weights: list[np.ndarray]) -> list[np.ndarray]:

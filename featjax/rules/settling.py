@@ -6,6 +6,8 @@
 The first line is the free phase, and the second its scaled contrast with the clamped phase.
 """
 
+import itertools
+
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -60,7 +62,7 @@ def steady(weights: Layers, x: Array, y: Array, gamma: Array) -> Phases:
 def _eliminated(weights: Layers, gamma: Array) -> list[Array]:
     """Each matrix with the feedback of those before it folded in: K⁻¹W."""
     folded = [weights[0]]
-    for previous, w in zip(weights, weights[1:], strict=False):
+    for previous, w in itertools.pairwise(weights):
         k = jnp.eye(len(w), dtype=w.dtype) - gamma * previous.T @ folded[-1]
         folded.append(_solve_positive(k, w))
     return folded

@@ -62,6 +62,9 @@ class Trajectory:
 
         def to_next_stop(state: Any, stop: Any) -> Any:
             (weights, kept), (gap, slot, turn) = state, stop
+            if forms.kernel and self.dynamics != "one_step":
+                # Much of a deep network's rule space diverges, and these epochs are dear.
+                gap = jnp.where(jnp.isnan(weights[0][0, 0]), 0, gap)
             weights, norms = self._train(weights, network.rule, shared, gap, forms)
             records = self._measure(weights, network.rule.gamma, shared, forms)
             if "update_norm" in self.record:

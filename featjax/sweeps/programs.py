@@ -5,6 +5,7 @@ for a small network costs several times the arithmetic. There the whole function
 LLVM kernel instead, and cells take turns in it, each staying in the L1 cache from start to end.
 """
 
+import functools
 import os
 import threading
 import warnings
@@ -23,7 +24,7 @@ from featjax.sweeps.forms import Forms, KernelForms
 _NEWEST_TESTED_JAX = (0, 12)
 # For this compilation only. Library calls cannot be part of a kernel, so products are emitted
 # inline; and LLVM leaves AVX-512 unused unless asked.
-_KERNEL_OPTIONS = {
+_KERNEL_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_prefer_vector_width": 512,
@@ -52,7 +53,7 @@ def padded(cells: Any, size: int) -> Any:
 class Program:
     """`function(cell, shared, forms)` over chunks, compiled once for each set of shapes."""
 
-    def __init__(self, function: Callable[[Any, Any, Forms], Any], kernel: bool, x64: bool) -> None:
+    def __init__(self, function: Callable[..., Any], kernel: bool, x64: bool) -> None:
         self._function, self._kernel, self._x64 = function, kernel, x64
         self._compiled: dict[Any, Any] = {}
         self._lock = threading.Lock()
@@ -94,7 +95,7 @@ class Program:
     def _in_turn(self, cells: Any, shared: Any, count: jax.Array) -> Any:
         def one(index: Any) -> Any:
             cell = jax.tree.map(lambda rows: rows[index], cells)
-            return _as_kernel(lambda pair: self._function(*pair, KernelForms()), (cell, shared))
+            return _as_kernel(functools.partial(self._function, forms=KernelForms()), cell, shared)
 
         def fill(index: jax.Array, results: Any) -> Any:
             return jax.tree.map(lambda rows, row: rows.at[index].set(row), results, one(index))
@@ -104,13 +105,13 @@ class Program:
         return lax.fori_loop(0, count, fill, empty)
 
 
-def _as_kernel(function: Callable[[Any], Any], argument: Any) -> Any:
-    """`function(argument)`, marked for XLA to emit as one kernel.
+def _as_kernel(function: Callable[..., Any], *arguments: Any) -> Any:
+    """`function(*arguments)`, marked for XLA to emit as one kernel.
 
-    jaxlib 0.10 aborts on a kernel with an unused operand, so the argument travels as one array
+    jaxlib 0.10 aborts on a kernel with an unused operand, so the arguments travel as one array
     per dtype. `function` must use some value of each.
     """
-    leaves, tree = jax.tree.flatten(argument)
+    leaves, tree = jax.tree.flatten(arguments)
     dtypes = dict.fromkeys(leaf.dtype for leaf in leaves)
     packs = [jnp.concatenate([a.ravel() for a in leaves if a.dtype == dtype]) for dtype in dtypes]
 
@@ -120,9 +121,9 @@ def _as_kernel(function: Callable[[Any], Any], argument: Any) -> Any:
         for leaf in leaves:
             head, rest[leaf.dtype] = jnp.split(rest[leaf.dtype], [leaf.size])
             unpacked.append(head.reshape(leaf.shape))
-        return function(tree.unflatten(unpacked))
+        return function(*jax.tree.unflatten(tree, unpacked))
 
     outputs, structure = jax.tree.flatten(kernel(*packs))
     # Tagging an output tags the call that made it.
     outputs[0] = set_xla_metadata(outputs[0], xla_cpu_small_call="true", inlineable="false")
-    return structure.unflatten(outputs)
+    return jax.tree.unflatten(structure, outputs)

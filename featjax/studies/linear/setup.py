@@ -130,7 +130,7 @@ class Setup:
         axes: Mapping[str, Any],
         measure: Callable[[Arrays], Arrays],
         dims: Mapping[str, tuple[str, ...]] | None = None,
-        **fixed: float,
+        **fixed: Any,
     ) -> Job:
         """A sweep over `axes`, with `fixed` values for the rest. An axis "rule" holds names.
 
@@ -151,7 +151,7 @@ class Setup:
         return Job(grid, work, simulator.chunk_size(grid.size), dims, coords, simulator.warm_up)
 
     def measured(self, records: Arrays, epochs: np.ndarray, curves: bool = True) -> Arrays:
-        """The hallmarks of `TRAINED` records; with `curves`, the error and levels' strengths too."""
+        """The hallmarks of `TRAINED` records; with `curves`, the error and levels too."""
         error, strength = (records[name] for name in TRAINED)
         measures = self.yardstick(error, strength, epochs)
         if curves:

@@ -1,5 +1,7 @@
 """Figures S10 and S11."""
 
+from typing import Any
+
 import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -9,8 +11,8 @@ from featjax.studies.linear import plots
 
 CAPTIONS = {
     "curves": (
-        "Error and mode strengths at each depth (Fig. S10), one line for each seed. The rule trains "
-        "the settled output; the feedforward map, which the paper draws, keeps an error."
+        "Error and mode strengths at each depth (Fig. S10), one line for each seed. The rule "
+        "trains the settled output; the feedforward map, which the paper draws, need not fit."
     ),
     "similarity": (
         "Each layer's item-by-item similarity in the free phase over time (Fig. S11), for the "
@@ -29,7 +31,7 @@ def _title(network: xr.Dataset) -> str:
 
 def _curves(data: xr.Dataset) -> Figure:
     figure, axes = style.panels(3, 2, (3.8, 1.9), sharex=True, sharey="row")
-    orange = {"color": "#D55E00", "linewidth": 0.8}
+    orange: dict[str, Any] = {"color": "#D55E00", "linewidth": 0.8}
     for (error, settled, feedforward), name in zip(axes.T, data.network.values, strict=True):
         network = data.sel(network=name)
         plots.error_curves(error, network.feedforward_error, **orange)

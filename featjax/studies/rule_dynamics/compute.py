@@ -150,7 +150,8 @@ def _decoupling(setup: Setup, axes: Mapping[str, Any]) -> Work:
         hidden = orthonormal(width, seed)[:, :rank] * np.sqrt(width)  # As long as random weights.
         return [hidden @ modes.v[:, :rank].T, modes.u[:, :rank] @ hidden.T]
 
-    longer = setup.but(epochs=moments[-1])
+    # Weights that only decay leave float32's range, and their pattern is still drawn.
+    longer = setup.but(epochs=moments[-1], dtype="float64")
     simulator = longer.simulator((), moments, draw)
 
     def measure(cells: Arrays) -> Arrays:
@@ -158,15 +159,17 @@ def _decoupling(setup: Setup, axes: Mapping[str, Any]) -> Work:
         rotation = np.stack([orthonormal(width, seed) for seed in cells["seed"]])[:, None]
         layers = mode_weights(records["weights_1"], records["weights_2"], modes, rotation)
         return {
-            "coupling": np.stack([coupling(layer) for layer in layers], axis=-1),
+            "coupling": np.stack([coupling(layer[..., :rank, :rank]) for layer in layers], axis=-1),
+            "drift": np.stack([coupling(layer) for layer in layers], axis=-1),
             "weights": np.stack([layer[..., :shown, :shown] for layer in layers], axis=2),
         }
 
-    dims = {"coupling": ("snapshot", "layer"), "weights": ("snapshot", "layer", "row", "column")}
+    each = "snapshot", "layer"
+    dims = {"coupling": each, "drift": each, "weights": (*each, "row", "column")}
     return longer.job(simulator, axes, measure, dims), simulator
 
 
-def _update_norms(setup: Setup, axes: Mapping[str, Any], **fixed: float) -> Work:
+def _update_norms(setup: Setup, axes: Mapping[str, Any], **fixed: Any) -> Work:
     """Figure S9."""
     simulator = setup.simulator(["update_norm"])
 

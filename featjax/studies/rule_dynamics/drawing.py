@@ -1,5 +1,7 @@
 """Figures S1, S2, S4, S6, S7 and S9, the theory and the autoencoder."""
 
+from typing import Any
+
 import matplotlib
 import numpy as np
 import xarray as xr
@@ -86,7 +88,7 @@ def _orthonormal(data: xr.Dataset) -> Figure:
     figure, axes = plots.rule_curves(
         data, rotated.error, rotated.level_strength, data.attrs["epochs"]
     )
-    dashed = {"linestyle": (0, (3, 3)), "linewidth": 1.0}
+    dashed: dict[str, Any] = {"linestyle": (0, (3, 3)), "linewidth": 1.0}
     for (top, bottom), rule in zip(axes.T, data.rule.values, strict=True):
         top.plot(data.epoch, original.error.sel(rule=rule), color="#D55E00", **dashed)
         bottom.plot(data.epoch, original.level_strength.sel(rule=rule), color="k", **dashed)
@@ -148,8 +150,12 @@ def _update_norms(data: xr.Dataset) -> Figure:
                 panel.plot(data.epoch, curve, color=_signed_colour(value, values), label=label)
             panel.set_title(title)
             plots.epoch_axis(panel, data.attrs["epochs"])
+            panel.label_outer()
         panels[0].set_ylabel("summed update norm")
         panels[-1].legend(loc="center left", bbox_to_anchor=(1, 0.5))
+    # Anti-Hebbian and contrastive updates keep cancelling, so their sums dwarf the others.
+    axes[1, 0].set_yscale("symlog", linthresh=1, linscale=0.3)
+    axes[1, 0].set_ylim(bottom=0)
     return figure
 
 

@@ -22,7 +22,11 @@ def _mismatch(onset: xr.DataArray, reference: xr.DataArray) -> xr.DataArray:
 
 
 def _modes(data: xr.Dataset) -> list[Claim]:
-    worst = data.decoupling_coupling.max(["snapshot", "layer"], skipna=False)
+    def diagonal(off_diagonal: xr.DataArray) -> xr.DataArray:
+        worst = off_diagonal.max(["snapshot", "layer"], skipna=False)
+        return (worst < 0.1).mean(["decoupling_gamma", "decoupling_eta"])
+
+    measure = "the share of rules that keep 90% of both layers' squared norm on the diagonal"
     onset = data.onset.sel(condition="standard")
     predicted = data.theory_level_strength.notnull().any(["epoch", "level"])
     return [
@@ -30,8 +34,16 @@ def _modes(data: xr.Dataset) -> list[Claim]:
             "modes_stay_decoupled",
             "Fig. S2",
             "From a decoupled start, most rules keep the modes approximately decoupled",
-            "the share of rules that keep 90% of both layers' squared norm on the diagonal",
-            (worst < 0.1).mean(["decoupling_gamma", "decoupling_eta"]),
+            f"{measure}, counting only the modes' own hidden directions,",
+            diagonal(data.decoupling_coupling),
+            above=0.5,
+        ),
+        claim(
+            "weights_stay_diagonal",
+            "Fig. S2",
+            "They also keep each mode in the hidden direction in which it began",
+            f"{measure}, counting the whole hidden layer,",
+            diagonal(data.decoupling_drift),
             above=0.5,
         ),
         claim(

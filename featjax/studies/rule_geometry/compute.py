@@ -80,8 +80,8 @@ def plan(config: Mapping[str, Any]) -> Plan:
     )
     return Plan(
         summary=(
-            f"{cells} rules x {linear.counted(len(seeds), 'seed')} of {epochs:,} epochs, and an MDS "
-            f"of {len(times) * len(items)} points for each rule"
+            f"{cells} rules x {linear.counted(len(seeds), 'seed')} of {epochs:,} epochs, and an "
+            f"MDS of {len(times) * len(items)} points for each rule"
         ),
         result_bytes=size,
         memory_bytes=2 * size + simulator.memory_bytes(cells * len(seeds)),

@@ -1,4 +1,4 @@
-"""Similarity matrices, MDS trajectories and inductive projections. Matrices are the first seed's."""
+"""Similarity matrices, MDS trajectories and inductive projections."""
 
 import matplotlib
 import numpy as np
@@ -12,12 +12,12 @@ from featjax.studies.linear.setup import spread
 
 CAPTIONS = {
     "similarity": (
-        "The hidden layer's item-by-item similarity over time (Figs. 3 and 4), along γ at η = 0 "
-        "and along η at γ = 0. Items run in the order of the projections below."
+        "The hidden layer's item-by-item similarity over time (Figs. 3 and 4), for the first "
+        "seed. Items run in the order of the projections below."
     ),
     "mds": (
         "Each item's hidden code over training (Figs. 3 and 4), ending at its marker. Each panel "
-        "is one non-metric MDS of all time points, with its own scale and its stress-1. A rule "
+        "is one non-metric MDS of the first seed's time points, with its own scale. A rule "
         "that learned nothing shows only how its tiny initial weights drift."
     ),
     "anticorrelation": (
@@ -26,7 +26,7 @@ CAPTIONS = {
     ),
     "projections": (
         "How far something new about the row's item, or property, extends to the column's at the "
-        "last epoch (Fig. 5)."
+        "last epoch (Fig. 5), for the first seed."
     ),
 }
 _PANELS = 6
