@@ -20,8 +20,9 @@ def get_config(preset: str = "quick") -> ConfigDict:
 
     config.gamma = 0.05
     config.eta = 0.001
-    config.learning_rate = placeholder(float)  # 0.01, unless the task could not be learned with it.
-    config.epochs = {"smoke": 300, "quick": 20_000, "paper": 20_000}[preset]
+    # 0.01 and 20,000, unless the task could not be learned with those.
+    config.learning_rate = placeholder(float)
+    config.epochs = 300 if preset == "smoke" else placeholder(int)
     config.record_every = 10
     config.dynamics = "euler"  # Or "steady".
     config.euler_updates = 99  # The paper's 100 time steps.
@@ -36,7 +37,8 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.deep = ConfigDict()
     config.deep.hidden = (32, 32)
     config.deep.dt = 0.5
-    config.deep.init_scale = 1e-3  # Two hidden layers never leave 1e-10.
+    # 0.001, or more if the task needs it. Two hidden layers never leave 1e-10.
+    config.deep.init_scale = placeholder(float)
 
     config.shown_items = 16  # Of a larger task, matrices show this many, evenly spaced.
 

@@ -19,11 +19,11 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.task.levels = 4  # How many groups of equal singular values to follow.
 
     # A placeholder here takes the first value below with one hidden layer, and the second with
-    # two. The rate and the epochs change only if the task could not be learned with them.
+    # two. Rate, scale and epochs change only if the task could not be learned with them.
     config.hidden = (32,)
     config.dynamics = placeholder(str)  # "one_step", "steady"; or "euler".
-    config.learning_rate = placeholder(float)  # 0.005, 0.01.
-    config.init_scale = placeholder(float)  # 1e-10, 0.01. Section 1.4 has 0.1.
+    config.learning_rate = placeholder(float)  # 0.005.
+    config.init_scale = placeholder(float)  # 1e-10, 0.02. Section 1.4 has 0.1.
     config.epochs = placeholder(int)  # 10,000.
     config.dt = placeholder(float)  # 0.05, 0.5; for "euler".
     config.euler_updates = 99

@@ -50,6 +50,12 @@ class Task:
         """The SVD of targetsᵀ inputs, as `featjax.analysis.decompose` gives it."""
         return decompose(self.inputs, self.targets)
 
+    @functools.cached_property
+    def orthonormal(self) -> bool:
+        """Whether the inputs are square and orthonormal, as one-hot ones are."""
+        x = self.inputs
+        return len(x) == len(x.T) and np.allclose(x.T @ x, np.eye(len(x)), rtol=0, atol=1e-12)
+
     def __repr__(self) -> str:
         items, inputs = self.inputs.shape
         return f"Task({items} items, {inputs} inputs, {len(self.properties)} properties)"

@@ -33,7 +33,7 @@ class Basis:
     @classmethod
     def of(cls, task: Task) -> "Basis":
         u, v, s = _completed(task.modes.u), _completed(task.modes.v), task.modes.s
-        if is_orthonormal(task.inputs):
+        if task.orthonormal:
             y = np.zeros(task.targets.shape)
             y[: len(s), : len(s)] = np.diag(s)
             return cls(u, v, np.eye(len(v)), y, diagonal=True)
@@ -49,11 +49,6 @@ class Basis:
     def leave(self, weights: list[np.ndarray]) -> list[np.ndarray]:
         """The inverse of `enter`."""
         return [weights[0] @ self.v.T, *weights[1:-1], self.u @ weights[-1]]
-
-
-def is_orthonormal(inputs: np.ndarray) -> bool:
-    items, width = inputs.shape
-    return items == width and np.allclose(inputs.T @ inputs, np.eye(width), rtol=0, atol=1e-12)
 
 
 def _completed(columns: np.ndarray) -> np.ndarray:

@@ -40,6 +40,8 @@ class Yardstick:
     @functools.cached_property
     def _solution(self) -> np.ndarray:
         """The least-squares map, (input, property)."""
+        if self.task.orthonormal:
+            return self.task.inputs.T @ self.task.targets
         return np.linalg.lstsq(self.task.inputs, self.task.targets)[0]
 
     @functools.cached_property
@@ -51,6 +53,8 @@ class Yardstick:
     @functools.cached_property
     def least_error(self) -> float:
         """The error of the best map that the network can express."""
+        if self.task.orthonormal:
+            return float(np.sum(self.task.modes.s[self._capacity :] ** 2))
         fitted = self.task.inputs @ self._solution
         beyond = np.linalg.svd(fitted, compute_uv=False)[self._capacity :]
         least = float(np.sum((self.task.targets - fitted) ** 2) + np.sum(beyond**2))

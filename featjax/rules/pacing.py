@@ -12,14 +12,15 @@ from featjax.datasets import Task
 
 # From this scale, gradient descent teaches two hidden layers of 32 units the whole of the paper's
 # task. From 1e-3 its last level takes over 20,000 epochs.
-_DEEP_SCALE, _DEEP_WIDTH = 1e-2, 32
+_DEEP_SCALE, _DEEP_WIDTH = 0.02, 32
 
 
 def usable_rate(task: Task, layers: int, feedback: float = 0.0) -> float:
     """A quarter of the rate at which learning turns unstable, for |γ| up to `feedback`."""
     curvature = _curvature(task, layers)
     if feedback:
-        curvature += 2 * feedback * np.linalg.norm(task.targets, 2) ** 2
+        size = task.modes.s[0] if task.orthonormal else np.linalg.norm(task.targets, 2)
+        curvature += 2 * feedback * size**2
     return round_down(0.5 / curvature)
 
 
@@ -47,15 +48,23 @@ def small_scale(hidden: tuple[int, ...]) -> float:
     return float(f"{length / math.sqrt(np.mean(hidden)):.2g}")
 
 
-def time_to_learn(s: float, hidden: tuple[int, ...], init_scale: float) -> float:
-    """Roughly λ times the epochs that gradient descent takes to learn a mode of strength `s`.
+def largest_scale(task: Task, mode: int, hidden: tuple[int, ...]) -> float:
+    """The initial scale at which layers start with half the length that this mode needs."""
+    return float(task.modes.s[mode] ** (1 / (len(hidden) + 1)) / 2 / math.sqrt(np.mean(hidden)))
 
-    From Saxe, McClelland & Ganguli (2014), for layers that start with weight vectors of one length.
-    """
+
+def time_to_learn(task: Task, mode: int, hidden: tuple[int, ...], init_scale: float) -> float:
+    """Roughly λ times the epochs that gradient descent takes to reach a mode, counted from 0."""
+    s = task.modes.s[mode]
     length = init_scale * math.sqrt(np.mean(hidden))
     extra = len(hidden) - 1
-    waiting = 1 / (extra * length**extra) if extra else math.log(math.sqrt(2 * s) / length)
-    return max(waiting, 5.0) / s
+    if not extra:
+        return max(math.log(math.sqrt(2 * s) / length), 5.0) / s
+    # The time from aligned layers of this length. Random layers must first align, which takes
+    # longer the more there are, and the fewer hidden directions the stronger modes leave free.
+    aligned = 1 / (extra * length**extra)
+    crowding = min(max(mode / max(min(hidden) - mode, 1), 1), 6)
+    return max(aligned * crowding * (1 + extra) / 2, 5.0) / s
 
 
 def round_down(value: float) -> float:
@@ -66,5 +75,7 @@ def round_down(value: float) -> float:
 
 def _curvature(task: Task, layers: int) -> float:
     """The loss's largest curvature at a balanced solution. Descent is stable below 2 / this."""
+    if task.orthonormal:
+        return float(layers * task.modes.s[0] ** (2 - 2 / layers))
     gain = np.max(task.modes.s / np.sum((task.inputs @ task.modes.v) ** 2, axis=0))
     return float(layers * np.linalg.norm(task.inputs, 2) ** 2 * gain ** (2 - 2 / layers))

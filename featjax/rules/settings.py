@@ -10,7 +10,6 @@ import numpy as np
 from featjax import checks
 from featjax.checks import InputError
 from featjax.datasets import Task
-from featjax.rules.basis import is_orthonormal
 
 DYNAMICS = ("one_step", "euler", "steady")
 
@@ -150,7 +149,7 @@ def _single_agrees(
     s = task.modes.s
     return (
         dynamics == "one_step"
-        and is_orthonormal(task.inputs)  # Else the singular basis does not separate the modes.
+        and task.orthonormal  # Else the singular basis does not separate the modes.
         and learning_rate * s[-1] >= 1e-4  # Else a step is lost in the rounding of its weight.
         and init_scale >= 1e-15  # Else the product of two weights underflows.
         and s[-1] >= 1e-3

@@ -13,6 +13,8 @@ from featjax.rules import settings
 
 def is_whitened(task: Task) -> bool:
     """Whether the inputs have unit variance in every direction that they span."""
+    if task.orthonormal:
+        return True
     spread = np.linalg.svd(task.inputs, compute_uv=False)
     return bool(np.all(np.minimum(np.abs(spread - 1), spread) < 1e-6))
 

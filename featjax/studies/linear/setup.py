@@ -1,7 +1,6 @@
 """From a config to a task and a network that can learn it."""
 
 import hashlib
-import math
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,9 +11,10 @@ import xarray as xr
 
 from featjax import checks, datasets
 from featjax.datasets import Task
-from featjax.rules import pacing, settings
+from featjax.rules import settings
 from featjax.rules.measures import Yardstick
 from featjax.rules.simulator import Simulator
+from featjax.studies.linear.pace import USUAL, Pace
 from featjax.sweeps.engine import Arrays, Job
 from featjax.sweeps.grid import Grid
 
@@ -29,9 +29,6 @@ RULES = {
 }
 TRAINED = ("settled_error", "settled_mode_strength")
 _MEASURE_DIMS = {"onset": ("level",), "error": ("epoch",), "level_strength": ("epoch", "level")}
-
-# A default run may grow to this many times its usual epochs before its rate rises instead.
-_EPOCHS, _LONGEST = 10_000, 5
 
 
 def task_from(config: Mapping[str, Any]) -> tuple[Task, str]:
@@ -67,12 +64,9 @@ class Setup:
 
     @classmethod
     def of(
-        cls, task: Task, config: Mapping[str, Any], feedback: float, rate: float | None = None
+        cls, task: Task, config: Mapping[str, Any], feedback: float, pace: Pace = USUAL
     ) -> "Setup":
-        """Fills a config's placeholders, for rules with |γ| up to `feedback`.
-
-        `rate` is the usual learning rate, if the depth is not to decide it.
-        """
+        """Fills a config's placeholders, for rules with |γ| up to `feedback`."""
         settings.check_task(task)
         hidden = settings.hidden_widths(config["hidden"])
         illusion = config.get("illusion", {})
@@ -86,25 +80,13 @@ class Setup:
         options = {
             "hidden": hidden,
             "dynamics": "steady" if deep else "one_step",
-            "init_scale": pacing.small_scale(hidden),
             "dt": 0.5 if deep else 0.05,
             "euler_updates": 99,
         }
-        keys = ("dynamics", "init_scale", "dt", "euler_updates", "record_every", "dtype")
+        keys = ("dynamics", "dt", "euler_updates", "record_every", "dtype")
         options |= {key: config[key] for key in keys if config.get(key) is not None}
-        scale = checks.positive("init_scale", options["init_scale"])
-        # Twice the time at which the last followed level should appear.
-        time = 2 * pacing.time_to_learn(task.modes.s[yardstick.modes[-1]], hidden, scale)
-        usual = rate or (0.01 if deep else 0.005)
-        rate, epochs = config["learning_rate"], config["epochs"]
-        if rate is None:
-            rate = _rate(task, len(hidden) + 1, feedback, usual, time / (_LONGEST * _EPOCHS))
-        rate = checks.positive("learning_rate", rate)
-        pacing.warn_if_too_fast(task, len(hidden) + 1, rate, feedback)
-        if epochs is None:
-            epochs = _EPOCHS * min(math.ceil(time / rate / _EPOCHS), _LONGEST)
-        epochs = checks.integer("epochs", epochs)
-        return cls(task, yardstick, options | {"learning_rate": rate, "epochs": epochs})
+        options |= pace.filled(task, yardstick.modes[-1], hidden, feedback, config)
+        return cls(task, yardstick, options)
 
     def but(self, task: Task | None = None, **options: Any) -> "Setup":
         """This setup with other options, or on another task."""
@@ -188,21 +170,6 @@ class Setup:
             gamma, eta = np.array([RULES[name] for name in data.rule.values]).T
             coords |= {"rule_gamma": ("rule", gamma), "rule_eta": ("rule", eta)}
         return data.assign_coords(coords).assign_attrs(self.attrs)
-
-
-def _rate(task: Task, layers: int, feedback: float, usual: float, needed: float) -> float:
-    """The usual rate, lowered to keep feedback stable, or raised to finish in time."""
-    stable = min(usual, pacing.usable_rate(task, layers, feedback))
-    rate = min(max(stable, pacing.round_down(2 * needed)), pacing.usable_rate(task, layers))
-    rate = stable if stable >= needed else rate
-    if rate != usual:
-        warnings.warn(
-            f"The usual learning rate, {usual:g}, is too {'large' if rate < usual else 'small'} "
-            f"for this task, whose top singular value is {task.modes.s[0]:.3g}. "
-            f"Using learning_rate={rate:g}.",
-            stacklevel=2,
-        )
-    return rate
 
 
 def spread(count: int, most: int) -> np.ndarray:

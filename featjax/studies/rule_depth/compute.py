@@ -12,9 +12,12 @@ from featjax.analysis import similarity_matrix
 from featjax.rules.simulator import Simulator
 from featjax.studies import Plan, Sweep
 from featjax.studies.linear import setup as linear
+from featjax.studies.linear.pace import Pace
 from featjax.studies.linear.setup import TRAINED, Setup
 from featjax.sweeps.engine import Arrays, Job
 
+# The Hebbian term speeds the deep network up, so it needs no margin over gradient descent.
+_PACE = Pace(rate=0.01, epochs=20_000, margin=1, scale=1e-3)
 _NETWORKS = ("shallow", "deep")
 # When to keep similarity matrices, as shares of the run.
 _MOMENTS = (0, 0.025, 0.05, 0.1, 0.2, 0.4, 0.7, 1)
@@ -30,7 +33,7 @@ def plan(config: Mapping[str, Any]) -> Plan:
     seeds = checks.seeds(config["seeds"])
     rule = {key: config[key] for key in ("gamma", "eta")}
     task, digest = linear.task_from(config["task"])
-    deep = Setup.of(task, {**config, **config["deep"]}, abs(rule["gamma"]), rate=0.01)
+    deep = Setup.of(task, {**config, **config["deep"]}, abs(rule["gamma"]), _PACE)
     # The same rate and yardstick, so that only the depth and what goes with it differ.
     setups = {"shallow": deep.but(**config["shallow"]), "deep": deep}
     items = linear.spread(len(task.items), checks.integer("shown_items", config["shown_items"], 2))
@@ -47,10 +50,12 @@ def plan(config: Mapping[str, Any]) -> Plan:
             name: _job(setups[name], simulators[name], seeds, items, rule) for name in _NETWORKS
         }
         data = xr.concat([sweep(name, job) for name, job in jobs.items()], "network", join="outer")
-        hidden = [", ".join(map(str, widths[name])) for name in _NETWORKS]
-        data = data.assign_coords(network=list(_NETWORKS), hidden=("network", hidden))
-        data = deep.labelled(data).assign_attrs(rule)
-        for key in config["deep"]:  # These differ between the networks; the config has both.
+        data = deep.labelled(data).assign_coords(network=list(_NETWORKS)).assign_attrs(rule)
+        for key in config["deep"]:  # These differ between the networks.
+            data.coords[key] = (
+                "network",
+                [setups[name].attrs.get(key, np.nan) for name in _NETWORKS],
+            )
             data.attrs.pop(key, None)
         return data
 
