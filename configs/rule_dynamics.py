@@ -16,6 +16,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.task.inputs = "one_hot"  # Or "orthonormal".
     config.task.path = placeholder(str)
     config.task.inputs_path = placeholder(str)  # An item-by-input table, instead of one-hot.
+    config.task.rescale_inputs = True  # To a largest singular value of 1, as one-hot inputs have.
     config.task.levels = 4  # How many groups of equal singular values to follow.
 
     # Placeholders take the values beside them, unless the task could not be learned with those.

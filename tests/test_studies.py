@@ -172,6 +172,17 @@ def test_experiments_run_on_a_users_task(experiment, tmp_path):
         featjax.run(experiment, config, tmp_path / "run")
 
 
+@pytest.mark.filterwarnings("ignore:The usual learning rate")
+def test_large_inputs_are_rescaled_so_that_hebbian_rules_survive(tmp_path, tree):
+    inputs = 50 * (np.eye(8) + 0.1)
+    np.savez(tmp_path / "task.npz", inputs=inputs, targets=tree.targets)
+    options = {"task__path": str(tmp_path / "task.npz"), "named_seeds": 1, "find_chaos": False}
+    options |= {"gamma__points": (0,), "eta__points": (0.01,)}
+    with pytest.warns(UserWarning, match="Dividing the inputs by 90"):
+        assert computed("rule_space", **options).lag.notnull().all()
+    assert computed("rule_space", **options, task__rescale_inputs=False).diverged.all()
+
+
 def test_a_large_tree_gets_a_usable_rate():
     with pytest.warns(UserWarning, match="too large for this task.*Using learning_rate=0.002"):
         data = computed(

@@ -21,11 +21,10 @@ def epoch(weights: Layers, s: Array, rule: Rule, forms: Forms) -> tuple[Layers, 
     """The next (a, b), and the norms of a's contrastive, Hebbian and total update and of b's."""
     a, b = weights
     gamma, eta, learning_rate = rule
-    (inputs, hidden), outputs, rank = a.shape, len(b), len(s)
+    inputs, outputs, rank = len(a), len(b), len(s)
     s = s[:, None]
 
-    if 2 * hidden * (inputs + outputs) < 3 * inputs * outputs:
-        # A task wider than the network: go through hidden x hidden matrices, and never form P.
+    if is_wide(weights, s):
         g = a @ (b.T @ b)
         predicted = b @ (a.T @ (a + gamma * g))
     else:
@@ -53,6 +52,23 @@ def epoch(weights: Layers, s: Array, rule: Rule, forms: Forms) -> tuple[Layers, 
         norm(jnp.subtract, new_b, b),
     ]
     return [new_a, new_b], jnp.stack(norms)
+
+
+def is_wide(weights: Layers, s: Array) -> bool:
+    """Whether the task is so much wider than the network that P is better never formed."""
+    (inputs, hidden), outputs = weights[0].shape, len(weights[1])
+    return hidden < len(s) and 2 * hidden * (inputs + outputs) < 3 * inputs * outputs
+
+
+def wide_fit(weights: Layers, s: Array) -> dict[str, Array]:
+    """The error and mode strengths, through hidden x hidden matrices.
+
+    The terms cancel, but with more modes than hidden units the error never nears zero.
+    """
+    a, b = weights
+    strength = jnp.sum(a[: len(s)] * b[: len(s)], axis=1)
+    gained = 2 * s @ strength - jnp.sum((a.T @ a) * (b.T @ b))
+    return {"error": jnp.maximum(s @ s - gained, 0), "mode_strength": strength}
 
 
 def _padded(matrix: Array, rows: int) -> Array:

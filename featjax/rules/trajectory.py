@@ -149,8 +149,11 @@ class Trajectory:
             }
 
         norms = jnp.sqrt(_squared_norms(weights, forms))
-        weights = self._swap(weights)
-        records = trained = fit(functools.reduce(lambda below, w: w @ below, weights))
+        if self._fast and diagonal.is_wide(weights, shared.s):
+            records = diagonal.wide_fit(weights, shared.s)
+        else:
+            records = fit(functools.reduce(lambda below, w: w @ below, self._swap(weights)))
+        trained = records
         if self.dynamics != "one_step":
             # The settled network is linear, so its response to the basis vectors is its map.
             basis = jnp.eye(shared.x.shape[1], dtype=shared.x.dtype)

@@ -45,12 +45,25 @@ def task_from(config: Mapping[str, Any]) -> tuple[Task, str]:
         if config["inputs_path"] is not None:
             raise checks.InputError("Give either task.inputs_path or task.inputs, not both.")
         task = with_orthonormal_code(task)
+    if config["rescale_inputs"] and not task.orthonormal:
+        # The Hebbian term grows with the square of the inputs, and no learning rate tames it.
+        size = np.linalg.norm(task.inputs, 2)
+        if size > 0 and abs(size - 1) > 1e-6:
+            warnings.warn(
+                f"Dividing the inputs by {size:.4g}, so that eta means what it does for one-hot "
+                "inputs. Set task.rescale_inputs=False to keep them.",
+                stacklevel=2,
+            )
+            task = _with_inputs(task, task.inputs / size)
     return task, digest.hexdigest()
 
 
 def with_orthonormal_code(task: Task) -> Task:
     """The task with its inputs randomly rotated: one-hot inputs become an orthonormal code."""
-    inputs = task.inputs @ datasets.trees.orthonormal(task.inputs.shape[1], seed=0)
+    return _with_inputs(task, task.inputs @ datasets.trees.orthonormal(task.inputs.shape[1], 0))
+
+
+def _with_inputs(task: Task, inputs: np.ndarray) -> Task:
     return Task(inputs, task.targets, items=task.items, properties=task.properties)
 
 
