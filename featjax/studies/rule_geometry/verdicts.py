@@ -10,7 +10,18 @@ def claims(data: xr.Dataset) -> list[Claim]:
     gamma, eta = data.attrs["focus_gamma"], data.attrs["focus_eta"]
     focus, rule = {"gamma": gamma, "eta": eta}, rule_text(gamma, eta)
     final = data.behaviour_correlation.isel(snapshot=-1)
-    others = final.sel(eta=eta).where((data.gamma > 0) & (data.gamma != gamma))
+    others = [
+        claim(
+            f"anticorrelated_at_gamma_{other:g}",
+            "Fig. S8c, d",
+            f"A variant ({rule_text(other, eta)}) has an anticorrelated code too",
+            "the final neural-behaviour correlation",
+            final.sel(gamma=other, eta=eta),
+            below=0,
+        )
+        for other in data.gamma.values[::-1]
+        if 0 < other != gamma
+    ]
     return [
         claim(
             "gradient_descent_code_mirrors_behaviour",
@@ -36,12 +47,5 @@ def claims(data: xr.Dataset) -> list[Claim]:
             final.sel(focus),
             below=0,
         ),
-        claim(
-            "anticorrelation_extends_to_other_feedback",
-            "Fig. S8c, d",
-            "Other rules with positive γ and the same η are anticorrelated too",
-            "their mean final neural-behaviour correlation",
-            others.mean("gamma"),
-            below=0,
-        ),
+        *others,
     ]
