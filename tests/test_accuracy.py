@@ -48,15 +48,16 @@ def test_reference_curves(case, dtype, tolerance, form):
         np.testing.assert_allclose(curves.update_norm[-1], expected, rtol=0, atol=tolerance)
 
 
-@pytest.mark.parametrize(("gamma", "eta"), [(0, 0), (0.3, -1e-4), (-0.3, 1e-4)])
+@pytest.mark.parametrize(("gamma", "eta"), [(0, 0), (0.05, -1e-4), (-0.3, 1e-4)])
 def test_digits_follow_the_literal_equations(gamma, eta):
+    """At γ = 0.3 these inputs are chaotic: the literal equations disagree with their own twin."""
     digits = load_digits()
     task = Task(digits.data[:100] / 160, np.eye(10)[digits.target[:100]])
     expected, *_ = literal.train(task, initial_weights(task), gamma, eta, 0.005, 3000)
     curves = simulate(task, gamma, eta, epochs=3000)
     assert curves.attrs["dtype"] == "float64"
     assert expected[-1] < 0.9 * expected[0]
-    np.testing.assert_allclose(curves.error.squeeze(), expected[::10], rtol=1e-4)
+    np.testing.assert_allclose(curves.error.squeeze(), expected[::10], rtol=1e-8)
 
 
 @pytest.mark.parametrize(
