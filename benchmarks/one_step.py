@@ -48,8 +48,9 @@ def main(rounds: int) -> None:
         ),
         baseline_names[1]: Contender(lambda: loop(3000), 3000),
     }
-    times = race(contenders, rounds)
     rate = baselines.matmul_rate()
+    times = race(contenders, rounds)
+    rate = max(rate, baselines.matmul_rate())  # A busy moment must not flatter the ratio.
     floor = 1e6 * FLOPS / rate
     print(f"| arithmetic floor at {rate / 1e9:.0f} GFLOP/s | {floor:.3g} | | |\n")
     for name in (whole, part):

@@ -50,7 +50,7 @@ def test_reference_curves(case, dtype, tolerance, form):
 
 @pytest.mark.parametrize(("gamma", "eta"), [(0, 0), (0.05, -1e-4), (-0.3, 1e-4)])
 def test_digits_follow_the_literal_equations(gamma, eta):
-    """At γ = 0.3 these inputs are chaotic: the literal equations disagree with their own twin."""
+    """Not γ = 0.3, which is chaotic here: the literal equations disagree with their twin."""
     digits = load_digits()
     task = Task(digits.data[:100] / 160, np.eye(10)[digits.target[:100]])
     expected, *_ = literal.train(task, initial_weights(task), gamma, eta, 0.005, 3000)
