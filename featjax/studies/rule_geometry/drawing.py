@@ -18,8 +18,8 @@ CAPTIONS = {
     "mds": (
         "Each item's hidden code over training (Figs. 3 and 4), ending at its marker. Each panel "
         "is one non-metric MDS of the first seed's time points, with its own scale. A rule "
-        "that learned nothing shows only how its tiny initial weights drift, and a stress near 0 with "
-        "the items on one point is a degenerate solution, not a finding."
+        "that learned nothing shows only how its tiny initial weights drift, and a stress near 0 "
+        "with the items on one point is a degenerate solution, not a finding."
     ),
     "anticorrelation": (
         "Similarity over time, and its correlation with the targets' similarity for each seed "
