@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/featjax run rule_space
 
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -q
+	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

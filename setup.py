@@ -27,7 +27,7 @@ setup(
         "xarray>=2025.9",
     ],
     extras_require={
-        "dev": ["build", "mypy", "pytest", "ruff", "threadpoolctl"],
+        "dev": ["build", "mypy", "pytest", "pytest-xdist", "ruff", "threadpoolctl"],
         "cuda": ["jax[cuda13]>=0.10"],
         "cuda12": ["jax[cuda12]>=0.10"],
         "tpu": ["jax[tpu]>=0.10"],

@@ -68,6 +68,13 @@ def test_new_values_cause_no_compilation(tree, form, caplog):
     assert "Compiling" not in caplog.text
 
 
+def test_the_largest_kernel_compiles():
+    """XLA would split this one's loops between threads. Falling back warns, which fails here."""
+    task = Task(np.eye(32), np.linspace(0, 1, 32)[:, None])
+    options = {"dynamics": "euler", "euler_updates": 5, "init_scale": 0.05}
+    assert not simulate(task, epochs=21, hidden=(9, 64), **options).diverged.item()
+
+
 def test_a_kernel_that_does_not_compile_falls_back(tree, monkeypatch):
     if not programs.kernels_available():
         pytest.skip("only a CPU builds kernels")

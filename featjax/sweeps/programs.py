@@ -22,12 +22,13 @@ from featjax.sweeps.engine import on_cpu
 from featjax.sweeps.forms import Forms, KernelForms
 
 _NEWEST_TESTED_JAX = (0, 12)
-# For this compilation only. Library calls cannot be part of a kernel, so products are emitted
-# inline; and LLVM leaves AVX-512 unused unless asked.
+# For this compilation only. A kernel can call no library and start no thread, so products are
+# emitted inline and no loop is split; and LLVM leaves AVX-512 unused unless asked.
 _KERNEL_OPTIONS: dict[str, Any] = {
     "xla_cpu_experimental_ynn_fusion_type": "",
     "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_prefer_vector_width": 512,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
 
 
