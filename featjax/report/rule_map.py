@@ -66,7 +66,7 @@ class RuleMap:
         """One map of `values`, (eta, gamma), with its colour bar."""
         axes.set_yscale("symlog", linthresh=self._smallest, linscale=_LINEAR)
         axes.set_facecolor(_MISSING)
-        shown = np.ma.masked_where(self._diverged | np.isnan(values), values)
+        shown = self._shown(values)
         mesh = axes.pcolormesh(self._x, self._y, shown, cmap=colours, norm=norm, rasterized=True)
         lost = np.ma.masked_where(~self._diverged, np.zeros(values.shape))
         axes.pcolormesh(self._x, self._y, lost, cmap=ListedColormap([_DIVERGED]), rasterized=True)
@@ -87,13 +87,13 @@ class RuleMap:
         axes.figure.colorbar(mesh, ax=axes, label=label, pad=0.02, **bar).minorticks_off()
 
     def contours(self, axes: Axes, values: np.ndarray, levels: Sequence[float]) -> None:
-        shown = np.ma.masked_where(self._diverged | np.isnan(values), values)
+        shown = self._shown(values)
         inside = [level for level in levels if shown.count() and shown.min() < level < shown.max()]
         if min(values.shape) > 1 and inside:
             lines = axes.contour(self._gamma, self._eta, shown, inside, colors="w", linewidths=0.8)
             axes.clabel(lines, fmt=signed, fontsize=7)
 
-    def legend(self, figure: Figure, columns: int = 5) -> None:
+    def legend(self, figure: Figure) -> None:
         handles: list[Any] = [
             Line2D([], [], label=name, **_marked(marker))
             for (name, _, _), marker in zip(self._named, _MARKERS, strict=False)
@@ -104,7 +104,10 @@ class RuleMap:
             handles.append(
                 Patch(facecolor="w", edgecolor="#222", hatch=_CHAOS_HATCH, label="chaotic")
             )
-        figure.legend(handles=handles, loc="outside lower center", ncols=columns)
+        figure.legend(handles=handles, loc="outside lower center", ncols=5)
+
+    def _shown(self, values: np.ndarray) -> np.ma.MaskedArray:
+        return np.ma.masked_where(self._diverged | np.isnan(values), values)
 
     def _label_eta(self, axes: Axes) -> None:
         largest = np.abs(self._y).max()

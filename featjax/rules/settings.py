@@ -48,7 +48,7 @@ class Settings:
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
-        return list(zip(self.widths[1:], self.widths[:-1], strict=True))
+        return layer_shapes(self.task, self.hidden)
 
     @property
     def records(self) -> int:
@@ -123,6 +123,12 @@ def hidden_widths(hidden: Any) -> tuple[int, ...]:
     return widths
 
 
+def layer_shapes(task: Task, hidden: tuple[int, ...]) -> list[tuple[int, int]]:
+    """The (out, in) shape of each layer's weights."""
+    widths = task.inputs.shape[1], *hidden, task.targets.shape[1]
+    return list(zip(widths[1:], widths[:-1], strict=True))
+
+
 def checked_weights(
     given: Any, task: Task, hidden: tuple[int, ...] | None = None
 ) -> tuple[np.ndarray, ...]:
@@ -132,12 +138,11 @@ def checked_weights(
         )
     weights = tuple(checks.array(f"weights[{i}]", w, 2) for i, w in enumerate(given))
     hidden = hidden or tuple(len(w) for w in weights[:-1])
-    widths = task.inputs.shape[1], *hidden, task.targets.shape[1]
-    wanted = list(zip(widths[1:], widths[:-1], strict=True))
+    wanted = layer_shapes(task, hidden)
     if (shapes := [w.shape for w in weights]) != wanted:
         raise InputError(
-            f"weights have shapes {shapes}, but a network from {widths[0]} inputs to "
-            f"{widths[-1]} properties through hidden={hidden} needs (out, in) shapes {wanted}."
+            f"weights have shapes {shapes}, but a network from {wanted[0][1]} inputs to "
+            f"{wanted[-1][0]} properties through hidden={hidden} needs (out, in) shapes {wanted}."
         )
     return weights
 

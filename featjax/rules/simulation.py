@@ -128,7 +128,6 @@ def initial_weights(
     task: Task, seed: int = 0, *, hidden: Sequence[int] = (32,), init_scale: float = 1e-10
 ) -> list[np.ndarray]:
     """The float64 weights from which `simulate` starts for this seed, one (out, in) per layer."""
-    widths = task.inputs.shape[1], *checks.integers("hidden", hidden), task.targets.shape[1]
-    shapes = list(zip(widths[1:], widths[:-1], strict=True))
+    shapes = settings.layer_shapes(task, checks.integers("hidden", hidden))
     drawn = standard_weights(shapes, checks.seeds([seed])[0])
     return [checks.positive("init_scale", init_scale) * w for w in drawn]
