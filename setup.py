@@ -13,6 +13,7 @@ setup(
         "absl-py>=2.1",
         "charset-normalizer>=3.3",
         "filelock>=3.13",
+        "flax>=0.12",
         "h5netcdf[h5py]>=1.8",
         "jax>=0.10",
         "jaxlib>=0.10",
@@ -20,6 +21,8 @@ setup(
         "ml-collections>=1.0",
         "numpy>=2.0",
         "openpyxl>=3.1",
+        "optax>=0.2.5",
+        "pillow>=10.1",
         "psutil>=5.9",
         "scikit-learn>=1.7",
         "scipy>=1.13",
@@ -28,6 +31,8 @@ setup(
     ],
     extras_require={
         "dev": ["build", "mypy", "pytest", "pytest-xdist", "ruff", "threadpoolctl"],
+        # Peers, for the benchmarks and for making the tests' parity values.
+        "peers": ["huggingface-hub", "rsatoolbox", "torch", "torchvision"],
         "cuda": ["jax[cuda13]>=0.10"],
         "cuda12": ["jax[cuda12]>=0.10"],
         "tpu": ["jax[tpu]>=0.10"],

@@ -4,14 +4,26 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from featjax import analysis, datasets, rules
+    from featjax import analysis, datasets, models, rules, training
     from featjax.configuration import get_config
     from featjax.report.claims import Claim
     from featjax.runner import Result, load, run
     from featjax.sweeps.function import sweep
 
 __version__ = "0.1.0"
-__all__ = ["Claim", "Result", "analysis", "datasets", "get_config", "load", "rules", "run", "sweep"]
+__all__ = [
+    "Claim",
+    "Result",
+    "analysis",
+    "datasets",
+    "get_config",
+    "load",
+    "models",
+    "rules",
+    "run",
+    "sweep",
+    "training",
+]
 
 _HOMES = {
     "Claim": "report.claims",

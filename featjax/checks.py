@@ -69,6 +69,14 @@ def positive(name: str, value: Any) -> float:
     return number
 
 
+def probability(name: str, value: Any) -> float:
+    """A number from 0 to 1."""
+    number = float(array(name, value, ndim=0))
+    if not 0 <= number <= 1:
+        raise InputError(f"{name} is a probability, and must be from 0 to 1, not {value!r}.")
+    return number
+
+
 def array(name: str, value: Any, ndim: int | None = None, *, missing: bool = False) -> np.ndarray:
     """A float64 copy of non-empty real data, finite unless `missing` values are allowed."""
     try:
@@ -89,6 +97,45 @@ def array(name: str, value: Any, ndim: int | None = None, *, missing: bool = Fal
         kind = "NaN" if np.isnan(data[index]) else "infinity"
         raise InputError(f"{name} holds {kind}{where}; every value must be finite.")
     return data
+
+
+def patterns(name: str, value: Any) -> np.ndarray:
+    """Finite activations as (stimulus, unit), with later axes flattened. They may be large, so
+    they keep their type and are not copied."""
+    try:
+        data = np.asarray(value)
+    except ValueError:
+        data = array(name, value)
+    if data.dtype.kind not in "fiub" or data.size == 0:
+        data = array(name, value)
+    if data.ndim == 0:
+        raise InputError(f"{name} must have a row for each stimulus, but is a single number.")
+    data = data.reshape(len(data), -1)
+    if not (np.isfinite(data.min()) and np.isfinite(data.max())):
+        rows = np.flatnonzero(~np.isfinite(data).all(axis=1))
+        unit = np.flatnonzero(~np.isfinite(data[rows[0]]))[0]
+        kind = "NaN" if np.isnan(data[rows[0], unit]) else "infinity"
+        raise InputError(
+            f"{name} holds {kind} at stimulus {rows[0]}, unit {unit} (counting from 0), and "
+            f"{len(rows):,} of its {len(data):,} stimuli are affected. Drop or fill those values."
+        )
+    return data
+
+
+def classes(name: str, labels: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct labels, sorted, and the place among them of each of `rows` labels."""
+    values = np.asarray(labels)
+    if values.shape not in ((rows,), (rows, 1)):
+        raise InputError(
+            f"{name} must hold one label for each of {rows:,} stimuli, but has shape "
+            f"{values.shape}."
+        )
+    values = values.reshape(rows)
+    if missing := [i for i, label in enumerate(values.tolist()) if label is None or label != label]:
+        raise InputError(f"{name} is missing or NaN at stimulus {listing(missing)} (from 0).")
+    if values.dtype.kind == "O":
+        values = np.array(values.tolist())
+    return np.unique(values, return_inverse=True)
 
 
 def paired(name_a: str, a: Any, name_b: str, b: Any) -> tuple[np.ndarray, np.ndarray]:

@@ -8,7 +8,7 @@ from scipy.spatial.distance import pdist
 from scipy.special import expit
 
 from featjax import analysis
-from featjax.analysis.statistics import bootstrap_mean
+from featjax.analysis.statistics import of_samples
 from featjax.datasets import Task, hierarchy
 from featjax.rules import gradient_descent_curves, hallmarks, initial_weights, simulate
 
@@ -154,5 +154,5 @@ def test_mds_stress_can_be_recomputed(patterns):
 def test_bootstrap_agrees_with_scipy():
     samples = np.random.default_rng(0).exponential(size=400)
     expected = scipy.stats.bootstrap([samples], np.mean, method="percentile", random_state=1)
-    np.testing.assert_allclose(bootstrap_mean(samples), expected.confidence_interval, atol=0.006)
-    assert bootstrap_mean(samples[:2]) is None
+    np.testing.assert_allclose(of_samples(samples)[1:], expected.confidence_interval, atol=0.006)
+    assert np.isnan(of_samples(samples[:2]).low)

@@ -1,18 +1,74 @@
-"""Uncertainty."""
+"""Uncertainty. Every interval is a 95% percentile bootstrap."""
+
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from featjax import checks
 
 _RESAMPLES = 4000
 _FEWEST = 3
 
 
-def bootstrap_mean(samples: np.ndarray) -> tuple[float, float] | None:
-    """The 95% percentile bootstrap interval of the mean; None for fewer than three samples."""
+class Interval(NamedTuple):
+    """An estimate and its 95% interval, whose ends are NaN if there is too little to resample."""
+
+    value: float
+    low: float
+    high: float
+
+
+def percentiles(value: float, resampled: np.ndarray) -> Interval:
+    resampled = resampled[~np.isnan(resampled)]
+    low, high = np.percentile(resampled, [2.5, 97.5]) if len(resampled) else (np.nan, np.nan)
+    return Interval(float(value), float(low), float(high))
+
+
+def draws(rng: np.random.Generator, items: int, resamples: int) -> np.ndarray:
+    """How often each item is drawn in each resample, (resample, item)."""
+    return rng.multinomial(items, np.full(items, 1 / items), resamples).astype(np.float64)
+
+
+def exactly(value: np.ndarray) -> Interval:
+    """A result that involves no chance."""
+    return Interval(*[value.item()] * 3)
+
+
+def of_samples(samples: np.ndarray) -> Interval:
+    """The mean of independent samples, leaving out NaN."""
+    samples = samples[~np.isnan(samples)]
     if len(samples) < _FEWEST:
-        return None
+        return percentiles(samples.mean() if len(samples) else np.nan, np.empty(0))
     rng = np.random.default_rng(0)
     block = max(1, 1_000_000 // len(samples))  # Resamples at once, to bound the memory.
     sizes = np.diff([*range(0, _RESAMPLES, block), _RESAMPLES])
     means = np.concatenate([rng.choice(samples, (n, len(samples))).mean(axis=1) for n in sizes])
-    low, high = np.percentile(means, [2.5, 97.5])
-    return float(low), float(high)
+    return percentiles(samples.mean(), means)
+
+
+def bootstrap_runs(similarities: Any, *, same_runs: bool = True, seed: int = 0) -> Interval:
+    """The mean similarity between runs, with an interval that resamples runs rather than pairs.
+
+    Pairs that share a run are not independent, and resampling them gives too narrow an interval.
+
+    Args:
+      similarities: (run, run). NaN entries are left out.
+      same_runs: whether row i and column i are the same run, or share a seed. They are then drawn
+        together, and the diagonal is left out. Otherwise rows and columns are drawn apart.
+      seed: draws the resamples.
+    """
+    values = checks.array("similarities", similarities, ndim=2, missing=True)
+    if same_runs and values.shape[0] != values.shape[1]:
+        raise checks.InputError(
+            f"similarities has shape {values.shape}, so its rows and columns are not the same "
+            "runs. Pass same_runs=False."
+        )
+    used = ~np.isnan(values) & ~(same_runs & np.eye(*values.shape, dtype=bool))
+    mean = values[used].mean() if used.any() else np.nan
+    if max(used.any(axis=0).sum(), used.any(axis=1).sum()) < _FEWEST:
+        return percentiles(mean, np.empty(0))
+    rng = np.random.default_rng(checks.integer("seed", seed, minimum=0))
+    rows = draws(rng, values.shape[0], _RESAMPLES)
+    columns = rows if same_runs else draws(rng, values.shape[1], _RESAMPLES)
+    total, pairs = (((rows @ part) * columns).sum(1) for part in (np.where(used, values, 0), used))
+    return percentiles(mean, total[pairs > 0] / pairs[pairs > 0])

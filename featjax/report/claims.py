@@ -2,12 +2,12 @@
 
 import dataclasses
 import textwrap
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from featjax.analysis.statistics import bootstrap_mean
+from featjax.analysis.statistics import Interval, of_samples
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,16 +48,19 @@ def claim(
     *,
     above: float | None = None,
     below: float | None = None,
+    estimate: Callable[[np.ndarray], Interval] = of_samples,
 ) -> Claim:
-    """Judges whether the mean of `samples`, leaving out NaN, is `above` or `below` a bound."""
-    values = np.asarray(samples, np.float64).ravel()
-    values = values[~np.isnan(values)]
-    interval = bootstrap_mean(values)
+    """Judges whether the mean of `samples`, leaving out NaN, is `above` or `below` a bound.
+
+    Samples that are not independent need their own way to `estimate` it.
+    """
+    mean, low, high = estimate(np.asarray(samples, np.float64))
+    interval = None if np.isnan(low) else (low, high)
     sign, side, bound = (1, "above", above) if below is None else (-1, "below", below)
     assert bound is not None
     met = {sign * (end - bound) > 0 for end in interval or ()}
     verdict = "inconclusive" if len(met) != 1 else "holds" if True in met else "fails"
-    value = float(values.mean()) if len(values) else None
+    value = None if np.isnan(mean) else mean
     text = f"{statement}. Criterion: {measure} is {side} {bound:.4g}."
     return Claim(id, source, text, value, interval, verdict)
 

@@ -48,3 +48,12 @@ class Study(Protocol):
 
 def find(experiment: str) -> Study:
     return cast(Study, importlib.import_module(f"featjax.studies.{experiment}"))
+
+
+def prefixed(data: xr.Dataset, prefix: str, *dims: str) -> xr.Dataset:
+    """`data` with its variables and these dimensions renamed, to share a file with others."""
+    return data.rename({name: f"{prefix}_{name}" for name in [*data.data_vars, *dims]})
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -1,6 +1,7 @@
 """The one sweep mechanism: works through a grid in chunks and labels the result."""
 
 import itertools
+import threading
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
 from dataclasses import dataclass, field
@@ -12,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 from featjax import machine
+from featjax.sweeps import stopping
 from featjax.sweeps.grid import Grid
 from featjax.sweeps.parts import Parts
 from featjax.sweeps.progress import Progress
@@ -112,7 +114,8 @@ def execute(job: Job, folder: Path | None = None, label: str | None = None) -> x
 
 def _in_threads(function: Callable[[Span], Any], spans: Iterator[Span]) -> Iterator[Any]:
     """Yields results as they finish, with a bounded queue so that memory stays bounded too."""
-    pool = ThreadPoolExecutor(workers())
+    stop = threading.Event()
+    pool = ThreadPoolExecutor(workers(), initializer=stopping.obey, initargs=(stop,))
     try:
         pending = {pool.submit(function, span) for span in itertools.islice(spans, 2 * workers())}
         while pending:
@@ -120,6 +123,7 @@ def _in_threads(function: Callable[[Span], Any], spans: Iterator[Span]) -> Itera
             pending |= {pool.submit(function, span) for span in itertools.islice(spans, len(done))}
             yield from (future.result() for future in done)
     finally:
+        stop.set()
         pool.shutdown(cancel_futures=True)
 
 

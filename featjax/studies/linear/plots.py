@@ -1,6 +1,6 @@
 """Panels that several experiments draw."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -77,10 +77,6 @@ def level_handles(data: xr.Dataset) -> list[Line2D]:
     ]
 
 
-def legend(figure: Figure, handles: list[Line2D]) -> None:
-    figure.legend(handles=handles, loc="outside lower center", ncols=min(len(handles), 6))
-
-
 def rule_curves(
     data: xr.Dataset, error: xr.DataArray, strength: xr.DataArray, end: float
 ) -> tuple[Figure, np.ndarray]:
@@ -116,23 +112,6 @@ def mosaic(axes: Axes, matrices: np.ndarray, rows: Sequence[str], epochs: Sequen
     axes.set_xlabel("epoch")
     axes.tick_params(length=0)
     axes.spines[:].set_visible(False)
-    return image
-
-
-def labelled_matrix(
-    axes: Axes, matrix: np.ndarray, rows: Iterable[Any], columns: Iterable[Any], limit: float = 0
-) -> Any:
-    """A signed matrix with named rows and columns; black if it diverged."""
-    limit = limit or float(np.abs(np.nan_to_num(matrix)).max()) or 1.0
-    colours = DIVERGING.with_extremes(bad="k")
-    image = axes.imshow(matrix, cmap=colours, vmin=-limit, vmax=limit, interpolation="nearest")
-    size = 8 if max(matrix.shape) <= 16 else 6
-    down, across = ([style.literal(name, 18) for name in names] for names in (rows, columns))
-    axes.set_yticks(range(len(down)), down, fontsize=size)
-    upright = max(map(len, across), default=0) <= 2
-    axes.set_xticks(range(len(across)), across, fontsize=size, rotation=0 if upright else 90)
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(True)
     return image
 
 

@@ -195,12 +195,3 @@ def one_hidden_layer(config: Mapping[str, Any]) -> None:
         raise checks.InputError(
             "This experiment has one hidden layer. For more, run rule_space or rule_depth."
         )
-
-
-def prefixed(data: xr.Dataset, prefix: str, *dims: str) -> xr.Dataset:
-    """`data` with its variables and these dimensions renamed, to share a file with others."""
-    return data.rename({name: f"{prefix}_{name}" for name in [*data.data_vars, *dims]})
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -10,7 +10,7 @@ import xarray as xr
 from featjax import checks
 from featjax.analysis import similarity_matrix
 from featjax.rules.simulator import Simulator
-from featjax.studies import Plan, Sweep
+from featjax.studies import Plan, Sweep, counted
 from featjax.studies.linear import setup as linear
 from featjax.studies.linear.pace import Pace
 from featjax.studies.linear.setup import TRAINED, Setup
@@ -62,7 +62,7 @@ def plan(config: Mapping[str, Any]) -> Plan:
     curves = simulators["deep"].settings.records * 2 * (1 + len(deep.yardstick.modes))
     size = 16 * len(seeds) * (curves + (len(widths["deep"]) + 1) * len(moments) * len(items) ** 2)
     return Plan(
-        summary=f"2 depths x {linear.counted(len(seeds), 'seed')} of {epochs:,} epochs",
+        summary=f"2 depths x {counted(len(seeds), 'seed')} of {epochs:,} epochs",
         result_bytes=size,
         memory_bytes=2 * size + max(each.memory_bytes(len(seeds)) for each in simulators.values()),
         digest=digest,

@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from featjax.report import style
+from featjax.report.plots import legend
 from featjax.studies.linear import plots
 
 CAPTIONS = {
@@ -47,7 +48,7 @@ def _curves(data: xr.Dataset) -> Figure:
         panel.set_ylabel(label)
     keys = [Line2D([], [], color="k"), Line2D([], [], color=orange["color"])]
     axes[0, 1].legend(keys, ["settled", "feedforward"], loc="upper right")
-    plots.legend(figure, plots.level_handles(data))
+    legend(figure, plots.level_handles(data))
     return figure
 
 

@@ -14,7 +14,7 @@ from featjax.datasets.trees import orthonormal
 from featjax.rules import gradient_descent_curves, initial_weights
 from featjax.rules.simulator import Simulator
 from featjax.rules.theory import is_whitened
-from featjax.studies import Plan, Sweep
+from featjax.studies import Plan, Sweep, prefixed
 from featjax.studies.linear import setup as linear
 from featjax.studies.linear.setup import RULES, TRAINED, Setup
 from featjax.sweeps.engine import Arrays, Job
@@ -61,14 +61,14 @@ def plan(config: Mapping[str, Any]) -> Plan:
         named = xr.concat([done[name] for name in conditions], "condition")
         parts = [
             named.assign_coords(condition=list(conditions)),
-            linear.prefixed(done["theory"], "theory"),
-            linear.prefixed(done["illusions"], "illusion", "rule").assign_coords(
+            prefixed(done["theory"], "theory"),
+            prefixed(done["illusions"], "illusion", "rule").assign_coords(
                 probe=setup.yardstick.probes()
             ),
-            linear.prefixed(done["decoupling"], "decoupling", "gamma", "eta"),
+            prefixed(done["decoupling"], "decoupling", "gamma", "eta"),
             done["gamma_norms"].isel(seed=0, drop=True).rename(update_norm="update_norm_by_gamma"),
             done["eta_norms"].rename(update_norm="update_norm_by_eta"),
-            linear.prefixed(done["autoencoder"], "autoencoder", "rule"),
+            prefixed(done["autoencoder"], "autoencoder", "rule"),
             _decomposition(task),
         ]
         merged = xr.merge(parts, join="exact", compat="equals", combine_attrs="drop")

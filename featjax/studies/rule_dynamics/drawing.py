@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from featjax.report import style
+from featjax.report.plots import labelled_matrix, legend
 from featjax.studies.linear import plots
 
 CAPTIONS = {
@@ -64,7 +65,7 @@ def _modes(data: xr.Dataset) -> Figure:
     widths = [max(matrix.shape[1], 4) for _, matrix, *_ in panels]
     figure, axes = style.panels(1, 4, (3.0, 4.2), width_ratios=widths)
     for panel, (title, matrix, rows, columns, y, x) in zip(axes[0], panels, strict=True):
-        image = plots.labelled_matrix(panel, matrix, rows, columns)
+        image = labelled_matrix(panel, matrix, rows, columns)
         panel.set(title=title, xlabel=x, ylabel=y)
         figure.colorbar(image, ax=panel, location="bottom", shrink=0.9, aspect=14)
     return figure
@@ -93,7 +94,7 @@ def _orthonormal(data: xr.Dataset) -> Figure:
         top.plot(data.epoch, original.error.sel(rule=rule), color="#D55E00", **dashed)
         bottom.plot(data.epoch, original.level_strength.sel(rule=rule), color="k", **dashed)
     key = Line2D([], [], color="k", label="original inputs", **dashed)
-    plots.legend(figure, [*plots.level_handles(data), key])
+    legend(figure, [*plots.level_handles(data), key])
     return figure
 
 
@@ -102,7 +103,7 @@ def _large(data: xr.Dataset) -> Figure:
     figure, axes = plots.rule_curves(data, large.error, large.level_strength, data.attrs["epochs"])
     # Most rules learn within a few hundred epochs from here, and one may take thousands.
     axes[1, 0].set(xscale="log", xlim=(0.999 * data.epoch.values[1], data.attrs["epochs"]))
-    plots.legend(figure, plots.level_handles(data))
+    legend(figure, plots.level_handles(data))
     return figure
 
 
@@ -125,7 +126,7 @@ def _illusions(data: xr.Dataset) -> Figure:
         Line2D([], [], color=plots.level_colour(i), label=f"level {i + 1}")
         for i in range(data.sizes["level"])
     ]
-    plots.legend(figure, [Line2D([], [], color="k", linewidth=1.8, label="all modes"), *shares])
+    legend(figure, [Line2D([], [], color="k", linewidth=1.8, label="all modes"), *shares])
     return figure
 
 
@@ -184,5 +185,5 @@ def _theory(data: xr.Dataset) -> Figure:
     right.set(yscale="log", ylim=(1e-17, 10), xlim=(-0.6, 1.6), title="Autoencoder")
     right.set(xlabel="trained by", ylabel="hidden activity left at γ = −1")
     key = Line2D([], [], color="k", linestyle="--", linewidth=0.9, label="theory")
-    plots.legend(figure, [*plots.level_handles(data), key])
+    legend(figure, [*plots.level_handles(data), key])
     return figure

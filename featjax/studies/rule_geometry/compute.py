@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from featjax import analysis, checks
-from featjax.studies import Plan, Sweep
+from featjax.studies import Plan, Sweep, counted
 from featjax.studies.linear import setup as linear
 from featjax.studies.linear.setup import Setup
 from featjax.sweeps.engine import Arrays, Job
@@ -80,7 +80,7 @@ def plan(config: Mapping[str, Any]) -> Plan:
     )
     return Plan(
         summary=(
-            f"{cells} rules x {linear.counted(len(seeds), 'seed')} of {epochs:,} epochs, and an "
+            f"{cells} rules x {counted(len(seeds), 'seed')} of {epochs:,} epochs, and an "
             f"MDS of {len(times) * len(items)} points for each rule"
         ),
         result_bytes=size,

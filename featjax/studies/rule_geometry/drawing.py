@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
 from featjax.report import style
+from featjax.report.plots import labelled_matrix
 from featjax.studies.linear import plots
 from featjax.studies.linear.setup import spread
 
@@ -117,7 +118,7 @@ def _projections(data: xr.Dataset) -> Figure:
     for (row, column), panel in np.ndenumerate(axes):
         (gamma, eta), dim = rules[row], ("item", "property")[column]
         matrix = data[f"{dim}_projection"].sel(gamma=gamma, eta=eta).isel(seed=0).values
-        image = plots.labelled_matrix(panel, matrix, data[dim].values, data[dim].values, limit=1)
+        image = labelled_matrix(panel, matrix, data[dim].values, data[dim].values, limit=1)
         panel.set(title=plots.rule_text(gamma, eta), ylabel=f"from {dim}", xlabel=f"to {dim}")
     figure.colorbar(image, ax=axes, label="inductive projection", shrink=0.5, extend="both")
     return figure

@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
 from featjax.report import style
+from featjax.report.plots import legend
 from featjax.report.rule_map import DIVERGING, SEQUENTIAL, RuleMap, over_seeds
 from featjax.studies.linear import plots
 
@@ -98,5 +99,5 @@ def _learning_speed(data: xr.Dataset, plane: RuleMap) -> Figure:
 def _named_rules(data: xr.Dataset) -> Figure:
     end = plots.shown_until(data.named_learning_time, data.attrs["epochs"])
     figure, _ = plots.rule_curves(data, data.named_error, data.named_level_strength, end)
-    plots.legend(figure, plots.level_handles(data))
+    legend(figure, plots.level_handles(data))
     return figure

@@ -1,0 +1,258 @@
+"""How well labels can be read from activations: the grid of decoders, and selection from it."""
+
+import itertools
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from featjax import checks, machine, optim
+from featjax.analysis import decoders, patterns
+from featjax.analysis.decoders import Examples, Recipe
+from featjax.sweeps.grid import axis
+
+LEARNING_RATES = (1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+WEIGHT_DECAYS = (0.0, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1)
+_SPLITS = ("train", "val", "test")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Decoding:
+    """The result for one set of labels. Accuracies are shares, and NaN if every decoder diverged.
+
+    Attributes:
+      accuracy: the best validation accuracy of any decoder after any epoch. This is the paper's
+        figure; being a maximum, it is too high.
+      held_out_accuracy: on data that chose nothing. With a test set, the selected decoder's
+        accuracy there. Without one, each half of the validation set scores the decoder that the
+        other half selects.
+      chance: 1 / the number of classes.
+      majority: the accuracy, on the held-out data, of always answering its commonest class.
+      learning_rate, weight_decay, epoch: the selected decoder.
+      classes: the distinct training labels.
+      curves: validation accuracy by (learning_rate, weight_decay, epoch); NaN once diverged.
+    """
+
+    accuracy: float
+    held_out_accuracy: float
+    chance: float
+    majority: float
+    learning_rate: float
+    weight_decay: float
+    epoch: int
+    classes: np.ndarray
+    curves: xr.DataArray
+
+    @property
+    def grid(self) -> xr.DataArray:
+        """Each decoder's best accuracy, by (learning_rate, weight_decay); NaN if it diverged."""
+        return self.curves.max("epoch", skipna=False)
+
+    def __repr__(self) -> str:
+        shares = ("accuracy", "held_out_accuracy", "chance", "majority")
+        fields = [f"{name}={getattr(self, name):.3f}" for name in shares]
+        fields += [f"{name}={getattr(self, name):g}" for name in self.curves.dims]  # type: ignore[call-overload]
+        return f"Decoding({', '.join(fields)})"
+
+
+def decode(
+    train_x: Any,
+    train_y: Any,
+    val_x: Any,
+    val_y: Any,
+    test_x: Any = None,
+    test_y: Any = None,
+    *,
+    learning_rates: Sequence[float] = LEARNING_RATES,
+    weight_decays: Sequence[float] = WEIGHT_DECAYS,
+    epochs: int = 250,
+    batch_size: int | None = 64,
+    hidden: int = 0,
+    optimizer: str = "adam",
+    scale: bool = False,
+    seed: int = 0,
+) -> Any:
+    """Trains a logistic decoder for every learning rate and weight decay, and selects the best.
+
+    The defaults are those of Hermann & Lampinen (2020), appendix B.1.1. All decoders start from
+    the same weights and see the same batches. Any that diverge are left out.
+
+    Args:
+      train_x, val_x, test_x: (stimulus, unit); any later axes are flattened.
+      train_y, val_y, test_y: a label for each stimulus, as numbers or text. For several label
+        sets, a dict of those, or a table with a column for each.
+      learning_rates, weight_decays: the grid. Decay is added to the gradient.
+      epochs: passes over the training set, each followed by validation.
+      batch_size: None for the full batch.
+      hidden: leaky rectifiers in a hidden layer; 0 for a linear decoder.
+      optimizer: "adam" or "sgd".
+      scale: first centre the units and divide by one overall SD, both from the training set.
+        Without it, very small or very large activations decode worse than they should.
+      seed: draws the initial weights, the batches and the halves of the validation set.
+
+    Returns:
+      A `Decoding`; for several label sets, a dict of them.
+
+    >>> x = np.random.default_rng(0).normal(size=(400, 5))
+    >>> y = np.where(x[:, 0] > 0, "left", "right")
+    >>> result = decode(x[:300], y[:300], x[300:], y[300:], epochs=10)
+    >>> result.held_out_accuracy > 0.9, result.chance, result.grid.shape
+    (True, 0.5, (6, 6))
+    """
+    rates, decays = checked_grid(learning_rates, weight_decays)
+    epochs, seed = checks.integer("epochs", epochs), checks.integer("seed", seed, minimum=0)
+    recipe = Recipe(
+        0,
+        checks.choice("optimizer", optimizer, optim.NAMES),
+        checks.integer("hidden", hidden, minimum=0),
+        None if batch_size is None else checks.integer("batch_size", batch_size),
+    )
+    if (test_x is None) != (test_y is None):
+        raise checks.InputError("Give both test_x and test_y, or neither.")
+    splits = 2 if test_x is None else 3
+    xs = _activations([train_x, val_x, test_x][:splits])
+    label_sets = _label_sets([train_y, val_y, test_y][:splits], [len(x) for x in xs])
+    settings = np.array(list(itertools.product(rates, decays))).T
+    counts = [len(classes) for classes, _ in label_sets.values()]
+    machine.require_memory(
+        8 * sum(x.size for x in xs)
+        + bank_bytes(xs[0].shape[1], max(map(len, xs)), settings.shape[1], sum(counts), hidden),
+        "Decoding",
+        "Use fewer units, classes, learning rates or weight decays.",
+    )
+    xs = scaled(xs) if scale else [np.asarray(x, np.float32) for x in xs]
+
+    results = {}
+    coords = {"learning_rate": rates, "weight_decay": decays, "epoch": np.arange(1, epochs + 1)}
+    for count in set(counts):  # Label sets with as many classes share a bank.
+        names = [name for name, (classes, _) in label_sets.items() if len(classes) == count]
+        train, val, *test = (
+            Examples(x, np.int32([label_sets[name][1][i] for name in names]))
+            for i, x in enumerate(xs)
+        )
+        halves = np.stack([_halves(y, seed) for y in val.y])
+        scored = [(val, halves), *((each, np.ones((*each.y.shape, 1), bool)) for each in test)]
+        right = decoders.fit(
+            recipe._replace(classes=count), train, scored, *settings, range(1, epochs + 1), seed
+        )
+        for name, own in zip(names, right.transpose(1, 2, 0, 3), strict=True):
+            results[name] = _selected(own.astype(np.float64), *label_sets[name], coords)
+    return results[None] if None in results else {name: results[name] for name in label_sets}
+
+
+def checked_grid(learning_rates: Any, weight_decays: Any) -> tuple[np.ndarray, np.ndarray]:
+    rates, decays = axis("learning_rates", learning_rates), axis("weight_decays", weight_decays)
+    if rates.min() <= 0 or decays.min() < 0:
+        raise checks.InputError("learning_rates must be above 0, and weight_decays at least 0.")
+    return rates, decays
+
+
+def bank_bytes(units: int, stimuli: int, settings: int, classes: int, hidden: int = 0) -> float:
+    """Weights, gradients and Adam's moments, and the logits of every stimulus."""
+    return 4.0 * settings * (hidden + classes) * (6 * units + 3 * stimuli)
+
+
+def scaled(xs: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Float32 copies, centred and scaled by the first. Blocks keep float64 temporaries small."""
+    mean = xs[0].mean(axis=0, dtype=np.float64)
+    rows = 2**20 // len(mean)
+    squares = sum(np.square(xs[0][part] - mean).sum() for part in patterns.blocks(len(xs[0]), rows))
+    deviation = np.sqrt(squares / xs[0].size) or 1.0
+    copies = [np.empty(x.shape, np.float32) for x in xs]
+    for x, copy in zip(xs, copies, strict=True):
+        for part in patterns.blocks(len(x), rows):
+            copy[part] = (x[part] - mean) / deviation
+    return copies
+
+
+def _activations(values: Sequence[Any]) -> list[np.ndarray]:
+    xs = [checks.patterns(f"{split}_x", x) for split, x in zip(_SPLITS, values, strict=False)]
+    for split, x in zip(_SPLITS, xs, strict=False):
+        if x.shape[1] != xs[0].shape[1]:
+            raise checks.InputError(
+                f"train_x has {xs[0].shape[1]:,} units and {split}_x has {x.shape[1]:,}. Both need "
+                "the same units, as columns."
+            )
+    return xs
+
+
+def _named(name: str, labels: Any) -> Mapping[Any, Any]:
+    """Label sets by name. A lone set is named None."""
+    if isinstance(labels, Mapping) or hasattr(labels, "columns"):
+        return dict(labels.items())
+    table = np.asarray(labels)
+    if table.ndim != 2 or table.shape[1] == 1:
+        return {None: labels}
+    if table.dtype.kind in "fiub" and np.isin(table, (0, 1)).all() and (table.sum(1) == 1).all():
+        raise checks.InputError(f"{name} is one-hot. Pass {name}.argmax(axis=1).")
+    return dict(enumerate(table.T))
+
+
+def _label_sets(
+    values: Sequence[Any], rows: Sequence[int]
+) -> dict[Any, tuple[np.ndarray, list[np.ndarray]]]:
+    """Each set's classes, and its class numbers in each split."""
+    splits = [_named(f"{split}_y", y) for split, y in zip(_SPLITS, values, strict=False)]
+    if not splits[0] or any(split.keys() != splits[0].keys() for split in splits):
+        raise checks.InputError("Every split needs the same label sets, and at least one.")
+    sets = {}
+    for key in splits[0]:
+        numbers: dict[Any, int] = {}
+        codes = []
+        for split, labels, count in zip(_SPLITS, splits, rows, strict=False):
+            name = f"{split}_y" if key is None else f"{split}_y[{key!r}]"
+            found, places = checks.classes(name, labels[key], count)
+            if split == "train":
+                classes, numbers = found, {label: i for i, label in enumerate(found.tolist())}
+                _check_classes(name, classes, count)
+            if unseen := [repr(label) for label in found.tolist() if label not in numbers]:
+                raise checks.InputError(
+                    f"{name} holds {checks.listing(unseen)}, which the training labels lack."
+                )
+            codes.append(np.array([numbers[label] for label in found.tolist()])[places])
+        sets[key] = classes, codes
+    return sets
+
+
+def _check_classes(name: str, classes: np.ndarray, stimuli: int) -> None:
+    if len(classes) < 2:
+        raise checks.InputError(
+            f"{name} holds a single class, {classes[0].item()!r}. Decoding needs at least two."
+        )
+    if classes.dtype.kind == "f" and len(classes) > max(stimuli / 2, 2) and (classes % 1).any():
+        raise checks.InputError(f"{name} looks continuous. Decoding needs classes; bin it first.")
+
+
+def _halves(codes: np.ndarray, seed: int) -> np.ndarray:
+    """(stimulus, half), with each class shared evenly."""
+    order = np.lexsort((np.random.default_rng([seed, 2]).random(len(codes)), codes))
+    return (np.argsort(order) % 2)[:, None] == np.arange(2)
+
+
+def _selected(
+    right: np.ndarray, classes: np.ndarray, codes: list[np.ndarray], coords: dict[str, np.ndarray]
+) -> Decoding:
+    """From the correct answers by (setting, epoch, group): two halves, then any test set."""
+    shape = tuple(map(len, coords.values()))
+    curves = xr.DataArray(
+        right[..., :2].sum(-1).reshape(shape) / len(codes[1]), coords, list(coords)
+    )
+    baselines = 1 / len(classes), float(np.bincount(codes[-1]).max() / len(codes[-1]))
+    sound = ~curves.isnull().values.any(axis=-1).reshape(-1, 1, 1)
+    if not sound.any():
+        warnings.warn("Every decoder diverged. Use scale=True, or lower rates.", stacklevel=3)
+        return Decoding(np.nan, np.nan, *baselines, np.nan, np.nan, 0, classes, curves)
+    candidates = np.where(sound, right, -1).reshape(-1, right.shape[-1])
+    best = candidates[:, :2].sum(axis=1).argmax()
+    if len(codes) == 3:
+        held_out = candidates[best, 2]
+    else:
+        first, second = candidates.argmax(axis=0)
+        held_out = candidates[first, 1] + candidates[second, 0] if len(codes[1]) > 1 else np.nan
+    chosen = curves[np.unravel_index(best, shape)]
+    rate, decay, epoch = (chosen[name].item() for name in coords)
+    held_out = float(held_out / len(codes[-1]))
+    return Decoding(chosen.item(), held_out, *baselines, rate, decay, epoch, classes, curves)

@@ -1,0 +1,85 @@
+"""How much a similarity depends on the stimuli that happened to be shown."""
+
+from typing import Any
+
+import numpy as np
+from scipy.spatial.distance import squareform
+
+from featjax import checks
+from featjax.analysis import moments, patterns, rdms, similarity
+from featjax.analysis.statistics import Interval, draws, percentiles
+
+_FEWEST_STIMULI = 8
+
+
+def bootstrap_stimuli(
+    a: Any,
+    b: Any,
+    metric: str = "correlation",
+    method: str = "pearson",
+    *,
+    are_rdms: bool = False,
+    constant: str = "error",
+    resamples: int = 1000,
+    seed: int = 0,
+) -> Interval:
+    """The similarity of two representations, with a 95% interval over samples of stimuli.
+
+    RSA draws stimuli with replacement, and leaves out the pairs of a stimulus with its own copy.
+    Copies would inflate CKA, so it draws half of the stimuli without replacement, which varies as
+    much, and centres those values on the estimate. With under 8 stimuli the ends are NaN.
+
+    Args:
+      a, b, metric, method, are_rdms, constant: as for `pairwise`.
+      resamples: how many samples of stimuli.
+      seed: draws them.
+    """
+    resamples = checks.integer("resamples", resamples, minimum=2)
+    rng = np.random.default_rng(checks.integer("seed", seed, minimum=0))
+    both = {"a": a, "b": b}
+    value = similarity.pairwise(both, metric, method, are_rdms=are_rdms, constant=constant)[0, 1]
+    if are_rdms:
+        first, second = (rdms.condensed(name, each) for name, each in both.items())
+        if (stimuli := rdms.stimuli_in(len(first))) is None:
+            raise checks.InputError(f"No number of stimuli has {len(first):,} pairs.")
+    else:
+        prepared = similarity.prepare(both, metric, method, constant)
+        stimuli = prepared[0].stimuli
+    if stimuli < _FEWEST_STIMULI:
+        return percentiles(value.item(), np.empty(0))
+    if method in moments.CKA_METHODS:
+        points = [each.points(slice(None)) for each in prepared]
+        halves = np.array([_cka_of_half(points, method, rng) for _ in range(resamples)])
+        return percentiles(value.item(), halves + (value.item() - np.nanmean(halves)))
+    similarity.require_rdms(stimuli, 14)
+    if not are_rdms:
+        first, second = (each.rdm() for each in prepared)
+    counts = draws(rng, stimuli, resamples)
+    if method == "pearson":
+        return percentiles(value.item(), _weighted_pearson(first, second, counts))
+    rows, columns = np.triu_indices(stimuli, 1)
+    copies = (count[rows] * count[columns] for count in counts.astype(np.intp))
+    values = [rdms.compare_pair(first.repeat(n), second.repeat(n), method) for n in copies]
+    return percentiles(value.item(), np.array(values))
+
+
+def _cka_of_half(points: list[np.ndarray], method: str, rng: np.random.Generator) -> float:
+    rows = rng.permutation(len(points[0]))[: len(points[0]) // 2]
+    halves = [patterns.Patterns("a half", each[rows], "sqeuclidean") for each in points]
+    return patterns.correlate(halves, method)[0, 1]
+
+
+def _weighted_pearson(a: np.ndarray, b: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """A pair counts wᵢwⱼ times, so each sum is wᵀMw, for all resamples in one product."""
+    present = ~(np.isnan(a) | np.isnan(b))
+    a, b = (np.where(present, (x - x[present].mean()) / np.ptp(x[present]), 0) for x in (a, b))
+
+    def total(values: np.ndarray) -> np.ndarray:
+        return ((counts @ squareform(values)) * counts).sum(axis=1)
+
+    with np.errstate(invalid="ignore", divide="ignore"):  # A resample may hold one distance only.
+        pairs = total(present.astype(np.float64))
+        mean_a, mean_b = total(a) / pairs, total(b) / pairs
+        spread = (total(a * a) / pairs - mean_a**2) * (total(b * b) / pairs - mean_b**2)
+        covariance = total(a * b) / pairs - mean_a * mean_b
+        return np.where(spread > 1e-15, covariance / np.sqrt(spread), np.nan)

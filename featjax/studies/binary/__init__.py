@@ -1,0 +1,1 @@
+"""What the two Binary Features experiments share."""

@@ -1,0 +1,7 @@
+"""An easy feature against a harder, more predictive one."""
+
+from featjax.studies.binary_tradeoff.compute import plan
+from featjax.studies.binary_tradeoff.drawing import CAPTIONS, figures
+from featjax.studies.binary_tradeoff.verdicts import claims
+
+__all__ = ["CAPTIONS", "claims", "figures", "plan"]

@@ -1,0 +1,160 @@
+"""Full-batch training of one small model from many seeds at once, with probes along the way."""
+
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import xarray as xr
+from jax import lax
+
+from featjax import checks
+from featjax.sweeps import stopping
+from featjax.sweeps.engine import on_cpu
+
+# Steps between chances to stop.
+_STRETCH = 500
+_GRADIENT_DESCENT = optax.sgd(0.05)
+
+Network = Callable[[Any], tuple[jax.Array, dict[str, jax.Array]]]
+
+
+class Runs(NamedTuple):
+    """The final variables, with a leading axis of seeds, and the records by seed and step."""
+
+    variables: Any
+    records: xr.Dataset
+
+
+def train_full_batch(
+    model: nn.Module,
+    data: Sequence[Any] | Callable[[int], Sequence[Any]],
+    seeds: int | Sequence[int] = 1,
+    *,
+    steps: int = 1000,
+    optimizer: optax.GradientTransformation | None = None,
+    record: Sequence[int] | None = None,
+    probe: Callable[[Network, int], Mapping[str, Any]] | None = None,
+) -> Runs:
+    """Trains a model from each seed on the mean cross-entropy, in evaluation mode.
+
+    Args:
+      model: has no state but its parameters, as `models.MLP`.
+      data: `(inputs, labels, ...)`, or a function from a seed to those. Labels are class numbers
+        (softmax), or a 0 or 1 for each logit (sigmoid).
+      seeds: a count, or the seeds. A model depends on its own seed alone.
+      steps: how many updates.
+      optimizer: any Optax transformation; by default gradient descent at 0.05.
+      record: the steps at which to record; by default the first and the last.
+      probe: `probe(network, seed)` returns numbers or arrays by name, to record beside `loss` and
+        `accuracy`. `network(inputs)` gives `(logits, activations)`. It is ordinary Python.
+    """
+    seeds, steps = checks.seeds(seeds), checks.integer("steps", steps, minimum=0)
+    moments = sorted(
+        set(checks.integers("record", (0, steps) if record is None else record, 0, steps))
+    )
+    optimizer = optimizer or _GRADIENT_DESCENT
+    inputs, labels = _stacked(model, [data(seed) if callable(data) else data for seed in seeds])
+    keys = jnp.stack([jax.random.key(seed) for seed in seeds])
+    state = _start(model, optimizer, keys, inputs[0, :1])
+    records = []
+    for start, stop in itertools.pairwise([0, *sorted({*moments, steps})]):
+        for done in range(start, stop, _STRETCH):
+            stopping.check()
+            state = _advance(model, optimizer, state, inputs, labels, min(_STRETCH, stop - done))
+            jax.block_until_ready(state)
+        if stop in moments:
+            records.append(_recorded(model, state[0], inputs, labels, seeds, probe))
+    variables = {
+        name: (("step", "seed", *(f"{name}_dim_{i}" for i in range(np.ndim(value)))), values)
+        for name, value in (records[0][0] if records else {}).items()
+        for values in [np.array([[run[name] for run in runs] for runs in records])]
+    }
+    table = xr.Dataset(variables, {"seed": list(seeds), "step": moments})
+    return Runs(state[0], table.transpose("seed", "step", ...))
+
+
+def _stacked(model: nn.Module, datasets: list[Sequence[Any]]) -> tuple[jax.Array, jax.Array]:
+    """Every seed's inputs and labels. Sigmoid labels are (item, logit), and softmax's (item,)."""
+    inputs = checks.array("inputs", [dataset[0] for dataset in datasets]).astype(np.float32)
+    labels = checks.array("labels", [dataset[1] for dataset in datasets])
+    logits, _ = jax.eval_shape(model.init_with_output, jax.random.key(0), inputs[0])[0]
+    items, outputs = logits.shape
+    labels = labels[..., None] if outputs == 1 and labels.ndim == 2 else labels
+    if labels.shape[1:] not in ((items,), (items, outputs)):
+        raise checks.InputError(
+            f"The model gives {outputs} logits for each of {items:,} items, but the labels have "
+            f"shape {labels.shape[1:]}. Set its num_classes to match."
+        )
+    classes = outputs if labels.ndim == 2 else 2
+    if not np.isin(labels, range(classes)).all():
+        raise checks.InputError(f"For this model, labels must be whole, from 0 to {classes - 1}.")
+    return jnp.asarray(inputs), jnp.asarray(labels, jnp.int32)
+
+
+def _loss(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    if labels.ndim == 1:
+        return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+    return optax.sigmoid_binary_cross_entropy(logits, labels).mean()
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _start(model: nn.Module, optimizer: Any, keys: jax.Array, example: jax.Array) -> Any:
+    variables = jax.vmap(model.init, (0, None))(keys, example)
+    return variables, jax.vmap(optimizer.init)(variables)
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1))
+def _advance(
+    model: nn.Module, optimizer: Any, state: Any, inputs: Any, labels: Any, steps: Any
+) -> Any:
+    def run(arguments: Any) -> Any:
+        state, x, y = arguments
+
+        def step(_: Any, state: Any) -> Any:
+            variables, moments = state
+            gradients = jax.grad(lambda v: _loss(model.apply(v, x)[0], y))(variables)
+            updates, moments = optimizer.update(gradients, moments, variables)
+            return optax.apply_updates(variables, updates), moments
+
+        return lax.fori_loop(0, steps, step, state)
+
+    with jax.default_matmul_precision("highest"):
+        # On a CPU, models that take turns stay in the cache.
+        each = functools.partial(lax.map, run) if on_cpu() else jax.vmap(run)
+        return each((state, inputs, labels))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _apply(model: nn.Module, variables: Any, index: Any, x: Any) -> Any:
+    with jax.default_matmul_precision("highest"):
+        return model.apply(jax.tree.map(lambda stacked: stacked[index], variables), x)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _scores(model: nn.Module, variables: Any, inputs: Any, labels: Any) -> dict[str, jax.Array]:
+    def score(variables: Any, x: jax.Array, y: jax.Array) -> dict[str, jax.Array]:
+        logits: Any = model.apply(variables, x)[0]
+        loss, guess = _loss(logits, y), logits.argmax(axis=1) if y.ndim == 1 else logits > 0
+        return {
+            "loss": loss,
+            "accuracy": jnp.where(jnp.isfinite(loss), (guess == y).mean(), jnp.nan),
+        }
+
+    return jax.vmap(score)(variables, inputs, labels)
+
+
+def _recorded(
+    model: nn.Module, variables: Any, inputs: Any, labels: Any, seeds: Sequence[int], probe: Any
+) -> list[dict[str, Any]]:
+    scores = jax.device_get(_scores(model, variables, inputs, labels))
+    return [
+        {name: values[index] for name, values in scores.items()}
+        | dict(probe(functools.partial(_apply, model, variables, index), seed) if probe else {})
+        for index, seed in enumerate(seeds)
+    ]
