@@ -24,6 +24,7 @@ setup(
         "optax>=0.2.5",
         "pillow>=10.1",
         "psutil>=5.9",
+        "safetensors>=0.4",
         "scikit-learn>=1.7",
         "scipy>=1.13",
         "tqdm>=4.66",

@@ -3,7 +3,7 @@
 import difflib
 import math
 import operator
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -136,6 +136,22 @@ def classes(name: str, labels: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
     if values.dtype.kind == "O":
         values = np.array(values.tolist())
     return np.unique(values, return_inverse=True)
+
+
+def coded(splits: Mapping[str, tuple[Any, int]]) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The classes of the first of some (labels, rows), by name, and each one's class numbers."""
+    found = {name: classes(name, labels, rows) for name, (labels, rows) in splits.items()}
+    first, (known, places) = next(iter(found.items()))
+    if len(known) < 2:
+        raise InputError(f"{first} holds a single class, {known[0].item()!r}; two are needed.")
+    if known.dtype.kind == "f" and len(known) > max(len(places) / 2, 2) and (known % 1).any():
+        raise InputError(f"{first} looks continuous, but must name classes. Bin it first.")
+    numbers, codes = {label: i for i, label in enumerate(known.tolist())}, []
+    for name, (labels, places) in found.items():
+        if unseen := [repr(label) for label in labels.tolist() if label not in numbers]:
+            raise InputError(f"{name} holds {listing(unseen)}, which {first} lacks.")
+        codes.append(np.array([numbers[label] for label in labels.tolist()], np.int32)[places])
+    return known, codes
 
 
 def paired(name_a: str, a: Any, name_b: str, b: Any) -> tuple[np.ndarray, np.ndarray]:

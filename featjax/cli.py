@@ -46,6 +46,7 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         "--config", metavar="FILE[:PRESET]", help="a Python file that defines get_config"
     )
     parser.add_argument("--workdir", metavar="DIR", help="the run folder (runs/EXPERIMENT)")
+    parser.add_argument("--cache_dir", metavar="DIR", help="where trained vision models are kept")
     parser.epilog = _OVERRIDES
 
 
@@ -117,7 +118,7 @@ def _run(experiment: str, options: argparse.Namespace, overrides: dict[str, str]
             path, preset = head, tail
         config = configuration.read_file(Path(path).expanduser(), preset)
     resolved = configuration.resolve(experiment, config, overrides)
-    _show(featjax.run(experiment, resolved, options.workdir))
+    _show(featjax.run(experiment, resolved, options.workdir, cache_dir=options.cache_dir))
 
 
 def _report(workdir: str) -> None:

@@ -1,9 +1,11 @@
 """What this machine offers: cores, memory and disk."""
 
+import math
 import os
 import shutil
 from pathlib import Path
 
+import numpy as np
 import psutil
 
 from featjax.checks import InputError
@@ -27,6 +29,13 @@ def free_memory() -> int:
     return min(limits)
 
 
+def aligned(shape: tuple[int, ...]) -> np.ndarray:
+    """An empty float32 array on a 64-byte boundary, which JAX uses on a CPU without a copy."""
+    buffer = np.empty(math.prod(shape) + 16, np.float32)
+    start = -buffer.ctypes.data % 64 // 4
+    return buffer[start : start + math.prod(shape)].reshape(shape)
+
+
 def size_text(size: float) -> str:
     """A number of bytes in decimal units."""
     for unit in ("B", "kB", "MB", "GB", "TB"):
@@ -44,7 +53,7 @@ def require_memory(size: float, what: str, fix: str) -> None:
         )
 
 
-def require_disk(size: float, folder: Path) -> None:
+def require_disk(size: float, folder: Path, option: str = "workdir") -> None:
     """Refuses a request for more disk than is free where `folder` is, or will be."""
     existing = next(
         path for path in (folder.absolute(), *folder.absolute().parents) if path.exists()
@@ -53,5 +62,5 @@ def require_disk(size: float, folder: Path) -> None:
     if total and size > free:  # Some mounts report no size at all.
         raise InputError(
             f"This run needs about {size_text(size)} of disk, and {size_text(free)} is free at "
-            f"{folder}. Make room, or choose another workdir."
+            f"{folder}. Make room, or choose another {option}."
         )

@@ -57,6 +57,7 @@ def run(
     workdir: str | os.PathLike[str] | None = None,
     *,
     progress: bool = True,
+    cache_dir: str | os.PathLike[str] | None = None,
 ) -> Result:
     """Runs an experiment, or the rest of it if `workdir` holds an unfinished run of this config.
 
@@ -65,13 +66,16 @@ def run(
       config: from `get_config`; by default the quick preset.
       workdir: the run folder; by default `runs/<experiment>`.
       progress: whether to print the run's size, a time estimate and a progress bar.
+      cache_dir: where the vision experiments store trained models, to share them between runs; by
+        default FEATJAX_CACHE_DIR, or else featjax's folder in the user's cache.
 
     Raises:
       ValueError: before any work, for a bad config or a folder that holds another run.
     """
     config = configuration.resolve(experiment, {} if config is None else config)
     folder = RunFolder(Path("runs", experiment) if workdir is None else workdir)
-    plan = studies.find(experiment).plan(config)
+    cache = None if cache_dir is None else Path(cache_dir).expanduser()
+    plan = studies.find(experiment).plan(config, cache)
     folder.check(experiment, config, plan.digest)
     machine.require_memory(plan.memory_bytes, "This run", "Use fewer seeds or a smaller grid.")
     if not folder.results.exists():

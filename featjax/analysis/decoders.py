@@ -4,7 +4,6 @@ A layer's weights are (output, decoder, input). The first layers of the whole ba
 matrix product with each batch, and a softmax runs over whole rows, which vectorises.
 """
 
-import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -17,7 +16,7 @@ import optax
 from jax import lax
 
 from featjax import optim
-from featjax.sweeps import stopping
+from featjax.sweeps import tuning, worker
 
 _NEGATIVE_SLOPE = 0.2
 
@@ -102,7 +101,7 @@ def fit(
                 state = _epoch(recipe, state, train, rates, decays, batches)
         counts.append(_count(state[0], scored))
         jax.block_until_ready(counts[-2:-1])  # The host stays one step ahead, and can be stopped.
-        stopping.check()
+        worker.check()
     return np.stack(counts)
 
 
@@ -131,12 +130,12 @@ def _step(recipe: Recipe, state: Any, batch: Examples, share: Any, rates: Any, d
     return optax.apply_updates(layers, updates), moments
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@tuning.jit(static_argnums=0)
 def _start(optimizer: str, layers: Layers) -> Any:
     return optim.coupled(optimizer, 0.0).init(layers)
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+@tuning.jit(static_argnums=0, donate_argnums=1)
 def _epoch(
     recipe: Recipe, state: Any, train: Examples, rates: Any, decays: Any, batches: Any
 ) -> Any:
@@ -148,7 +147,7 @@ def _epoch(
     return lax.scan(step, state, batches)[0]
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+@tuning.jit(static_argnums=0, donate_argnums=1)
 def _full_batch(
     recipe: Recipe, state: Any, train: Examples, rates: Any, decays: Any, steps: Any
 ) -> Any:
@@ -158,7 +157,7 @@ def _full_batch(
     )
 
 
-@jax.jit
+@tuning.jit()
 def _count(layers: Layers, scored: Sequence[tuple[Examples, jax.Array]]) -> jax.Array:
     counts = []
     for (x, y), groups in scored:

@@ -118,7 +118,7 @@ def decode(
     settings = np.array(list(itertools.product(rates, decays))).T
     counts = [len(classes) for classes, _ in label_sets.values()]
     machine.require_memory(
-        8 * sum(x.size for x in xs)
+        4 * sum(x.size for x in xs)
         + bank_bytes(xs[0].shape[1], max(map(len, xs)), settings.shape[1], sum(counts), hidden),
         "Decoding",
         "Use fewer units, classes, learning rates or weight decays.",
@@ -161,7 +161,7 @@ def scaled(xs: Sequence[np.ndarray]) -> list[np.ndarray]:
     rows = 2**20 // len(mean)
     squares = sum(np.square(xs[0][part] - mean).sum() for part in patterns.blocks(len(xs[0]), rows))
     deviation = np.sqrt(squares / xs[0].size) or 1.0
-    copies = [np.empty(x.shape, np.float32) for x in xs]
+    copies = [machine.aligned(x.shape) for x in xs]
     for x, copy in zip(xs, copies, strict=True):
         for part in patterns.blocks(len(x), rows):
             copy[part] = (x[part] - mean) / deviation
@@ -198,32 +198,15 @@ def _label_sets(
     splits = [_named(f"{split}_y", y) for split, y in zip(_SPLITS, values, strict=False)]
     if not splits[0] or any(split.keys() != splits[0].keys() for split in splits):
         raise checks.InputError("Every split needs the same label sets, and at least one.")
-    sets = {}
-    for key in splits[0]:
-        numbers: dict[Any, int] = {}
-        codes = []
-        for split, labels, count in zip(_SPLITS, splits, rows, strict=False):
-            name = f"{split}_y" if key is None else f"{split}_y[{key!r}]"
-            found, places = checks.classes(name, labels[key], count)
-            if split == "train":
-                classes, numbers = found, {label: i for i, label in enumerate(found.tolist())}
-                _check_classes(name, classes, count)
-            if unseen := [repr(label) for label in found.tolist() if label not in numbers]:
-                raise checks.InputError(
-                    f"{name} holds {checks.listing(unseen)}, which the training labels lack."
-                )
-            codes.append(np.array([numbers[label] for label in found.tolist()])[places])
-        sets[key] = classes, codes
-    return sets
-
-
-def _check_classes(name: str, classes: np.ndarray, stimuli: int) -> None:
-    if len(classes) < 2:
-        raise checks.InputError(
-            f"{name} holds a single class, {classes[0].item()!r}. Decoding needs at least two."
+    return {
+        key: checks.coded(
+            {
+                f"{split}_y" if key is None else f"{split}_y[{key!r}]": (labels[key], count)
+                for split, labels, count in zip(_SPLITS, splits, rows, strict=False)
+            }
         )
-    if classes.dtype.kind == "f" and len(classes) > max(stimuli / 2, 2) and (classes % 1).any():
-        raise checks.InputError(f"{name} looks continuous. Decoding needs classes; bin it first.")
+        for key in splits[0]
+    }
 
 
 def _halves(codes: np.ndarray, seed: int) -> np.ndarray:

@@ -1,8 +1,21 @@
 """Tasks to learn."""
 
 from featjax.datasets.binary import BinaryFeatures, binary_features
+from featjax.datasets.images import Images, Split
+from featjax.datasets.navon import Navon
 from featjax.datasets.reading import read_task
 from featjax.datasets.task import Task
 from featjax.datasets.trees import hierarchy
+from featjax.datasets.trifeature import Trifeature
 
-__all__ = ["BinaryFeatures", "Task", "binary_features", "hierarchy", "read_task"]
+__all__ = [
+    "BinaryFeatures",
+    "Images",
+    "Navon",
+    "Split",
+    "Task",
+    "Trifeature",
+    "binary_features",
+    "hierarchy",
+    "read_task",
+]

@@ -3,6 +3,7 @@
 import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Protocol, cast
 
 import xarray as xr
@@ -39,7 +40,7 @@ class Study(Protocol):
 
     CAPTIONS: Mapping[str, str]
 
-    def plan(self, config: Mapping[str, Any]) -> Plan: ...
+    def plan(self, config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan: ...
 
     def claims(self, data: xr.Dataset) -> list[Claim]: ...
 

@@ -13,7 +13,7 @@ import numpy as np
 import xarray as xr
 
 from featjax import machine
-from featjax.sweeps import stopping
+from featjax.sweeps import worker
 from featjax.sweeps.grid import Grid
 from featjax.sweeps.parts import Parts
 from featjax.sweeps.progress import Progress
@@ -68,6 +68,7 @@ class Job:
       dims: the names of each output's own dimensions, if it has any.
       coords: labels for those dimensions.
       warm_up: compiles for a chunk size, before the threads and the clock start.
+      most_workers: a limit on the chunks worked on at once, if memory sets one.
     """
 
     grid: Grid
@@ -76,6 +77,7 @@ class Job:
     dims: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     coords: Mapping[str, Any] = field(default_factory=dict)
     warm_up: Callable[[int], object] = lambda chunk_size: None
+    most_workers: int | None = None
 
 
 def execute(job: Job, folder: Path | None = None, label: str | None = None) -> xr.Dataset:
@@ -98,9 +100,10 @@ def execute(job: Job, folder: Path | None = None, label: str | None = None) -> x
     if stored < total:
         job.warm_up(chunk_size)
     outputs: Arrays = {}
-    progress = Progress(label, total, stored, workers())
+    threads = min(workers(), job.most_workers or workers())
+    progress = Progress(label, total, stored, threads)
     try:
-        for (start, stop), arrays, fresh in _in_threads(finish, spans()):
+        for (start, stop), arrays, fresh in _in_threads(finish, spans(), threads, progress):
             for name, array in arrays.items():
                 if name not in outputs:
                     outputs[name] = np.empty((total, *array.shape[1:]), array.dtype)
@@ -112,12 +115,14 @@ def execute(job: Job, folder: Path | None = None, label: str | None = None) -> x
     return _labelled(job, outputs).assign_attrs(chunk_size=chunk_size)
 
 
-def _in_threads(function: Callable[[Span], Any], spans: Iterator[Span]) -> Iterator[Any]:
+def _in_threads(
+    function: Callable[[Span], Any], spans: Iterator[Span], threads: int, progress: Progress
+) -> Iterator[Any]:
     """Yields results as they finish, with a bounded queue so that memory stays bounded too."""
     stop = threading.Event()
-    pool = ThreadPoolExecutor(workers(), initializer=stopping.obey, initargs=(stop,))
+    pool = ThreadPoolExecutor(threads, initializer=worker.join, initargs=(stop, progress.forecast))
     try:
-        pending = {pool.submit(function, span) for span in itertools.islice(spans, 2 * workers())}
+        pending = {pool.submit(function, span) for span in itertools.islice(spans, 2 * threads)}
         while pending:
             done, pending = wait(pending, return_when=FIRST_COMPLETED)
             pending |= {pool.submit(function, span) for span in itertools.islice(spans, len(done))}

@@ -1,12 +1,11 @@
 """The finished chunks of one sweep, kept on disk so that it can resume."""
 
 import json
-import zipfile
 from pathlib import Path
 
 import numpy as np
 
-from featjax.files import atomic
+from featjax.files import archives, atomic
 
 
 class Parts:
@@ -30,15 +29,7 @@ class Parts:
 
     def read(self, start: int, stop: int) -> dict[str, np.ndarray] | None:
         """The chunk's arrays, or None if it is absent or fails its checksum."""
-        try:
-            with self._path(start, stop).open("rb") as file, zipfile.ZipFile(file) as archive:
-                if archive.testzip() is not None:
-                    return None
-                file.seek(0)
-                return dict(np.load(file, allow_pickle=False))
-        except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile):
-            return None
+        return archives.read(self._path(start, stop))
 
     def write(self, start: int, stop: int, arrays: dict[str, np.ndarray]) -> None:
-        with atomic.replacing(self._path(start, stop)) as temporary, temporary.open("wb") as file:
-            np.savez(file, allow_pickle=False, **arrays)
+        archives.write(self._path(start, stop), arrays)

@@ -1,6 +1,7 @@
 """A sweep's progress bar and early time estimate."""
 
 import sys
+import threading
 import time
 
 from tqdm import tqdm
@@ -19,6 +20,7 @@ class Progress:
         self._label, self._workers = label, workers
         self._left = total - stored
         self._chunks = 0
+        self._untold = threading.Lock()
         self._start = time.perf_counter()
         if label and stored:
             print(f"{label}: {stored:,} of {total:,} cells are already stored", file=sys.stderr)
@@ -38,9 +40,13 @@ class Progress:
         self._bar.update(cells)
         self._left -= cells
         self._chunks += 1
-        if self._label and self._chunks == self._workers and self._left > 0:
-            rate = cells * self._workers / (time.perf_counter() - self._start)
-            estimate = duration_text(self._left / rate)
+        if self._chunks == self._workers:
+            self.forecast((time.perf_counter() - self._start) / cells)
+
+    def forecast(self, cell_seconds: float) -> None:
+        """Prints the first estimate that it is given."""
+        if self._label and self._left > 0 and self._untold.acquire(blocking=False):
+            estimate = duration_text(cell_seconds * max(self._left / self._workers, 1))
             self._bar.write(f"{self._label}: about {estimate} to go", file=sys.stderr)
 
     def close(self) -> None:

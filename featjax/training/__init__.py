@@ -1,5 +1,7 @@
 """Training Flax models that return `(logits, activations)`."""
 
+from featjax.training.classifier import Classifier, train_classifier
 from featjax.training.full_batch import Runs, train_full_batch
+from featjax.training.network import Network
 
-__all__ = ["Runs", "train_full_batch"]
+__all__ = ["Classifier", "Network", "Runs", "train_classifier", "train_full_batch"]

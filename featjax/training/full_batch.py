@@ -14,7 +14,7 @@ import xarray as xr
 from jax import lax
 
 from featjax import checks
-from featjax.sweeps import stopping
+from featjax.sweeps import worker
 from featjax.sweeps.engine import on_cpu
 
 # Steps between chances to stop.
@@ -65,7 +65,7 @@ def train_full_batch(
     records = []
     for start, stop in itertools.pairwise([0, *sorted({*moments, steps})]):
         for done in range(start, stop, _STRETCH):
-            stopping.check()
+            worker.check()
             state = _advance(model, optimizer, state, inputs, labels, min(_STRETCH, stop - done))
             jax.block_until_ready(state)
         if stop in moments:

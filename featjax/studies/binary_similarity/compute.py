@@ -1,6 +1,7 @@
 """The similarity between runs trained on the easy feature, the hard one, both, or neither."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ MEASURES = {
 }
 
 
-def plan(config: Mapping[str, Any]) -> Plan:
+def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
     setup = Setup.of(config)
     easy = {key: checks.probability(f"easy.{key}", p) for key, p in config["easy"].items()}
     items = checks.integer("probe_items", config["probe_items"], minimum=4)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -56,7 +57,7 @@ class _Decoder:
         return counts.ravel() / len(test.x)
 
 
-def plan(config: Mapping[str, Any]) -> Plan:
+def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
     setup = Setup.of(config)
     easy = np.sort(axis("easy", [checks.probability("easy", p) for p in config["easy"]]))
     watched = checks.probability("dynamics.easy", config["dynamics"]["easy"])

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ _DIMS = {
 }
 
 
-def plan(config: Mapping[str, Any]) -> Plan:
+def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
     checks.choice("dynamics", config["dynamics"], ("euler", "steady"))
     seeds = checks.seeds(config["seeds"])
     rule = {key: config[key] for key in ("gamma", "eta")}

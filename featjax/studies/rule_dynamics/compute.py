@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -28,7 +29,7 @@ _FEEDBACK_RULES = ["gradient descent", "contrastive Hebbian", "quasi-predictive 
 Work = tuple[Job, Simulator]
 
 
-def plan(config: Mapping[str, Any]) -> Plan:
+def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
     linear.one_hidden_layer(config)
     seeds = checks.seeds(config["seeds"])
     grids = {

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ _DIMS = {
 }
 
 
-def plan(config: Mapping[str, Any]) -> Plan:
+def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
     linear.one_hidden_layer(config)
     rules = {
         key: np.union1d(axis(key, config[key]), [0.0, config["focus"][key]])

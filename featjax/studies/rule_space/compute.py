@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ _DESCRIPTIONS = {
 }
 
 
-def plan(config: Mapping[str, Any]) -> Plan:
+def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
     gamma, eta = _gamma(config["gamma"]), _eta(config["eta"])
     axes = {"gamma": gamma, "eta": eta, "seed": checks.seeds(config["seeds"])}
     named_axes = {"rule": _NAMED, "seed": checks.seeds(config["named_seeds"], "named_seeds")}

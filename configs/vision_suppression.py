@@ -1,0 +1,72 @@
+"""Decodes each visual feature from a network, before and after training it on each of them.
+Reproduces Hermann & Lampinen (2020), Figures 1, 2, 3, A.1, A.2 and B.1.
+"""
+
+from typing import Any
+
+from ml_collections import ConfigDict
+from ml_collections.config_dict import placeholder
+
+
+def get_config(preset: str = "quick") -> ConfigDict:
+    def pick(smoke: Any, quick: Any, paper: Any) -> Any:
+        return {"smoke": smoke, "quick": quick, "paper": paper}[preset]
+
+    config = ConfigDict()
+
+    config.dataset = "trifeature"  # Or "navon".
+    config.architecture = "alexnet"  # Or "resnet50".
+    config.targets = placeholder(tuple)  # The features to train on: all, by default; () for none.
+    config.splits = pick(1, 3, 5)
+    config.seed = 0  # Draws the images, the splits, and the initial weights that all models share.
+
+    config.trifeature = ConfigDict()
+    config.trifeature.size = pick(16, 64, 224)
+    config.trifeature.box = pick(9.0, 40.0, 128.0)  # The side of the square that a shape spans.
+    config.trifeature.period = pick(3.0, 5.0, 10.0)  # Of the textures.
+    config.trifeature.renders = pick(1, 10, 10)  # Images of each combination of features.
+
+    config.navon = ConfigDict()
+    config.navon.size = pick(16, 80, 224)
+    config.navon.small = pick(4, 8, 8)  # The small letters' font size.
+    config.navon.font = placeholder(str)  # A font file, instead of DejaVu Sans Bold.
+    config.navon.renders = pick(1, 5, 5)
+
+    config.alexnet = ConfigDict()
+    config.alexnet.widths = pick((4,) * 5, (16, 32, 48, 32, 32), (64, 192, 384, 256, 256))
+    config.alexnet.stem = pick((3, 1, 1), (7, 2, 3), (11, 4, 2))  # Kernel, stride and padding.
+    config.alexnet.pooled = pick(0, 0, 6)  # The side to average pool3 to; 0 leaves it as it is.
+    config.alexnet.learning_rate = pick(1e-3, 1e-3, 3e-4)
+    config.alexnet.epochs = ConfigDict()
+    config.alexnet.epochs.trifeature = pick(2, 20, 90)
+    config.alexnet.epochs.navon = pick(2, 20, 90)
+
+    config.resnet50 = ConfigDict()
+    config.resnet50.width = pick(2, 8, 64)
+    config.resnet50.stem = (7, 2, 3)
+    config.resnet50.blocks = pick((1, 1), (3, 4, 6, 3), (3, 4, 6, 3))
+    config.resnet50.learning_rate = pick(1e-3, 1e-3, 3e-4)
+    config.resnet50.epochs = ConfigDict()
+    config.resnet50.epochs.trifeature = pick(2, 20, 90)
+    config.resnet50.epochs.navon = pick(2, 20, 90)
+
+    # Adam with coupled decay. The epoch with the best validation accuracy is kept.
+    config.training = ConfigDict()
+    config.training.epochs = placeholder(int)  # Instead of the architecture's, above.
+    config.training.weight_decay = 1e-4
+    config.training.batch_size = 64
+
+    # A decoder's rate and decay are chosen on its mean accuracy over the splits.
+    config.decoder = ConfigDict()
+    config.decoder.layers = ()  # All the named layers, unless some are listed.
+    config.decoder.learning_rates = pick(
+        (1e-2, 1e-1), (1e-3, 1e-2, 1e-1, 1.0), (1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
+    )
+    config.decoder.weight_decays = pick((0.0,), (0.0, 1e-3), (0.0, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1))
+    config.decoder.epochs = pick(2, 40, 250)
+    config.decoder.batch_size = 64
+    # "scaled" activations are centred and divided by one SD. Short runs underfit "raw" ones.
+    config.decoder.scaling = pick("scaled", "scaled", "raw")
+    config.decoder.compare_scalings = True  # Decodes the untrained network both ways.
+
+    return config

@@ -1,0 +1,153 @@
+"""Trifeature: one shape, in one texture and one colour, on grey."""
+
+import functools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any, ClassVar
+
+import numpy as np
+
+from featjax import checks
+from featjax.datasets import images, trifeature_features
+from featjax.datasets.images import HELD_OUT, Images, Split
+from featjax.datasets.trifeature_features import COLORS, MASK_BOX, SHAPES, TEXTURES
+
+_VALUES = 10
+_GREY = 0.5
+_IMAGE, _SPLIT, _SAMPLE = range(3)  # Random streams.
+
+
+@dataclass(frozen=True)
+class Trifeature:
+    """The dataset of Hermann & Lampinen (2020): 10 shapes x 10 textures x 10 colours.
+
+    Shape and texture are each turned by up to 45°, and the shape lies anywhere inside the image.
+    An image depends on its features, its exemplar's number and the seed alone.
+
+    Attributes:
+      size: the image's side, in pixels.
+      box: the side of the square that each shape spans; by default 4/7 of the size (128 of 224).
+      period: of the textures; by default 10 pixels at 224, and at least 5. Below 10, pixels are
+        sampled 2 x 2 times, or the textures would alias.
+      seed: draws the exemplars and the splits.
+
+    >>> split = Trifeature(size=64).split("shape")
+    >>> split.train[:8].shape, len(split.train), len(split.val)
+    ((8, 64, 64, 3), 3430, 3570)
+    """
+
+    size: int = 224
+    box: Any = None
+    period: Any = None
+    seed: int = 0
+
+    features: ClassVar[Mapping[str, tuple[str, ...]]] = MappingProxyType(
+        {"shape": tuple(SHAPES), "texture": tuple(TEXTURES), "color": tuple(COLORS)}
+    )
+
+    def __post_init__(self) -> None:
+        size = checks.integer("size", self.size, 16, 4096)
+        box = checks.positive("box", size * 4 / 7 if self.box is None else self.box)
+        period = max(5, size * 10 / 224) if self.period is None else self.period
+        period = checks.positive("period", period)
+        if not 6 <= box <= (size - 2) / math.sqrt(2):
+            raise checks.InputError(
+                f"A shape must fit a {size} px image at any angle, so box must be from 6 to "
+                f"{int((size - 2) / math.sqrt(2))}, not {box:g}."
+            )
+        if period < 2:
+            raise checks.InputError(f"period must be at least 2 pixels, not {period:g}.")
+        seed = checks.integer("seed", self.seed, minimum=0)
+        vars(self).update(size=size, box=box, period=period, seed=seed)
+
+    def images(self, renders: int = 100) -> Images:
+        """This many exemplars of each of the 1,000 combinations."""
+        renders = checks.integer("renders", renders, maximum=10_000)
+        return images.with_exemplars(self, images.combinations(self), renders)
+
+    def split(self, target: str, number: int = 0, *, renders: int = 10) -> Split:
+        """Uncorrelated features, with 3 values of each held out.
+
+        The training images are the same for every `target`. Splits 0 to 4 hold out each value
+        once or twice; any `number` is allowed.
+        """
+        renders = checks.integer("renders", renders, maximum=10_000)
+        rows = images.combinations(self)
+        *parts, held_out = images.divided(self, rows, target, self._held_out(number))
+        train, val = (images.with_exemplars(self, rows[part], renders) for part in parts)
+        return Split(train, val, held_out)
+
+    def correlated_split(
+        self, target: str, pair: Sequence[str], match: float, number: int = 0, *, items: int = 4900
+    ) -> Split:
+        """A split in which two features go together, with the held-out values of `split`.
+
+        Args:
+          target: the feature to classify.
+          pair: the two features. Their n-th values match, as triangle, solid and red do.
+          match: the probability of a match over all ten values; 0.1 is independence. Among the
+            seven that training keeps, it comes to match / (match + 2(1 − match)/3).
+          number: which split.
+          items: training images, and as many to validate.
+        """
+        names = list(self.features)
+        columns = {
+            names.index(checks.choice("feature", name, names)) for name in np.ravel(pair).tolist()
+        }
+        if len(columns) != 2:
+            raise checks.InputError(f"pair must name two different features, not {pair!r}.")
+        match, items = checks.probability("match", match), checks.integer("items", items)
+        rows = images.combinations(self)
+        matched = rows[:, min(columns)] == rows[:, max(columns)]
+        weights = np.where(matched, match, (1 - match) / (_VALUES - 1))
+        *parts, held_out = images.divided(self, rows, target, self._held_out(number))
+        # Systematic sampling gives each combination, and the matches, their share to within one.
+        order = np.lexsort((np.random.default_rng([self.seed, _SAMPLE]).random(len(rows)), matched))
+        sets = []
+        for part in parts:
+            reached = np.cumsum((weights * part)[order])
+            counts = np.empty(len(rows), int)
+            counts[order] = np.diff(np.floor(items * reached / reached[-1] + 0.5), prepend=0)
+            sets.append(images.with_exemplars(self, rows, counts))
+        return Split(sets[0], sets[1], held_out)
+
+    def _held_out(self, number: int) -> np.ndarray:
+        """Matched values, so that correlated and uncorrelated splits keep the same classes."""
+        cycle, place = divmod(checks.integer("number", number, minimum=0), _VALUES // 2)
+        order = np.random.default_rng([self.seed, _SPLIT, cycle]).permutation(_VALUES)
+        return np.tile(np.roll(order, -2 * place)[:HELD_OUT], (len(self.features), 1))
+
+    def draw(self, item: tuple[int, ...], image: np.ndarray) -> None:
+        """Fills `image` with one of `Images.items`."""
+        shape, texture, color = (v[i] for v, i in zip(self.features.values(), item, strict=False))
+        rng = np.random.default_rng([self.seed, _IMAGE, *item])
+        shape_angle, texture_angle = rng.uniform(-np.pi / 4, np.pi / 4, 2)
+        reach = self.box / 2 * (np.cos(shape_angle) + abs(np.sin(shape_angle)))
+        centre = rng.uniform(reach + 1, self.size - reach - 1, 2)
+        left, top = (centre - reach).astype(int)
+        right, bottom = np.ceil(centre + reach).astype(int)
+
+        samples = 1 if self.period >= 10 else 2
+        x, y = (
+            ((np.arange(start * samples, stop * samples) + 0.5) / samples - middle).astype("f4")
+            for start, stop, middle in ((left, right, centre[0]), (top, bottom, centre[1]))
+        )
+        mask = trifeature_features.shape_mask(shape)
+        on = images.look_up(mask, *images.turned(x, y[:, None], shape_angle, MASK_BOX / self.box))
+        u, v = images.turned(x, y[:, None], texture_angle, 1 / self.period)
+        phase = rng.random(2, np.float32)
+        on &= TEXTURES[texture](u + phase[0], v + phase[1], rng)
+
+        hits = on.view(np.uint8)
+        covered = sum(hits[i::samples, j::samples] for i, j in np.ndindex(samples, samples))
+        palette = _palette(color, samples**2)
+        image.fill(palette[0, 0])
+        image[top:bottom, left:right] = palette.take(covered, axis=0)
+
+
+@functools.cache
+def _palette(color: str, samples: int) -> np.ndarray:
+    """From grey to the colour, for each count of covered samples."""
+    return np.round(255 * np.linspace([_GREY] * 3, COLORS[color], samples + 1)).astype(np.uint8)

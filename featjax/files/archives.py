@@ -1,0 +1,27 @@
+"""featjax's own arrays on disk: `.npz` files that are whole or absent, and never pickled."""
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from featjax.files import atomic
+
+
+def read(path: Path) -> dict[str, np.ndarray] | None:
+    """None if the file is absent or fails its checksum."""
+    try:
+        with path.open("rb") as file, zipfile.ZipFile(file) as archive:
+            if archive.testzip() is not None:
+                return None
+            file.seek(0)
+            return dict(np.load(file, allow_pickle=False))
+    except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile):
+        return None
+
+
+def write(path: Path, arrays: Mapping[str, Any]) -> None:
+    with atomic.replacing(path) as temporary, temporary.open("wb") as file:
+        np.savez(file, allow_pickle=False, **arrays)

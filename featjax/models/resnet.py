@@ -1,0 +1,69 @@
+"""ResNet-50 (v1.5), as torchvision builds it."""
+
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax
+
+from featjax import checks
+from featjax.models import layers
+from featjax.models.layers import BatchNorm, Conv
+
+_EXPANSION = 4
+
+
+class _Bottleneck(nn.Module):
+    width: int
+    stride: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        outputs = _EXPANSION * self.width
+        y = Conv(self.width, 1, before_norm=True, name="conv1")(x)
+        y = nn.relu(BatchNorm(name="bn1")(y, train))
+        y = Conv(self.width, 3, self.stride, 1, before_norm=True, name="conv2")(y)
+        y = nn.relu(BatchNorm(name="bn2")(y, train))
+        y = BatchNorm(name="bn3")(Conv(outputs, 1, before_norm=True, name="conv3")(y), train)
+        if self.stride > 1 or x.shape[-1] != outputs:
+            x = Conv(outputs, 1, self.stride, before_norm=True, name="downsample_0")(x)
+            x = BatchNorm(name="downsample_1")(x, train)
+        return nn.relu(x + y)
+
+
+class ResNet50(nn.Module):
+    """Its named layers are `pre_pool` and `post_pool`, around the global average.
+
+    It takes NHWC images. Floats are used as they are, and uint8 is divided by 255.
+
+    Attributes:
+      num_classes: the number of logits.
+      width: the stem's channels. The four stages give 4, 8, 16 and 32 times as many.
+      stem: the first convolution's kernel size, stride and padding.
+      blocks: the bottleneck blocks in each stage. Other counts give other depths than 50.
+    """
+
+    num_classes: int = 1000
+    width: int = 64
+    stem: Sequence[int] = (7, 2, 3)
+    blocks: Sequence[int] = (3, 4, 6, 3)
+
+    def __post_init__(self) -> None:
+        checks.integer("num_classes", self.num_classes)
+        checks.integer("width", self.width)
+        blocks = checks.integers("blocks", self.blocks)
+        vars(self).update(stem=layers.checked_stem(self.stem), blocks=blocks)
+        super().__post_init__()
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool = False) -> tuple[jax.Array, dict[str, jax.Array]]:
+        side, stride, padding = self.stem
+        stem = Conv(self.width, side, stride, padding, before_norm=True, name="conv1")
+        x = BatchNorm(name="bn1")(stem(layers.checked_images(x)), train)
+        x = nn.relu(layers.max_pool(x, padding=1))
+        for stage, blocks in enumerate(self.blocks):
+            for block in range(blocks):
+                stride = 2 if stage > 0 and block == 0 else 1
+                name = f"layer{stage + 1}_{block}"
+                x = _Bottleneck(self.width * 2**stage, stride, name=name)(x, train)
+        pooled = x.mean(axis=(1, 2))
+        return layers.dense(pooled, self.num_classes, "fc"), {"pre_pool": x, "post_pool": pooled}

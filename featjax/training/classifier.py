@@ -1,0 +1,160 @@
+"""Trains an image classifier, keeps its best epoch, and resumes from or reuses stored work."""
+
+import contextlib
+import os
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+
+from featjax import checks, machine
+from featjax.sweeps import worker
+from featjax.training import epochs as loop
+from featjax.training import store
+from featjax.training.epochs import HISTORY, Labelled, Recipe
+from featjax.training.network import Network, checked_images
+
+
+class Classifier(NamedTuple):
+    """A trained classifier.
+
+    Attributes:
+      network: as it was after its best epoch.
+      classes: the label that each logit stands for.
+      epoch: the first with the highest validation accuracy, from 1; 0 if all diverged.
+      history: `train_loss`, `train_accuracy` (both with dropout) and `val_accuracy` by epoch.
+    """
+
+    network: Network
+    classes: np.ndarray
+    epoch: int
+    history: xr.Dataset
+
+
+def train_classifier(
+    model: nn.Module,
+    train: Sequence[Any],
+    val: Sequence[Any],
+    *,
+    epochs: int = 90,
+    learning_rate: float = 3e-4,
+    weight_decay: float = 1e-4,
+    batch_size: int = 64,
+    seed: int = 0,
+    cache_dir: str | os.PathLike[str] | None = None,
+) -> Classifier:
+    """Adam with coupled decay on the cross-entropy, as in Hermann & Lampinen (2020).
+
+    Images are normalised by the training set's mean and SD in each channel.
+
+    Args:
+      model: a linen module with a logit for each class. It may use the `dropout` random stream
+        and the `batch_stats` collection.
+      train, val: `(images, labels)`. Images are uint8 and NHWC, or `datasets.Images`.
+      epochs, learning_rate, weight_decay, batch_size: the paper's by default.
+      seed: draws the batches, the dropout, and the weights, as `model.init(jax.random.key(seed))`.
+      cache_dir: where to keep a checkpoint after each epoch, and then the model. The same call
+        resumes, or returns the stored model. None stores nothing.
+    """
+    recipe = Recipe(epochs, learning_rate, weight_decay, batch_size, seed).checked()
+    classes, sets = _labelled(train, val)
+    like = _blank(model, sets[0].images.shape, len(classes), recipe.epochs)
+    entry = None
+    if cache_dir is not None:
+        folder = Path(cache_dir).expanduser()
+        entry = store.Entry(folder, store.describe(model, recipe._asdict(), *sets))
+        if not entry.path("model").exists():
+            store.require_room(folder, 8 * weight_bytes(like["best"]))
+    kept = entry and entry.read("model", like)
+    if not kept:
+        with entry.locked() if entry else contextlib.nullcontext():
+            kept = _trained(model, sets, recipe, like, entry)
+    scores = {
+        name: ("epoch", values) for name, values in zip(HISTORY, kept["history"].T, strict=True)
+    }
+    history = xr.Dataset(scores, {"epoch": np.arange(1, recipe.epochs + 1)})
+    network = Network(model, kept["best"], *kept["statistics"])
+    return Classifier(network, classes, int(kept["best_epoch"]), history)
+
+
+def weight_bytes(variables: Any) -> int:
+    return sum(4 * leaf.size for leaf in jax.tree.leaves(variables))
+
+
+def _labelled(train: Sequence[Any], val: Sequence[Any]) -> tuple[np.ndarray, list[Labelled]]:
+    if not all(isinstance(each, Sequence) and len(each) == 2 for each in (train, val)):
+        raise checks.InputError("train and val must each be a pair, (images, labels).")
+    images = checked_images("The training images", train[0])
+    val_images = checked_images("The validation images", val[0])
+    if images.shape[1:] != val_images.shape[1:]:
+        raise checks.InputError(
+            f"Training images are {images.shape[1:]}, but validation images {val_images.shape[1:]}."
+        )
+    classes, codes = checks.coded(
+        {"train": (train[1], len(images)), "val": (val[1], len(val_images))}
+    )
+    return classes, list(map(Labelled, (images, val_images), codes))
+
+
+def _blank(model: nn.Module, shape: tuple[int, ...], classes: int, epochs: int) -> dict[str, Any]:
+    """The shapes of what is kept of a model."""
+    image = jax.ShapeDtypeStruct((1, *shape[1:]), jnp.float32)
+    outputs, variables = jax.eval_shape(model.init_with_output, jax.random.key(0), image)
+    if not isinstance(outputs, tuple) or len(outputs) != 2:
+        raise checks.InputError("The model must return (logits, activations).")
+    if outputs[0].shape != (1, classes):
+        raise checks.InputError(
+            f"The labels have {classes} classes, but the model gives {outputs[0].shape[-1]} "
+            f"logits. Build it with num_classes={classes}."
+        )
+    return {
+        "best": variables,
+        "best_epoch": np.array(0),
+        "statistics": np.empty((2, shape[-1])),
+        "history": np.full((epochs, len(HISTORY)), np.nan),
+    }
+
+
+def _trained(
+    model: nn.Module, sets: list[Labelled], recipe: Recipe, like: Any, entry: store.Entry | None
+) -> dict[str, Any]:
+    if entry and (kept := entry.read("model", like)):  # Another run has just finished it.
+        return kept
+    size = sum(np.prod(each.images.shape, dtype=float) for each in sets)
+    machine.require_memory(size, "Holding the images", "Use fewer or smaller images.")
+    train, val = (Labelled(np.asarray(images), labels) for images, labels in sets)
+    state = loop.start(model, recipe.seed, train.images.shape)
+    checkpoint = entry and entry.read(
+        "checkpoint", {"kept": like, "state": state, "done": np.array(0)}
+    )
+    if checkpoint:
+        kept, state, done = (checkpoint[key] for key in ("kept", "state", "done"))
+    else:
+        statistics = np.array(loop.channel_statistics(train.images))
+        kept, done = {**like, "best": _copied(state["variables"]), "statistics": statistics}, 0
+    for epoch in range(int(done), recipe.epochs):
+        began, history = time.perf_counter(), kept["history"]
+        state, history[epoch] = loop.run_epoch(
+            model, state, train, val, tuple(kept["statistics"]), recipe, epoch
+        )
+        if history[epoch, -1] > np.nanmax(history[:epoch, -1], initial=-1):
+            kept |= {"best": _copied(state["variables"]), "best_epoch": np.array(epoch + 1)}
+        if entry:
+            entry.write("checkpoint", {"kept": kept, "state": state, "done": epoch + 1})
+        if epoch > done:  # The first epoch includes compiling.
+            worker.forecast(recipe.epochs * (time.perf_counter() - began))
+    if entry:
+        entry.write("model", kept)
+        entry.path("checkpoint").unlink(missing_ok=True)
+    return kept
+
+
+def _copied(variables: Any) -> Any:
+    """Training updates its arrays in place."""
+    return jax.tree.map(np.array, variables)

@@ -1,0 +1,141 @@
+"""The vision paper's training recipe, one epoch at a time. An epoch depends on the last alone."""
+
+from typing import Any, NamedTuple
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+
+from featjax import checks, optim
+from featjax.models import AlexNet, ResNet50
+from featjax.sweeps import tuning, worker
+from featjax.sweeps.engine import on_cpu
+from featjax.training.network import Network, initial_variables, normalised
+
+HISTORY = ("train_loss", "train_accuracy", "val_accuracy")
+_MOST_STEPS = 11
+
+
+class Recipe(NamedTuple):
+    epochs: int
+    learning_rate: float
+    weight_decay: float
+    batch_size: int
+    seed: int
+
+    def checked(self) -> "Recipe":
+        if (decay := float(checks.array("weight_decay", self.weight_decay, ndim=0))) < 0:
+            raise checks.InputError(f"weight_decay must be at least 0, not {decay:g}.")
+        return Recipe(
+            checks.integer("epochs", self.epochs),
+            checks.positive("learning_rate", self.learning_rate),
+            decay,
+            checks.integer("batch_size", self.batch_size, minimum=2),
+            checks.integer("seed", self.seed, minimum=0),
+        )
+
+
+class Labelled(NamedTuple):
+    """uint8 images, and their class numbers."""
+
+    images: np.ndarray
+    labels: np.ndarray
+
+
+def channel_statistics(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The exact mean and SD of each channel, in [0, 1], from its histogram."""
+    counts = np.zeros((images.shape[-1], 256))
+    for start in range(0, len(images), 64):
+        for own, values in zip(counts, np.moveaxis(images[start : start + 64], -1, 0), strict=True):
+            own += np.bincount(values.ravel(), minlength=256)
+    levels, shares = np.arange(256) / 255, counts / counts.sum(axis=1, keepdims=True)
+    mean = shares @ levels
+    std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))
+    return mean.astype(np.float32), np.where(std > 0, std, 1).astype(np.float32)
+
+
+def start(model: nn.Module, seed: int, shape: tuple[int, ...]) -> dict[str, Any]:
+    """The state before the first step, for images of this shape."""
+    variables = initial_variables(model, seed, shape)
+    shapes = jax.eval_shape(optim.coupled("adam", 0.0).init, variables["params"])
+    moments = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+    return jax.tree.map(np.array, {"variables": variables, "moments": moments})
+
+
+def _step(
+    model: nn.Module, state: Any, batch: Labelled, statistics: Any, rates: Any, stream: Any
+) -> tuple[Any, jax.Array]:
+    """The next state, and the batch's loss and accuracy. `stream` is (seed, step number)."""
+    variables = state["variables"]
+    dropout = jax.random.fold_in(jax.random.key(stream[0]), stream[1])
+
+    def loss(params: Any) -> tuple[jax.Array, Any]:
+        outputs: Any = model.apply(
+            {**variables, "params": params},
+            normalised(jnp.asarray(batch.images), *statistics),
+            train=True,
+            rngs={"dropout": dropout},
+            mutable=["batch_stats"],
+        )
+        (logits, _), updated = outputs
+        value = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels).mean()
+        return value, (updated, jnp.stack([value, (logits.argmax(axis=1) == batch.labels).mean()]))
+
+    gradients, (updated, scores) = jax.grad(loss, has_aux=True)(variables["params"])
+    optimizer = optim.coupled("adam", *rates)
+    updates, moments = optimizer.update(gradients, state["moments"], variables["params"])
+    params = optax.apply_updates(variables["params"], updates)
+    return {"variables": {**variables, **updated, "params": params}, "moments": moments}, scores
+
+
+@tuning.jit(static_argnums=0, donate_argnums=1)
+def steps(
+    model: nn.Module, state: Any, stack: Labelled, statistics: Any, rates: Any, streams: Any
+) -> tuple[Any, jax.Array]:
+    """`_step` on each of a stack of batches."""
+
+    def step(state: Any, own: Any) -> tuple[Any, jax.Array]:
+        return _step(model, state, own[0], statistics, rates, own[1])
+
+    return lax.scan(step, state, (stack, streams), unroll=len(streams) == 1)
+
+
+def _steps_at_once(model: nn.Module, count: int) -> int:
+    """Several steps share one transfer, and one allocation of their working memory."""
+    if on_cpu() and not isinstance(model, AlexNet | ResNet50):
+        return 1  # On a CPU, XLA's own convolution is ten times slower inside a loop.
+    return max(n for n in range(1, _MOST_STEPS + 1) if count % n == 0)
+
+
+def batches(images: int, recipe: Recipe, epoch: int) -> np.ndarray:
+    """(step, row). The last batch is filled from the first, so that one program serves all."""
+    order = np.random.default_rng([recipe.seed, epoch]).permutation(images)
+    size = min(recipe.batch_size, images)
+    return np.resize(order, (-(-images // size), size))
+
+
+def run_epoch(
+    model: nn.Module,
+    state: Any,
+    train: Labelled,
+    val: Labelled,
+    statistics: Any,
+    recipe: Recipe,
+    epoch: int,
+) -> tuple[Any, list[float]]:
+    """The next state, and the values of `HISTORY`. `epoch` counts from 0."""
+    rates, scores = np.float32([recipe.learning_rate, recipe.weight_decay]), []
+    order = batches(len(train.labels), recipe, epoch)
+    streams = np.uint32([(recipe.seed, epoch * len(order) + i) for i in range(len(order))])
+    for part in np.arange(len(order)).reshape(-1, _steps_at_once(model, len(order))):
+        stack = Labelled(train.images[order[part]], train.labels[order[part]])
+        state, score = steps(model, state, stack, statistics, tuple(rates), streams[part])
+        scores.append(score)
+        jax.block_until_ready(scores[-2:-1])  # The host stays one call ahead, and can be stopped.
+        worker.check()
+    logits = Network(model, state["variables"], *statistics).logits(val.images)
+    accuracy = (logits.argmax(axis=1) == val.labels).mean() if np.isfinite(logits).all() else np.nan
+    return state, [*np.concatenate(scores).mean(axis=0).tolist(), float(accuracy)]

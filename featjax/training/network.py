@@ -1,0 +1,99 @@
+"""A model with its weights and its input normalisation, run on uint8 images in batches."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import flax.errors
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from featjax import checks, machine
+from featjax.sweeps import tuning, worker
+from featjax.sweeps.programs import padded
+
+_BATCH_SIZE = 64
+
+
+def checked_images(name: str, images: Any) -> Any:
+    """`images`, which may be rendered or read on demand, if they are uint8 and NHWC."""
+    first = np.asarray(images[:1]) if hasattr(images, "shape") and images.shape else None
+    if first is None or first.dtype != np.uint8 or first.ndim != 4 or not first.size:
+        found = type(images).__name__ if first is None else f"{first.dtype} {images.shape}"
+        raise checks.InputError(
+            f"{name} must be a uint8 array of (image, height, width, channel), not {found}."
+        )
+    return images
+
+
+def normalised(images: jax.Array, mean: Any, std: Any) -> jax.Array:
+    return (images.astype(jnp.float32) / 255 - mean) / std
+
+
+def initial_variables(model: nn.Module, seed: int, shape: Sequence[int]) -> Any:
+    """Those of `model.init(jax.random.key(seed), images)`, without running the model."""
+    key, image = jax.random.key(seed), np.zeros((1, *shape[1:]), np.float32)
+    try:
+        return model.lazy_init(key, jax.ShapeDtypeStruct(image.shape, image.dtype))
+    except flax.errors.LazyInitError:  # Its initial values depend on its input.
+        return jax.jit(model.init)(key, image)
+
+
+@tuning.jit(static_argnums=0)
+def _forward(model: nn.Module, variables: Any, images: jax.Array, mean: Any, std: Any) -> Any:
+    return model.apply(variables, normalised(images, mean, std))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """A model that is ready to be shown uint8 images.
+
+    Attributes:
+      model: a linen module that returns `(logits, activations)`.
+      variables: its parameters and batch statistics.
+      mean, std: of each channel. Images are divided by 255 and then normalised by these.
+    """
+
+    model: nn.Module
+    variables: Any
+    mean: Any = 0.0
+    std: Any = 1.0
+
+    def _batches(self, images: Any) -> Iterator[tuple[slice, Any]]:
+        checked_images("images", images)
+        size, shape = min(_BATCH_SIZE, len(images)), images.shape[-1:]
+        statistics = [np.broadcast_to(np.float32(value), shape) for value in (self.mean, self.std)]
+        variables = jax.device_put(self.variables)
+        for start in range(0, len(images), size):
+            worker.check()
+            batch = np.asarray(images[start : start + size])
+            outputs = _forward(self.model, variables, padded(batch, size), *statistics)
+            yield slice(start, start + len(batch)), outputs
+
+    def logits(self, images: Any) -> np.ndarray:
+        """(image, class)."""
+        return np.concatenate([logits for _, (logits, _) in self._batches(images)])[: len(images)]
+
+    def activations(
+        self, images: Any, layers: Sequence[str] | None = None
+    ) -> dict[str, np.ndarray]:
+        """These layers, or all the named ones, each as float32 (image, unit)."""
+        found: dict[str, np.ndarray] = {}
+        for rows, (_, named) in self._batches(images):
+            if not found:
+                chosen = list(named) if layers is None else np.ravel(layers).tolist()
+                units = {
+                    name: named[checks.choice("layer", name, named)][0].size for name in chosen
+                }
+                size = 4 * len(images) * sum(units.values())
+                machine.require_memory(size, "Holding these activations", "Ask for fewer layers.")
+                found = {name: machine.aligned((len(images), n)) for name, n in units.items()}
+            for name, values in found.items():
+                values[rows] = np.reshape(named[name], (-1, values.shape[1]))[: len(values[rows])]
+        return found
+
+    def __repr__(self) -> str:
+        count = sum(leaf.size for leaf in jax.tree.leaves(self.variables.get("params")))
+        return f"Network({type(self.model).__name__}, {count:,} parameters)"
