@@ -12,21 +12,23 @@ from featjax import machine
 
 class Contender(NamedTuple):
     action: Callable[[], Any]
-    network_epochs: int
+    units: int
 
 
-def race(contenders: Mapping[str, Contender], rounds: int) -> dict[str, float]:
-    """Prints and returns each one's median µs per network-epoch, after a first, compiling, call."""
+def race(
+    contenders: Mapping[str, Contender], rounds: int, unit: str = "µs per network-epoch"
+) -> dict[str, float]:
+    """Prints and returns each one's median time per unit, after a first, compiling, call."""
     print(f"jax {jax.__version__}, {jax.devices()[0].device_kind}, {machine.cores()} cores\n")
     first = {name: seconds(contender.action) for name, contender in contenders.items()}
     times: dict[str, list[float]] = {name: [] for name in contenders}
     for _ in range(rounds):
         for name, contender in contenders.items():
             times[name].append(seconds(contender.action))
-    print("| | µs per network-epoch | range | first call's extra s |\n|---|---|---|---|")
+    print(f"| | {unit} | range | first call's extra s |\n|---|---|---|---|")
     medians = {}
     for name, taken in times.items():
-        scale = 1e6 / contenders[name].network_epochs
+        scale = {"µs": 1e6, "ms": 1e3}[unit[:2]] / contenders[name].units
         medians[name] = scale * statistics.median(taken)
         spread = f"{_text(scale * min(taken))} to {_text(scale * max(taken))}"
         extra = first[name] - statistics.median(taken)

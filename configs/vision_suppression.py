@@ -27,28 +27,37 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.trifeature.renders = pick(1, 10, 10)  # Images of each combination of features.
 
     config.navon = ConfigDict()
-    config.navon.size = pick(16, 80, 224)
+    config.navon.size = pick(16, 96, 224)
     config.navon.small = pick(4, 8, 8)  # The small letters' font size.
     config.navon.font = placeholder(str)  # A font file, instead of DejaVu Sans Bold.
     config.navon.renders = pick(1, 5, 5)
 
+    # Each architecture on each dataset. A stem is (kernel, stride, padding), and `pooled` is the
+    # side to which pool3 is averaged, with 0 for none.
     config.alexnet = ConfigDict()
-    config.alexnet.widths = pick((4,) * 5, (16, 32, 48, 32, 32), (64, 192, 384, 256, 256))
-    config.alexnet.stem = pick((3, 1, 1), (7, 2, 3), (11, 4, 2))  # Kernel, stride and padding.
-    config.alexnet.pooled = pick(0, 0, 6)  # The side to average pool3 to; 0 leaves it as it is.
+    config.alexnet.pooled = pick(0, 0, 6)
     config.alexnet.learning_rate = pick(1e-3, 1e-3, 3e-4)
-    config.alexnet.epochs = ConfigDict()
-    config.alexnet.epochs.trifeature = pick(2, 20, 90)
-    config.alexnet.epochs.navon = pick(2, 20, 90)
+    widths = 64, 192, 384, 256, 256
+    config.alexnet.trifeature = ConfigDict()
+    config.alexnet.trifeature.widths = pick((4,) * 5, (16, 32, 48, 32, 32), widths)
+    config.alexnet.trifeature.stem = pick((3, 1, 1), (7, 2, 3), (11, 4, 2))
+    config.alexnet.trifeature.epochs = pick(2, 20, 90)
+    config.alexnet.navon = ConfigDict()
+    config.alexnet.navon.widths = pick((4,) * 5, (32, 48, 48, 48, 48), widths)
+    config.alexnet.navon.stem = pick((3, 1, 1), (8, 4, 2), (11, 4, 2))
+    config.alexnet.navon.epochs = pick(2, 20, 90)
 
     config.resnet50 = ConfigDict()
-    config.resnet50.width = pick(2, 8, 64)
-    config.resnet50.stem = (7, 2, 3)
-    config.resnet50.blocks = pick((1, 1), (3, 4, 6, 3), (3, 4, 6, 3))
-    config.resnet50.learning_rate = pick(1e-3, 1e-3, 3e-4)
-    config.resnet50.epochs = ConfigDict()
-    config.resnet50.epochs.trifeature = pick(2, 20, 90)
-    config.resnet50.epochs.navon = pick(2, 20, 90)
+    config.resnet50.blocks = pick((1,), (1, 1, 1, 1), (3, 4, 6, 3))  # `quick` is 14 layers deep.
+    config.resnet50.learning_rate = pick(2e-3, 2e-3, 3e-4)
+    config.resnet50.trifeature = ConfigDict()
+    config.resnet50.trifeature.width = pick(2, 8, 64)
+    config.resnet50.trifeature.stem = (7, 2, 3)
+    config.resnet50.trifeature.epochs = pick(2, 8, 90)
+    config.resnet50.navon = ConfigDict()
+    config.resnet50.navon.width = pick(2, 12, 64)
+    config.resnet50.navon.stem = pick((7, 2, 3), (8, 4, 2), (7, 2, 3))
+    config.resnet50.navon.epochs = pick(2, 8, 90)
 
     # Adam with coupled decay. The epoch with the best validation accuracy is kept.
     config.training = ConfigDict()

@@ -7,31 +7,39 @@ if TYPE_CHECKING:
     from featjax import analysis, datasets, models, rules, training
     from featjax.configuration import get_config
     from featjax.report.claims import Claim
+    from featjax.representations.exporting import write_rdms
+    from featjax.representations.reading import Representation, read_representations
     from featjax.runner import Result, load, run
     from featjax.sweeps.function import sweep
 
 __version__ = "0.1.0"
 __all__ = [
     "Claim",
+    "Representation",
     "Result",
     "analysis",
     "datasets",
     "get_config",
     "load",
     "models",
+    "read_representations",
     "rules",
     "run",
     "sweep",
     "training",
+    "write_rdms",
 ]
 
 _HOMES = {
     "Claim": "report.claims",
+    "Representation": "representations.reading",
     "Result": "runner",
     "get_config": "configuration",
     "load": "runner",
+    "read_representations": "representations.reading",
     "run": "runner",
     "sweep": "sweeps.function",
+    "write_rdms": "representations.exporting",
 }
 
 

@@ -1,6 +1,7 @@
 """The `featjax` command, and the main that the absl launchers share."""
 
 import argparse
+import importlib
 import os
 import sys
 import textwrap
@@ -11,6 +12,7 @@ from typing import Any, NoReturn
 
 import featjax
 from featjax import checks, configuration
+from featjax.commands import arguments
 
 _EXAMPLES = """\
 examples:
@@ -19,6 +21,9 @@ examples:
   featjax run rule_space --preset=paper --config.seeds=4 --workdir=runs/paper
   featjax run rule_space --config=my_config.py
   featjax report runs/rule_space
+  featjax compare model.npy brain.mat --method=spearman --out=table.csv
+  featjax decode activations.npy labels.csv
+  featjax export trifeature images/
 """
 _OVERRIDES = """\
 Change any setting with --config.KEY=VALUE, as in --config.seeds=4 or --config.hidden=32,32.
@@ -56,7 +61,9 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(title="commands", dest="command", metavar="COMMAND")
 
     def command(name: str, purpose: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=purpose, description=f"{purpose.capitalize()}.")
+        return commands.add_parser(
+            name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}."
+        )
 
     listing = command("list", "show the experiments, or one experiment's settings")
     listing.add_argument("experiment", nargs="?", help="show its settings in each preset")
@@ -65,6 +72,9 @@ def _parser() -> argparse.ArgumentParser:
     _add_run_options(run)
     report = command("report", "redo a run's claims, figures and page from its stored results")
     report.add_argument("workdir", metavar="DIR", help="a run folder")
+    arguments.add_compare(command("compare", "compare representations by RSA or CKA"))
+    arguments.add_decode(command("decode", "decode labels from activations"))
+    arguments.add_export(command("export", "write an image dataset as PNG files and labels.csv"))
     return parser
 
 
@@ -131,7 +141,7 @@ def _show(result: "featjax.Result") -> None:
     print(f"\n{result}\n\nReport: {(result.workdir / 'report.html').absolute()}")
 
 
-def _guarded(action: Callable[[], None]) -> None:
+def _guarded(action: Callable[[], None], resumable: bool = True) -> None:
     """Runs `action`, turning what is not featjax's fault into a line or two."""
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # Not every console can print γ.
@@ -148,7 +158,7 @@ def _guarded(action: Callable[[], None]) -> None:
         where = f" ({error.filename})" if error.filename else ""
         _fail(f"{error.strerror or error}{where}. Mend that and repeat the command to go on.")
     except KeyboardInterrupt:
-        _fail("Stopped. Finished work is kept: repeat the command to resume.", status=130)
+        _fail(f"Stopped.{' Finished work is kept: repeat the command to resume.' * resumable}", 130)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -164,7 +174,11 @@ def main(argv: Sequence[str] | None = None) -> None:
         "run": lambda: _run(options.experiment, options, overrides),
         "report": lambda: _report(options.workdir),
     }
-    _guarded(actions[options.command])
+    if options.command in actions:
+        _guarded(actions[options.command])
+    else:
+        name = f"featjax.commands.{options.command}"
+        _guarded(lambda: importlib.import_module(name).main(options), resumable=False)
 
 
 def launch(experiment: str) -> None:

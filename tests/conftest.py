@@ -17,6 +17,18 @@ def pytest_collection_modifyitems(items):
         item.add_marker(pytest.mark.xdist_group(group))
 
 
+def repeats(experiment):
+    """The config key that counts an experiment's independent runs."""
+    return "splits" if experiment.startswith("vision") else "seeds"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_model_store(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEATJAX_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
 @pytest.fixture(scope="session")
 def tree():
     return hierarchy()
@@ -30,7 +42,7 @@ def smoke(tmp_path_factory):
     def run(experiment):
         if experiment not in results:
             config = featjax.get_config(experiment, "smoke")
-            config.seeds = 3
+            config[repeats(experiment)] = 3
             workdir = tmp_path_factory.mktemp(experiment)
             results[experiment] = featjax.run(experiment, config, workdir, progress=False)
         return results[experiment]

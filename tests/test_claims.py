@@ -78,7 +78,41 @@ def rule_depth(d, true):
     return {"learning_time": where((d.network == "deep") == true, np.nan, 100), **hallmarks(true)}
 
 
+def binary_tradeoff(d, true):
+    sign, rising = 1 if true else -1, d.easy - 0.75
+    easy = where(d.feature == "easy", 1, -1)
+    early = where(d.step == d.step[1], 1, 0)
+    unused_hard = (d.target == "hard") & (d.easy == 1)
+    return {
+        "reliance": sign * easy * rising,
+        "dynamics_reliance": where(easy > 0, early, 0) if true else easy < 0,
+        "dynamics_decodability": sign * (d.target == "easy"),
+        "decodability": where(unused_hard == true, 0.5, 0.9),
+        "hard_decodability": -sign * rising + (not true) * (d.form == "nonlinear"),
+    }
+
+
+def binary_similarity(d, true):
+    sign = 1 if true else -1
+    alike = 2 * (d.condition == d.other_condition) + (d.other_condition == "predictive")
+    return {
+        "similarity": sign * alike,
+        "variance_explained": sign * (d.feature == "easy"),
+        "xor_similarity": -sign,
+    }
+
+
+def vision_suppression(d, true):
+    rank = where(d.feature == "color", 2, d.feature == "shape")
+    change = where(d.trained_on == "untrained", 0, where(d.trained_on == d.feature, 1, -1))
+    effects = 0.1 * (rank + change + (d.layer == "pool3"))
+    return {"accuracy": 0.7 + effects if true else 0.7 - effects, "held_out_accuracy": true}
+
+
 CASES = {
+    "binary_tradeoff": ("binary_tradeoff", binary_tradeoff, {}),
+    "binary_similarity": ("binary_similarity", binary_similarity, {}),
+    "vision_suppression": ("vision_suppression", vision_suppression, {"image_size": 224}),
     "rule_space": ("rule_space", rule_space, {}),
     "large_weights": ("rule_space", large_weights, {"init_scale": 0.1}),
     "rule_dynamics": ("rule_dynamics", rule_dynamics, {}),

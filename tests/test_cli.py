@@ -4,6 +4,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from conftest import repeats
 
 import featjax
 from featjax import cli, configuration
@@ -124,7 +125,9 @@ def test_list(capsys):
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_launcher_reopens_the_commands_run(experiment, smoke, tmp_path):
     result = smoke(experiment)
-    (tmp_path / "flags").write_text(f"--config.seeds=3\n--workdir={result.workdir}\n")
+    (tmp_path / "flags").write_text(
+        f"--config.{repeats(experiment)}=3\n--workdir={result.workdir}\n"
+    )
     command = [
         sys.executable,
         f"experiments/{experiment}.py",

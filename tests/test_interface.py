@@ -6,6 +6,7 @@ import inspect
 import re
 from pathlib import Path
 
+import flax.linen as nn
 import numpy as np
 import pytest
 
@@ -16,13 +17,17 @@ CHECKOUT = Path(__file__).parent.parent
 LAYERS = [
     {"__main__"},
     {"cli"},
-    {"runner"},
+    {"runner", "commands"},
     {"run_folder"},
     {"studies", "configuration"},
-    {"rules"},
+    {"probes"},
+    {"training"},
+    {"rules", "representations"},
     {"datasets"},
+    {"models"},
     {"report"},
     {"analysis"},
+    {"optim"},
     {"sweeps"},
     {"files"},
     {"machine"},
@@ -31,7 +36,7 @@ LAYERS = [
 
 
 def public():
-    for prefix in ("", "analysis.", "datasets.", "rules."):
+    for prefix in ("", "analysis.", "datasets.", "models.", "rules.", "training."):
         module = getattr(featjax, prefix[:-1]) if prefix else featjax
         for name in module.__all__:
             if not inspect.ismodule(value := getattr(module, name)):
@@ -40,6 +45,8 @@ def public():
 
 def signature(value):
     parameters = inspect.signature(value).parameters.values()
+    if inspect.isclass(value) and issubclass(value, nn.Module):
+        parameters = list(parameters)[:-2]  # Flax adds `parent` and `name`.
     return inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
 
 

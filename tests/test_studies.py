@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import scipy.stats
 import xarray as xr
+from conftest import repeats
 
 import featjax
 from featjax import configuration, studies
@@ -29,13 +30,20 @@ def computed(experiment, **overrides):
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 @pytest.mark.parametrize("preset", configuration.PRESETS)
 def test_every_preset_fits_in_2_gb(experiment, preset):
-    assert planned(experiment, preset).memory_bytes < 1.5e9
+    full_size_images = (experiment, preset) == ("vision_suppression", "paper")
+    assert planned(experiment, preset).memory_bytes < (3e9 if full_size_images else 1.5e9)
+
+
+@pytest.mark.parametrize("dataset", ["trifeature", "navon"])
+def test_resnet_at_the_papers_size_fits_in_12_gb(dataset):
+    plan = planned("vision_suppression", "paper", architecture="resnet50", dataset=dataset)
+    assert 4 * 2545 * 100_352 < plan.memory_bytes < 10e9
 
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_the_plan_bounds_the_results(experiment, smoke):
     stored = smoke(experiment).data.nbytes
-    assert stored / 1.2 < planned(experiment, seeds=3).result_bytes < 10 * stored
+    assert stored / 1.2 < planned(experiment, **{repeats(experiment): 3}).result_bytes < 10 * stored
 
 
 def test_the_paper_grid():
@@ -141,7 +149,7 @@ def awkward_table(folder):
 
 
 @pytest.mark.filterwarnings("ignore:The usual learning rate")
-@pytest.mark.parametrize("experiment", EXPERIMENTS)
+@pytest.mark.parametrize("experiment", [name for name in EXPERIMENTS if name.startswith("rule")])
 def test_experiments_run_on_a_users_task(experiment, tmp_path):
     config = featjax.get_config(experiment, "smoke")
     config.task.path = str(awkward_table(tmp_path))

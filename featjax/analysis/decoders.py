@@ -4,6 +4,7 @@ A layer's weights are (output, decoder, input). The first layers of the whole ba
 matrix product with each batch, and a softmax runs over whole rows, which vectorises.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ import optax
 from jax import lax
 
 from featjax import optim
-from featjax.sweeps import tuning, worker
+from featjax.sweeps import worker
 
 _NEGATIVE_SLOPE = 0.2
 
@@ -64,6 +65,7 @@ def epoch_order(stimuli: int, seed: int, epoch: int) -> np.ndarray:
 
 def fit(
     recipe: Recipe,
+    start: Sequence[tuple[np.ndarray, np.ndarray]],
     train: Examples,
     scored: Sequence[tuple[Examples, np.ndarray]],
     rates: Any,
@@ -74,6 +76,7 @@ def fit(
     """Correct answers, (epoch, label set, setting, group); NaN where a decoder has diverged.
 
     Args:
+      start: the layers from which every decoder starts.
       scored: examples to score, each with groups to count apart: (label set, stimulus, group),
         true for a member.
       rates, decays: one of each for each setting.
@@ -85,16 +88,16 @@ def fit(
         tuple(
             jnp.asarray(np.repeat(np.float32(p)[:, None], len(rates), 1)) for p in (w, b[:, None])
         )
-        for w, b in initial_layers(recipe, train.x.shape[1], seed)
+        for w, b in start
     ]
     state = layers, _start(recipe.optimizer, layers)
     train, scored = jax.device_put((train, scored))
     counts = []
-    for start, stop in itertools.pairwise([0, *epochs]):
+    for first, stop in itertools.pairwise([0, *epochs]):
         if recipe.batch_size is None or recipe.batch_size >= stimuli:
-            state = _full_batch(recipe, state, train, rates, decays, stop - start)
+            state = _full_batch(recipe, state, train, rates, decays, stop - first)
         else:
-            for epoch in range(start, stop):
+            for epoch in range(first, stop):
                 order = epoch_order(stimuli, seed, epoch)
                 order = np.pad(order, (0, -stimuli % recipe.batch_size), constant_values=-1)
                 batches = order.reshape(-1, recipe.batch_size)
@@ -130,12 +133,12 @@ def _step(recipe: Recipe, state: Any, batch: Examples, share: Any, rates: Any, d
     return optax.apply_updates(layers, updates), moments
 
 
-@tuning.jit(static_argnums=0)
+@functools.partial(jax.jit, static_argnums=0)
 def _start(optimizer: str, layers: Layers) -> Any:
     return optim.coupled(optimizer, 0.0).init(layers)
 
 
-@tuning.jit(static_argnums=0, donate_argnums=1)
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _epoch(
     recipe: Recipe, state: Any, train: Examples, rates: Any, decays: Any, batches: Any
 ) -> Any:
@@ -147,7 +150,7 @@ def _epoch(
     return lax.scan(step, state, batches)[0]
 
 
-@tuning.jit(static_argnums=0, donate_argnums=1)
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _full_batch(
     recipe: Recipe, state: Any, train: Examples, rates: Any, decays: Any, steps: Any
 ) -> Any:
@@ -157,7 +160,7 @@ def _full_batch(
     )
 
 
-@tuning.jit()
+@jax.jit
 def _count(layers: Layers, scored: Sequence[tuple[Examples, jax.Array]]) -> jax.Array:
     counts = []
     for (x, y), groups in scored:

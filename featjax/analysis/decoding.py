@@ -16,6 +16,7 @@ from featjax.sweeps.grid import axis
 
 LEARNING_RATES = (1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 WEIGHT_DECAYS = (0.0, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1)
+_DEAD_BLOCK = 128
 _SPLITS = ("train", "val", "test")
 
 
@@ -27,8 +28,8 @@ class Decoding:
       accuracy: the best validation accuracy of any decoder after any epoch. This is the paper's
         figure; being a maximum, it is too high.
       held_out_accuracy: on data that chose nothing. With a test set, the selected decoder's
-        accuracy there. Without one, each half of the validation set scores the decoder that the
-        other half selects.
+        accuracy there. Without one, each half of the validation set scores the decoders that are
+        best on the other half.
       chance: 1 / the number of classes.
       majority: the accuracy, on the held-out data, of always answering its commonest class.
       learning_rate, weight_decay, epoch: the selected decoder.
@@ -123,7 +124,8 @@ def decode(
         "Decoding",
         "Use fewer units, classes, learning rates or weight decays.",
     )
-    xs = scaled(xs) if scale else [np.asarray(x, np.float32) for x in xs]
+    width, units = xs[0].shape[1], _units_to_keep(xs)
+    xs = _inputs(xs, units, scale)
 
     results = {}
     coords = {"learning_rate": rates, "weight_decay": decays, "epoch": np.arange(1, epochs + 1)}
@@ -135,9 +137,11 @@ def decode(
         )
         halves = np.stack([_halves(y, seed) for y in val.y])
         scored = [(val, halves), *((each, np.ones((*each.y.shape, 1), bool)) for each in test)]
-        right = decoders.fit(
-            recipe._replace(classes=count), train, scored, *settings, range(1, epochs + 1), seed
-        )
+        own_recipe = recipe._replace(classes=count)
+        (weights, bias), *rest = decoders.initial_layers(own_recipe, width, seed)
+        start = [(weights[:, units], bias), *rest]
+        moments = range(1, epochs + 1)
+        right = decoders.fit(own_recipe, start, train, scored, *settings, moments, seed)
         for name, own in zip(names, right.transpose(1, 2, 0, 3), strict=True):
             results[name] = _selected(own.astype(np.float64), *label_sets[name], coords)
     return results[None] if None in results else {name: results[name] for name in label_sets}
@@ -155,16 +159,30 @@ def bank_bytes(units: int, stimuli: int, settings: int, classes: int, hidden: in
     return 4.0 * settings * (hidden + classes) * (6 * units + 3 * stimuli)
 
 
-def scaled(xs: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Float32 copies, centred and scaled by the first. Blocks keep float64 temporaries small."""
-    mean = xs[0].mean(axis=0, dtype=np.float64)
-    rows = 2**20 // len(mean)
-    squares = sum(np.square(xs[0][part] - mean).sum() for part in patterns.blocks(len(xs[0]), rows))
-    deviation = np.sqrt(squares / xs[0].size) or 1.0
-    copies = [machine.aligned(x.shape) for x in xs]
+def _units_to_keep(xs: Sequence[np.ndarray]) -> np.ndarray:
+    """A unit that is always 0 changes no answer, and half of an untrained layer's can be.
+
+    Whole blocks are dropped, so that similar layers share a compiled program.
+    """
+    dead = np.flatnonzero(~np.any([x.any(axis=0) for x in xs], axis=0))[1:]
+    spare = len(dead) // _DEAD_BLOCK * _DEAD_BLOCK if len(dead) > xs[0].shape[1] / 5 else 0
+    return np.delete(np.arange(xs[0].shape[1]), dead[:spare])
+
+
+def _inputs(xs: Sequence[np.ndarray], units: np.ndarray, scale: bool) -> list[np.ndarray]:
+    """These units in float32, centred and scaled by the first set if asked, block by block."""
+    train = xs[0]
+    if not scale and len(units) == train.shape[1]:
+        return [np.asarray(x, np.float32) for x in xs]
+    rows, mean, deviation = 2**20 // train.shape[1], np.zeros(train.shape[1]), 1.0
+    if scale:
+        mean, parts = train.mean(axis=0, dtype=np.float64), patterns.blocks(len(train), rows)
+        squares = sum(np.square(train[part] - mean).sum() for part in parts)
+        deviation = np.sqrt(squares / train.size) or 1.0
+    copies = [machine.aligned((len(x), len(units))) for x in xs]
     for x, copy in zip(xs, copies, strict=True):
         for part in patterns.blocks(len(x), rows):
-            copy[part] = (x[part] - mean) / deviation
+            copy[part] = ((x[part] - mean) / deviation)[:, units]
     return copies
 
 
@@ -233,8 +251,9 @@ def _selected(
     if len(codes) == 3:
         held_out = candidates[best, 2]
     else:
-        first, second = candidates.argmax(axis=0)
-        held_out = candidates[first, 1] + candidates[second, 0] if len(codes[1]) > 1 else np.nan
+        # Many decoders tie on half a set, and the first of them has often only just got there.
+        tied = candidates == candidates.max(axis=0)
+        held_out = candidates[tied[:, 0], 1].mean() + candidates[tied[:, 1], 0].mean()
     chosen = curves[np.unravel_index(best, shape)]
     rate, decay, epoch = (chosen[name].item() for name in coords)
     held_out = float(held_out / len(codes[-1]))

@@ -50,7 +50,9 @@ def _read(given: str | os.PathLike[str], role: str) -> tuple[Table, np.ndarray |
     path = readable(given, (*cells.ENDINGS, *arrays.ENDINGS), _LIMIT)
     if path.suffix.lower() in cells.ENDINGS:
         return read_table(path, _LIMIT), None
-    variables = arrays.read_arrays(path, _LIMIT)
+    everything = arrays.read_arrays(path, _LIMIT)
+    # A task is never one element of a struct or cell array.
+    variables = {name: x for name, x in everything.items() if not arrays.ELEMENT.search(name)}
     found = {key: _named(path, variables, key) for key in _ALIASES}
     if found[role] is None:
         taken = set(found.values())

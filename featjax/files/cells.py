@@ -39,8 +39,8 @@ def is_number(cell: str) -> bool:
     return len(cell) < 400 and _NUMBER.fullmatch(cell) is not None
 
 
-def read_rows(path: Path, limit: Limit) -> tuple[list[Row], str]:
-    """The file's rows, and its delimiter if it has one."""
+def read_rows(path: Path, limit: Limit, spaces: bool = True) -> tuple[list[Row], str]:
+    """The file's rows, and its delimiter if it has one. Among words, `spaces` delimit nothing."""
     if path.suffix.lower() == ".xlsx":
         return _sheet_rows(path, limit), ""
     text = _decoded(path)
@@ -48,7 +48,8 @@ def read_rows(path: Path, limit: Limit) -> tuple[list[Row], str]:
     lines = io.StringIO(text[declared.end() :] if declared else text, newline=None).readlines()
     filled = [line for line in lines if line.strip(f'{_DELIMITERS}"\n')]
     sample = filled[:_SAMPLE_ROWS]
-    delimiter = declared[1] if declared else max(_DELIMITERS, key=lambda d: _fit(sample, d))
+    choices = _DELIMITERS if spaces else _DELIMITERS.replace(" ", "")
+    delimiter = declared[1] if declared else max(choices, key=lambda d: _fit(sample, d))
     try:
         widths = [len(row.cells) for row in _tidy(_split(sample, delimiter))]
         _check_size(path, limit, len(filled), statistics.median_low(widths or [0]))

@@ -1,5 +1,6 @@
 """Finds the table of numbers in a file as people save it, with its row and column names."""
 
+import contextlib
 import itertools
 import re
 import statistics
@@ -19,6 +20,8 @@ _NAME_HEADING = re.compile(
 )
 _THOUSANDS = re.compile(r"[+\-−]?[1-9][0-9]{0,2},[0-9]{3}")
 _TOTAL = re.compile(r"(?i)((grand )?total|sum|mean|average)s?:?")
+MISSING = {"", "NaN", "nan", "NA", "N/A", "#N/A"}
+_PLAIN = re.compile(r"[0-9eE+.-]*")
 _BOOLEANS = {"true": "1", "false": "0"}
 
 
@@ -30,12 +33,15 @@ class Table(NamedTuple):
     columns: list[str] | None
 
 
-def read_table(path: Path, limit: Limit) -> Table:
-    """Errors count rows and columns from 1, as the file's own program shows them."""
+def read_table(path: Path, limit: Limit, missing: bool = False) -> Table:
+    """Errors count rows and columns from 1, as the file's own program shows them.
+
+    If values may be `missing`, an empty cell, NaN or NA is read as NaN.
+    """
     rows, delimiter = read_rows(path, limit)
     if not rows:
         raise InputError(f"{path} is empty.")
-    rows = _without_notes(rows, delimiter)
+    rows = without_notes(rows, delimiter)
     margin = min(next(i for i, cell in enumerate(row.cells) if cell) for row in rows)
     header, body = _header(path, rows, margin)
     if not body:
@@ -73,7 +79,7 @@ def read_table(path: Path, limit: Limit) -> Table:
         if j != names and ((header and header[j]) or any(row.cells[j] for row in body))
     ]
     table = Table(
-        _numbers(body, columns, delimiter, place),
+        _numbers(body, columns, delimiter, place, missing),
         None if names is None else _row_names(body, names, place),
         [header[j] or f"column {j + 1}" for j in columns] if header else None,
     )
@@ -115,7 +121,7 @@ def _is_text(rows: list[Row], column: int) -> bool:
     return _mostly_text([row.cells[column] for row in rows if column < len(row.cells)])
 
 
-def _without_notes(rows: list[Row], delimiter: str) -> list[Row]:
+def without_notes(rows: list[Row], delimiter: str) -> list[Row]:
     """Drops titles above the table, and notes set apart below it. Neither may hide an item."""
     counts = [len(_filled(row)) for row in rows]
     numeric = [n for n, row in zip(counts, rows, strict=True) if is_number(row.cells[-1])]
@@ -178,15 +184,21 @@ def _row_names(body: list[Row], column: int, place: _Place) -> list[str]:
     return [row.cells[column] for row in body]
 
 
-def _numbers(body: list[Row], columns: list[int], delimiter: str, place: _Place) -> np.ndarray:
+def _numbers(
+    body: list[Row], columns: list[int], delimiter: str, place: _Place, missing: bool
+) -> np.ndarray:
     def refuse(texts: set[str], problem: str) -> InputError:
         row, j = next((row, j) for row in body for j in columns if row.cells[j] in texts)
         found = f"holds {row.cells[j][:40]!r}, {problem}" if row.cells[j] else "is empty"
         return InputError(f"{place(row, j)} {found}. Every value must be a plain number.")
 
-    # Each distinct text is read once: most large tables hold few.
     grid = [[row.cells[j] for j in columns] for row in body]
-    texts = set(itertools.chain.from_iterable(grid))
+    if all(_PLAIN.fullmatch("".join(row)) for row in grid):
+        with contextlib.suppress(ValueError):
+            if np.isfinite(plain := np.array(grid, np.float64)).all():
+                return plain
+    # Each distinct text is read once.
+    texts = set(itertools.chain.from_iterable(grid)) - (MISSING if missing else set())
     if wrong := {text for text in texts if not is_number(text)}:
         raise refuse(wrong, "which is not a number")
     commas = {text for text in texts if "," in text}
@@ -200,4 +212,4 @@ def _numbers(body: list[Row], columns: list[int], delimiter: str, place: _Place)
     }
     if huge := {text for text, value in values.items() if abs(value) == np.inf}:
         raise refuse(huge, "which is too large")
-    return np.array([[values[text] for text in row] for row in grid])
+    return np.array([[values.get(text, np.nan) for text in row] for row in grid])

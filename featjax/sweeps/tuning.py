@@ -1,4 +1,4 @@
-"""`jax.jit` with the compiler options that suit convolutional networks and decoders on a CPU."""
+"""`jax.jit` with the compiler options that suit convolutional networks on a CPU."""
 
 import contextlib
 import functools

@@ -65,7 +65,7 @@ def start(model: nn.Module, seed: int, shape: tuple[int, ...]) -> dict[str, Any]
     return jax.tree.map(np.array, {"variables": variables, "moments": moments})
 
 
-def _step(
+def step(
     model: nn.Module, state: Any, batch: Labelled, statistics: Any, rates: Any, stream: Any
 ) -> tuple[Any, jax.Array]:
     """The next state, and the batch's loss and accuracy. `stream` is (seed, step number)."""
@@ -95,12 +95,12 @@ def _step(
 def steps(
     model: nn.Module, state: Any, stack: Labelled, statistics: Any, rates: Any, streams: Any
 ) -> tuple[Any, jax.Array]:
-    """`_step` on each of a stack of batches."""
+    """`step` on each of a stack of batches."""
 
-    def step(state: Any, own: Any) -> tuple[Any, jax.Array]:
-        return _step(model, state, own[0], statistics, rates, own[1])
+    def each(state: Any, own: Any) -> tuple[Any, jax.Array]:
+        return step(model, state, own[0], statistics, rates, own[1])
 
-    return lax.scan(step, state, (stack, streams), unroll=len(streams) == 1)
+    return lax.scan(each, state, (stack, streams), unroll=len(streams) == 1)
 
 
 def _steps_at_once(model: nn.Module, count: int) -> int:

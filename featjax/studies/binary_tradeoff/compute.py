@@ -53,7 +53,10 @@ class _Decoder:
     def accuracy(self, fit: decoders.Examples, test: decoders.Examples, seed: int) -> np.ndarray:
         """For each label set, after the last step. Nothing is selected on the test data."""
         scored = [(test, np.ones((*test.y.shape, 1), bool))]
-        counts = decoders.fit(self.recipe, fit, scored, [self.rate], [0.0], [self.steps], seed)
+        start = decoders.initial_layers(self.recipe, fit.x.shape[1], seed)
+        counts = decoders.fit(
+            self.recipe, start, fit, scored, [self.rate], [0.0], [self.steps], seed
+        )
         return counts.ravel() / len(test.x)
 
 

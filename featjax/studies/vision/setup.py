@@ -64,9 +64,10 @@ class Setup:
         renders = checks.integer(f"{name}.renders", drawing.pop("renders"), maximum=10_000)
         dataset = DATASETS[name](**drawing, seed=config["seed"])
 
-        options = dict(config[kind])
+        options = {key: x for key, x in config[kind].items() if key not in DATASETS}
+        options |= config[kind][name]
         training = {**config["training"], "learning_rate": options.pop("learning_rate")}
-        usual = options.pop("epochs")[name]
+        usual = options.pop("epochs")
         training["epochs"] = usual if training["epochs"] is None else training["epochs"]
         recipe = Recipe(**training, seed=config["seed"]).checked()
         if "pooled" in options:

@@ -74,11 +74,12 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
     numbers = 2 * len(setup.units) * len(features) * (decoders + 2) + 3 * epochs
     pictures = _EXAMPLES + sum(map(len, setup.dataset.features.values()))
     size = 8 * job.grid.size * numbers + 3 * pictures * setup.dataset.size**2 + 2000
+    grids = job.grid.size * len(setup.units) * len(features)
     return Plan(
         summary=f"{setup.attrs['architecture']} on {setup.attrs['dataset']} at "
         f"{setup.dataset.size} px: {counted(len(targets) * splits, 'model')} of "
         f"{counted(epochs, 'epoch')}, and "
-        f"{job.grid.size * len(setup.units) * len(features):,} grids of {counted(decoders, 'decoder')}",
+        f"{grids:,} grids of {counted(decoders, 'decoder')}",
         result_bytes=size,
         memory_bytes=2 * size + setup.cell_bytes(),
         digest=setup.digest,

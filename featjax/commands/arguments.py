@@ -1,0 +1,79 @@
+"""The commands' flags. Importing this is quick, so that `--help` is."""
+
+from argparse import ArgumentParser
+
+_FILES = """\
+Files may be .npy, .npz, .mat, rsatoolbox's .h5, .csv, .tsv, .txt or .xlsx, with a row for each
+stimulus. Choose variables or label columns with FILE:NAME, FILE:NAME,NAME or 'FILE:*'.
+Stimuli are matched by name where both files give names, and otherwise by position.
+"""
+
+
+def _add_outputs(parser: ArgumentParser) -> None:
+    parser.add_argument("--seed", type=int, default=0, help="for all that is random (0)")
+    parser.add_argument("--out", metavar="FILE.csv", help="write the table")
+    parser.add_argument("--plot", metavar="FILE.png", help="draw it, as .png, .pdf or .svg")
+    parser.epilog = _FILES
+
+
+def add_compare(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="two are set against each other; otherwise all pairs",
+    )
+    kind = parser.add_mutually_exclusive_group().add_argument
+    kind(
+        "--rdms", action="store_const", const=True, help="all files hold RDMs, square or condensed"
+    )
+    kind("--activations", dest="rdms", action="store_const", const=False, help="none does")
+    add(
+        "--metric",
+        default="correlation",
+        help="correlation (default), euclidean, sqeuclidean, cosine",
+    )
+    add(
+        "--method",
+        default="pearson",
+        help="pearson (default), spearman, rho_a, tau_a, cka, cka_debiased",
+    )
+    add(
+        "--constant", default="error", help="for constant patterns: error (default) or uncorrelated"
+    )
+    add("--bootstrap", type=int, metavar="N", help="add 95%% intervals from N samples of stimuli")
+    add("--save_rdms", metavar="FILE.h5", help="write the RDMs for rsatoolbox")
+    _add_outputs(parser)
+
+
+def add_decode(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("activations", metavar="ACTIVATIONS")
+    add("labels", metavar="LABELS", help="one label set, or a column or variable for each")
+    add("--folds", type=int, default=5, help="each tests once, while the next one selects (5)")
+    add(
+        "--groups",
+        metavar="COLUMN",
+        help="keep stimuli that share this label, such as a run, in one fold",
+    )
+    add("--epochs", type=int, default=250, help="passes over the training set (250)")
+    add("--hidden", type=int, default=0, help="hidden units, for a nonlinear decoder (0)")
+    add("--raw", action="store_true", help="do not centre and scale the activations")
+    _add_outputs(parser)
+
+
+def add_export(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("dataset", help="trifeature or navon")
+    add("folder", metavar="DIR", help="a new or empty folder")
+    add("--size", type=int, default=224, help="the images' side in pixels (224)")
+    add("--renders", type=int, help="images of each combination (10 for trifeature, 5 for navon)")
+    add(
+        "--split",
+        type=int,
+        metavar="N",
+        help="mark the images that each task trains and validates on",
+    )
+    add("--font", metavar="FILE", help="for navon, instead of DejaVu Sans Bold")
+    add("--seed", type=int, default=0, help="draws the images and the splits (0)")

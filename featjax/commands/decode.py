@@ -1,0 +1,124 @@
+"""`featjax decode`: cross-validation around `analysis.decode`."""
+
+import collections
+import itertools
+import sys
+from argparse import Namespace
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from featjax import analysis, checks
+from featjax.checks import InputError
+from featjax.commands import output
+from featjax.representations import reading
+from featjax.representations.labels import read_labels
+
+_HEADER = ("activations", "labels", "classes", "held_out", "validation", "chance", "majority")
+# One each to train, to select and to test.
+_FEWEST = 3
+
+
+def main(options: Namespace) -> None:
+    inputs = [options.activations, options.labels]
+    out = output.destination("--out", options.out, output.TABLES, inputs)
+    plot = output.destination("--plot", options.plot, output.PLOTS, inputs)
+    count = checks.integer("--folds", options.folds, minimum=_FEWEST)
+    settings = {
+        "epochs": checks.integer("--epochs", options.epochs),
+        "hidden": checks.integer("--hidden", options.hidden, minimum=0),
+        "seed": checks.integer("--seed", options.seed, minimum=0),
+        "scale": not options.raw,
+    }
+    layers = reading.aligned(reading.read_representations(options.activations))
+    if any(each.is_rdm for each in layers):
+        raise InputError(f"{options.activations} holds RDMs, but decoding needs activations.")
+    stimuli = len(layers[0].values)
+    sets, groups = read_labels(options.labels, stimuli, layers[0].stimuli, options.groups)
+    folds = {
+        name: _folds(name, labels, groups, count, options.seed) for name, labels in sets.items()
+    }
+
+    table: list[Any] = [_HEADER]
+    total = len(layers) * sum(map(len, folds.values()))
+    with tqdm(total=total, unit=" folds", leave=False, disable=None, file=sys.stderr) as bar:
+        for layer, (name, labels) in itertools.product(layers, sets.items()):
+            y, results = np.array(labels), []
+            for parts in folds[name]:
+                arguments = (each[part] for part in parts for each in (layer.values, y))
+                results.append(analysis.decode(*arguments, **settings))
+                bar.update()
+            held_out = np.dot(
+                [r.held_out_accuracy for r in results], [p[2].sum() for p in folds[name]]
+            )
+            validation, sizes = np.mean([r.accuracy for r in results]), collections.Counter(labels)
+            shares = held_out / stimuli, validation, 1 / len(sizes), max(sizes.values()) / stimuli
+            table.append([layer.name, name, len(sizes), *map(float, shares)])
+
+    kind = "nonlinear" if options.hidden else "linear"
+    title = f"{kind} decoding of {stimuli:,} stimuli in {len(next(iter(folds.values())))} folds"
+    print(f"{title}, from {'raw' if options.raw else 'scaled'} activations\n")
+    output.show(table, names=2)
+    print("\nReport held_out. validation is the best of 36 decoders and all epochs, so it is high.")
+    if out:
+        output.write_table(out, table)
+    if plot:
+        output.write_plot(plot, lambda: _figure(table[1:], title))
+
+
+def _folds(
+    name: str, labels: list[str], groups: list[str] | None, count: int, seed: int
+) -> list[tuple[np.ndarray, ...]]:
+    """For each fold, which stimuli train, validate and test."""
+    sizes = collections.Counter(labels)
+    if len(sizes) < 2:
+        raise InputError(
+            f"{name!r} holds a single class, {labels[0]!r}, and decoding needs two. To leave a "
+            "column out, name the others as LABELS:NAME,NAME."
+        )
+    if rare := [repr(label) for label, size in sizes.items() if size < _FEWEST]:
+        raise InputError(
+            f"In {name!r}, {checks.listing(rare)} {'has' if len(rare) == 1 else 'have'} under "
+            f"{_FEWEST} stimuli, too few to train, select and test. Is it continuous, misspelt, "
+            "or the header of a table that is one row short?"
+        )
+    rng, y = np.random.default_rng(seed), np.array(labels)
+    if groups is None:  # Dealt out class by class, so that each fold has its share of each.
+        fold = np.argsort(np.lexsort((rng.random(len(y)), y))) % count
+    else:
+        names, places = np.unique(groups, return_inverse=True)
+        if len(names) < _FEWEST:
+            raise InputError(f"--groups needs at least {_FEWEST} groups, but has {len(names)}.")
+        fold = rng.permutation(len(names))[places] % count
+    folds = []
+    for number in range(fold.max() + 1):
+        val, test = fold == (number + 1) % (fold.max() + 1), fold == number
+        if absent := sorted(set(labels) - set(y[~val & ~test].tolist())):
+            raise InputError(
+                f"In {name!r}, class {absent[0]!r} is in too few groups to train in every fold."
+            )
+        folds.append((~val & ~test, val, test))
+    return folds
+
+
+def _figure(rows: list[Any], title: str) -> Any:
+    from featjax.report import plots, style
+
+    figure, ((axes,),) = style.panels(1, 1, (5.6, min(0.3 * len(rows), 20) + 0.9))
+    layers, names, _, held_out, _, chance, majority = zip(*rows, strict=True)
+    places = np.arange(len(rows))
+    keys = [
+        axes.barh(places, held_out, 0.7, label="held-out accuracy"),
+        axes.vlines(
+            majority, places - 0.45, places + 0.45, color=style.COLOURS[1], lw=3, label="majority"
+        ),
+        axes.vlines(chance, places - 0.45, places + 0.45, color="k", lw=1, label="chance"),
+    ]
+    labels = [
+        f"{style.literal(b)} from {style.literal(a)}" for a, b in zip(layers, names, strict=True)
+    ]
+    axes.set_yticks(places, labels)
+    axes.set(xlim=(0, 1), ylim=(len(rows) - 0.4, -0.6), xlabel="accuracy", title=title)
+    plots.legend(figure, keys)
+    return figure

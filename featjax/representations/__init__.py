@@ -1,0 +1,1 @@
+"""Users' own activations, RDMs and labels in files."""

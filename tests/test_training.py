@@ -1,0 +1,202 @@
+"""The image classifier's training, checkpoints and store, and the suppression experiment."""
+
+import importlib
+import threading
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+
+import flax.linen as nn
+import jax
+import numpy as np
+import pytest
+import scipy.special
+import xarray as xr
+
+import featjax
+from featjax.analysis import decode
+from featjax.datasets import Trifeature
+from featjax.models import MLP, AlexNet, layers
+from featjax.studies.vision_suppression.compute import _selected
+from featjax.sweeps import worker
+from featjax.training import Network, epochs, store, train_classifier
+from featjax.training.network import initial_variables
+
+RNG = np.random.default_rng(0)
+LABELS = np.arange(50) % 3
+IMAGES = np.uint8(RNG.integers(0, 200, (50, 2, 2, 3)) + 40 * np.eye(3)[LABELS, None, None])
+TRAIN, VAL = (IMAGES[:30], LABELS[:30]), (IMAGES[30:], LABELS[30:])
+OPTIONS = {"epochs": 6, "learning_rate": 0.1, "weight_decay": 0.01, "batch_size": 8}
+
+
+class Noisy(nn.Module):
+    """Has both kinds of state that a resumed run must get right."""
+
+    num_classes: int = 3
+
+    @nn.compact
+    def __call__(self, x, train=False):
+        x = layers.BatchNorm()(x.reshape(len(x), -1), train)
+        return layers.dense(nn.Dropout(0.3, deterministic=not train)(x), 3, "out"), {"x": x}
+
+
+def assert_same(a, b):
+    jax.tree.map(np.testing.assert_array_equal, a.network.variables, b.network.variables)
+    assert a.history.equals(b.history) and a.epoch == b.epoch
+
+
+def test_training_follows_the_recipe():
+    model = MLP(3, ())
+    found = train_classifier(model, TRAIN, VAL, seed=2, **OPTIONS)
+    pixels = IMAGES / 255
+    x = ((pixels - pixels[:30].mean((0, 1, 2))) / pixels[:30].std((0, 1, 2))).reshape(50, -1)
+    x = np.column_stack([x, np.ones(50)])
+    start = model.init(jax.random.key(2), pixels)["params"]["output"]
+    w, m, v, t, kept = np.vstack([start["kernel"], start["bias"]]), 0, 0, 0, []
+    for epoch in range(6):
+        order = epochs.batches(30, epochs.Recipe(seed=2, **OPTIONS), epoch)
+        assert order.shape == (4, 8) and set(order.flat) == set(range(30))
+        for rows in order:
+            error = scipy.special.softmax(x[rows] @ w, axis=1) - np.eye(3)[LABELS[rows]]
+            g, t = x[rows].T @ error / 8 + 0.01 * w, t + 1
+            m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g**2
+            w = w - 0.1 * m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
+        kept.append(x[30:] @ w)
+    accuracy = (np.argmax(kept, axis=2) == VAL[1]).mean(axis=1)
+    np.testing.assert_allclose(found.history.val_accuracy, accuracy)
+    assert found.epoch == accuracy.argmax() + 1 < 6
+    np.testing.assert_allclose(found.network.logits(VAL[0]), kept[found.epoch - 1], atol=1e-3)
+
+
+def test_steps_in_one_call_equal_single_steps(monkeypatch):
+    single = train_classifier(Noisy(), TRAIN, VAL, **OPTIONS)
+    monkeypatch.setattr(epochs, "on_cpu", lambda: False)
+    together = train_classifier(Noisy(), TRAIN, VAL, **OPTIONS)
+    xr.testing.assert_allclose(single.history, together.history, rtol=1e-4)
+
+
+def test_a_stopped_run_resumes_to_the_same_model_and_is_then_reused(tmp_path, monkeypatch):
+    undisturbed, run_epoch, done = (
+        train_classifier(Noisy(), TRAIN, VAL, **OPTIONS),
+        epochs.run_epoch,
+        [],
+    )
+
+    def stopping(*arguments):
+        done.append(arguments[-1])
+        if len(done) in (3, 7):
+            raise KeyboardInterrupt
+        return run_epoch(*arguments)
+
+    def train():
+        return train_classifier(Noisy(), TRAIN, VAL, cache_dir=tmp_path, **OPTIONS)
+
+    monkeypatch.setattr(epochs, "run_epoch", stopping)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            train()
+    assert_same(train(), undisturbed)
+    assert_same(train(), undisturbed)
+    assert done == [0, 1, 2, 2, 3, 4, 5, 5]
+
+    (path,) = tmp_path.glob("models/*/*.npz")
+    path.write_bytes(path.read_bytes()[:-100])
+    with pytest.warns(UserWarning, match="damaged"):
+        assert_same(train(), undisturbed)
+
+
+def test_any_change_names_another_model(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    source = "from featjax.models import MLP\nclass Own(MLP):\n    pass\n"
+    (tmp_path / "own_model.py").write_text(source)
+    model, labels = importlib.import_module("own_model").Own(3), np.zeros(1000)
+    images = Trifeature(16).images(1)
+
+    def folder(model=model, recipe=OPTIONS, train=TRAIN, val=(images, labels)):
+        return store.Entry(tmp_path, store.describe(model, recipe, train, val)).folder
+
+    folders = [
+        folder(),
+        folder(model=model.clone(negative_slope=0.1)),
+        folder(recipe=OPTIONS | {"epochs": 7}),
+        folder(train=(IMAGES[1:31], TRAIN[1])),
+        folder(train=(TRAIN[0], LABELS[1:31])),
+        folder(val=(Trifeature(16, seed=1).images(1), labels)),
+        folder(val=(Trifeature(16, period=4).images(1), labels)),
+    ]
+    assert folder() == folders[0]
+    (tmp_path / "own_model.py").write_text(f"{source}    edited = True\n")
+    assert len({*folders, folder()}) == 8
+
+
+def test_the_store_checks_shapes_and_keeps_transposed_arrays(tmp_path):
+    entry, tree = store.Entry(tmp_path, {}), {"w": np.arange(6.0).reshape(2, 3).T}
+    entry.write("model", tree)
+    np.testing.assert_array_equal(entry.read("model", tree)["w"], [[0, 3], [1, 4], [2, 5]])
+    with pytest.warns(UserWarning, match="damaged"):
+        assert entry.read("model", {"w": tree["w"].T}) is None
+
+
+def test_training_ends_when_its_sweep_is_stopped():
+    stop = threading.Event()
+    with ThreadPoolExecutor(
+        1, initializer=worker.join, initargs=(stop, lambda _: stop.set())
+    ) as pool:
+        future = pool.submit(train_classifier, Noisy(), TRAIN, VAL, **OPTIONS | {"epochs": 10**4})
+        with pytest.raises(CancelledError):
+            future.result()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"train": (TRAIN[0] / 255, TRAIN[1])}, "uint8"),
+        ({"val": (VAL[0][:, :1], VAL[1])}, "validation images"),
+        ({"val": (VAL[0], VAL[1] + 1)}, "holds 3, which train lacks"),
+        ({"model": MLP(4)}, "num_classes=3"),
+        ({"cache_dir": __file__}, "Cannot store models"),
+    ],
+)
+def test_mistakes_name_the_cause(change, message):
+    with pytest.raises(ValueError, match=message):
+        train_classifier(**{"model": Noisy(), "train": TRAIN, "val": VAL} | change)
+
+
+def test_suppression_stores_what_the_public_steps_give(smoke):
+    result = smoke("vision_suppression")
+    model = AlexNet(7, (4,) * 5, (3, 1, 1), pooled=None)
+    train, val, _ = Trifeature(16, 9, 3).split("color", 1, renders=1)
+    sets = [(images, images.labels["color"]) for images in (train, val)]
+    networks = {
+        "untrained": Network(model, initial_variables(model, 0, train.shape)),
+        "color": train_classifier(model, *sets, epochs=2, learning_rate=1e-3).network,
+    }
+    for name, network in networks.items():
+        data = (x for images, y in sets for x in (network.activations(images)["fc6"], y))
+        found = decode(*data, learning_rates=[0.01, 0.1], weight_decays=[0], epochs=2, scale=True)
+        stored = result.data.sel(trained_on=name, split=1, layer="fc6", feature="color")
+        np.testing.assert_allclose(stored.grid_accuracy.sel(scaling="scaled"), found.grid)
+    direct = model.apply(networks["untrained"].variables, val[-3:])[1]["pool3"]
+    batched = networks["untrained"].activations(val, ["pool3"])["pool3"]
+    np.testing.assert_allclose(batched[-3:], direct.reshape(3, -1), atol=1e-6)
+
+
+def test_decoders_are_chosen_on_the_mean_over_splits():
+    grid = [[[0.9, 0.6, 1.0]], [[0.2, 0.6, np.nan]], [[np.nan] * 3]]
+    dims = "split", "decoder_rate", "decoder_decay"
+    found = _selected(
+        xr.DataArray(grid, dict(zip(dims, ([0, 1, 2], [1], [0, 1, 2]), strict=True)), dims)
+    )
+    np.testing.assert_array_equal(found, [0.6, 0.6, np.nan])
+
+
+def test_resnet_on_navon_and_its_stored_model_is_shared(tmp_path, monkeypatch, no_figures):
+    config = featjax.get_config("vision_suppression", "smoke")
+    config.update(dataset="navon", architecture="resnet50", targets=("texture",))
+    config.decoder.layers = ("post_pool",)
+    options = {"progress": False, "cache_dir": tmp_path}
+    first = featjax.run("vision_suppression", config, tmp_path / "a", **options)
+    assert first.data.accuracy.sel(scaling="scaled").notnull().all()
+    assert first.claims[0].statement.endswith("above 0.04348.")
+    monkeypatch.setattr(epochs, "run_epoch", None)
+    config.decoder.compare_scalings = False
+    second = featjax.run("vision_suppression", config, tmp_path / "b", **options)
+    assert second.data.sel(trained_on="texture").equals(first.data.sel(trained_on="texture"))
