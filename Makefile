@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint wheel-check benchmark
+.PHONY: demo test lint wheel-check benchmark benchmark-peers
 
 demo: $(INSTALLED)
 	$(BIN)/featjax run rule_space
@@ -21,6 +21,10 @@ wheel-check: $(INSTALLED)
 benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks.one_step
 	$(BIN)/python -m benchmarks.settling
+
+benchmark-peers: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet --editable ".[peers]"
+	for name in decoding similarity vision pretrained; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 $(INSTALLED): setup.py setup.cfg pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

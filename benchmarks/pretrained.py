@@ -13,7 +13,7 @@ from featjax.datasets import Trifeature
 from featjax.models import ResNet50, load_pytorch
 from featjax.training import Network
 
-MEAN, STD = np.float32([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])  # type: ignore[arg-type]
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def main() -> None:

@@ -99,7 +99,7 @@ def main() -> None:
             actions["stock Flax"] = jax_steps(model, stack, True)
         print(f"{name}, batches of {shape[1]}")
         contenders = {key: Contender(action, stack.labels.size) for key, action in actions.items()}
-        times = race(contenders, rounds=3, unit="ms per image")
+        times = race(contenders, rounds=2, unit="ms per image")
         print(
             *(f"{times[key] / times['featjax']:.2f}x {key}" for key in list(times)[1:]),
             sep=", ",

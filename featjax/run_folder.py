@@ -20,7 +20,7 @@ from featjax.files import atomic
 from featjax.report.claims import Claim
 
 FORMAT_VERSION = 1
-_PACKAGES = ("jax", "jaxlib", "numpy", "scipy", "xarray")
+_PACKAGES = ("flax", "jax", "jaxlib", "numpy", "optax", "scipy", "xarray")
 
 
 class RunFolder:

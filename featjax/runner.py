@@ -77,7 +77,7 @@ def run(
     cache = None if cache_dir is None else Path(cache_dir).expanduser()
     plan = studies.find(experiment).plan(config, cache)
     folder.check(experiment, config, plan.digest)
-    machine.require_memory(plan.memory_bytes, "This run", "Use fewer seeds or a smaller grid.")
+    machine.require_memory(plan.memory_bytes, "This run", "Use fewer seeds, or smaller sizes.")
     if not folder.results.exists():
         stored = sum(path.stat().st_size for path in folder.parts.glob("*/*.npz"))
         machine.require_disk(2 * plan.result_bytes + _REPORT_BYTES - stored, folder.path)

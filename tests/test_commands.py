@@ -79,6 +79,11 @@ def matlab_7_3():
         file["acts"] = A.T
 
 
+def triangle():
+    rows = (f"{NAMES[i]},{','.join(map(str, x[: i + 1]))}" for i, x in enumerate(squareform(RDM_A)))
+    text("x.csv", "\n".join([",".join(["", *NAMES]), *rows]))
+
+
 def rsatoolbox(**datasets):
     with h5py.File("x.h5", "w") as file:
         for name, values in datasets.items():
@@ -96,6 +101,7 @@ FORMS = {
     "tsv": (lambda: table("x.tsv", A, NAMES, "wxyz", "\t"), "x.tsv"),
     "savetxt": (lambda: np.savetxt("x.txt", A), "x.txt"),
     "square csv": (lambda: table("x.csv", squareform(RDM_A), NAMES, NAMES), "x.csv"),
+    "triangular csv": (triangle, "x.csv"),
     "square npy": (lambda: np.save("x.npy", squareform(RDM_A)), "x.npy"),
     "named condensed": (lambda: scipy.io.savemat("x.mat", {"rdm": RDM_A}), "x.mat"),
     "rsatoolbox RDMs": (
@@ -135,11 +141,17 @@ def test_rdms_in_any_layout(values):
     np.testing.assert_array_equal(read_representations("x.npy", rdms=True)[0].values, RDM_A)
 
 
+def test_a_similarity_matrix_is_pointed_out():
+    np.save("x.npy", np.corrcoef(A))
+    with pytest.warns(UserWarning, match="similarities, but is read as an RDM"):
+        read_representations("x.npy", rdms=True)
+
+
 def test_stimuli_are_aligned_by_name(capsys):
     square, names = squareform(RDM_A), np.array(NAMES)
     table("x.csv", square, NAMES, NAMES)
     table("y.csv", square[np.ix_(ORDER, ORDER[::-1])], names[ORDER], names[ORDER[::-1]])
-    np.savez("z.npz", acts=A[ORDER], stimuli=names[ORDER])
+    np.savez("z.npz", acts=A[ORDER], stimuli=np.char.replace(names, "é", "e\u0301")[ORDER])
     found = run("compare", "x.csv", "y.csv", "z.npz", "--method=spearman")
     assert [float(row["spearman"]) for row in found] == pytest.approx([1, 1, 1])
     assert "order is unknown" in refusal(capsys, "compare", "x.csv", "y.csv", "b.npy")
@@ -196,6 +208,7 @@ KINDS = ["big cat", "dog", "dog", "big cat"]
     "content",
     [
         "big cat\ndog\ndog\nbig cat\n",
+        "kind,\nbig\xa0cat,\ndog,\ndog,\nbig  cat,\n",
         "kind\r\nbig cat\r\ndog\r\ndog\r\nbig cat",
         "Our labels\n\nid;kind\nw;big cat\nx;dog\ny;dog\nz;big cat\n\nSource: us\n",
         "kind\tstimulus\ndog\ty\nbig cat\tz\nbig cat\tw\ndog\tx\n",

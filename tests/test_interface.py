@@ -66,7 +66,9 @@ def test_docstring_examples(name):
     assert (runner.failures, runner.tries > 0) == (0, True)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/own-task.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/api.md", "docs/own-task.md", "docs/probes.md", "docs/vision.md"]
+)
 def test_the_docs_code_runs(page, tmp_path, monkeypatch, no_figures):
     text = (CHECKOUT / page).read_text("utf-8")
     blocks = re.findall(r"```python\n(.*?)```", text, re.S)

@@ -20,7 +20,7 @@ MODELS = {"alexnet": AlexNet(7), "resnet50": ResNet50(7)}
 
 
 def compiled(function):
-    return tuning.jit()(lambda *arguments: function(*arguments))
+    return tuning.jit()(jax.default_matmul_precision("highest")(lambda *given: function(*given)))
 
 
 @pytest.fixture(params=[True, False], ids=["cpu", "accelerator"])

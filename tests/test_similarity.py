@@ -216,9 +216,7 @@ def test_missing_entries_use_the_shared_pairs():
         assert found == pytest.approx(literal(x[kept], y[kept], method))
 
 
-@pytest.mark.parametrize(
-    ("shape", "metric"), [((1500, 20), "euclidean"), ((100_000, 8), "cosine")]
-)
+@pytest.mark.parametrize(("shape", "metric"), [((1500, 20), "euclidean"), ((100_000, 8), "cosine")])
 def test_pearson_rsa_holds_no_rdm(shape, metric, monkeypatch):
     monkeypatch.setattr(patterns, "_BLOCK_VALUES", 2**16)
     a, b = related(*shape)

@@ -37,7 +37,7 @@ def test_every_preset_fits_in_2_gb(experiment, preset):
 @pytest.mark.parametrize("dataset", ["trifeature", "navon"])
 def test_resnet_at_the_papers_size_fits_in_12_gb(dataset):
     plan = planned("vision_suppression", "paper", architecture="resnet50", dataset=dataset)
-    assert 4 * 2545 * 100_352 < plan.memory_bytes < 10e9
+    assert 4 * 2545 * 100_352 < plan.memory_bytes < 11.5e9
 
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS)

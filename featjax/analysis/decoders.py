@@ -86,7 +86,8 @@ def fit(
     rates, decays = (np.tile(np.float32(values), sets)[:, None] for values in (rates, decays))
     layers = [
         tuple(
-            jnp.asarray(np.repeat(np.float32(p)[:, None], len(rates), 1)) for p in (w, b[:, None])
+            jnp.asarray(np.repeat(p[:, None].astype(np.float32), len(rates), 1))
+            for p in (w, b[:, None])
         )
         for w, b in start
     ]

@@ -116,11 +116,11 @@ def decode(
     splits = 2 if test_x is None else 3
     xs = _activations([train_x, val_x, test_x][:splits])
     label_sets = _label_sets([train_y, val_y, test_y][:splits], [len(x) for x in xs])
-    settings = np.array(list(itertools.product(rates, decays))).T
+    each_rate, each_decay = np.array(list(itertools.product(rates, decays))).T
     counts = [len(classes) for classes, _ in label_sets.values()]
     machine.require_memory(
         4 * sum(x.size for x in xs)
-        + bank_bytes(xs[0].shape[1], max(map(len, xs)), settings.shape[1], sum(counts), hidden),
+        + bank_bytes(xs[0].shape[1], max(map(len, xs)), len(each_rate), sum(counts), hidden),
         "Decoding",
         "Use fewer units, classes, learning rates or weight decays.",
     )
@@ -132,7 +132,7 @@ def decode(
     for count in set(counts):  # Label sets with as many classes share a bank.
         names = [name for name, (classes, _) in label_sets.items() if len(classes) == count]
         train, val, *test = (
-            Examples(x, np.int32([label_sets[name][1][i] for name in names]))
+            Examples(x, np.stack([label_sets[name][1][i] for name in names]))
             for i, x in enumerate(xs)
         )
         halves = np.stack([_halves(y, seed) for y in val.y])
@@ -141,7 +141,7 @@ def decode(
         (weights, bias), *rest = decoders.initial_layers(own_recipe, width, seed)
         start = [(weights[:, units], bias), *rest]
         moments = range(1, epochs + 1)
-        right = decoders.fit(own_recipe, start, train, scored, *settings, moments, seed)
+        right = decoders.fit(own_recipe, start, train, scored, each_rate, each_decay, moments, seed)
         for name, own in zip(names, right.transpose(1, 2, 0, 3), strict=True):
             results[name] = _selected(own.astype(np.float64), *label_sets[name], coords)
     return results[None] if None in results else {name: results[name] for name in label_sets}

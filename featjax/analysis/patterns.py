@@ -37,6 +37,11 @@ def blocks(count: int, size: int) -> list[slice]:
     return [slice(start, min(start + size, count)) for start in range(0, count, size)]
 
 
+def _strips(stimuli: int, units: int) -> list[slice]:
+    """Blocks for a single pass: long enough for fast products, and otherwise small."""
+    return blocks(stimuli, min(_TILE_SIDE, _BLOCK_VALUES // units))
+
+
 class Patterns:
     """Stimuli as points around the origin whose squared distances give the RDM.
 
@@ -62,7 +67,8 @@ class Patterns:
         self._scale = 2.0 ** np.frexp(max(abs(float(data.min())), abs(float(data.max()))))[1]
         self.unit = 1.0 if self._angular else self._scale
 
-        parts = blocks(self.stimuli, _BLOCK_VALUES // self.units)
+        small = self.stimuli * self.units <= _BLOCK_VALUES
+        parts = [slice(None)] if small else _strips(self.stimuli, self.units)
         # The centre is found relative to the first pattern, so that equal patterns give exactly 0.
         self._centre, self._whole = self._uncentred(slice(0, 1))[0], None
         total = np.zeros(self.units)
@@ -70,7 +76,7 @@ class Patterns:
             points = self.points(part)
             total += points.sum(axis=0)
         self._centre = self._centre + total / self.stimuli
-        if len(parts) == 1:
+        if small:
             self._whole = np.subtract(points, total / self.stimuli, out=points)
         self.norms = np.concatenate([_squares(self.points(part)) for part in parts])
 
@@ -123,7 +129,7 @@ class Patterns:
     def share_between(self, codes: np.ndarray) -> float:
         """The share of the variance that lies between these classes; NaN if there is none."""
         members = scipy.sparse.csc_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
-        parts = blocks(self.stimuli, _BLOCK_VALUES // self.units)
+        parts = _strips(self.stimuli, self.units)
         sums: Any = sum(members[:, part] @ self.points(part) for part in parts)
         between, total = _squares(sums) @ (1 / np.bincount(codes)), self.norms.sum()
         return float(between / total) if total else np.nan
@@ -178,7 +184,7 @@ def gram_products(representations: Sequence[Patterns]) -> np.ndarray:
         return products
     for (i, a), (j, b) in itertools.combinations_with_replacement(enumerate(representations), 2):
         cross = np.zeros((a.units, b.units))
-        for part in blocks(stimuli, _BLOCK_VALUES // max(widths)):
+        for part in _strips(stimuli, max(widths)):
             points = a.points(part)
             cross += points.T @ (points if i == j else b.points(part))
         products[i, j] = products[j, i] = np.vdot(cross, cross)

@@ -73,7 +73,7 @@ def _prepared(values: np.ndarray, method: str) -> np.ndarray:
 
 def _untied_share(ranks: np.ndarray) -> float:
     counts = np.unique(ranks, return_counts=True)[1].astype(np.float64)
-    return 1 - counts @ (counts - 1) / (len(ranks) * (len(ranks) - 1.0))
+    return 1 - float(counts @ (counts - 1)) / (len(ranks) * (len(ranks) - 1.0))
 
 
 def _compared(a: np.ndarray, b: np.ndarray, method: str) -> float:

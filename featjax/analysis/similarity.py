@@ -189,7 +189,7 @@ def pairwise(
       are_rdms: whether they are RDMs already, square or condensed.
     """
     keyed = isinstance(representations, Mapping)
-    named = dict(representations if keyed else enumerate(representations))  # type: ignore[arg-type]
+    named = dict(representations if keyed else enumerate(representations))
     if not named:
         raise checks.InputError("representations is empty; give at least one array.")
     values = {repr(key) if keyed else f"representation {key}": x for key, x in named.items()}

@@ -63,7 +63,7 @@ def bootstrap_runs(similarities: Any, *, same_runs: bool = True, seed: int = 0) 
             f"similarities has shape {values.shape}, so its rows and columns are not the same "
             "runs. Pass same_runs=False."
         )
-    used = ~np.isnan(values) & ~(same_runs & np.eye(*values.shape, dtype=bool))
+    used = ~np.isnan(values) & ~np.eye(len(values), dtype=bool) if same_runs else ~np.isnan(values)
     mean = values[used].mean() if used.any() else np.nan
     if max(used.any(axis=0).sum(), used.any(axis=1).sum()) < _FEWEST:
         return percentiles(mean, np.empty(0))

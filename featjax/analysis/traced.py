@@ -109,7 +109,7 @@ def compare(a: Any, b: Any, method: str) -> jax.Array:
     if method == "pearson":
         x, y = (_centred(v / _power_of_two(v), axis=0) for v in (a, b))
     else:
-        x, y = ((sum(_bounds(v)) - count).astype(v.dtype) / count for v in (a, b))  # type: ignore[attr-defined]
+        x, y = ((jnp.add(*_bounds(v)) - count).astype(v.dtype) / count for v in (a, b))
     scale = (1 - count**-2) / 3 if method == "rho_a" else jnp.sqrt((x * x).mean() * (y * y).mean())
     return jnp.where(missing, jnp.nan, (x * y).mean() / scale)
 

@@ -50,11 +50,11 @@ def main(options: Namespace) -> None:
 
     table: list[list[Any]] = [["a", "b", method, *(["low", "high"] if options.bootstrap else [])]]
     for a, b in pairs:
-        found = [matrix.loc[a, b].item()]
+        cells = [matrix.loc[a, b].item()]
         if options.bootstrap:
             sampling = {"resamples": options.bootstrap, "seed": options.seed}
-            found = list(analysis.bootstrap_stimuli(values[a], values[b], **how, **sampling))
-        table.append([a, b, *found])
+            cells = list(analysis.bootstrap_stimuli(values[a], values[b], **how, **sampling))
+        table.append([a, b, *cells])
 
     given = all(each.is_rdm for each in everything)
     title = (

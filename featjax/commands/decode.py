@@ -25,7 +25,7 @@ def main(options: Namespace) -> None:
     out = output.destination("--out", options.out, output.TABLES, inputs)
     plot = output.destination("--plot", options.plot, output.PLOTS, inputs)
     count = checks.integer("--folds", options.folds, minimum=_FEWEST)
-    settings = {
+    settings: dict[str, Any] = {
         "epochs": checks.integer("--epochs", options.epochs),
         "hidden": checks.integer("--hidden", options.hidden, minimum=0),
         "seed": checks.integer("--seed", options.seed, minimum=0),
@@ -69,7 +69,7 @@ def main(options: Namespace) -> None:
 
 def _folds(
     name: str, labels: list[str], groups: list[str] | None, count: int, seed: int
-) -> list[tuple[np.ndarray, ...]]:
+) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """For each fold, which stimuli train, validate and test."""
     sizes = collections.Counter(labels)
     if len(sizes) < 2:

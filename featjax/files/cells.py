@@ -82,14 +82,17 @@ def _split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
 
 
 def _fit(lines: list[str], delimiter: str) -> float:
-    """The share of cells that are numbers, if this delimiter splits most rows at all."""
+    """The share of cells that are numbers, if this delimiter splits most rows at all.
+
+    Otherwise it is negative; less so if the delimiter trails a single column.
+    """
     try:
         rows = [row.cells for row in _tidy(_split(lines, delimiter))]
     except csv.Error:
         return -1
     split = [row for row in rows if len(row) > 1]
     if 2 * len(split) < len(rows) or not split:
-        return -1
+        return -0.5 if lines and lines[0].rstrip("\n").endswith(delimiter) else -1
     cells = [cell for row in split for cell in row[:200] if cell]
     return sum(map(is_number, cells)) / len(cells)
 

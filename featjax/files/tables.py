@@ -41,12 +41,14 @@ def read_table(path: Path, limit: Limit, missing: bool = False) -> Table:
     rows, delimiter = read_rows(path, limit)
     if not rows:
         raise InputError(f"{path} is empty.")
-    rows = without_notes(rows, delimiter)
+    # The short rows of a triangular matrix are neither notes nor strays.
+    triangular = missing and _is_triangular(rows)
+    rows = rows if triangular else without_notes(rows, delimiter)
     margin = min(next(i for i, cell in enumerate(row.cells) if cell) for row in rows)
     header, body = _header(path, rows, margin)
     if not body:
         raise InputError(f"{path} has a header but no rows of numbers.")
-    width = _usual_width(body)
+    width = max(len(row.cells) for row in body) if triangular else _usual_width(body)
     one_short = len(header) == width - 1 > margin and _is_text(body, margin)
     if one_short and not _NAME_HEADING.fullmatch(header[margin]):
         header = [*header[:margin], "", *header[margin:]]  # R leaves the corner out altogether.
@@ -110,6 +112,11 @@ def _filled(row: Row) -> list[str]:
 
 def _usual_width(rows: list[Row]) -> int:
     return max(statistics.multimode(len(row.cells) for row in rows))
+
+
+def _is_triangular(rows: list[Row]) -> bool:
+    steps = np.diff([len(_filled(row)) for row in rows[1:]])
+    return len(steps) > 1 and set(steps.tolist()) in ({1}, {-1})
 
 
 def _mostly_text(cells: list[str]) -> bool:

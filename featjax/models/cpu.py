@@ -64,8 +64,12 @@ def _by_rows(taps: int, padding: int, x: jax.Array, matrix: jax.Array) -> jax.Ar
     p = jnp.concatenate([x[:, :, i : i + width] for i in range(taps)], axis=-1)
     rows = (p.reshape(-1, p.shape[-1]) @ matrix).reshape(*p.shape[:3], -1)
     height = x.shape[1] + 2 * padding - taps + 1
-    return sum(
-        _shifted(part, 1, i - padding, height) for i, part in enumerate(jnp.split(rows, taps, -1))
+    return functools.reduce(
+        jnp.add,
+        (
+            _shifted(part, 1, i - padding, height)
+            for i, part in enumerate(jnp.split(rows, taps, -1))
+        ),
     )
 
 

@@ -114,7 +114,7 @@ def adaptive_mean(x: jax.Array, side: int) -> jax.Array:
     def weights(length: int) -> np.ndarray:
         output, place = np.ogrid[:side, :length]
         inside = (place >= output * length // side) & (place * side < (output + 1) * length)
-        return np.float32(inside / inside.sum(axis=1, keepdims=True))
+        return (inside / inside.sum(axis=1, keepdims=True)).astype(np.float32)
 
     if x.shape[1:3] == (side, side):
         return x

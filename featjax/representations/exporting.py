@@ -37,7 +37,7 @@ def write_rdms(
     counts = {stimuli_in(len(vector)) for vector in vectors}
     if len(counts) > 1 or None in counts or (stimuli is not None and {len(stimuli)} != counts):
         raise checks.InputError("The RDMs, and any names, must all be of the same stimuli.")
-    lists = {
+    lists: dict[str, dict[str, Sequence[str]]] = {
         "descriptors": {},
         "rdm_descriptors": {"name": list(rdms)},
         "pattern_descriptors": {} if stimuli is None else {"stimulus": stimuli},

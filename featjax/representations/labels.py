@@ -1,6 +1,7 @@
 """Finds the labels of some stimuli in a user's file."""
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -110,6 +111,6 @@ def _table_columns(path: Path, count: int) -> Columns:
 
 def _plain(cell: str) -> str:
     """1.0 and 1.000e+00 are the label 1. Other text, such as 007, stays as it is."""
-    if not (cells.is_number(cell) and ("." in cell or "," in cell)):
-        return cell
+    if not (cells.is_number(cell) and re.search(r"[.,]|\d[eE][+−-]", cell)):
+        return sources.tidy(cell)
     return sources.texts(np.array(float(cell.replace(",", ".").replace("−", "-"))))[0]

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -50,7 +51,7 @@ def read_representations(
       source: .npy, .npz, .mat, rsatoolbox's .h5, or a table as for `datasets.read_task`. If it
         holds several variables, add `:NAME`, `:NAME,NAME` or `:*`.
       rdms: whether it holds RDMs. By default, that is so for a variable named as one, and for a
-        symmetric matrix with zeros on its diagonal.
+        symmetric or triangular matrix with zeros on its diagonal.
     """
     path, wanted = sources.opened(source)
     if sources.is_table(path):
@@ -75,7 +76,7 @@ def read_representations(
             )
             where = str(path) if path.suffix.lower() == ".npy" else f"{key!r} in {path}"
             parts = list(
-                _from_array(where, name, variables[key], _is_rdm(key, variables[key], rdms))
+                _from_array(where, name, variables[key], _is_rdm(where, key, variables[key], rdms))
             )
             titles = _stack_titles(variables, len(parts)) if key == "dissimilarities" else None
             for i, part in enumerate(parts):
@@ -117,11 +118,12 @@ def aligned(all_of: Sequence[Representation]) -> list[Representation]:
 
 
 def _from_table(path: Path, rdms: bool | None) -> Iterator[Representation]:
-    values, rows, columns = read_table(path, sources.TABLE_LIMIT, missing=True)
+    values, *names = read_table(path, sources.TABLE_LIMIT, missing=True)
+    rows, columns = (each and list(map(sources.tidy, each)) for each in names)
     square = len(values) == values.shape[1]
     if square and rows and columns and sorted(rows) == sorted(columns) and rows != columns:
         values = values[:, sources.matching_order("its header", columns, str(path), rows)]
-    if not _is_rdm("", values, rdms):
+    if not _is_rdm(str(path), "", values, rdms):
         if np.isnan(values).any():
             i, j = np.argwhere(np.isnan(values))[0]
             raise InputError(
@@ -160,14 +162,21 @@ def _candidates(variables: Variables, rdms: bool) -> dict[str, list[str]]:
     return groups
 
 
-def _is_rdm(name: str, values: np.ndarray, rdms: bool | None) -> bool:
-    if rdms is not None or _RDM_NAME.search(name):
-        return rdms is not False
-    if values.ndim != 2 or not 2 < len(values) == values.shape[1]:
-        return False
+def _is_rdm(where: str, name: str, values: np.ndarray, rdms: bool | None) -> bool:
+    declared = bool(_RDM_NAME.search(name)) if rdms is None else rdms
+    if rdms is False or values.ndim != 2 or not 2 < len(values) == values.shape[1]:
+        return declared
     x = np.nan_to_num(values.astype(np.float64))
     rounding = 1e-5 * np.abs(x).max()
-    return bool(np.abs(np.diag(x)).max() < rounding and np.abs(x - x.T).max() < rounding)
+    mirrored = any(np.abs(part).max() < rounding for part in (x - x.T, np.tril(x), np.triu(x)))
+    hollow = np.abs(np.diag(x)).max() < rounding
+    if mirrored and not hollow and (np.diag(x) >= x.max(axis=1)).all() and np.triu(x, 1).any():
+        warnings.warn(
+            f"{where} looks like a matrix of similarities, but is read as "
+            f"{'an RDM' if declared else 'activations'}. For an RDM, save 1 − similarity.",
+            stacklevel=2,
+        )
+    return bool(declared or (mirrored and hollow))
 
 
 def _from_array(where: str, name: str, x: np.ndarray, is_rdm: bool) -> Iterator[Representation]:

@@ -2,6 +2,7 @@
 
 import fnmatch
 import os
+import unicodedata
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -48,10 +49,15 @@ def chosen(path: Path, wanted: str, names: Collection[str], what: str) -> list[s
     return list(dict.fromkeys(found))
 
 
+def tidy(text: str) -> str:
+    """One spelling for text that looks the same: accents composed, and plain single spaces."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 def texts(values: np.ndarray) -> list[str]:
     """Names or labels as text, in which 3.0 is 3."""
     return [
-        str(int(value) if isinstance(value, float) and value.is_integer() else value)
+        tidy(str(int(value) if isinstance(value, float) and value.is_integer() else value))
         for value in values.ravel().tolist()
     ]
 

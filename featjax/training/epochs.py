@@ -127,12 +127,12 @@ def run_epoch(
     epoch: int,
 ) -> tuple[Any, list[float]]:
     """The next state, and the values of `HISTORY`. `epoch` counts from 0."""
-    rates, scores = np.float32([recipe.learning_rate, recipe.weight_decay]), []
+    rates, scores = (recipe.learning_rate, recipe.weight_decay), []
     order = batches(len(train.labels), recipe, epoch)
-    streams = np.uint32([(recipe.seed, epoch * len(order) + i) for i in range(len(order))])
+    streams = np.array([(recipe.seed, epoch * len(order) + i) for i in range(len(order))], "u4")
     for part in np.arange(len(order)).reshape(-1, _steps_at_once(model, len(order))):
         stack = Labelled(train.images[order[part]], train.labels[order[part]])
-        state, score = steps(model, state, stack, statistics, tuple(rates), streams[part])
+        state, score = steps(model, state, stack, statistics, rates, streams[part])
         scores.append(score)
         jax.block_until_ready(scores[-2:-1])  # The host stays one call ahead, and can be stopped.
         worker.check()

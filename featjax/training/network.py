@@ -43,7 +43,9 @@ def initial_variables(model: nn.Module, seed: int, shape: Sequence[int]) -> Any:
 
 @tuning.jit(static_argnums=0)
 def _forward(model: nn.Module, variables: Any, images: jax.Array, mean: Any, std: Any) -> Any:
-    return model.apply(variables, normalised(images, mean, std))
+    # An untrained layer's signal is a small part of its values, which accelerators would round off.
+    with jax.default_matmul_precision("highest"):
+        return model.apply(variables, normalised(images, mean, std))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -45,8 +45,9 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         records = setup.train(predictivity, seeds, [steps], probe)
         return {name: values[:, 0] for name, values in records.items()}
 
+    # The untrained runs go last, or the early estimate of time would be of them.
     job = Job(
-        Grid({"condition": CONDITIONS, "seed": setup.seeds}),
+        Grid({"condition": CONDITIONS[::-1], "seed": setup.seeds}),
         lambda cells: binary.by_group(cells, "condition", trained),
         setup.chunk_size,
         {"reliance": ("feature",), "activations": ("stimulus", "unit")},
@@ -54,7 +55,7 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
     )
 
     def compute(sweep: Sweep) -> xr.Dataset:
-        data = sweep("runs", job)
+        data = sweep("runs", job).sel(condition=list(CONDITIONS))
         data = data.assign(_measures(data.activations.values, stimuli.labels.T))
         data = data.drop_vars("activations").assign_coords(
             measure=list(MEASURES), other_condition=list(CONDITIONS), other_seed=data.seed.values

@@ -82,7 +82,13 @@ def _similarity(data: xr.Dataset, measure: str) -> list[Claim]:
     }
     return [
         claim(
-            f"{id}_{measure}", source, f"By {name}, {text}", *rest, above=0, estimate=bootstrap_runs
+            f"{id}_{measure}",
+            source,
+            f"By {name}, {text}",
+            what,
+            values,
+            above=0,
+            estimate=bootstrap_runs,
         )
-        for id, (text, *rest) in statements.items()
+        for id, (text, what, values) in statements.items()
     ]

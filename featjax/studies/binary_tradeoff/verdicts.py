@@ -25,7 +25,7 @@ def _reliance(data: xr.Dataset) -> list[Claim]:
     preference = data.reliance.sel(feature="easy") - data.reliance.sel(feature="hard")
     easy, hard = (data.dynamics_reliance.sel(feature=name) for name in ("easy", "hard"))
     # The peak of the mean curve: each seed's own maximum would find a spike in noise.
-    peak = {"step": int(easy.mean("seed").fillna(0).argmax("step"))}  # type: ignore[arg-type]
+    peak = {"step": int(easy.mean("seed").fillna(0).argmax("step"))}
     return [
         claim(
             "hard_used_when_easy_is_unpredictive",

@@ -1,13 +1,11 @@
 """A dataset, a network, its training and its decoders, from a config."""
 
-import dataclasses
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -32,8 +30,8 @@ _LAYERS = {
     "alexnet": (("pool3", "fc6", "fc7"), "pool3"),
     "resnet50": (("pre_pool", "post_pool"), "post_pool"),
 }
-# A training step's memory on a CPU, in floats for each input pixel and channel of the stem.
-_WORKING_FLOATS = {"alexnet": 0.6, "resnet50": 14}
+# A training step's memory, as XLA plans it on a CPU, in floats for each input pixel and channel of the stem.
+_WORKING_FLOATS = {"alexnet": 0.45, "resnet50": 11.2}
 
 
 @dataclass(frozen=True)
@@ -48,7 +46,7 @@ class Setup:
 
     dataset: Trifeature | Navon
     renders: int
-    model: nn.Module
+    model: AlexNet | ResNet50
     recipe: Recipe
     units: Mapping[str, int]
     weight_bytes: int
@@ -135,17 +133,17 @@ class Setup:
     @property
     def digest(self) -> str:
         """Of the one input file that there may be."""
-        return self.dataset.font_digest if getattr(self.dataset, "font", None) else ""  # type: ignore[union-attr]
+        own_font = isinstance(self.dataset, Navon) and self.dataset.font
+        return getattr(self.dataset, "font_digest", "") if own_font else ""
 
     def cell_bytes(self) -> float:
-        """The most that one model needs, in training or else in decoding."""
+        """The most of the host's memory that one model needs, in training or else in decoding."""
         split, pixels = self.split("shape", 0), self.dataset.size**2
         images, widest = len(split.train) + len(split.val), max(self.units.values())
-        fields = dataclasses.asdict(self.model)  # type: ignore[call-overload]
-        channels = fields.get("width") or fields["widths"][0]
-        floats = _WORKING_FLOATS[self.attrs["architecture"]] * channels * pixels
+        channels = self.model.width if isinstance(self.model, ResNet50) else self.model.widths[0]
+        floats = _WORKING_FLOATS[self.attrs["architecture"]] * channels * pixels * engine.on_cpu()
         batch = self.recipe.batch_size
-        training = 3 * pixels * (images + 22 * batch) + 4 * floats * batch + 10 * self.weight_bytes
+        training = 3 * pixels * (images + 22 * batch) + 4 * floats * batch + 6 * self.weight_bytes
         settings = math.prod(len(self.decoder[key]) for key in ("learning_rates", "weight_decays"))
         bank = decoding.bank_bytes(widest, len(split.train), settings, self.attrs["classes"])
         return max(training, 4 * images * (sum(self.units.values()) + widest) + bank) + 3e8

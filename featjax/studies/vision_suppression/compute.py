@@ -32,7 +32,7 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
     splits, epochs = checks.integer("splits", config["splits"], maximum=1000), setup.recipe.epochs
     scaling = setup.attrs["scaling"]
     if targets:
-        store.require_room(setup.cache, 0)
+        store.require_room(setup.cache, setup.weight_bytes * (len(targets) * splits + 8))
 
     def work(cells: Arrays) -> Arrays:
         target, number = cells["trained_on"].item(), cells["split"].item()
