@@ -225,7 +225,8 @@ def test_label_arrays():
     np.savetxt("y.txt", [[1, 5], [2, 5], [2, 6], [1, 6]])
     np.save("y.npy", np.eye(3)[[1, 2, 2, 1]])
     scipy.io.savemat("y.mat", {"y": [1.0, 2.0, 2.0, 1.0], "acts": A[:4]})
-    for source in ("y.txt:column 1", "y.npy", "y.mat"):
+    text("y.csv", ",1\n0,1\n1,2\n2,2\n3,1\n")
+    for source in ("y.csv", "y.txt:column 1", "y.npy", "y.mat"):
         assert list(read_labels(source, 4, None, None)[0].values()) == [[*"1221"]]
 
 

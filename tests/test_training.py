@@ -107,7 +107,8 @@ def test_any_change_names_another_model(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     source = "from featjax.models import MLP\nclass Own(MLP):\n    pass\n"
     (tmp_path / "own_model.py").write_text(source)
-    model, labels = importlib.import_module("own_model").Own(3), np.zeros(1000)
+    module = importlib.import_module("own_model")
+    model, labels = module.Own(3), np.zeros(1000)
     images = Trifeature(16).images(1)
 
     def folder(model=model, recipe=OPTIONS, train=TRAIN, val=(images, labels)):
@@ -122,9 +123,9 @@ def test_any_change_names_another_model(tmp_path, monkeypatch):
         folder(val=(Trifeature(16, seed=1).images(1), labels)),
         folder(val=(Trifeature(16, period=4).images(1), labels)),
     ]
-    assert folder() == folders[0]
     (tmp_path / "own_model.py").write_text(f"{source}    edited = True\n")
-    assert len({*folders, folder()}) == 8
+    assert folder() == folders[0]  # The edit has not been loaded yet.
+    assert len({*folders, folder(importlib.reload(module).Own(3))}) == 8
 
 
 def test_the_store_checks_shapes_and_keeps_transposed_arrays(tmp_path):

@@ -99,7 +99,8 @@ def _table_columns(path: Path, count: int) -> Columns:
         for top, own in zip(header, columns, strict=False)
         if len(set(own)) < count
     ]
-    if repeated and all(top and top in own for top, own in repeated):
+    cornered = width > 1 and not header[0]  # pandas heads its columns 0, 1, ...
+    if repeated and not cornered and all(top and top in own for top, own in repeated):
         raise _mismatch(path, f"{len(rows):,} rows of labels and no header", count)
     names = [
         top or (path.stem if width == 1 else f"column {j}")

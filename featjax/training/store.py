@@ -1,6 +1,7 @@
 """Trained models and their checkpoints on disk, named by everything that shaped them."""
 
 import contextlib
+import functools
 import hashlib
 import inspect
 import json
@@ -54,10 +55,14 @@ def _digest(*parts: Any) -> str:
     return digest.hexdigest()
 
 
-def _source_digest(value: Any, helpers: tuple[str, ...]) -> str:
-    """Of the modules that define `value`'s class and its bases, and of featjax's helpers."""
+@functools.cache
+def _source_digest(own: type, helpers: tuple[str, ...]) -> str:
+    """Of the modules that define a class and its bases, and of featjax's helpers.
+
+    It is read once, since the class keeps its behaviour if a file is edited during a run.
+    """
     sources = [(_PACKAGE / name).read_bytes() for name in helpers]
-    for kind in type(value).__mro__:
+    for kind in own.__mro__:
         if kind.__module__.partition(".")[0] in ("builtins", "flax", "typing"):
             continue
         try:
@@ -78,7 +83,7 @@ def describe_images(images: Any) -> dict[str, Any]:
     return {
         "dataset": repr(images.dataset),
         "font": getattr(images.dataset, "font_digest", None),
-        "source": _source_digest(images.dataset, _RENDERING_CODE),
+        "source": _source_digest(type(images.dataset), _RENDERING_CODE),
         "items": _digest(np.ascontiguousarray(images.items, "<i8")),
     }
 
@@ -89,7 +94,7 @@ def describe(model: Any, recipe: Mapping[str, Any], train: Any, val: Any) -> dic
         name: {**describe_images(images), "labels": _digest(np.ascontiguousarray(labels, "<i8"))}
         for name, (images, labels) in {"train": train, "val": val}.items()
     }
-    source = _source_digest(model, _MODEL_CODE + _TRAINING_CODE)
+    source = _source_digest(type(model), _MODEL_CODE + _TRAINING_CODE)
     return {"model": " ".join(repr(model).split()), "source": source, **recipe, **sets}
 
 

@@ -30,7 +30,7 @@ _LAYERS = {
     "alexnet": (("pool3", "fc6", "fc7"), "pool3"),
     "resnet50": (("pre_pool", "post_pool"), "post_pool"),
 }
-# A training step's memory, as XLA plans it on a CPU, in floats for each input pixel and channel of the stem.
+# A training step's memory as XLA plans it on a CPU, in floats per input pixel and stem channel.
 _WORKING_FLOATS = {"alexnet": 0.45, "resnet50": 11.2}
 
 

@@ -42,7 +42,8 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
             arrays |= dict.fromkeys(HISTORY, np.full(epochs, np.nan))
         else:
             classifier = setup.trained(setup.split(target, number), target)
-            arrays = setup.decoded(classifier.network, number, [scaling])
+            # If no epoch was sound, the network kept is the initial one, which must not count.
+            arrays = setup.decoded(classifier.network, number, [scaling] * bool(classifier.epoch))
             arrays |= {name: classifier.history[name].values for name in HISTORY}
         return {name: values[None] for name, values in arrays.items()}
 
