@@ -17,7 +17,9 @@ EXPERIMENTS = list(configuration.config_files())
 def requested(monkeypatch, smoke):
     """Runs the command up to the point of work, and returns the config that it asked for."""
     calls, result = [], smoke("rule_space")
-    monkeypatch.setattr(featjax, "run", lambda _, config, workdir: calls.append(config) or result)
+    monkeypatch.setattr(
+        featjax, "run", lambda _, config, *__, **___: calls.append(config) or result
+    )
 
     def call(*flags):
         cli.main(["run", "rule_space", *flags])

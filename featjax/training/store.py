@@ -56,7 +56,7 @@ def _digest(*parts: Any) -> str:
 
 
 @functools.cache
-def _source_digest(own: type, helpers: tuple[str, ...]) -> str:
+def _source_digest(own: Any, helpers: tuple[str, ...]) -> str:
     """Of the modules that define a class and its bases, and of featjax's helpers.
 
     It is read once, since the class keeps its behaviour if a file is edited during a run.
