@@ -221,6 +221,12 @@ def test_label_tables(content):
     assert sets == {"kind": KINDS}
 
 
+def test_a_constant_column_is_left_out_aloud():
+    with pytest.warns(UserWarning, match="single class: note"):
+        sets, _ = read_labels(text("y.csv", "y,note\n" + "a,ok\nb,ok\n" * 2), 4, None, None)
+    assert sets == {"y": [*"abab"]}
+
+
 def test_label_arrays():
     np.savetxt("y.txt", [[1, 5], [2, 5], [2, 6], [1, 6]])
     np.save("y.npy", np.eye(3)[[1, 2, 2, 1]])

@@ -73,15 +73,12 @@ def _folds(
     """For each fold, which stimuli train, validate and test."""
     sizes = collections.Counter(labels)
     if len(sizes) < 2:
-        raise InputError(
-            f"{name!r} holds a single class, {labels[0]!r}, and decoding needs two. To leave a "
-            "column out, name the others as LABELS:NAME,NAME."
-        )
+        raise InputError(f"{name!r} holds a single class, {labels[0]!r}, and decoding needs two.")
     if rare := [repr(label) for label, size in sizes.items() if size < _FEWEST]:
         raise InputError(
             f"In {name!r}, {checks.listing(rare)} {'has' if len(rare) == 1 else 'have'} under "
             f"{_FEWEST} stimuli, too few to train, select and test. Is it continuous, misspelt, "
-            "or the header of a table that is one row short?"
+            "or the header of a table that is one row short? Choose columns with LABELS:NAME,NAME."
         )
     rng, y = np.random.default_rng(seed), np.array(labels)
     if groups is None:  # Dealt out class by class, so that each fold has its share of each.

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -34,6 +35,12 @@ def read_labels(
             columns = {name: [values[i] for i in order] for name, values in columns.items()}
     if wanted is None:
         sets = [name for name in columns if name not in unique and name != groups]
+        flat = [name for name in sets if len(set(columns[name])) == 1]
+        if 0 < len(flat) < len(sets):
+            warnings.warn(
+                f"Left out, for holding a single class: {checks.listing(flat)}.", stacklevel=2
+            )
+            sets = [name for name in sets if name not in flat]
     else:
         sets = sources.chosen(path, wanted, columns, "label set")
     if not sets:
