@@ -24,7 +24,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.probe_items = 512  # To fit a decoder, and as many again to test it.
 
     # Each decoder is trained twice on the full batch: by gradient descent, as in the paper, which
-    # leaves it under-trained, and by Adam until it converges.
+    # leaves it under-trained, and by Adam, which takes it much closer to convergence.
     config.linear = ConfigDict()
     config.linear.paper_rate = 0.001
     config.linear.paper_steps = 50 if preset == "smoke" else 5000
@@ -38,7 +38,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.nonlinear.paper_rate = 0.001 if preset == "paper" else 0.05
     config.nonlinear.paper_steps = {"smoke": 10, "quick": 400, "paper": 20_000}[preset]
     config.nonlinear.converged_rate = 0.01
-    config.nonlinear.converged_steps = {"smoke": 10, "quick": 400, "paper": 1000}[preset]
+    config.nonlinear.converged_steps = 10 if preset == "smoke" else 1000
 
     # One more predictivity, probed throughout training.
     config.dynamics = ConfigDict()
