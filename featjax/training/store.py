@@ -10,7 +10,7 @@ import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import filelock
 import jax
@@ -83,7 +83,7 @@ def describe_images(images: Any) -> dict[str, Any]:
     return {
         "dataset": repr(images.dataset),
         "font": getattr(images.dataset, "font_digest", None),
-        "source": _source_digest(type(images.dataset), _RENDERING_CODE),
+        "source": _source_digest(cast(Any, type(images.dataset)), _RENDERING_CODE),
         "items": _digest(np.ascontiguousarray(images.items, "<i8")),
     }
 
@@ -94,7 +94,7 @@ def describe(model: Any, recipe: Mapping[str, Any], train: Any, val: Any) -> dic
         name: {**describe_images(images), "labels": _digest(np.ascontiguousarray(labels, "<i8"))}
         for name, (images, labels) in {"train": train, "val": val}.items()
     }
-    source = _source_digest(type(model), _MODEL_CODE + _TRAINING_CODE)
+    source = _source_digest(cast(Any, type(model)), _MODEL_CODE + _TRAINING_CODE)
     return {"model": " ".join(repr(model).split()), "source": source, **recipe, **sets}
 
 
