@@ -15,7 +15,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config = ConfigDict()
 
     config.dataset = "trifeature"  # Or "navon".
-    config.architecture = "alexnet"  # Or "resnet50".
+    config.architecture = "alexnet"  # Or "resnet50", or your own model, as "file.py:Class".
     config.targets = placeholder(tuple)  # The features to train on: all, by default; () for none.
     config.splits = pick(1, 3, 5)
     config.seed = 0  # Draws the images, the splits, and the initial weights that all models share.
@@ -59,9 +59,11 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.resnet50.navon.stem = pick((7, 2, 3), (8, 4, 2), (7, 2, 3))
     config.resnet50.navon.epochs = pick(2, 8, 90)
 
-    # Adam with coupled decay. The epoch with the best validation accuracy is kept.
+    # Adam with coupled decay. The epoch with the best validation accuracy is kept. Your own model
+    # takes AlexNet's rate and epochs, unless they are set here.
     config.training = ConfigDict()
     config.training.epochs = placeholder(int)  # Instead of the architecture's, above.
+    config.training.learning_rate = placeholder(float)
     config.training.weight_decay = 1e-4
     config.training.batch_size = 64
 

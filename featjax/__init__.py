@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from featjax import analysis, datasets, models, rules, training
     from featjax.configuration import get_config
+    from featjax.forecast import dry_run
     from featjax.report.claims import Claim
     from featjax.representations.exporting import write_rdms
     from featjax.representations.reading import Representation, read_representations
@@ -19,6 +20,7 @@ __all__ = [
     "Result",
     "analysis",
     "datasets",
+    "dry_run",
     "get_config",
     "load",
     "models",
@@ -34,6 +36,7 @@ _HOMES = {
     "Claim": "report.claims",
     "Representation": "representations.reading",
     "Result": "runner",
+    "dry_run": "forecast",
     "get_config": "configuration",
     "load": "runner",
     "read_representations": "representations.reading",

@@ -20,6 +20,7 @@ examples:
   featjax run rule_space
   featjax run rule_space --preset=paper --config.seeds=4 --workdir=runs/paper
   featjax run rule_space --config=my_config.py
+  featjax run vision_correlation --dry_run
   featjax report runs/rule_space
   featjax compare model.npy brain.mat --method=spearman --out=table.csv
   featjax decode activations.npy labels.csv
@@ -52,6 +53,11 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--workdir", metavar="DIR", help="the run folder (runs/EXPERIMENT)")
     parser.add_argument("--cache_dir", metavar="DIR", help="where trained vision models are kept")
+    parser.add_argument(
+        "--dry_run",
+        action="store_true",
+        help="only print what is left to do, and its time, memory and disk",
+    )
     parser.epilog = _OVERRIDES
 
 
@@ -128,7 +134,10 @@ def _run(experiment: str, options: argparse.Namespace, overrides: dict[str, str]
             path, preset = head, tail
         config = configuration.read_file(Path(path).expanduser(), preset)
     resolved = configuration.resolve(experiment, config, overrides)
-    _show(featjax.run(experiment, resolved, options.workdir, cache_dir=options.cache_dir))
+    if options.dry_run:
+        print(featjax.dry_run(experiment, resolved, options.workdir, cache_dir=options.cache_dir))
+    else:
+        _show(featjax.run(experiment, resolved, options.workdir, cache_dir=options.cache_dir))
 
 
 def _report(workdir: str) -> None:

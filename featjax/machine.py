@@ -53,13 +53,20 @@ def require_memory(size: float, what: str, fix: str) -> None:
         )
 
 
+def nearest_existing(path: Path) -> Path:
+    """`path`, or the closest of its parents that is there."""
+    return next(each for each in (path, *path.absolute().parents) if os.path.lexists(each))
+
+
+def free_disk(folder: Path) -> float:
+    """Bytes free where `folder` is, or will be. Some mounts report no size, and so no limit."""
+    total, _, free = shutil.disk_usage(nearest_existing(folder.resolve()))
+    return free if total else math.inf
+
+
 def require_disk(size: float, folder: Path, option: str = "workdir") -> None:
     """Refuses a request for more disk than is free where `folder` is, or will be."""
-    existing = next(
-        path for path in (folder.absolute(), *folder.absolute().parents) if path.exists()
-    )
-    total, _, free = shutil.disk_usage(existing)
-    if total and size > free:  # Some mounts report no size at all.
+    if size > (free := free_disk(folder)):
         raise InputError(
             f"This run needs about {size_text(size)} of disk, and {size_text(free)} is free at "
             f"{folder}. Make room, or choose another {option}."

@@ -72,15 +72,11 @@ def run(
     Raises:
       ValueError: before any work, for a bad config or a folder that holds another run.
     """
-    config = configuration.resolve(experiment, {} if config is None else config)
-    folder = RunFolder(Path("runs", experiment) if workdir is None else workdir)
-    cache = None if cache_dir is None else Path(cache_dir).expanduser()
-    plan = studies.find(experiment).plan(config, cache)
-    folder.check(experiment, config, plan.digest)
+    config, folder, plan = prepared(experiment, config, workdir, cache_dir)
+    plan.check()
     machine.require_memory(plan.memory_bytes, "This run", "Use fewer seeds, or smaller sizes.")
     if not folder.results.exists():
-        stored = sum(path.stat().st_size for path in folder.parts.glob("*/*.npz"))
-        machine.require_disk(2 * plan.result_bytes + _REPORT_BYTES - stored, folder.path)
+        machine.require_disk(disk_bytes(plan, folder), folder.path)
 
     def sweep(name: str, job: engine.Job) -> xr.Dataset:
         return engine.execute(job, folder.parts / name, name if progress else None)
@@ -98,6 +94,24 @@ def run(
         if not (folder.report.exists() and folder.figures.exists() and folder.read_claims()):
             _publish(folder, result)
     return result
+
+
+def prepared(
+    experiment: str, config: Any, workdir: Any, cache_dir: Any
+) -> tuple[dict[str, Any], RunFolder, studies.Plan]:
+    """The resolved config, its folder and its plan, once they are checked. Writes nothing."""
+    config = configuration.resolve(experiment, {} if config is None else config)
+    folder = RunFolder(Path("runs", experiment) if workdir is None else workdir)
+    cache = None if cache_dir is None else Path(cache_dir).expanduser()
+    plan = studies.find(experiment).plan(config, cache)
+    folder.check(experiment, config, plan.digest)
+    return config, folder, plan
+
+
+def disk_bytes(plan: studies.Plan, folder: RunFolder) -> float:
+    """What an unfinished run has yet to write to its folder."""
+    stored = sum(path.stat().st_size for path in folder.parts.glob("*/*.npz"))
+    return max(2 * plan.result_bytes - stored, 0) + _REPORT_BYTES
 
 
 def load(workdir: str | os.PathLike[str]) -> Result:

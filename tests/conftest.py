@@ -19,6 +19,8 @@ def pytest_collection_modifyitems(items):
 
 def repeats(experiment):
     """The config key that counts an experiment's independent runs."""
+    if experiment == "vision_similarity":
+        return "runs"
     return "splits" if experiment.startswith("vision") else "seeds"
 
 

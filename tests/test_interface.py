@@ -17,6 +17,7 @@ CHECKOUT = Path(__file__).parent.parent
 LAYERS = [
     {"__main__"},
     {"cli"},
+    {"forecast"},
     {"runner", "commands"},
     {"run_folder"},
     {"studies", "configuration"},

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
+from featjax import machine
 from featjax.checks import InputError
 from featjax.files import atomic
 from featjax.representations import sources
@@ -27,7 +28,7 @@ def destination(
         raise InputError(f"{flag} must end in {' or '.join(endings)}, but is {given!r}.")
     if path.exists() and any(path.samefile(sources.opened(each)[0]) for each in inputs):
         raise InputError(f"{flag} would write over {path}, which is an input. Choose another name.")
-    folder = next(parent for parent in path.absolute().parents if parent.exists())
+    folder = machine.nearest_existing(path.absolute().parent)
     if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
         raise InputError(f"{flag}: cannot write to {path}.")
     return path

@@ -40,6 +40,21 @@ def bars(axes: Axes, places: Any, estimates: np.ndarray, **bar: Any) -> Any:
     return axes.bar(places, value, **bar)
 
 
+def grouped_bars(
+    axes: Axes, estimates: np.ndarray, groups: list[str], kinds: dict[str, str]
+) -> list[Any]:
+    """Values up to 1, by (value and interval, group, kind). `kinds` gives each one's colour."""
+    width, drawn = 0.8 / len(kinds), []
+    for i, (label, colour) in enumerate(kinds.items()):
+        places = np.arange(len(groups)) + (i - (len(kinds) - 1) / 2) * width
+        drawn.append(bars(axes, places, estimates[..., i], width=width, color=colour, label=label))
+    axes.set_xticks(range(len(groups)), groups)
+    axes.set_yticks(np.linspace(0, 1, 6))
+    axes.set_ylim(np.nanmin(estimates, initial=0), 1.22)
+    axes.legend(loc="upper center", ncols=len(kinds), columnspacing=0.9, handlelength=1)
+    return drawn
+
+
 def baseline(axes: Axes, level: float, label: str) -> Any:
     return axes.axhline(level, color="#777", linestyle="--", linewidth=0.9, label=label, zorder=2)
 

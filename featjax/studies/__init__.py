@@ -4,8 +4,9 @@ import importlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
+import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
@@ -14,6 +15,22 @@ from featjax.sweeps.engine import Job
 
 # Runs a job under a name, keeping its finished chunks in the run folder.
 Sweep = Callable[[str, Job], xr.Dataset]
+
+
+class Workload(NamedTuple):
+    """What a run has left to do.
+
+    Attributes:
+      counts: by noun, how many it needs and how many of those are stored.
+      seconds: the time that the rest should take.
+      cache_bytes: the disk that it needs in the cache folder.
+      workers: how many cells are in memory at once.
+    """
+
+    counts: Mapping[str, tuple[int, int]]
+    seconds: float
+    cache_bytes: float = 0
+    workers: int = 1
 
 
 @dataclass(frozen=True)
@@ -26,6 +43,9 @@ class Plan:
       memory_bytes: the most memory that it needs, besides Python and JAX themselves.
       digest: identifies the contents of its input files; empty if it has none.
       compute: does the work.
+      jobs: the sweeps that `compute` runs, by name.
+      workload: from each job's finished cells, as booleans. Without it, a dry run times a chunk.
+      check: refuses a machine that cannot run it.
     """
 
     summary: str
@@ -33,6 +53,9 @@ class Plan:
     memory_bytes: float
     digest: str
     compute: Callable[[Sweep], xr.Dataset]
+    jobs: Mapping[str, Job]
+    workload: Callable[[Mapping[str, np.ndarray]], Workload] | None = None
+    check: Callable[[], None] = lambda: None
 
 
 class Study(Protocol):

@@ -8,6 +8,14 @@ import numpy as np
 from featjax.files import archives, atomic
 
 
+def finished(folder: Path, cells: int) -> np.ndarray:
+    """Which of a sweep's cells have a file. Writes nothing."""
+    done = np.zeros(cells, bool)
+    for path in folder.glob(f"{'[0-9]' * 9}-{'[0-9]' * 9}.npz"):
+        done[slice(*map(int, path.stem.split("-")))] = True
+    return done
+
+
 class Parts:
     """One `.npz` file a chunk. The first run fixes the chunk size, and later runs follow it."""
 

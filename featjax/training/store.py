@@ -42,7 +42,7 @@ def default_folder() -> Path:
 
 def require_room(folder: Path, size: float) -> None:
     """Refuses a cache folder that cannot take `size` more bytes. Writes nothing."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    existing = machine.nearest_existing(folder)
     if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
         raise InputError(f"Cannot store models in {folder}. Choose another cache_dir.")
     machine.require_disk(size, folder, "cache_dir")
@@ -88,13 +88,18 @@ def describe_images(images: Any) -> dict[str, Any]:
     }
 
 
+def model_digest(model: Any) -> str:
+    """Of the source of a model and of the code that trains it."""
+    return _source_digest(cast(Any, type(model)), _MODEL_CODE + _TRAINING_CODE)
+
+
 def describe(model: Any, recipe: Mapping[str, Any], train: Any, val: Any) -> dict[str, Any]:
     """Everything that a trained model depends on. `train` and `val` are (images, class numbers)."""
     sets = {
         name: {**describe_images(images), "labels": _digest(np.ascontiguousarray(labels, "<i8"))}
         for name, (images, labels) in {"train": train, "val": val}.items()
     }
-    source = _source_digest(cast(Any, type(model)), _MODEL_CODE + _TRAINING_CODE)
+    source = model_digest(model)
     return {"model": " ".join(repr(model).split()), "source": source, **recipe, **sets}
 
 

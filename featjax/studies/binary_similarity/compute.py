@@ -9,6 +9,7 @@ import xarray as xr
 
 from featjax import checks
 from featjax.analysis import patterns, rdm, similarity
+from featjax.probes.similarity import MEASURES, compared
 from featjax.studies import Plan, Sweep, counted
 from featjax.studies.binary import setup as binary
 from featjax.studies.binary.setup import FEATURES, Setup
@@ -17,12 +18,6 @@ from featjax.sweeps.grid import Grid
 from featjax.training.full_batch import Network
 
 CONDITIONS = ("untrained", "unpredictive", "predictive", "multitask")
-MEASURES = {
-    "correlation": ("correlation", "pearson"),
-    "euclidean": ("euclidean", "pearson"),
-    "cka": ("correlation", "cka"),
-    "spearman": ("correlation", "spearman"),
-}
 
 
 def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
@@ -72,6 +67,7 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         memory_bytes=3 * size + setup.memory_bytes(items) + held + 3e8,
         digest="",
         compute=compute,
+        jobs={"runs": job},
     )
 
 
@@ -79,11 +75,7 @@ def _measures(activations: np.ndarray, features: np.ndarray) -> dict[str, Any]:
     """From (condition, seed, stimulus, unit). A run that diverged gives NaN."""
     shape, runs = activations.shape[:2], activations.reshape(-1, *activations.shape[2:])
     sound = np.flatnonzero(np.isfinite(runs).all(axis=(1, 2)))
-    named = {f"run {i}": runs[i] for i in sound}
-    matrices = np.full((len(MEASURES), len(runs), len(runs)), np.nan)
-    for matrix, (metric, method) in zip(matrices, MEASURES.values(), strict=True):
-        prepared = similarity.prepare(named, metric, method, "uncorrelated")
-        matrix[np.ix_(sound, sound)] = similarity.between_all(prepared, method)
+    matrices = compared(runs, list(MEASURES), None)
     shares = np.full((len(runs), len(features)), np.nan)
     for i in sound:
         points = patterns.Patterns("a run", runs[i], "sqeuclidean")

@@ -2,7 +2,6 @@
 
 import numpy as np
 import xarray as xr
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.spatial.distance import squareform
 
@@ -35,25 +34,14 @@ def _estimates(data: xr.Dataset, measure: str) -> np.ndarray:
     return np.array([list(map(bootstrap_runs, row)) for row in pairs.values]).transpose(2, 0, 1)
 
 
-def _grouped(axes: Axes, estimates: np.ndarray, groups: list[str], kinds: dict[str, str]) -> None:
-    width = 0.8 / len(kinds)
-    for i, (label, colour) in enumerate(kinds.items()):
-        places = np.arange(len(groups)) + (i - (len(kinds) - 1) / 2) * width
-        plots.bars(axes, places, estimates[..., i], width=width, color=colour, label=label)
-    axes.set_xticks(range(len(groups)), groups)
-    axes.set_ylim(min(0, np.nanmin(estimates, initial=0)), 1.22)
-    axes.set_yticks(np.linspace(0, 1, 6))
-    axes.legend(loc="upper center", ncols=len(kinds), columnspacing=0.9, handlelength=1)
-
-
 def _similarity(data: xr.Dataset) -> Figure:
     figure, ((pairs, shares),) = style.panels(1, 2, (4.1, 2.7), width_ratios=(3, 2.2))
     names = _names(data)
     colours = dict(zip(names, ["#999", *np.take(style.COLOURS, [1, 0, 4])], strict=False))
-    _grouped(pairs, _estimates(data, "correlation"), names, colours)
+    plots.grouped_bars(pairs, _estimates(data, "correlation"), names, colours)
     pairs.set(title="Similarity to the runs of each kind", ylabel="correlation between RDMs")
     features = {"easy feature": style.COLOURS[2], "hard feature": style.COLOURS[3]}
-    _grouped(shares, plots.intervals(data.variance_explained, "seed"), names, features)
+    plots.grouped_bars(shares, plots.intervals(data.variance_explained, "seed"), names, features)
     shares.set(title="Variance that each feature explains", ylabel="share")
     return figure
 

@@ -125,12 +125,15 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         data = xr.merge(parts, join="exact", compat="equals", combine_attrs="drop")
         return data.assign_attrs(setup.attrs, dynamics_easy=watched)
 
+    fits = final.grid.size * (len(_TARGETS) + len(_FORMS))
+    fits += dynamics.grid.size * len(moments) * len(_TARGETS)
     size = 120 * len(setup.seeds) * (len(easy) + len(moments)) + 1000
     return Plan(
         summary=f"{len(easy) + 1} predictivities x {counted(len(setup.seeds), 'seed')} of "
-        f"{setup.steps:,} steps",
+        f"{setup.steps:,} steps, and {len(_DECODERS) * fits:,} decoders",
         result_bytes=size,
         memory_bytes=2 * size + setup.memory_bytes(items + more_items) + 64 * more_items * width,
         digest="",
         compute=compute,
+        jobs={"tradeoff": final, "dynamics": dynamics},
     )

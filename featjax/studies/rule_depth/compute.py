@@ -45,11 +45,9 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
     widths = {name: simulators[name].settings.hidden for name in _NETWORKS}
     if len(widths["deep"]) <= len(widths["shallow"]):
         raise checks.InputError("deep.hidden must have more layers than shallow.hidden.")
+    jobs = {name: _job(setups[name], simulators[name], seeds, items, rule) for name in _NETWORKS}
 
     def compute(sweep: Sweep) -> xr.Dataset:
-        jobs = {
-            name: _job(setups[name], simulators[name], seeds, items, rule) for name in _NETWORKS
-        }
         data = xr.concat([sweep(name, job) for name, job in jobs.items()], "network", join="outer")
         data = deep.labelled(data).assign_coords(network=list(_NETWORKS)).assign_attrs(rule)
         for key in config["deep"]:  # These differ between the networks.
@@ -68,6 +66,7 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         memory_bytes=2 * size + max(each.memory_bytes(len(seeds)) for each in simulators.values()),
         digest=digest,
         compute=compute,
+        jobs=jobs,
     )
 
 

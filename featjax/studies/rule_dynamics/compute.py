@@ -85,6 +85,7 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         + max(each.memory_bytes(job.grid.size) for job, each in work.values()),
         digest=digest,
         compute=compute,
+        jobs={name: job for name, (job, _) in work.items()},
     )
 
 

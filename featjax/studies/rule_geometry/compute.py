@@ -1,7 +1,7 @@
 """Hidden codes over time, for every rule of a small grid."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -58,16 +58,20 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         }
         return measures | {"diverged": records["diverged"]}
 
+    job = setup.job(simulator, {**rules, "seed": seeds}, measure, _DIMS)
+    names = {"item": np.array(task.items)[items], "property": np.array(task.properties)[features]}
+    names |= {f"other_{dim}": labels for dim, labels in names.items()}
+    job = dataclasses.replace(job, coords={**job.coords, **names})
+
+    def simulated(gamma: float, eta: float) -> np.ndarray:
+        """What "networks" will have stored, so that a dry run can time an MDS."""
+        cell = {"gamma": gamma, "eta": eta, "seed": seeds[0]}
+        return job.work({key: np.array([value]) for key, value in cell.items()})["hidden"][0]
+
     def compute(sweep: Sweep) -> xr.Dataset:
-        job = setup.job(simulator, {**rules, "seed": seeds}, measure, _DIMS)
-        names = {
-            "item": np.array(task.items)[items],
-            "property": np.array(task.properties)[features],
-        }
-        names |= {f"other_{dim}": labels for dim, labels in names.items()}
-        data = sweep("networks", dataclasses.replace(job, coords={**job.coords, **names}))
+        data = sweep("networks", job)
         hidden = data.hidden.isel(seed=0, drop=True)
-        embedded = sweep("mds", _embedding(hidden, starts))
+        embedded = sweep("mds", _embedding(rules, lambda g, e: hidden.loc[g, e].values, starts))
         behaviour = analysis.similarity_matrix(task.targets[items])
         data = data.drop_vars("hidden").assign(
             {**embedded.data_vars, "target_similarity": (("item", "other_item"), behaviour)}
@@ -88,18 +92,20 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         memory_bytes=2 * size + simulator.memory_bytes(cells * len(seeds)),
         digest=digest,
         compute=compute,
+        jobs={"networks": job, "mds": _embedding(rules, simulated, starts)},
     )
 
 
-def _embedding(hidden: xr.DataArray, starts: int) -> Job:
+def _embedding(rules: Mapping[str, Any], hidden: Callable[..., np.ndarray], starts: int) -> Job:
     """One MDS for each rule, of all its time points up to any divergence."""
 
     def work(cells: Arrays) -> Arrays:
-        patterns = hidden.sel(gamma=cells["gamma"][0], eta=cells["eta"][0]).values
+        patterns = hidden(cells["gamma"][0], cells["eta"][0])
         sound = np.isfinite(patterns).all(axis=(1, 2))
         points = np.full((*patterns.shape[:2], 2), np.nan)
         points[sound], stress = analysis.mds(patterns[sound], starts=starts)
         return {"embedding": points[None], "stress": np.array([stress])}
 
-    grid = Grid({dim: hidden[dim].values for dim in ("gamma", "eta")})
-    return Job(grid, work, chunk_size=1, dims={"embedding": ("snapshot", "item", "dimension")})
+    return Job(
+        Grid(rules), work, chunk_size=1, dims={"embedding": ("snapshot", "item", "dimension")}
+    )

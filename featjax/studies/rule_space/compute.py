@@ -52,11 +52,14 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
     simulator = setup.simulator(record, snapshots=[setup.options["epochs"]])
     cells, named_cells = (math.prod(map(len, a.values())) for a in (axes, named_axes))
     twins = config["find_chaos"]
+    measure = functools.partial(_measure, setup, simulator, twins)
+    jobs = {
+        "named": setup.job(simulator, named_axes, functools.partial(measure, True)),
+        "grid": setup.job(simulator, axes, functools.partial(measure, False)),
+    }
 
     def compute(sweep: Sweep) -> xr.Dataset:
-        measure = functools.partial(_measure, setup, simulator, twins)
-        named = sweep("named", setup.job(simulator, named_axes, functools.partial(measure, True)))
-        data = sweep("grid", setup.job(simulator, axes, functools.partial(measure, False)))
+        named, data = (sweep(name, job) for name, job in jobs.items())
         for name, variable in data.data_vars.items():
             variable.attrs["long_name"] = _DESCRIPTIONS[str(name)]
         return setup.labelled(data.merge(prefixed(named, "named", "seed")))
@@ -73,6 +76,7 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         memory_bytes=1.5 * size + (1 + twins) * simulator.memory_bytes(max(cells, named_cells)),
         digest=digest,
         compute=compute,
+        jobs=jobs,
     )
 
 

@@ -1,154 +1,180 @@
-"""A dataset, a network, its training and its decoders, from a config."""
+"""A dataset, a network and its training, from a config."""
 
-import math
+import dataclasses
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from featjax import checks, machine, probes
-from featjax.analysis import decoding
+from featjax import checks
 from featjax.datasets import Navon, Split, Trifeature
 from featjax.datasets.images import HELD_OUT
-from featjax.models import AlexNet, ResNet50
+from featjax.studies.vision import architectures
+from featjax.studies.vision.architectures import Architecture
 from featjax.sweeps import engine
 from featjax.sweeps.engine import Arrays
-from featjax.training import Classifier, Network, store, train_classifier
-from featjax.training.classifier import weight_bytes
-from featjax.training.epochs import Recipe
+from featjax.training import Network, store, train_classifier
+from featjax.training.epochs import HISTORY, Recipe
 from featjax.training.network import initial_variables
 
 DATASETS: dict[str, Any] = {"trifeature": Trifeature, "navon": Navon}
-ARCHITECTURES: dict[str, Any] = {"alexnet": AlexNet, "resnet50": ResNet50}
-SCALINGS = ("raw", "scaled")
-# The named layers in order, and the one at which the paper states its claims.
-_LAYERS = {
-    "alexnet": (("pool3", "fc6", "fc7"), "pool3"),
-    "resnet50": (("pre_pool", "post_pool"), "post_pool"),
-}
-# A training step's memory as XLA plans it on a CPU, in floats per input pixel and stem channel.
-_WORKING_FLOATS = {"alexnet": 0.45, "resnet50": 11.2}
+UNTRAINED = "untrained"
+INDEPENDENT = 0.1
+_KEPT = len(Trifeature.features["shape"]) - HELD_OUT
 
 
-@dataclass(frozen=True)
-class Setup:
-    """The train, extract and decode steps.
+class Task(NamedTuple):
+    """What one network learns.
 
     Attributes:
-      renders: the images of each combination of features.
-      units: the size of each layer that is decoded, in order.
-      decoder: options for `analysis.decode`.
+      target: the feature that it classifies, or `UNTRAINED`.
+      split: the split's number.
+      correlate: a feature that matches the target with probability `match`.
+      run: added to the seed of the initial weights, the batches and the dropout.
+    """
+
+    target: str
+    split: int
+    correlate: str | None = None
+    match: float = INDEPENDENT
+    run: int = 0
+
+
+def pair_from(name: str, text: Any) -> tuple[str, str]:
+    """Two Trifeature features, from "shape+color"."""
+    words = [word.strip() for word in str(text).split("+")]
+    if len(words) != 2 or words[0] == words[1]:
+        raise checks.InputError(f"{name} takes two features, as in shape+color, not {text!r}.")
+    first, second = (checks.choice("feature", word, Trifeature.features) for word in words)
+    return first, second
+
+
+def pairs_from(config: Mapping[str, Any]) -> list[tuple[str, str]]:
+    pairs = [pair_from("pairs", text) for text in config["pairs"]]
+    if not pairs:
+        raise checks.InputError("pairs is empty; give at least one, as in shape+color.")
+    checks.distinct("pairs", ["+".join(sorted(pair)) for pair in pairs])
+    return pairs
+
+
+def matches_from(config: Mapping[str, Any], architecture: str) -> list[float]:
+    """The config's match probabilities, or else this architecture's, in increasing order."""
+    given = config["matches"]
+    usual = config[architectures.group(architecture)]["matches"]
+    matches = sorted(checks.probability("matches", p) for p in (usual if given is None else given))
+    checks.distinct("matches", matches)
+    return matches
+
+
+@dataclasses.dataclass(frozen=True)
+class Setup:
+    """Gives the network that has learned a task, from the store if it is there.
+
+    Attributes:
+      renders: the images of each combination of features, in an uncorrelated split.
+      items: the training and the validation images of a correlated split, if there are any.
+      units: the size of each layer that is probed, in order.
     """
 
     dataset: Trifeature | Navon
     renders: int
-    model: AlexNet | ResNet50
+    items: Sequence[int]
+    architecture: Architecture
     recipe: Recipe
     units: Mapping[str, int]
-    weight_bytes: int
-    decoder: Mapping[str, Any]
     cache: Path
     attrs: Mapping[str, Any]
 
     @classmethod
     def of(cls, config: Mapping[str, Any], cache: Path | None) -> "Setup":
-        name = checks.choice("dataset", config["dataset"], DATASETS)
-        kind = checks.choice("architecture", config["architecture"], ARCHITECTURES)
+        name = checks.choice("dataset", config.get("dataset", "trifeature"), DATASETS)
         drawing = dict(config[name])
         renders = checks.integer(f"{name}.renders", drawing.pop("renders"), maximum=10_000)
+        items = [
+            checks.integer(f"{name}.{key}", drawing.pop(key), _KEPT**3, 10**7)  # Every class.
+            for key in ("correlated_items", "correlated_val_items")
+            if key in drawing
+        ]
         dataset = DATASETS[name](**drawing, seed=config["seed"])
 
-        options = {key: x for key, x in config[kind].items() if key not in DATASETS}
-        options |= config[kind][name]
-        training = {**config["training"], "learning_rate": options.pop("learning_rate")}
-        usual = options.pop("epochs")
-        training["epochs"] = usual if training["epochs"] is None else training["epochs"]
+        kind = config["architecture"]
+        own = config[architectures.group(kind)]
+        own = {**own, **own.get(name, {})}
+        training = {key: own[key] if x is None else x for key, x in config["training"].items()}
         recipe = Recipe(**training, seed=config["seed"]).checked()
-        if "pooled" in options:
-            options["pooled"] = options["pooled"] or None
-        model = ARCHITECTURES[kind](len(dataset.features["shape"]) - HELD_OUT, **options)
-        image = jax.ShapeDtypeStruct((1, dataset.size, dataset.size, 3), jnp.float32)
-        (_, shapes), variables = jax.eval_shape(model.init_with_output, jax.random.key(0), image)
+        classes = len(dataset.features["shape"]) - HELD_OUT
+        built = architectures.build(kind, own, classes, dataset.size)
 
-        named, headline = _LAYERS[kind]
-        decoder = dict(config["decoder"])
-        chosen = [checks.choice("layer", layer, named) for layer in decoder.pop("layers")] or named
-        units = {layer: shapes[layer].size for layer in named if layer in chosen}
-        rates, decays = decoding.checked_grid(decoder["learning_rates"], decoder["weight_decays"])
-        decoder = {
-            "learning_rates": rates,
-            "weight_decays": decays,
-            "epochs": checks.integer("decoder.epochs", decoder["epochs"]),
-            "batch_size": checks.integer("decoder.batch_size", decoder["batch_size"]),
-            "seed": recipe.seed,
-        }
+        usual = () if architectures.is_own(kind) else own.get("layers")
+        listed = config.get("decoder", {}).get("layers") or usual or built.units
+        chosen = [checks.choice("layer", layer, built.units) for layer in listed]
+        units = {layer: size for layer, size in built.units.items() if layer in chosen}
         attrs = {
             "dataset": name,
             "architecture": kind,
             "image_size": dataset.size,
-            "classes": model.num_classes,
-            "parameters": weight_bytes(variables["params"]) // 4,
+            "classes": classes,
+            "parameters": built.parameters,
             "epochs": recipe.epochs,
             "learning_rate": recipe.learning_rate,
-            "scaling": checks.choice("decoder.scaling", config["decoder"]["scaling"], SCALINGS),
-            "headline_layer": headline if headline in units else next(iter(units)),
+            "headline_layer": built.headline if built.headline in units else next(iter(units)),
         }
-        size, cache = weight_bytes(variables), cache or store.default_folder()
-        return cls(dataset, renders, model, recipe, units, size, decoder, cache, attrs)
+        cache = cache or store.default_folder()
+        return cls(dataset, renders, items, built, recipe, units, cache, attrs)
 
-    def split(self, target: str, number: int) -> Split:
-        return self.dataset.split(target, number, renders=self.renders)
-
-    def untrained(self) -> Network:
-        """With the weights from which training starts. It sees images in [0, 1], unnormalised."""
-        shape = 1, self.dataset.size, self.dataset.size, 3
-        return Network(self.model, initial_variables(self.model, self.recipe.seed, shape))
-
-    def trained(self, split: Split, target: str) -> Classifier:
-        train, val = ((images, images.labels[target]) for images in (split.train, split.val))
-        return train_classifier(
-            self.model, train, val, **self.recipe._asdict(), cache_dir=self.cache
+    def split(self, task: Task) -> Split:
+        # Independent features in a set of the usual size are the uncorrelated split, whose
+        # models the other experiments have trained.
+        usual = task.match == INDEPENDENT and _KEPT**3 * self.renders in self.items[:1]
+        if task.correlate is None or usual:
+            return self.dataset.split(task.target, task.split, renders=self.renders)
+        assert isinstance(self.dataset, Trifeature)
+        pair = task.target, task.correlate
+        train, val = (
+            self.dataset.correlated_split(task.target, pair, task.match, task.split, items=count)
+            for count in self.items
         )
+        return train._replace(val=val.val)
 
-    def decoded(self, network: Network, number: int, scalings: Sequence[str]) -> Arrays:
-        """Accuracies by (scaling, layer, feature), NaN for the scalings not asked for.
+    def _recipe(self, task: Task) -> Recipe:
+        return self.recipe._replace(seed=self.recipe.seed + task.run)
 
-        Decoders always learn from uncorrelated images of the split's kept classes.
+    def network(self, task: Task) -> tuple[Network | None, Arrays]:
+        """The network, or None if it diverged in its first epoch, and its `HISTORY` by name.
+
+        An untrained one has the weights from which training starts, and sees images in [0, 1].
         """
-        features, layers = list(self.dataset.features), list(self.units)
-        splits = {feature: self.split(feature, number) for feature in features}
-        decoders = {name: {**self.decoder, "scale": name == "scaled"} for name in scalings}
-        shape = len(SCALINGS), len(layers), len(features)
-        grid = len(self.decoder["learning_rates"]), len(self.decoder["weight_decays"])
-        arrays = {"grid": np.full((*shape, *grid), np.nan), "held_out": np.full(shape, np.nan)}
-        for key, result in probes.decodability(network, splits, layers, decoders).items():
-            index = SCALINGS.index(key[0]), layers.index(key[1]), features.index(key[2])
-            arrays["grid"][index], arrays["held_out"][index] = result.grid, result.held_out_accuracy
-        return arrays
+        model, recipe = self.architecture.model, self._recipe(task)
+        if task.target == UNTRAINED:
+            shape = 1, self.dataset.size, self.dataset.size, 3
+            network = Network(model, initial_variables(model, recipe.seed, shape))
+            return network, dict.fromkeys(HISTORY, np.full(recipe.epochs, np.nan))
+        train, val = ((images, images.labels[task.target]) for images in self.split(task)[:2])
+        trained = train_classifier(model, train, val, **recipe._asdict(), cache_dir=self.cache)
+        history = {name: trained.history[name].values for name in HISTORY}
+        return trained.network if trained.epoch else None, history
+
+    def stored_path(self, task: Task) -> Path:
+        """Where the trained model is, or will be."""
+        sets = dict(zip(("train", "val"), self.split(task), strict=False))
+        _, codes = checks.coded({key: (x.labels[task.target], len(x)) for key, x in sets.items()})
+        labelled = zip(sets.values(), codes, strict=True)
+        settings = store.describe(self.architecture.model, self._recipe(task)._asdict(), *labelled)
+        return store.Entry(self.cache, settings).path("model")
 
     @property
     def digest(self) -> str:
-        """Of the one input file that there may be."""
+        """Of the user's own font and model, if there are any."""
         own_font = isinstance(self.dataset, Navon) and self.dataset.font
-        return getattr(self.dataset, "font_digest", "") if own_font else ""
+        own_model = architectures.is_own(self.attrs["architecture"])
+        font = getattr(self.dataset, "font_digest", "") if own_font else ""
+        return font + (store.model_digest(self.architecture.model) if own_model else "")
 
-    def cell_bytes(self) -> float:
-        """The most of the host's memory that one model needs, in training or else in decoding."""
-        split, pixels = self.split("shape", 0), self.dataset.size**2
-        images, widest = len(split.train) + len(split.val), max(self.units.values())
-        channels = self.model.width if isinstance(self.model, ResNet50) else self.model.widths[0]
-        floats = _WORKING_FLOATS[self.attrs["architecture"]] * channels * pixels * engine.on_cpu()
-        batch = self.recipe.batch_size
-        training = 3 * pixels * (images + 22 * batch) + 4 * floats * batch + 6 * self.weight_bytes
-        settings = math.prod(len(self.decoder[key]) for key in ("learning_rates", "weight_decays"))
-        bank = decoding.bank_bytes(widest, len(split.train), settings, self.attrs["classes"])
-        return max(training, 4 * images * (sum(self.units.values()) + widest) + bank) + 3e8
-
-    def workers(self) -> int:
-        """Models at once: one on an accelerator, or as many as the cores and the memory allow."""
-        fit = int(0.8 * machine.free_memory() // self.cell_bytes())
-        return max(1, min(engine.workers(), fit)) if engine.on_cpu() else 1
+    def training_bytes(self) -> float:
+        """The most of the host's memory that training one model needs."""
+        train, val, _ = self.split(Task("shape", 0))
+        images, batch = max(len(train) + len(val), sum(self.items)), self.recipe.batch_size
+        working = 4 * self.architecture.working_floats * batch * engine.on_cpu()
+        pixels = 3 * self.dataset.size**2 * (images + 22 * batch)
+        return pixels + working + 6 * self.architecture.weight_bytes + 3e8

@@ -9,15 +9,14 @@ import itertools
 import xarray as xr
 
 from featjax.report.claims import Claim, claim
-from featjax.studies.vision_suppression.compute import UNTRAINED
-
-_CEILING = 0.99
-_ORDER = ("color", "shape", "texture")
+from featjax.studies.vision.criteria import CEILING, ORDER, figure
+from featjax.studies.vision.setup import UNTRAINED
 
 
 def claims(data: xr.Dataset) -> list[Claim]:
-    figures = {"alexnet": ("2", "3"), "resnet50": ("A.2", "A.1")}[data.attrs["architecture"]]
-    source = f"Fig. {figures[data.attrs['dataset'] == 'navon']}"
+    source = (
+        figure(data, "3", "A.1") if data.attrs["dataset"] == "navon" else figure(data, "2", "A.2")
+    )
     return [*_untrained(data, source), *_trained(data.sel(scaling=data.attrs["scaling"]), source)]
 
 
@@ -45,7 +44,7 @@ def _untrained(data: xr.Dataset, source: str) -> list[Claim]:
             accuracy.sel(feature=first) - accuracy.sel(feature=second),
             above=0,
         )
-        for first, second in itertools.pairwise(_ORDER if "color" in features else ())
+        for first, second in itertools.pairwise(ORDER if "color" in features else ())
     ]
     first, last = data.layer.values[[0, -1]]
     fall = (both.accuracy.sel(layer=first) - both.accuracy.sel(layer=last)).mean("feature")
@@ -62,7 +61,7 @@ def _untrained(data: xr.Dataset, source: str) -> list[Claim]:
         if first != last and fall.sel(scaling=scaling).notnull().any()
     ]
     if (data.attrs["architecture"], data.attrs["image_size"], layer) == ("alexnet", 224, "pool3"):
-        levels = {"color": _CEILING} if "color" in features else dict.fromkeys(features, 0.6)
+        levels = {"color": CEILING} if "color" in features else dict.fromkeys(features, 0.6)
         found += [
             claim(
                 f"untrained_{feature}_reaches_the_papers_level",
@@ -89,8 +88,8 @@ def _trained(data: xr.Dataset, source: str) -> list[Claim]:
                 f"{target}_is_enhanced",
                 source,
                 f"Training on {target} enhances it, unless it is already at the ceiling",
-                f"its accuracy at {layer}, less the lower of the untrained one and {_CEILING},",
-                (after.accuracy - before.clip(max=_CEILING)).sel(feature=target),
+                f"its accuracy at {layer}, less the lower of the untrained one and {CEILING},",
+                (after.accuracy - before.clip(max=CEILING)).sel(feature=target),
                 above=0,
             )
         )

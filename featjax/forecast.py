@@ -1,0 +1,120 @@
+"""What a run would do and cost, without running it."""
+
+import os
+import threading
+import time
+from collections.abc import Mapping
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from featjax import machine, runner
+from featjax.machine import size_text
+from featjax.studies import Plan, Workload
+from featjax.sweeps import engine, parts, worker
+from featjax.sweeps.progress import duration_text
+
+# Python, JAX and the compiled programs.
+_BASE_BYTES = 0.7e9
+
+
+@dataclass(frozen=True, repr=False)
+class Forecast:
+    """What is left of a run.
+
+    Attributes:
+      summary: its size, in words.
+      counts: of "models" and "decoders", or else of "cells": (needed, already stored).
+      seconds: from timing a sample of the work on this machine.
+      memory_bytes: the most that it should hold.
+      disk_bytes: what it will add to the "workdir" and to the "cache_dir".
+    """
+
+    summary: str
+    counts: Mapping[str, tuple[int, int]]
+    seconds: float
+    memory_bytes: float
+    disk_bytes: Mapping[str, float]
+
+    def __repr__(self) -> str:
+        rows = {
+            noun: f"{total:,}, of which {stored:,} {'is' if stored == 1 else 'are'} already stored"
+            for noun, (total, stored) in self.counts.items()
+        }
+        places = [
+            f"{size_text(size)} in the {key}" for key, size in self.disk_bytes.items() if size
+        ]
+        rows["time"] = f"about {duration_text(self.seconds)}" if self.seconds else "none"
+        rows["memory"] = (
+            f"about {size_text(self.memory_bytes)}; {size_text(machine.free_memory())} is free"
+        )
+        rows["disk"] = f"up to {' and '.join(places)}" if places else "none"
+        return "\n".join([self.summary, *(f"  {key:<10}{text}" for key, text in rows.items())])
+
+
+def dry_run(
+    experiment: str,
+    config: Any = None,
+    workdir: str | os.PathLike[str] | None = None,
+    *,
+    cache_dir: str | os.PathLike[str] | None = None,
+) -> Forecast:
+    """What `run` would have to do with these arguments, and what it would cost. Writes nothing.
+
+    It times a small sample of the work, which takes from seconds to a minute or two.
+    """
+    _, folder, plan = runner.prepared(experiment, config, workdir, cache_dir)
+    whole = folder.results.exists()
+    finished = {
+        name: parts.finished(folder.parts / name, job.grid.size) | whole
+        for name, job in plan.jobs.items()
+    }
+    left = plan.workload(finished) if plan.workload else _sampled(plan, finished)
+    disk = {
+        "workdir": 0 if whole else runner.disk_bytes(plan, folder),
+        "cache_dir": left.cache_bytes,
+    }
+    memory = _BASE_BYTES + left.workers * plan.memory_bytes
+    return Forecast(f"{experiment}: {plan.summary}", left.counts, left.seconds, memory, disk)
+
+
+def _sampled(plan: Plan, finished: Mapping[str, np.ndarray]) -> Workload:
+    seconds = sum(
+        _cell_seconds(job) * (~finished[name]).sum()
+        for name, job in plan.jobs.items()
+        if not finished[name].all()
+    )
+    cells = np.concatenate(list(finished.values()))
+    return Workload({"cells": (len(cells), int(cells.sum()))}, seconds)
+
+
+def _cell_seconds(job: engine.Job) -> float:
+    """From a chunk for each worker, at once. A long cell is stopped when it has told its time."""
+    size, cells, told, stop = job.chunk_size, job.grid.size, [], threading.Event()
+    starts = range(0, cells, size)[: engine.workers()]
+
+    def listen(seconds: float) -> None:
+        told.append(seconds)
+        stop.set()
+
+    def timed() -> float:
+        began = time.perf_counter()
+        with ThreadPoolExecutor(
+            len(starts), initializer=worker.join, initargs=(stop, listen)
+        ) as pool:
+            try:
+                list(pool.map(lambda i: job.work(job.grid.cells(i, min(i + size, cells))), starts))
+            except CancelledError:
+                return told[0]
+            except BaseException:
+                stop.set()
+                raise
+        return time.perf_counter() - began
+
+    job.warm_up(size)
+    seconds = timed()
+    if seconds < 20 and not told:  # Compiling may have been most of that.
+        seconds = timed()
+    return seconds / min(cells, size * len(starts))

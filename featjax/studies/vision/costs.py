@@ -1,0 +1,81 @@
+"""What vision work will cost, from timing a small sample of each step on this machine."""
+
+import functools
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from featjax import machine
+from featjax.studies.vision.setup import UNTRAINED, Setup, Task
+from featjax.sweeps import engine
+from featjax.training import Network
+from featjax.training import epochs as loop
+
+_SAMPLE_PIXELS = 2**21
+
+
+def workers(cell_bytes: float) -> int:
+    """Models at once: one on an accelerator, or as many as the cores and the memory allow."""
+    fit = int(0.8 * machine.free_memory() // cell_bytes)
+    return max(1, min(engine.workers(), fit)) if engine.on_cpu() else 1
+
+
+def seconds_of(work: Callable[[], object], workers: int) -> float:
+    """The share of a run's time that `work` takes once compiled, among this many workers."""
+    work()
+    wall, cpu = time.perf_counter(), time.process_time()
+    work()
+    wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
+    return max(wall / workers, cpu / machine.cores())
+
+
+def distinct_models(setup: Setup, tasks: Iterable[Task]) -> dict[Path, Task]:
+    """By their place in the store. Two tasks may need the same model."""
+    return {setup.stored_path(task): task for task in tasks if task.target != UNTRAINED}
+
+
+def store_bytes(setup: Setup, models: int) -> float:
+    """For this many more models, and the checkpoints of those in training."""
+    return setup.architecture.weight_bytes * (models + 8 * bool(models))
+
+
+@dataclass(frozen=True)
+class Rates:
+    """Times of one setup's steps. Nothing is measured until one is asked for."""
+
+    setup: Setup
+    workers: int
+
+    @functools.cached_property
+    def _per_image(self) -> Sequence[float]:
+        """Seconds to render, to run forwards, and to train on."""
+        setup, model = self.setup, self.setup.architecture.model
+        pool = setup.split(Task("shape", 0)).train
+        # Deep networks take far longer for each pixel.
+        pixels = max(setup.dataset.size**2, setup.architecture.working_floats / 32)
+        count = int(np.clip(_SAMPLE_PIXELS // pixels, 2, len(pool)))
+        count -= count % min(count, setup.recipe.batch_size)
+        rows = np.linspace(0, len(pool) - 1, count).astype(int)
+        sample = loop.Labelled(pool[rows], np.zeros(count, np.int32))
+        statistics = loop.channel_statistics(sample.images)
+        state = loop.start(model, 0, sample.images.shape)
+        network = Network(model, state["variables"], *statistics)
+        steps = (
+            lambda: pool[rows],
+            lambda: network.logits(sample.images),
+            lambda: loop.run_epoch(model, state, sample, sample, statistics, setup.recipe, 0),
+        )
+        render, forward, epoch = (seconds_of(step, self.workers) / count for step in steps)
+        return render, forward, max(epoch - forward, forward)
+
+    def extracting(self, images: int) -> float:
+        render, forward, _ = self._per_image
+        return images * (render + forward)
+
+    def training(self, task: Task) -> float:
+        render, forward, step = self._per_image
+        train, val = map(len, self.setup.split(task)[:2])
+        return (train + val) * render + self.setup.recipe.epochs * (train * step + val * forward)

@@ -1,0 +1,64 @@
+"""The statements of section 4.1. Every interval is over splits."""
+
+import numpy as np
+import xarray as xr
+
+from featjax.report.claims import Claim, claim
+from featjax.studies.vision.criteria import ORDER, SUBSTANTIAL, figure, size_of
+from featjax.studies.vision.setup import UNTRAINED
+
+
+def claims(data: xr.Dataset) -> list[Claim]:
+    return [entry for pair in data.trained_on.values[1:] for entry in _of_pair(data, pair)]
+
+
+def _of_pair(data: xr.Dataset, pair: str) -> list[Claim]:
+    first, second = sorted(pair.split("+"), key=ORDER.index)
+    layer, source = data.attrs["headline_layer"], figure(data, "4", "A.6")
+    accuracy = data.accuracy.sel(scaling=data.attrs["scaling"])
+    lead = (accuracy.sel(feature=first) - accuracy.sel(feature=second)).sel(layer=layer)
+    after, before = lead.sel(trained_on=pair), lead.sel(trained_on=UNTRAINED)
+    change = accuracy.sel(trained_on=pair) - accuracy.sel(trained_on=UNTRAINED)
+    name, when = f"{first}_{second}", f"When {first} and {second} both predict the label"
+    found = [
+        claim(
+            f"{name}_one_dominates",
+            source,
+            f"{when}, one is much more decodable",
+            f"the gap between them at {layer}",
+            size_of(after),
+            above=SUBSTANTIAL,
+        ),
+        claim(
+            f"{first}_beats_{second}",
+            source,
+            f"{when}, {first} is the more decodable",
+            f"its accuracy at {layer}, less that of {second},",
+            after,
+            above=0,
+        ),
+        claim(
+            f"{name}_order_follows_untrained",
+            "Section 4.1",
+            f"{when}, the winner is the one that was more decodable before training",
+            f"that feature's lead after training, at {layer},",
+            after * np.sign(before),
+            above=0,
+        ),
+    ]
+    # The paper also finds shape suppressed at fc6, and does not find texture suppressed in ResNet.
+    layers = [layer, "fc6"] if second == "shape" and layer == "pool3" else [layer]
+    if (data.attrs["architecture"], first) == ("resnet50", "shape"):
+        layers = []
+    return found + [
+        claim(
+            f"{name}_suppresses_{second}_at_{each}",
+            figure(data, "A.7", "A.8"),
+            f"{when}, {second} falls below its untrained level at {each}",
+            "its accuracy, less the untrained one,",
+            change.sel(feature=second, layer=each),
+            below=0,
+        )
+        for each in layers
+        if each in data.layer.values
+    ]

@@ -1,0 +1,7 @@
+"""What makes two networks' representations alike."""
+
+from featjax.studies.vision_similarity.compute import plan
+from featjax.studies.vision_similarity.drawing import CAPTIONS, figures
+from featjax.studies.vision_similarity.verdicts import claims
+
+__all__ = ["CAPTIONS", "claims", "figures", "plan"]
