@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from featjax import analysis, datasets, models, rules, training
     from featjax.configuration import get_config
     from featjax.forecast import dry_run
+    from featjax.probes.function import probe
     from featjax.report.claims import Claim
     from featjax.representations.exporting import write_rdms
     from featjax.representations.reading import Representation, read_representations
@@ -24,6 +25,7 @@ __all__ = [
     "get_config",
     "load",
     "models",
+    "probe",
     "read_representations",
     "rules",
     "run",
@@ -39,6 +41,7 @@ _HOMES = {
     "dry_run": "forecast",
     "get_config": "configuration",
     "load": "runner",
+    "probe": "probes.function",
     "read_representations": "representations.reading",
     "run": "runner",
     "sweep": "sweeps.function",

@@ -1,4 +1,4 @@
-"""A measure drawn over the (γ, η) plane."""
+"""A measure drawn over a plane of two parameters, by default (γ, η)."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -12,13 +12,14 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, PathPatch
 from matplotlib.path import Path
-from matplotlib.scale import SymmetricalLogTransform
+from matplotlib.scale import SymmetricalLogScale
 
-from featjax.report.style import power, signed
+from featjax.report.style import literal, power, signed
 
 _MISSING, _DIVERGED, _CHAOS_HATCH = "#c4c4c4", "black", "//////"
 _MARKERS = "osD^vP"
-# The height of the linear part of the η axis, in decades on each side of zero.
+_LABELS = {"gamma": "γ (top-down feedback)", "eta": "η (Hebbian strength)"}
+# The height of the linear part of a logarithmic axis, in decades on each side of zero.
 _LINEAR = 0.3
 
 # Without its darkest end, which could pass for a diverged cell.
@@ -26,16 +27,60 @@ SEQUENTIAL = ListedColormap(matplotlib.colormaps["viridis"](np.linspace(0.12, 1,
 DIVERGING = ListedColormap(matplotlib.colormaps["RdBu_r"](np.linspace(0.06, 0.94, 256)))
 
 
-def over_seeds(values: xr.DataArray) -> np.ndarray:
-    """The mean over seeds, (eta, gamma); missing unless at least half of them have a value."""
-    present = values.notnull().mean("seed") >= 0.5
-    return values.mean("seed").where(present).transpose("eta", "gamma").values
+def bulk(values: np.ndarray) -> dict[str, Any]:
+    """A colour scale from zero over all but the outliers, with arrows where it clips."""
+    finite = values[np.isfinite(values)]
+    low, high = np.percentile(finite, [2, 98]) if finite.size else (0, 1)
+    low, high = (low if low < -0.1 * abs(high) else 0), (high if high > 0 else 1)
+    under, over = bool((finite < low).any()), bool((finite > high).any())
+    extend = ("neither", "max", "min", "both")[2 * under + over]
+    return {"norm": Normalize(low, high), "extend": extend}
+
+
+class _Scale:
+    """A parameter's axis: symmetric-logarithmic for η, and for values that span decades."""
+
+    def __init__(self, name: str, values: np.ndarray) -> None:
+        self.name, self.values = name, values
+        sizes = np.abs(values[values != 0])
+        self._smallest = float(min(sizes, default=1.0))
+        uneven = len(values) > 2 and np.diff(values).max() > 5 * np.diff(values).min()
+        self._log = name == "eta" or (uneven and sizes.max() > 9 * self._smallest)
+        if self._log:
+            threshold = (
+                self._smallest if values.min() <= 0 <= values.max() else self._smallest / 100
+            )
+            self._scale = SymmetricalLogScale(None, linthresh=threshold, linscale=_LINEAR)
+            to_axis = self._scale.get_transform()
+            self.edges = to_axis.inverted().transform(
+                _edges(to_axis.transform(values), threshold / 4)
+            )
+        else:
+            self.edges = _edges(values, lone=0.5)
+
+    def apply(self, axes: Axes, side: str) -> None:
+        settings = {"label": _LABELS.get(self.name, literal(self.name)), "lim": self.edges[[0, -1]]}
+        if self._log:
+            axes.set(**{f"{side}scale": self._scale})
+            getattr(axes, f"set_{side}ticks")(*self._ticks())
+        axes.set(**{side + key: value for key, value in settings.items()})
+
+    def _ticks(self) -> tuple[Any, list[str]]:
+        largest = np.abs(self.edges).max()
+        # The smallest decade would crowd the label of zero.
+        first = int(np.ceil(np.log10(self._smallest * 2)))
+        powers = range(first, int(np.floor(np.log10(largest))) + 1)
+        if len(powers) < 2 or len(self.values) <= 7:
+            return self.values, [signed(float(f"{value:.2g}")) for value in self.values]
+        decades = [10.0**exponent for exponent in powers[:: -(-len(powers) // 6)]]
+        ticks = [0.0, *decades, *(-decade for decade in decades)]
+        return ticks, [power(tick) for tick in ticks]
 
 
 class RuleMap:
     """Draws maps that share a grid, its diverged and chaotic cells, and its named rules.
 
-    `diverged` and `chaotic` are over (gamma, eta, seed), and `named` holds (name, γ, η).
+    `diverged` and `chaotic` are over (x, y, seed), and `named` holds (name, x, y).
     """
 
     def __init__(
@@ -43,15 +88,18 @@ class RuleMap:
         diverged: xr.DataArray,
         chaotic: xr.DataArray | None,
         named: Iterable[tuple[str, float, float]],
+        x: str = "gamma",
+        y: str = "eta",
     ) -> None:
-        self._gamma, self._eta = diverged.gamma.values, diverged.eta.values
-        self._diverged = over_seeds(diverged) >= 0.5
-        self._chaotic = None if chaotic is None else (over_seeds(chaotic) >= 0.5) & ~self._diverged
+        self._x, self._y = (_Scale(name, diverged[name].values) for name in (x, y))
+        self._diverged = self.mean(diverged) >= 0.5
+        self._chaotic = None if chaotic is None else (self.mean(chaotic) >= 0.5) & ~self._diverged
         self._named = list(named)
-        self._smallest = float(min(np.abs(self._eta[self._eta != 0]), default=1.0))
-        scale = SymmetricalLogTransform(10, self._smallest, _LINEAR)
-        self._x = _edges(self._gamma, lone=0.5)
-        self._y = scale.inverted().transform(_edges(scale.transform(self._eta), self._smallest / 4))
+
+    def mean(self, values: xr.DataArray) -> np.ndarray:
+        """Over seeds, as (y, x); missing unless at least half of them have a value."""
+        present = values.notnull().mean("seed") >= 0.5
+        return values.mean("seed").where(present).transpose(self._y.name, self._x.name).values
 
     def draw(
         self,
@@ -63,26 +111,25 @@ class RuleMap:
         colours: Any = SEQUENTIAL,
         **bar: Any,
     ) -> None:
-        """One map of `values`, (eta, gamma), with its colour bar."""
-        axes.set_yscale("symlog", linthresh=self._smallest, linscale=_LINEAR)
+        """One map of `values`, (y, x), with its colour bar."""
+        x, y = self._x.edges, self._y.edges
         axes.set_facecolor(_MISSING)
-        shown = self._shown(values)
-        mesh = axes.pcolormesh(self._x, self._y, shown, cmap=colours, norm=norm, rasterized=True)
+        mesh = axes.pcolormesh(x, y, self._shown(values), cmap=colours, norm=norm, rasterized=True)
         lost = np.ma.masked_where(~self._diverged, np.zeros(values.shape))
-        axes.pcolormesh(self._x, self._y, lost, cmap=ListedColormap([_DIVERGED]), rasterized=True)
+        axes.pcolormesh(x, y, lost, cmap=ListedColormap([_DIVERGED]), rasterized=True)
         if self._chaotic is not None and self._chaotic.any():
-            x, y = self._x, self._y
             squares = [
                 [(x[j], y[i]), (x[j + 1], y[i]), (x[j + 1], y[i + 1]), (x[j], y[i + 1])]
                 for i, j in np.argwhere(self._chaotic)
             ]
             region = Path.make_compound_path_from_polys(np.array(squares))
             axes.add_artist(PathPatch(region, fill=False, ec="#222", lw=0, hatch=_CHAOS_HATCH))
-        for (_, gamma, eta), marker in zip(self._named, _MARKERS, strict=False):
-            axes.plot(gamma, eta, **_marked(marker), zorder=5)
-        self._label_eta(axes)
-        axes.set(xlim=self._x[[0, -1]], ylim=self._y[[0, -1]], title=title)
-        axes.set(xlabel="γ (top-down feedback)", ylabel="η (Hebbian strength)")
+        for (_, *point), marker in zip(self._named, _MARKERS, strict=False):
+            axes.plot(*point, **_marked(marker), zorder=5)
+        self._x.apply(axes, "x")
+        self._y.apply(axes, "y")
+        axes.minorticks_off()
+        axes.set_title(title)
         axes.spines[:].set_visible(True)
         axes.figure.colorbar(mesh, ax=axes, label=label, pad=0.02, **bar).minorticks_off()
 
@@ -90,16 +137,22 @@ class RuleMap:
         shown = self._shown(values)
         inside = [level for level in levels if shown.count() and shown.min() < level < shown.max()]
         if min(values.shape) > 1 and inside:
-            lines = axes.contour(self._gamma, self._eta, shown, inside, colors="w", linewidths=0.8)
+            x, y = self._x.values, self._y.values
+            lines = axes.contour(x, y, shown, inside, colors="w", linewidths=0.8)
             axes.clabel(lines, fmt=signed, fontsize=7)
 
-    def legend(self, figure: Figure) -> None:
+    def dots(self, axes: Axes, where: np.ndarray) -> None:
+        rows, columns = np.nonzero(where & ~self._diverged)
+        axes.plot(self._x.values[columns], self._y.values[rows], "k.", markersize=2.5, zorder=6)
+
+    def legend(self, figure: Figure, missing: str | None = "too little learned to measure") -> None:
         handles: list[Any] = [
             Line2D([], [], label=name, **_marked(marker))
             for (name, _, _), marker in zip(self._named, _MARKERS, strict=False)
         ]
         handles.append(Patch(facecolor=_DIVERGED, label="diverged"))
-        handles.append(Patch(facecolor=_MISSING, label="too little learned to measure"))
+        if missing:
+            handles.append(Patch(facecolor=_MISSING, label=missing))
         if self._chaotic is not None:
             handles.append(
                 Patch(facecolor="w", edgecolor="#222", hatch=_CHAOS_HATCH, label="chaotic")
@@ -108,19 +161,6 @@ class RuleMap:
 
     def _shown(self, values: np.ndarray) -> np.ma.MaskedArray:
         return np.ma.masked_where(self._diverged | np.isnan(values), values)
-
-    def _label_eta(self, axes: Axes) -> None:
-        largest = np.abs(self._y).max()
-        # The smallest decade would crowd the label of zero.
-        first = int(np.ceil(np.log10(self._smallest * 2)))
-        powers = range(first, int(np.floor(np.log10(largest))) + 1)
-        if len(powers) < 2:
-            axes.set_yticks(self._eta, [signed(float(f"{eta:.2g}")) for eta in self._eta])
-        else:
-            decades = [10.0**exponent for exponent in powers[:: -(-len(powers) // 6)]]
-            ticks = [0.0, *decades, *(-decade for decade in decades)]
-            axes.set_yticks(ticks, [power(tick) for tick in ticks])
-        axes.minorticks_off()
 
 
 def _marked(marker: str) -> dict[str, Any]:

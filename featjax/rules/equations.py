@@ -85,9 +85,11 @@ def hebbian(w: Array, pre: Array, post: Array, eta: Array) -> Array:
     return eta * jnp.where(eta > 0, oja, normalised)
 
 
-def updates(weights: Layers, x: Array, phases: Phases, rule: Rule) -> Updates:
-    """One epoch's change to every layer."""
-    activity = [x, *feedforward(weights[:-1], x)]
+def updates(
+    weights: Layers, x: Array, phases: Phases, rule: Rule, activity: Layers | None = None
+) -> Updates:
+    """One epoch's change to every layer. A nonlinear network gives its feedforward `activity`."""
+    activity = activity or [x, *feedforward(weights[:-1], x)]
     return Updates(
         contrastive(phases, x, rule),
         [hebbian(w, activity[i], activity[i + 1], rule.eta) for i, w in enumerate(weights[:-1])],

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from featjax import checks, machine
+from featjax import checks
 from featjax.datasets import Task
 from featjax.rules import pacing, settings
 from featjax.rules.simulator import Simulator, standard_weights
-from featjax.sweeps import engine
 from featjax.sweeps.grid import Grid, axis
 
 Numbers = float | Sequence[float] | Any
@@ -100,23 +99,9 @@ def simulate(
         record=record,
         snapshots=snapshots,
     )
-    simulator, grid = Simulator(checked), Grid(axes)
-    machine.require_memory(
-        grid.size * simulator.output_bytes + simulator.memory_bytes(grid.size),
-        f"Simulating {grid.size:,} network{'s' * (grid.size > 1)}",
-        "Use fewer or smaller networks, record less, or raise record_every.",
-    )
     feedback = np.abs(axes["gamma"]).max()
     pacing.warn_if_too_fast(task, len(checked.shapes), axes["learning_rate"].max(), feedback)
-    job = engine.Job(
-        grid,
-        simulator,
-        simulator.chunk_size(grid.size),
-        simulator.dims,
-        simulator.coords,
-        simulator.warm_up,
-    )
-    curves = engine.execute(job, label="simulate" if progress else None).squeeze(single)
+    curves = Simulator(checked).over(Grid(axes), progress).squeeze(single)
     if weights is not None:
         curves = curves.drop_vars("init_scale")
     return curves.assign_attrs(

@@ -7,7 +7,9 @@ from typing import Any
 
 import jax
 import numpy as np
+import xarray as xr
 
+from featjax import machine
 from featjax.rules import equations
 from featjax.rules.basis import Basis
 from featjax.rules.settings import ACTIVITIES, CURVES, Settings
@@ -15,6 +17,7 @@ from featjax.rules.trajectory import TERMS, Network, Shared, Trajectory
 from featjax.sweeps import engine, programs
 from featjax.sweeps.engine import Arrays
 from featjax.sweeps.forms import Forms
+from featjax.sweeps.grid import Grid
 
 # A network has diverged once its error is this many times its first, or the targets' own size.
 _BLOWN_UP = 1e6
@@ -44,6 +47,8 @@ class Simulator:
       feedforward: whether snapshots include each layer's feedforward activity.
     """
 
+    terms: tuple[str, ...] = TERMS
+
     def __init__(
         self,
         settings: Settings,
@@ -59,6 +64,7 @@ class Simulator:
         inputs, *hidden, outputs = settings.widths
         small = max(inputs, outputs) <= _KERNEL_VISIBLE and max(hidden) <= _KERNEL_HIDDEN
         self._kernel = small and programs.kernels_available()
+        self._names: tuple[str, ...] = equations.Rule._fields
         self._largest_chunk = engine.largest_chunk(self.working_bytes, self._flops)
 
     @property
@@ -78,7 +84,7 @@ class Simulator:
             "epoch": self.epochs,
             "mode": np.arange(1, len(settings.task.modes.s) + 1),
             "layer": np.arange(1, len(settings.shapes) + 1),
-            "term": TERMS,
+            "term": self.terms,
             "snapshot": settings.snapshots,
             "item": settings.task.items,
             "property": settings.task.properties,
@@ -98,7 +104,7 @@ class Simulator:
             "epoch": settings.records,
             "mode": len(settings.task.modes.s),
             "layer": len(settings.shapes),
-            "term": len(TERMS),
+            "term": len(self.terms),
             "snapshot": len(settings.snapshots),
             "item": len(settings.task.items),
         }
@@ -127,11 +133,22 @@ class Simulator:
     def chunk_size(self, cells: int) -> int:
         return engine.even_chunk(cells, self._largest_chunk)
 
+    def over(self, grid: Grid, progress: bool) -> xr.Dataset:
+        """Every cell's records, labelled."""
+        machine.require_memory(
+            grid.size * self.output_bytes + self.memory_bytes(grid.size),
+            f"Simulating {grid.size:,} network{'s' * (grid.size > 1)}",
+            "Use fewer or smaller networks, record less, or raise record_every.",
+        )
+        size = self.chunk_size(grid.size)
+        job = engine.Job(grid, self, size, self.dims, self.coords, self.warm_up)
+        return engine.execute(job, label="simulate" if progress else None)
+
     def warm_up(self, chunk_size: int) -> None:
         """Compiles for chunks of up to `chunk_size` cells. Call it before the first chunk."""
         # A kernel skips the padding, so one size of it serves every grid.
         self._size = max(chunk_size, self._largest_chunk) if self._kernel else chunk_size
-        cell = dict.fromkeys((*equations.Rule._fields, "init_scale", "seed"), np.zeros(1, int))
+        cell = dict.fromkeys((*self._names, "init_scale", "seed"), np.zeros(1, int))
         self._program.warm_up(self._networks(cell, 0.0), self._shared, self._size)
 
     def __call__(self, cells: Arrays, *, twin: bool = False) -> Arrays:
@@ -163,10 +180,10 @@ class Simulator:
         if self.settings.snapshots:
             kept = np.searchsorted(self._stops, self.settings.snapshots)
             weights = self._basis.leave([blanked(w, kept) for w in raw["weights"]])
-            outputs |= self._snapshots(weights, cells["gamma"])
+            outputs |= self._snapshots(weights, cells)
         return outputs
 
-    def _snapshots(self, weights: list[np.ndarray], gamma: np.ndarray) -> Arrays:
+    def _snapshots(self, weights: list[np.ndarray], cells: Arrays) -> Arrays:
         """The weights, (cell, snapshot, out, in), and the real items' activity under them."""
         task = self.settings.task
         activity = [task.inputs]
@@ -176,7 +193,12 @@ class Simulator:
         if self._phases:
             with jax.enable_x64(self._x64), jax.default_matmul_precision("highest"):
                 layers["free_activity"], layers["clamped_activity"] = _both_phases(
-                    self._trajectory, weights, task.inputs, task.targets, gamma, self._shared
+                    self._trajectory,
+                    weights,
+                    task.inputs,
+                    task.targets,
+                    cells["gamma"],
+                    self._shared,
                 )
         return {
             f"{name}_{i}": np.asarray(layers[name][i - 1], self.settings.dtype)
@@ -185,7 +207,7 @@ class Simulator:
         }
 
     def _networks(self, cells: Arrays, nudge: float) -> Network:
-        settings, count = self.settings, len(cells["gamma"])
+        settings, count = self.settings, len(cells["seed"])
         if settings.weights is None:
             seeds, index = np.unique(cells["seed"], return_inverse=True)
             drawn = [self._basis.enter(self._draw(seed)) for seed in seeds]
@@ -193,10 +215,12 @@ class Simulator:
             weights = [scale * np.stack(layer)[index] for layer in zip(*drawn, strict=True)]
         else:
             weights = [np.stack([w] * count) for w in self._basis.enter(list(settings.weights))]
-        rule = [cells[name] for name in equations.Rule._fields]
-        parts: Any = weights, rule, np.full(count, nudge)
+        parts: Any = weights, np.full(count, nudge)
         parts = jax.tree.map(lambda array: array.astype(settings.dtype), parts)
-        return Network(parts[0], equations.Rule(*parts[1]), parts[2])
+        return Network(parts[0], self._parameters(cells), parts[1])
+
+    def _parameters(self, cells: Arrays) -> Any:
+        return equations.Rule(*(cells[name].astype(self.settings.dtype) for name in self._names))
 
     @property
     def _units(self) -> list[str]:

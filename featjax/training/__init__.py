@@ -2,6 +2,7 @@
 
 from featjax.training.classifier import Classifier, train_classifier
 from featjax.training.full_batch import Runs, train_full_batch
+from featjax.training.local import LocalRule
 from featjax.training.network import Network
 
-__all__ = ["Classifier", "Network", "Runs", "train_classifier", "train_full_batch"]
+__all__ = ["Classifier", "LocalRule", "Network", "Runs", "train_classifier", "train_full_batch"]

@@ -1,5 +1,6 @@
 """Full-batch training of one small model from many seeds at once, with probes along the way."""
 
+import dataclasses
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -16,6 +17,7 @@ from jax import lax
 from featjax import checks
 from featjax.sweeps import worker
 from featjax.sweeps.engine import on_cpu
+from featjax.training.local import LocalRule
 
 # Steps between chances to stop.
 _STRETCH = 500
@@ -40,6 +42,7 @@ def train_full_batch(
     optimizer: optax.GradientTransformation | None = None,
     record: Sequence[int] | None = None,
     probe: Callable[[Network, int], Mapping[str, Any]] | None = None,
+    rule: LocalRule | None = None,
 ) -> Runs:
     """Trains a model from each seed on the mean cross-entropy, in evaluation mode.
 
@@ -53,23 +56,31 @@ def train_full_batch(
       record: the steps at which to record; by default the first and the last.
       probe: `probe(network, seed)` returns numbers or arrays by name, to record beside `loss` and
         `accuracy`. `network(inputs)` gives `(logits, activations)`. It is ordinary Python.
+      rule: a local learning rule for an `MLP`, instead of an optimizer. If its output is linear,
+        labels are any numbers, the loss is half the squared error, and there is no accuracy.
     """
     seeds, steps = checks.seeds(seeds), checks.integer("steps", steps, minimum=0)
     moments = sorted(
         set(checks.integers("record", (0, steps) if record is None else record, 0, steps))
     )
+    if rule is not None:
+        rule = _checked(rule, model, optimizer)
     optimizer = optimizer or _GRADIENT_DESCENT
-    inputs, labels = _stacked(model, [data(seed) if callable(data) else data for seed in seeds])
+    datasets = [data(seed) if callable(data) else data for seed in seeds]
+    inputs, labels = _stacked(model, datasets, real=rule is not None and rule.output == "linear")
+    if rule is not None and rule.output is None:
+        rule = dataclasses.replace(rule, output="softmax" if labels.ndim == 2 else "sigmoid")
     keys = jnp.stack([jax.random.key(seed) for seed in seeds])
     state = _start(model, optimizer, keys, inputs[0, :1])
     records = []
     for start, stop in itertools.pairwise([0, *sorted({*moments, steps})]):
         for done in range(start, stop, _STRETCH):
             worker.check()
-            state = _advance(model, optimizer, state, inputs, labels, min(_STRETCH, stop - done))
+            count = min(_STRETCH, stop - done)
+            state = _advance(model, optimizer, rule, state, inputs, labels, count)
             jax.block_until_ready(state)
         if stop in moments:
-            records.append(_recorded(model, state[0], inputs, labels, seeds, probe))
+            records.append(_recorded(model, rule, state[0], inputs, labels, seeds, probe))
     variables = {
         name: (("step", "seed", *(f"{name}_dim_{i}" for i in range(np.ndim(value)))), values)
         for name, value in (records[0][0] if records else {}).items()
@@ -79,7 +90,20 @@ def train_full_batch(
     return Runs(state[0], table.transpose("seed", "step", ...))
 
 
-def _stacked(model: nn.Module, datasets: list[Sequence[Any]]) -> tuple[jax.Array, jax.Array]:
+def _checked(rule: Any, model: nn.Module, optimizer: Any) -> LocalRule:
+    if not isinstance(rule, LocalRule) or optimizer is not None:
+        raise checks.InputError("rule must be a LocalRule, and takes the place of the optimizer.")
+    rule.check(model)
+    numbers: Any = {
+        name: float(checks.array(name, getattr(rule, name), ndim=0))
+        for name in ("gamma", "eta", "learning_rate")
+    }
+    return dataclasses.replace(rule, **numbers)
+
+
+def _stacked(
+    model: nn.Module, datasets: list[Sequence[Any]], real: bool
+) -> tuple[jax.Array, jax.Array]:
     """Every seed's inputs and labels. Sigmoid labels are (item, logit), and softmax's (item,)."""
     inputs = checks.array("inputs", [dataset[0] for dataset in datasets]).astype(np.float32)
     labels = checks.array("labels", [dataset[1] for dataset in datasets])
@@ -91,6 +115,8 @@ def _stacked(model: nn.Module, datasets: list[Sequence[Any]]) -> tuple[jax.Array
             f"The model gives {outputs} logits for each of {items:,} items, but the labels have "
             f"shape {labels.shape[1:]}. Set its num_classes to match."
         )
+    if real and labels.ndim == 3:
+        return jnp.asarray(inputs), jnp.asarray(labels, jnp.float32)
     classes = outputs if labels.ndim == 2 else 2
     if not np.isin(labels, range(classes)).all():
         raise checks.InputError(f"For this model, labels must be whole, from 0 to {classes - 1}.")
@@ -98,6 +124,8 @@ def _stacked(model: nn.Module, datasets: list[Sequence[Any]]) -> tuple[jax.Array
 
 
 def _loss(logits: jax.Array, labels: jax.Array) -> jax.Array:
+    if labels.dtype == jnp.float32:
+        return optax.l2_loss(logits, labels).sum(axis=1).mean()
     if labels.ndim == 1:
         return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
     return optax.sigmoid_binary_cross_entropy(logits, labels).mean()
@@ -111,15 +139,18 @@ def _start(model: nn.Module, optimizer: Any, keys: jax.Array, example: jax.Array
 
 @functools.partial(jax.jit, static_argnums=(0, 1))
 def _advance(
-    model: nn.Module, optimizer: Any, state: Any, inputs: Any, labels: Any, steps: Any
+    model: nn.Module, optimizer: Any, rule: Any, state: Any, inputs: Any, labels: Any, steps: Any
 ) -> Any:
     def run(arguments: Any) -> Any:
         state, x, y = arguments
 
         def step(_: Any, state: Any) -> Any:
             variables, moments = state
-            gradients = jax.grad(lambda v: _loss(model.apply(v, x)[0], y))(variables)
-            updates, moments = optimizer.update(gradients, moments, variables)
+            if rule is None:
+                gradients = jax.grad(lambda v: _loss(model.apply(v, x)[0], y))(variables)
+                updates, moments = optimizer.update(gradients, moments, variables)
+            else:
+                updates = rule.update(model, variables, x, y)
             return optax.apply_updates(variables, updates), moments
 
         return lax.fori_loop(0, steps, step, state)
@@ -130,31 +161,43 @@ def _advance(
         return each((state, inputs, labels))
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _apply(model: nn.Module, variables: Any, index: Any, x: Any) -> Any:
+def _outputs(model: nn.Module, rule: Any, variables: Any, x: Any) -> Any:
     with jax.default_matmul_precision("highest"):
-        return model.apply(jax.tree.map(lambda stacked: stacked[index], variables), x)
+        return model.apply(variables, x) if rule is None else rule.apply(model, variables, x)
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _scores(model: nn.Module, variables: Any, inputs: Any, labels: Any) -> dict[str, jax.Array]:
+def _apply(model: nn.Module, rule: Any, variables: Any, index: Any, x: Any) -> Any:
+    return _outputs(model, rule, jax.tree.map(lambda stacked: stacked[index], variables), x)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _scores(
+    model: nn.Module, rule: Any, variables: Any, inputs: Any, labels: Any
+) -> dict[str, jax.Array]:
     def score(variables: Any, x: jax.Array, y: jax.Array) -> dict[str, jax.Array]:
-        logits: Any = model.apply(variables, x)[0]
+        logits = _outputs(model, rule, variables, x)[0]
         loss, guess = _loss(logits, y), logits.argmax(axis=1) if y.ndim == 1 else logits > 0
-        return {
-            "loss": loss,
-            "accuracy": jnp.where(jnp.isfinite(loss), (guess == y).mean(), jnp.nan),
-        }
+        accuracy = jnp.where(jnp.isfinite(loss), (guess == y).mean(), jnp.nan)
+        return {"loss": loss} if y.dtype == jnp.float32 else {"loss": loss, "accuracy": accuracy}
 
     return jax.vmap(score)(variables, inputs, labels)
 
 
 def _recorded(
-    model: nn.Module, variables: Any, inputs: Any, labels: Any, seeds: Sequence[int], probe: Any
+    model: nn.Module,
+    rule: Any,
+    variables: Any,
+    inputs: Any,
+    labels: Any,
+    seeds: Sequence[int],
+    probe: Any,
 ) -> list[dict[str, Any]]:
-    scores = jax.device_get(_scores(model, variables, inputs, labels))
+    scores = jax.device_get(_scores(model, rule, variables, inputs, labels))
     return [
         {name: values[index] for name, values in scores.items()}
-        | dict(probe(functools.partial(_apply, model, variables, index), seed) if probe else {})
+        | dict(
+            probe(functools.partial(_apply, model, rule, variables, index), seed) if probe else {}
+        )
         for index, seed in enumerate(seeds)
     ]

@@ -1,7 +1,6 @@
 """Reliance on each feature, and its decodability, as the easy feature grows more predictive."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from featjax.analysis import decoders
 from featjax.datasets.binary import EASY_INPUT, HARD_INPUT
 from featjax.studies import Plan, Sweep, counted, prefixed
 from featjax.studies.binary import setup as binary
+from featjax.studies.binary.decoder import Decoder
 from featjax.studies.binary.setup import FEATURES, Setup
 from featjax.sweeps.engine import Arrays, Job
 from featjax.sweeps.grid import Grid, axis
@@ -33,31 +33,16 @@ _DIMS = {
 _COORDS = {"feature": FEATURES, "target": _TARGETS, "decoder": tuple(_DECODERS), "form": _FORMS}
 
 
-@dataclass(frozen=True)
-class _Decoder:
-    recipe: decoders.Recipe
-    rate: float
-    steps: int
-
-    @classmethod
-    def both(cls, config: Mapping[str, Any], group: str, hidden: int = 0) -> list["_Decoder"]:
-        return [
-            cls(
-                decoders.Recipe(2, optimizer, hidden, batch_size=None, glorot=True),
-                checks.positive(f"{group}.{name}_rate", config[group][f"{name}_rate"]),
-                checks.integer(f"{group}.{name}_steps", config[group][f"{name}_steps"]),
-            )
-            for name, optimizer in _DECODERS.items()
-        ]
-
-    def accuracy(self, fit: decoders.Examples, test: decoders.Examples, seed: int) -> np.ndarray:
-        """For each label set, after the last step. Nothing is selected on the test data."""
-        scored = [(test, np.ones((*test.y.shape, 1), bool))]
-        start = decoders.initial_layers(self.recipe, fit.x.shape[1], seed)
-        counts = decoders.fit(
-            self.recipe, start, fit, scored, [self.rate], [0.0], [self.steps], seed
+def _both(config: Mapping[str, Any], group: str, hidden: int = 0) -> list[Decoder]:
+    return [
+        Decoder(
+            optimizer,
+            checks.positive(f"{group}.{name}_rate", config[group][f"{name}_rate"]),
+            checks.integer(f"{group}.{name}_steps", config[group][f"{name}_steps"]),
+            hidden,
         )
-        return counts.ravel() / len(test.x)
+        for name, optimizer in _DECODERS.items()
+    ]
 
 
 def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
@@ -70,7 +55,7 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
     items = checks.integer("probe_items", config["probe_items"], minimum=2)
     more_items = checks.integer("nonlinear.items", config["nonlinear"]["items"], minimum=2)
     width = checks.integer("nonlinear.hidden", config["nonlinear"]["hidden"])
-    linear, nonlinear = _Decoder.both(config, "linear"), _Decoder.both(config, "nonlinear", width)
+    linear, nonlinear = _both(config, "linear"), _both(config, "nonlinear", width)
 
     def examples(network: Network, count: int, seed: int, purpose: int) -> decoders.Examples:
         data = binary.independent(count, seed, purpose)

@@ -1,7 +1,5 @@
 """The maps, and the named rules' curves."""
 
-from typing import Any
-
 import numpy as np
 import xarray as xr
 from matplotlib.colors import BoundaryNorm, LogNorm, Normalize
@@ -10,7 +8,7 @@ from matplotlib.ticker import FuncFormatter
 
 from featjax.report import style
 from featjax.report.plots import legend
-from featjax.report.rule_map import DIVERGING, SEQUENTIAL, RuleMap, over_seeds
+from featjax.report.rule_map import DIVERGING, SEQUENTIAL, RuleMap, bulk
 from featjax.studies.linear import plots
 
 CAPTIONS = {
@@ -42,56 +40,46 @@ def figures(data: xr.Dataset) -> dict[str, Figure]:
     }
 
 
-def _bulk(values: np.ndarray) -> dict[str, Any]:
-    """A colour scale from zero over all but the outliers, with arrows where it clips."""
-    finite = values[np.isfinite(values)]
-    low, high = np.percentile(finite, [2, 98]) if finite.size else (0, 1)
-    low, high = (low if low < -0.1 * abs(high) else 0), (high if high > 0 else 1)
-    under, over = bool((finite < low).any()), bool((finite > high).any())
-    extend = ("neither", "max", "min", "both")[2 * under + over]
-    return {"norm": Normalize(low, high), "extend": extend}
-
-
 def _maps(data: xr.Dataset, plane: RuleMap) -> Figure:
     figure, axes = style.panels(2, 3, _MAP_SIZE)
-    lag, illusion = over_seeds(data.lag), over_seeds(data.illusion)
-    plane.draw(axes[0, 0], lag, "Progressive differentiation", "lag (epochs)", **_bulk(lag))
+    lag, illusion = plane.mean(data.lag), plane.mean(data.illusion)
+    plane.draw(axes[0, 0], lag, "Progressive differentiation", "lag (epochs)", **bulk(lag))
 
     levels = data.sizes["level"]
     steps = BoundaryNorm(np.arange(max(levels, 2) + 1) - 0.5, SEQUENTIAL.N)
-    plateaus = over_seeds(data.plateaus)
+    plateaus = plane.mean(data.plateaus)
     plane.draw(
         axes[0, 1], plateaus, "Stage-like transitions", "plateaus", steps, ticks=range(levels)
     )
 
     pair = (style.literal(data.attrs[f"illusion_{part}"], 14) for part in ("item", "property"))
     title = f"Illusory correlation ({', '.join(pair)})"
-    plane.draw(axes[0, 2], illusion, title, "activation × epochs", **_bulk(illusion))
+    plane.draw(axes[0, 2], illusion, title, "activation × epochs", **bulk(illusion))
 
     least = data.attrs["least_error"]
     start = float(data.named_error.isel(epoch=0).max()) - least
     norm = LogNorm(1e-7 * start, start) if start > 0 else LogNorm(1e-7, 1)
-    excess = np.maximum(over_seeds(data.final_error) - least, 1e-8 * start)
+    excess = np.maximum(plane.mean(data.final_error) - least, 1e-8 * start)
     label = "squared error above the least possible" if least else "summed squared error"
     title, ticks = "Final error, and weight balance", FuncFormatter(lambda v, _: style.power(v))
     plane.draw(axes[1, 0], excess, title, label, norm, extend="both", format=ticks)
-    balance = over_seeds(data.weight_balance.where(data.plateaus.notnull()))
+    balance = plane.mean(data.weight_balance.where(data.plateaus.notnull()))
     plane.contours(axes[1, 0], balance, (-0.5, 0, 0.5))
 
     for panel, name, title, label in (
         (axes[1, 1], "update_balance", "Update balance", "Hebbian ← first layer → contrastive"),
         (axes[1, 2], "behaviour_correlation", "Neural-behaviour correlation", "Pearson r"),
     ):
-        plane.draw(panel, over_seeds(data[name]), title, label, Normalize(-1, 1), DIVERGING)
+        plane.draw(panel, plane.mean(data[name]), title, label, Normalize(-1, 1), DIVERGING)
     plane.legend(figure)
     return figure
 
 
 def _learning_speed(data: xr.Dataset, plane: RuleMap) -> Figure:
     figure, axes = style.panels(1, 2, (4.4, 3.5))
-    time, lag = over_seeds(data.learning_time), over_seeds(data.relative_lag)
+    time, lag = plane.mean(data.learning_time), plane.mean(data.relative_lag)
     plane.draw(axes[0, 0], time, "Time to converge", "epochs", Normalize(0, data.attrs["epochs"]))
-    plane.draw(axes[0, 1], lag, "Relative lag", "lag / last onset", **_bulk(lag))
+    plane.draw(axes[0, 1], lag, "Relative lag", "lag / last onset", **bulk(lag))
     plane.legend(figure)
     return figure
 

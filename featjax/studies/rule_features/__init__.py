@@ -1,0 +1,7 @@
+"""Whether the learning rule changes which feature a network uses. An extension of the papers."""
+
+from featjax.studies.rule_features.compute import plan
+from featjax.studies.rule_features.drawing import CAPTIONS, figures
+from featjax.studies.rule_features.verdicts import claims
+
+__all__ = ["CAPTIONS", "claims", "figures", "plan"]
