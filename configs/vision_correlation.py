@@ -34,7 +34,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     # with 0 for none.
     tenths = 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9
     config.alexnet = ConfigDict()
-    config.alexnet.layers = ("pool3", "fc6", "fc7")
+    config.alexnet.layers = ("pool3", "fc6", "fc7")[: pick(1, 3, 3)]
     config.alexnet.matches = pick((0.1, 0.5, 0.9), (0.1, 0.5, 0.9), tenths)
     config.alexnet.pooled = pick(0, 0, 6)
     config.alexnet.learning_rate = pick(1e-3, 1e-3, 3e-4)

@@ -30,7 +30,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     # A stem is (kernel, stride, padding), and `pooled` is the side to which pool3 is averaged,
     # with 0 for none.
     config.alexnet = ConfigDict()
-    config.alexnet.layers = ("pool3", "fc6", "fc7")
+    config.alexnet.layers = ("pool3", "fc6", "fc7")[: pick(2, 3, 3)]
     config.alexnet.pooled = pick(0, 0, 6)
     config.alexnet.learning_rate = pick(1e-3, 1e-3, 3e-4)
     config.alexnet.widths = pick((4,) * 5, (16, 32, 48, 32, 32), (64, 192, 384, 256, 256))

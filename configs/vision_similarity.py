@@ -19,7 +19,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.runs = pick(2, 3, 5)  # Each has its own split and its own initial weights.
     config.seed = 0  # Draws the images and the splits. Run n's weights are from seed + n.
     # RSA by "correlation" or "euclidean" distance, "spearman" RSA, or "cka". Claims use the first.
-    config.measures = ("correlation", "euclidean", "spearman", "cka")[: pick(4, 4, 1)]
+    config.measures = ("correlation", "euclidean", "spearman", "cka")[: pick(1, 4, 1)]
 
     # The images that all networks are shown, for each combination of features.
     config.probe_renders = ConfigDict()

@@ -109,7 +109,45 @@ def vision_suppression(d, true):
     return {"accuracy": 0.7 + effects if true else 0.7 - effects, "held_out_accuracy": true}
 
 
+def vision_redundancy(d, true):
+    rank = where(d.feature == "color", 2, d.feature == "shape")
+    before = d.trained_on == "untrained"
+    return {"accuracy": where(before, 0.6 + 0.05 * rank, 0.2 * rank if true else 0.8 - 0.02 * rank)}
+
+
+def vision_correlation(d, true):
+    is_target, high = d.feature == d.target, d.match == 0.9
+    holding, failing = where(high, 0.6, 0.3), where(high, 0.4, 0.6 + d.match / 2)
+    accuracy = where(is_target, 0.9, holding) if true else where(is_target, 0.1, failing)
+    return {"accuracy": accuracy, "untrained_accuracy": 0.5}
+
+
+def vision_similarity(d, true):
+    sign, same = 1 if true else -1, d.task == d.other_task
+    alike = where(same, where(d.task == "texture", 0.4, 0.6), 0.2 * (d.task == "untrained"))
+    return {
+        "similarity": sign * alike,
+        "correlated_similarity": sign * (d.target == d.other_target),
+    }
+
+
+def rule_features(d, true):
+    easy = (d.feature == "easy") * (0.1 if true else -0.1)
+    return {
+        **{f"reference_{x}": 0.5 for x in ("reliance", "variance_explained", "switch")},
+        **dict.fromkeys(("reliance", "variance_explained"), 0.5 + easy),
+        "reference_train_accuracy": 1,
+        "train_accuracy": 1 if true else 0.9,
+        "switch": 0.4 if true else 0.6,
+        "similarity": 0.5 if true else 1,
+    }
+
+
 CASES = {
+    "vision_redundancy": ("vision_redundancy", vision_redundancy, {}),
+    "vision_correlation": ("vision_correlation", vision_correlation, {}),
+    "vision_similarity": ("vision_similarity", vision_similarity, {}),
+    "rule_features": ("rule_features", rule_features, {}),
     "binary_tradeoff": ("binary_tradeoff", binary_tradeoff, {}),
     "binary_similarity": ("binary_similarity", binary_similarity, {}),
     "vision_suppression": ("vision_suppression", vision_suppression, {"image_size": 224}),

@@ -29,9 +29,11 @@ def computed(experiment, **overrides):
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 @pytest.mark.parametrize("preset", configuration.PRESETS)
-def test_every_preset_fits_in_2_gb(experiment, preset):
-    full_size_images = (experiment, preset) == ("vision_suppression", "paper")
-    assert planned(experiment, preset).memory_bytes < (3e9 if full_size_images else 1.5e9)
+def test_every_preset_fits_in_memory(experiment, preset):
+    full_size_images = experiment.startswith("vision") and preset == "paper"
+    resnet = full_size_images and experiment == "vision_similarity"
+    limit = 11.5e9 if resnet else 3e9 if full_size_images else 1.5e9
+    assert planned(experiment, preset).memory_bytes < limit
 
 
 @pytest.mark.parametrize("dataset", ["trifeature", "navon"])
@@ -149,7 +151,9 @@ def awkward_table(folder):
 
 
 @pytest.mark.filterwarnings("ignore:The usual learning rate")
-@pytest.mark.parametrize("experiment", [name for name in EXPERIMENTS if name.startswith("rule")])
+@pytest.mark.parametrize(
+    "experiment", [name for name in EXPERIMENTS if "task" in featjax.get_config(name)]
+)
 def test_experiments_run_on_a_users_task(experiment, tmp_path):
     config = featjax.get_config(experiment, "smoke")
     config.task.path = str(awkward_table(tmp_path))

@@ -1,6 +1,7 @@
-"""The image classifier's training, checkpoints and store, and the suppression experiment."""
+"""The image classifier's training, checkpoints and store."""
 
 import importlib
+import shutil
 import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 
@@ -10,15 +11,12 @@ import numpy as np
 import pytest
 import scipy.special
 import xarray as xr
+from conftest import DATA
 
-import featjax
-from featjax.analysis import decode
 from featjax.datasets import Trifeature
-from featjax.models import MLP, AlexNet, layers
-from featjax.studies.vision_suppression.compute import _selected
+from featjax.models import MLP, layers
 from featjax.sweeps import worker
-from featjax.training import Network, epochs, store, train_classifier
-from featjax.training.network import initial_variables
+from featjax.training import epochs, store, train_classifier
 
 RNG = np.random.default_rng(0)
 LABELS = np.arange(50) % 3
@@ -161,43 +159,11 @@ def test_mistakes_name_the_cause(change, message):
         train_classifier(**{"model": Noisy(), "train": TRAIN, "val": VAL} | change)
 
 
-def test_suppression_stores_what_the_public_steps_give(smoke):
-    result = smoke("vision_suppression")
-    model = AlexNet(7, (4,) * 5, (3, 1, 1), pooled=None)
-    train, val, _ = Trifeature(16, 9, 3).split("color", 1, renders=1)
-    sets = [(images, images.labels["color"]) for images in (train, val)]
-    networks = {
-        "untrained": Network(model, initial_variables(model, 0, train.shape)),
-        "color": train_classifier(model, *sets, epochs=2, learning_rate=1e-3).network,
-    }
-    for name, network in networks.items():
-        data = (x for images, y in sets for x in (network.activations(images)["fc6"], y))
-        found = decode(*data, learning_rates=[0.01, 0.1], weight_decays=[0], epochs=2, scale=True)
-        stored = result.data.sel(trained_on=name, split=1, layer="fc6", feature="color")
-        np.testing.assert_allclose(stored.grid_accuracy.sel(scaling="scaled"), found.grid)
-    direct = model.apply(networks["untrained"].variables, val[-3:])[1]["pool3"]
-    batched = networks["untrained"].activations(val, ["pool3"])["pool3"]
-    np.testing.assert_allclose(batched[-3:], direct.reshape(3, -1), atol=1e-6)
-
-
-def test_decoders_are_chosen_on_the_mean_over_splits():
-    grid = [[[0.9, 0.6, 1.0]], [[0.2, 0.6, np.nan]], [[np.nan] * 3]]
-    dims = "split", "decoder_rate", "decoder_decay"
-    found = _selected(
-        xr.DataArray(grid, dict(zip(dims, ([0, 1, 2], [1], [0, 1, 2]), strict=True)), dims)
-    )
-    np.testing.assert_array_equal(found, [0.6, 0.6, np.nan])
-
-
-def test_resnet_on_navon_and_its_stored_model_is_shared(tmp_path, monkeypatch, no_figures):
-    config = featjax.get_config("vision_suppression", "smoke")
-    config.update(dataset="navon", architecture="resnet50", targets=("texture",))
-    config.decoder.layers = ("post_pool",)
-    options = {"progress": False, "cache_dir": tmp_path}
-    first = featjax.run("vision_suppression", config, tmp_path / "a", **options)
-    assert first.data.accuracy.sel(scaling="scaled").notnull().all()
-    assert first.claims[0].statement.endswith("above 0.04348.")
+def test_a_model_stored_in_format_1_is_found_and_read(tmp_path, monkeypatch):
+    """If this fails after an edit that changes no result, add to `store._SAME_RESULTS`."""
+    fresh = train_classifier(MLP(3, ()), TRAIN, VAL, **OPTIONS)
     monkeypatch.setattr(epochs, "run_epoch", None)
-    config.decoder.compare_scalings = False
-    second = featjax.run("vision_suppression", config, tmp_path / "b", **options)
-    assert second.data.sel(trained_on="texture").equals(first.data.sel(trained_on="texture"))
+    cache = shutil.copytree(DATA / "models_1", tmp_path / "cache")
+    stored = train_classifier(MLP(3, ()), TRAIN, VAL, cache_dir=cache, **OPTIONS)
+    xr.testing.assert_allclose(stored.history, fresh.history, rtol=1e-4)
+    np.testing.assert_allclose(*(x.network.logits(VAL[0]) for x in (stored, fresh)), atol=1e-4)

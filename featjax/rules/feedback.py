@@ -25,6 +25,6 @@ def feedback_alignment(
     for layer, w in reversed(list(enumerate(weights))):
         updates.append(learning_rate * error.T @ activity[layer])
         # The key is the same at every epoch, and so is this matrix.
-        feedback = jax.random.normal(jax.random.fold_in(key, layer), w.shape, w.dtype)
-        error = error @ (feedback_scale * feedback)
+        feedback = jax.random.normal(jax.random.fold_in(key, layer), w.shape, "float32")
+        error = feedback_scale * error @ feedback
     return updates[::-1]

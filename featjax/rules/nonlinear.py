@@ -25,7 +25,7 @@ class Rectifiers(NamedTuple):
         return jax.nn.leaky_relu(z, self.negative_slope)
 
     def slope(self, a: Array, b: Array) -> Array:
-        """(f(b) − f(a)) / (b − a), without the subtraction, which small γ would leave to rounding."""
+        """(f(b) − f(a)) / (b − a), without subtracting, which a small γ leaves to rounding."""
         span = jnp.abs(a) + jnp.abs(b)
         rising = (jnp.maximum(a, 0) + jnp.maximum(b, 0)) / jnp.where(span > 0, span, 1)
         return self.negative_slope + (1 - self.negative_slope) * jnp.where(span > 0, rising, 1)

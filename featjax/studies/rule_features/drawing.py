@@ -19,7 +19,7 @@ CAPTIONS = {
         "the two fits better is taken back to the other's training accuracy. A dot marks a cell "
         "whose 95% interval over seeds excludes zero."
     ),
-    "reliance": f"How often the answer follows each feature, when the two are independent. {_MEANS}",
+    "reliance": f"How often the answer follows each feature, when they are independent. {_MEANS}",
     "representation": (
         f"Each feature in the last hidden layer, less its value in the untrained network. {_MEANS}"
         "Dots mark 95% intervals that exclude zero."

@@ -1,7 +1,7 @@
 """Six questions about each of five rules. Neither paper asks them, so none has an expected answer.
 
 Each is paired by seed with gradient descent, and averaged over the predictivities. A signed
-statement that `fails` shows the opposite effect.
+statement that `fails` shows the opposite effect, or none.
 """
 
 import re
