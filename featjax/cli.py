@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 import textwrap
+import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -58,6 +59,11 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="only print what is left to do, and its time, memory and disk",
     )
+    cluster = parser.add_argument_group("several processes", "Slurm and TPU pods are detected.")
+    cluster.add_argument("--distributed", action="store_true", help="share the run among them")
+    cluster.add_argument("--coordinator", metavar="HOST:PORT", help="the first one's address")
+    cluster.add_argument("--processes", metavar="N", type=int, help="how many there are")
+    cluster.add_argument("--process_id", metavar="I", type=int, help="this one's number, from 0")
     parser.epilog = _OVERRIDES
 
 
@@ -134,10 +140,37 @@ def _run(experiment: str, options: argparse.Namespace, overrides: dict[str, str]
             path, preset = head, tail
         config = configuration.read_file(Path(path).expanduser(), preset)
     resolved = configuration.resolve(experiment, config, overrides)
+    cluster = options.coordinator, options.processes, options.process_id
+    if cluster != (None, None, None) and not options.distributed:
+        raise checks.InputError("--coordinator, --processes and --process_id need --distributed.")
+    arguments = experiment, resolved, options.workdir
     if options.dry_run:
-        print(featjax.dry_run(experiment, resolved, options.workdir, cache_dir=options.cache_dir))
+        print(featjax.dry_run(*arguments, cache_dir=options.cache_dir))
+    elif options.distributed:
+        _run_distributed(
+            lambda: featjax.run(*arguments, cache_dir=options.cache_dir, distributed=True), cluster
+        )
     else:
-        _show(featjax.run(experiment, resolved, options.workdir, cache_dir=options.cache_dir))
+        _show(featjax.run(*arguments, cache_dir=options.cache_dir))
+
+
+def _run_distributed(run: Callable[[], "featjax.Result"], cluster: Sequence[Any]) -> None:
+    from featjax.sweeps import hosts  # Slow to import.
+
+    def work() -> None:
+        result = run()
+        if hosts.Hosts.joined().first:
+            _show(result)
+
+    hosts.start(*cluster)
+    try:
+        _guarded(work)
+    except BaseException as error:
+        if not isinstance(error, SystemExit):
+            traceback.print_exc()
+        # An ordinary exit would wait for the other processes, which are waiting for this one.
+        sys.stderr.flush()
+        os._exit(getattr(error, "code", 1))
 
 
 def _report(workdir: str) -> None:

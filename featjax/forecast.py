@@ -1,10 +1,11 @@
 """What a run would do and cost, without running it."""
 
+import contextlib
 import os
 import threading
 import time
 from collections.abc import Mapping
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,26 +93,21 @@ def _sampled(plan: Plan, finished: Mapping[str, np.ndarray]) -> Workload:
 
 def _cell_seconds(job: engine.Job) -> float:
     """From a chunk for each worker, at once. A long cell is stopped when it has told its time."""
-    size, cells, told, stop = job.chunk_size, job.grid.size, [], threading.Event()
+    size, cells, told = job.chunk_size, job.grid.size, []
     starts = range(0, cells, size)[: engine.workers()]
 
     def listen(seconds: float) -> None:
         told.append(seconds)
-        stop.set()
+        raise CancelledError
 
     def timed() -> float:
         began = time.perf_counter()
-        with ThreadPoolExecutor(
-            len(starts), initializer=worker.join, initargs=(stop, listen)
-        ) as pool:
-            try:
-                list(pool.map(lambda i: job.work(job.grid.cells(i, min(i + size, cells))), starts))
-            except CancelledError:
-                return told[0]
-            except BaseException:
-                stop.set()
-                raise
-        return time.perf_counter() - began
+        with worker.pool(len(starts), threading.Event(), listen) as submit:
+            chunks = [submit(job.work, job.grid.cells(i, min(i + size, cells))) for i in starts]
+            with contextlib.suppress(CancelledError):
+                for chunk in chunks:
+                    chunk.result()
+        return told[0] if told else time.perf_counter() - began
 
     job.warm_up(size)
     seconds = timed()

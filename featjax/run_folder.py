@@ -5,9 +5,11 @@ import importlib.metadata
 import json
 import os
 import platform
-from collections.abc import Iterator, Mapping
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import filelock
 import jax
@@ -18,9 +20,23 @@ from featjax import checks, configuration
 from featjax.checks import InputError
 from featjax.files import atomic
 from featjax.report.claims import Claim
+from featjax.sweeps.hosts import Hosts
 
 FORMAT_VERSION = 1
+_VISIBLE_SECONDS = 65
 _PACKAGES = ("flax", "jax", "jaxlib", "numpy", "optax", "scipy", "xarray")
+
+T = TypeVar("T")
+
+
+def once_visible(read: Callable[[], T]) -> T:
+    """Retries, since a network file system can take a while to show another host's new file."""
+    deadline = time.monotonic() + _VISIBLE_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(InputError):
+            return read()
+        time.sleep(0.2)
+    return read()
 
 
 class RunFolder:
@@ -117,13 +133,42 @@ class RunFolder:
     def _unwritable(self, error: OSError) -> InputError:
         return InputError(f"Cannot write to {self.path}: {error.strerror}. Use another workdir.")
 
-    def begin(self, experiment: str, config: Mapping[str, Any], digest: str) -> None:
+    @contextlib.contextmanager
+    def begun(
+        self, experiment: str, config: Mapping[str, Any], digest: str, hosts: Hosts
+    ) -> Iterator[None]:
+        """Holds the folder for this run. The first process locks it, and the others join it."""
+        mark = self.path / f".run-{hosts.from_first(secrets.randbits(31))}"
+
+        def begin() -> None:
+            held.enter_context(self.locked())
+            self._write_header(experiment, config, digest)
+            for stale in self.path.glob(".run-*"):
+                stale.unlink()
+            if hosts.count > 1:
+                mark.touch()
+                held.callback(mark.unlink, missing_ok=True)
+
+        def join() -> None:
+            if not mark.exists():
+                raise InputError(
+                    f"{self.path} is not the first process's folder. Every process needs the same "
+                    "workdir, on a file system that they share."
+                )
+
+        with contextlib.ExitStack() as held:
+            hosts.together(lambda: begin() if hosts.first else None)
+            hosts.together(lambda: None if hosts.first else once_visible(join))
+            hosts.together(lambda: self.check(experiment, config, digest))
+            yield
+
+    def _write_header(self, experiment: str, config: Mapping[str, Any], digest: str) -> None:
         """Writes `config.json`, unless this run already has."""
         self.check(experiment, config, digest)
         if self.config.exists():
             return
         versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
-        device = jax.devices()[0]
+        device = jax.local_devices()[0]
         header = {
             "format_version": FORMAT_VERSION,
             "experiment": experiment,
@@ -142,6 +187,14 @@ class RunFolder:
         # Through a Python file, so that a full disk is an ordinary OSError.
         with atomic.replacing(self.results) as temporary, temporary.open("w+b") as file:
             data.to_netcdf(file, engine="h5netcdf")
+
+    def has_results(self) -> bool:
+        """Whether they are there and whole."""
+        try:
+            self.read_results()
+        except InputError:
+            return False
+        return True
 
     def read_results(self) -> xr.Dataset:
         """Raises `InputError` if they are absent or damaged."""

@@ -14,8 +14,9 @@ from featjax import checks, configuration, machine, studies
 from featjax.files import atomic
 from featjax.report import page, style
 from featjax.report.claims import Claim, table
-from featjax.run_folder import RunFolder
+from featjax.run_folder import RunFolder, once_visible
 from featjax.sweeps import engine
+from featjax.sweeps.hosts import ALONE, Hosts
 
 # Figures, the page, and the space that small files round up to.
 _REPORT_BYTES = 20e6
@@ -58,6 +59,7 @@ def run(
     *,
     progress: bool = True,
     cache_dir: str | os.PathLike[str] | None = None,
+    distributed: bool = False,
 ) -> Result:
     """Runs an experiment, or the rest of it if `workdir` holds an unfinished run of this config.
 
@@ -68,29 +70,41 @@ def run(
       progress: whether to print the run's size, a time estimate and a progress bar.
       cache_dir: where the vision experiments store trained models, to share them between runs; by
         default FEATJAX_CACHE_DIR, or else featjax's folder in the user's cache.
+      distributed: whether to share the work among the processes of `jax.distributed`, which is
+        started if need be. Each makes this same call, on a `workdir` that they all can reach.
 
     Raises:
       ValueError: before any work, for a bad config or a folder that holds another run.
     """
-    config, folder, plan = prepared(experiment, config, workdir, cache_dir)
-    plan.check()
-    machine.require_memory(plan.memory_bytes, "This run", "Use fewer seeds, or smaller sizes.")
-    if not folder.results.exists():
-        machine.require_disk(disk_bytes(plan, folder), folder.path)
+    hosts = Hosts.joined() if distributed else ALONE
+    progress = progress and hosts.first
+
+    def checked() -> tuple[dict[str, Any], RunFolder, studies.Plan]:
+        resolved, folder, plan = prepared(experiment, config, workdir, cache_dir)
+        plan.check()
+        machine.require_memory(plan.memory_bytes, "This run", "Use fewer seeds, or smaller sizes.")
+        if not folder.results.exists():
+            machine.require_disk(disk_bytes(plan, folder), folder.path)
+        return resolved, folder, plan
+
+    resolved, folder, plan = hosts.together(checked)
 
     def sweep(name: str, job: engine.Job) -> xr.Dataset:
-        return engine.execute(job, folder.parts / name, name if progress else None)
+        label = name if hosts.count == 1 else f"{name} (the first of {hosts.count} processes)"
+        return engine.execute(job, folder.parts / name, label if progress else None, hosts)
 
-    with folder.locked():
-        folder.begin(experiment, config, plan.digest)
+    with folder.begun(experiment, resolved, plan.digest, hosts):
         if progress:
             print(f"{experiment}: {plan.summary}", file=sys.stderr)
-        try:
-            result = load(folder.path)
-        except checks.InputError:
-            folder.report.unlink(missing_ok=True)
-            folder.write_results(plan.compute(sweep))
-            result = load(folder.path)
+        if not hosts.from_first(hosts.first and folder.has_results()):
+            if hosts.first:
+                folder.report.unlink(missing_ok=True)
+            data = plan.compute(sweep)
+            hosts.together(lambda: folder.write_results(data) if hosts.first else None)
+            del data
+        if not hosts.first:
+            return once_visible(lambda: load(folder.path))
+        result = load(folder.path)
         if not (folder.report.exists() and folder.figures.exists() and folder.read_claims()):
             _publish(folder, result)
     return result

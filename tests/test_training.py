@@ -3,7 +3,7 @@
 import importlib
 import shutil
 import threading
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError
 
 import flax.linen as nn
 import jax
@@ -136,10 +136,10 @@ def test_the_store_checks_shapes_and_keeps_transposed_arrays(tmp_path):
 
 def test_training_ends_when_its_sweep_is_stopped():
     stop = threading.Event()
-    with ThreadPoolExecutor(
-        1, initializer=worker.join, initargs=(stop, lambda _: stop.set())
-    ) as pool:
-        future = pool.submit(train_classifier, Noisy(), TRAIN, VAL, **OPTIONS | {"epochs": 10**4})
+    with worker.pool(1, stop, lambda _: stop.set()) as submit:
+        future = submit(
+            lambda: train_classifier(Noisy(), TRAIN, VAL, **OPTIONS | {"epochs": 10**4})
+        )
         with pytest.raises(CancelledError):
             future.result()
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 import numpy as np
 
 from featjax import checks
@@ -165,7 +166,13 @@ def _single_agrees(
 def _dtype(given: Any, single_agrees: bool) -> np.dtype:
     name = given if isinstance(given, str) else getattr(given, "__name__", str(given))
     if checks.choice("dtype", name, ("auto", "float32", "float64")) == "auto":
-        return np.dtype("float32" if single_agrees else "float64")
+        name = "float32" if single_agrees else "float64"
+    if name == "float64" and (platform := jax.default_backend().upper()) in ("TPU", "METAL"):
+        warnings.warn(
+            f"This simulation needs float64, which {platform} devices lack, so it will be "
+            "emulated less exactly, or fail. Set JAX_PLATFORMS=cpu to run it on the host.",
+            stacklevel=4,
+        )
     if name == "float32" and not single_agrees:
         warnings.warn(
             "float32 is not known to follow float64 in this simulation, and rounding can make "

@@ -14,7 +14,7 @@ from featjax.rules import equations
 from featjax.rules.basis import Basis
 from featjax.rules.settings import ACTIVITIES, CURVES, Settings
 from featjax.rules.trajectory import TERMS, Network, Shared, Trajectory
-from featjax.sweeps import engine, programs
+from featjax.sweeps import devices, engine, programs
 from featjax.sweeps.engine import Arrays
 from featjax.sweeps.forms import Forms
 from featjax.sweeps.grid import Grid
@@ -146,8 +146,9 @@ class Simulator:
 
     def warm_up(self, chunk_size: int) -> None:
         """Compiles for chunks of up to `chunk_size` cells. Call it before the first chunk."""
-        # A kernel skips the padding, so one size of it serves every grid.
-        self._size = max(chunk_size, self._largest_chunk) if self._kernel else chunk_size
+        # A kernel skips the padding, so on one device one size of it serves every grid.
+        roomy = self._kernel and devices.count() == 1
+        self._size = max(chunk_size, self._largest_chunk) if roomy else chunk_size
         cell = dict.fromkeys((*self._names, "init_scale", "seed"), np.zeros(1, int))
         self._program.warm_up(self._networks(cell, 0.0), self._shared, self._size)
 

@@ -1,9 +1,10 @@
 """The one sweep mechanism: works through a grid in chunks and labels the result."""
 
+import functools
 import itertools
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
+from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -13,8 +14,9 @@ import numpy as np
 import xarray as xr
 
 from featjax import machine
-from featjax.sweeps import worker
+from featjax.sweeps import devices, worker
 from featjax.sweeps.grid import Grid
+from featjax.sweeps.hosts import ALONE, Hosts
 from featjax.sweeps.parts import Parts
 from featjax.sweeps.progress import Progress
 
@@ -35,24 +37,24 @@ def on_cpu() -> bool:
 def workers() -> int:
     """Threads that dispatch chunks.
 
-    XLA does not spread small products over cores, so a CPU gets a thread for each. An accelerator
-    gets two, so that the host reduces one chunk while the device runs the next.
+    XLA does not spread small products over cores, so a CPU gets a thread for each. Accelerators
+    get one each, and at least two, so that the host reduces one chunk while the next one runs.
     """
-    return machine.cores() if on_cpu() else 2
+    return max(machine.cores() if on_cpu() else 2, devices.count())
 
 
 def largest_chunk(cell_bytes: float, cell_flops: float = 0) -> int:
-    """How many cells of this size suit the device at once."""
+    """How many cells of this size suit the devices at once."""
     cells, size = _CPU_CHUNK if on_cpu() else _ACCELERATOR_CHUNK
-    limit = min(cells, size / max(cell_bytes, 1))
+    limit = min(cells * devices.count(), size / max(cell_bytes, 1))
     if on_cpu():
-        limit = min(limit, _CPU_CHUNK_FLOPS / max(cell_flops, 1))
+        limit = min(limit, devices.count() * _CPU_CHUNK_FLOPS / max(cell_flops, 1))
     return max(1, int(limit))
 
 
 def even_chunk(cells: int, largest: int) -> int:
     """The chunk size, up to `largest`, that gives every worker an equal share of `cells`."""
-    lanes = workers() if on_cpu() else 1
+    lanes = workers() // devices.count() if on_cpu() else 1
     rounds = -(-cells // (largest * lanes))
     return -(-cells // (rounds * lanes))
 
@@ -80,38 +82,55 @@ class Job:
     most_workers: int | None = None
 
 
-def execute(job: Job, folder: Path | None = None, label: str | None = None) -> xr.Dataset:
-    """Runs `job`. With a `folder` it resumes; with a `label` it shows its progress."""
-    parts = Parts(folder, job.chunk_size) if folder else None
-    chunk_size, total = parts.chunk_size if parts else job.chunk_size, job.grid.size
+def execute(
+    job: Job, folder: Path | None = None, label: str | None = None, hosts: Hosts = ALONE
+) -> xr.Dataset:
+    """Runs `job`. With a `folder` it resumes; with a `label` it shows its progress.
 
-    def spans() -> Iterator[Span]:
-        return ((start, min(start + chunk_size, total)) for start in range(0, total, chunk_size))
+    Several `hosts` each do a share of the chunks, and read the others' from the folder.
+    """
+    parts = Parts(folder, job.chunk_size, hosts) if folder else None
+    chunk_size, total = parts.chunk_size if parts else job.chunk_size, job.grid.size
+    starts = np.arange(0, total, chunk_size)
+    sizes = np.diff(starts, append=total)
+    stored = parts.stored(total)[starts] if parts else np.zeros(len(starts), bool)
+    # Missing chunks are dealt in turn, and so are stored ones, which may prove to be damaged.
+    own = np.where(stored, np.cumsum(stored), np.cumsum(~stored) - 1) % hosts.count == hosts.index
+
+    def spans(chosen: np.ndarray) -> Iterator[Span]:
+        return ((int(start), int(min(start + chunk_size, total))) for start in starts[chosen])
 
     def finish(span: Span) -> tuple[Span, Arrays, bool]:
-        if parts and (stored := parts.read(*span)):
-            return span, stored, False
+        if parts and (arrays := parts.read(*span)):
+            return span, arrays, False
+        warm_up()  # Not done yet, if every chunk seemed to be stored.
         arrays = job.work(job.grid.cells(*span))
         if parts:
             parts.write(*span, arrays)
         return span, arrays, True
 
-    stored = sum(stop - start for start, stop in spans() if parts.has(start, stop)) if parts else 0
-    if stored < total:
-        job.warm_up(chunk_size)
+    def keep(span: Span, arrays: Arrays) -> None:
+        for name, array in arrays.items():
+            if name not in outputs:
+                outputs[name] = np.empty((total, *array.shape[1:]), array.dtype)
+            outputs[name][slice(*span)] = array
+
+    warm_up = functools.cache(lambda: job.warm_up(chunk_size))
+    if (own & ~stored).any():
+        warm_up()
     outputs: Arrays = {}
     threads = min(workers(), job.most_workers or workers())
-    progress = Progress(label, total, stored, threads)
+    progress = Progress(label, int(sizes[own].sum()), int(sizes[own & stored].sum()), threads)
     try:
-        for (start, stop), arrays, fresh in _in_threads(finish, spans(), threads, progress):
-            for name, array in arrays.items():
-                if name not in outputs:
-                    outputs[name] = np.empty((total, *array.shape[1:]), array.dtype)
-                outputs[name][start:stop] = array
+        for span, arrays, fresh in _in_threads(finish, spans(own), threads, progress):
+            keep(span, arrays)
             if fresh:
-                progress.advance(stop - start)
+                progress.advance(span[1] - span[0])
     finally:
         progress.close()
+    if parts:
+        for span in spans(~own):
+            keep(span, parts.awaited(*span))
     return _labelled(job, outputs).assign_attrs(chunk_size=chunk_size)
 
 
@@ -120,16 +139,12 @@ def _in_threads(
 ) -> Iterator[Any]:
     """Yields results as they finish, with a bounded queue so that memory stays bounded too."""
     stop = threading.Event()
-    pool = ThreadPoolExecutor(threads, initializer=worker.join, initargs=(stop, progress.forecast))
-    try:
-        pending = {pool.submit(function, span) for span in itertools.islice(spans, 2 * threads)}
+    with worker.pool(threads, stop, progress.forecast) as submit:
+        pending = {submit(function, span) for span in itertools.islice(spans, 2 * threads)}
         while pending:
             done, pending = wait(pending, return_when=FIRST_COMPLETED)
-            pending |= {pool.submit(function, span) for span in itertools.islice(spans, len(done))}
+            pending |= {submit(function, span) for span in itertools.islice(spans, len(done))}
             yield from (future.result() for future in done)
-    finally:
-        stop.set()
-        pool.shutdown(cancel_futures=True)
 
 
 def _labelled(job: Job, outputs: Arrays) -> xr.Dataset:

@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from featjax import checks, machine
-from featjax.sweeps import engine
+from featjax.sweeps import devices, engine
 from featjax.sweeps.grid import Grid, axis
 from featjax.sweeps.programs import padded
 
@@ -51,8 +51,7 @@ def sweep(
         outputs = result if isinstance(result, Mapping) else {"value": result}
         return {name: jax.numpy.asarray(value) for name, value in outputs.items()}
 
-    batched = jax.jit(jax.vmap(named))
-    shapes = jax.eval_shape(batched, cells.cells(0, 1))
+    shapes = jax.eval_shape(jax.vmap(named), cells.cells(0, 1))
     names = _dimensions(shapes, cells, dims or {}, coords or {})
     cell_bytes = sum(math.prod(s.shape) * s.dtype.itemsize for s in shapes.values())
     machine.require_memory(
@@ -62,13 +61,19 @@ def sweep(
         size = engine.even_chunk(cells.size, engine.largest_chunk(cell_bytes))
     else:
         size = min(checks.integer("chunk_size", chunk_size), cells.size)
-    program = batched.lower(padded(cells.cells(0, 1), size)).compile()
+    batched, rows = (
+        devices.sharded(lambda chunk, _: jax.vmap(named)(chunk)),
+        devices.rounded_up(size),
+    )
+    program = batched.lower(padded(cells.cells(0, 1), rows), None).compile()
     x64 = jax.config.read("jax_enable_x64")
 
     def work(chunk: engine.Arrays) -> engine.Arrays:
         count = len(next(iter(chunk.values())))
         with jax.enable_x64(x64):  # The caller's setting does not reach other threads by itself.
-            return {key: np.asarray(a)[:count] for key, a in program(padded(chunk, size)).items()}
+            return {
+                key: np.asarray(a)[:count] for key, a in program(padded(chunk, rows), None).items()
+            }
 
     job = engine.Job(cells, work, size, names, coords or {})
     return engine.execute(job, label="sweep" if progress else None)

@@ -1,11 +1,13 @@
 """The finished chunks of one sweep, kept on disk so that it can resume."""
 
 import json
+import time
 from pathlib import Path
 
 import numpy as np
 
 from featjax.files import archives, atomic
+from featjax.sweeps.hosts import Hosts
 
 
 def finished(folder: Path, cells: int) -> np.ndarray:
@@ -19,21 +21,32 @@ def finished(folder: Path, cells: int) -> np.ndarray:
 class Parts:
     """One `.npz` file a chunk. The first run fixes the chunk size, and later runs follow it."""
 
-    def __init__(self, folder: Path, chunk_size: int) -> None:
-        self._folder = folder
-        atomic.remove_unfinished(folder)
-        manifest = folder / "sweep.json"
+    def __init__(self, folder: Path, chunk_size: int, hosts: Hosts) -> None:
+        self._folder, self._hosts = folder, hosts
+        kept = hosts.together(lambda: self._opened(chunk_size) if hosts.first else 0)
+        self.chunk_size = int(hosts.from_first(kept))
+
+    def _opened(self, chunk_size: int) -> int:
+        atomic.remove_unfinished(self._folder)
+        manifest = self._folder / "sweep.json"
         try:
-            self.chunk_size = max(1, int(json.loads(manifest.read_bytes())["chunk_size"]))
+            return max(1, int(json.loads(manifest.read_bytes())["chunk_size"]))
         except (FileNotFoundError, ValueError, KeyError, TypeError):
-            self.chunk_size = chunk_size
             atomic.write_json(manifest, {"chunk_size": chunk_size})
+            return chunk_size
 
     def _path(self, start: int, stop: int) -> Path:
         return self._folder / f"{start:09d}-{stop:09d}.npz"
 
-    def has(self, start: int, stop: int) -> bool:
-        return self._path(start, stop).exists()
+    def stored(self, cells: int) -> np.ndarray:
+        """Which cells have a file, as the first process sees it."""
+        return self._hosts.from_first(finished(self._folder, cells)).astype(bool)
+
+    def awaited(self, start: int, stop: int) -> dict[str, np.ndarray]:
+        """Another process's chunk. If that process dies, JAX ends this one."""
+        while not (arrays := self.read(start, stop)):
+            time.sleep(0.1)
+        return arrays
 
     def read(self, start: int, stop: int) -> dict[str, np.ndarray] | None:
         """The chunk's arrays, or None if it is absent or fails its checksum."""

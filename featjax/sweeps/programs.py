@@ -18,6 +18,7 @@ import numpy as np
 from jax import lax
 from jax.experimental.xla_metadata import set_xla_metadata
 
+from featjax.sweeps import devices
 from featjax.sweeps.engine import on_cpu
 from featjax.sweeps.forms import Forms, KernelForms
 
@@ -51,6 +52,12 @@ def padded(cells: Any, size: int) -> Any:
     return jax.tree.map(pad, cells)
 
 
+def _masked(cells: Any, size: int, count: int) -> tuple[Any, np.ndarray]:
+    """A padded chunk that the devices share evenly, and which of its rows are real."""
+    size = devices.rounded_up(size)
+    return padded(cells, size), np.arange(size) < count
+
+
 class Program:
     """`function(cell, shared, forms)` over chunks, compiled once for each set of shapes."""
 
@@ -62,14 +69,14 @@ class Program:
     def __call__(self, cells: Any, shared: Any, size: int) -> Any:
         """NumPy results for up to `size` cells."""
         count = len(jax.tree.leaves(cells)[0])
-        arguments = padded(cells, size), shared, np.int32(count)
+        arguments = _masked(cells, size, count), shared
         with jax.enable_x64(self._x64):
             results = self._compile(arguments)(*arguments)
         return jax.tree.map(lambda result: np.asarray(result)[:count], results)
 
     def warm_up(self, cells: Any, shared: Any, size: int) -> None:
         with jax.enable_x64(self._x64):
-            self._compile((padded(cells, size), shared, np.int32(0)))
+            self._compile((_masked(cells, size, 0), shared))
 
     def _compile(self, arguments: tuple[Any, ...]) -> Any:
         key = tuple((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(arguments))
@@ -77,7 +84,7 @@ class Program:
         with self._lock, jax.default_matmul_precision("highest"):
             if key not in self._compiled and self._kernel:
                 try:
-                    lowered = jax.jit(self._in_turn).lower(*arguments)
+                    lowered = devices.sharded(self._in_turn).lower(*arguments)
                     self._compiled[key] = lowered.compile(_KERNEL_OPTIONS)
                 except jax.errors.JaxRuntimeError as error:
                     reason = str(error).splitlines()[0]
@@ -87,13 +94,15 @@ class Program:
                         stacklevel=2,
                     )
             if key not in self._compiled:
-                self._compiled[key] = jax.jit(self._together).lower(*arguments).compile()
+                self._compiled[key] = devices.sharded(self._together).lower(*arguments).compile()
             return self._compiled[key]
 
-    def _together(self, cells: Any, shared: Any, count: jax.Array) -> Any:
-        return jax.vmap(lambda cell: self._function(cell, shared, Forms()))(cells)
+    def _together(self, chunk: Any, shared: Any) -> Any:
+        return jax.vmap(lambda cell: self._function(cell, shared, Forms()))(chunk[0])
 
-    def _in_turn(self, cells: Any, shared: Any, count: jax.Array) -> Any:
+    def _in_turn(self, chunk: Any, shared: Any) -> Any:
+        cells, real = chunk
+
         def one(index: Any) -> Any:
             cell = jax.tree.map(lambda rows: rows[index], cells)
             return _as_kernel(functools.partial(self._function, forms=KernelForms()), cell, shared)
@@ -101,9 +110,9 @@ class Program:
         def fill(index: jax.Array, results: Any) -> Any:
             return jax.tree.map(lambda rows, row: rows.at[index].set(row), results, one(index))
 
-        size = len(jax.tree.leaves(cells)[0])
+        size = len(real)
         empty = jax.tree.map(lambda s: jnp.zeros((size, *s.shape), s.dtype), jax.eval_shape(one, 0))
-        return lax.fori_loop(0, count, fill, empty)
+        return lax.fori_loop(0, real.sum(dtype=np.int32), fill, empty)
 
 
 def _as_kernel(function: Callable[..., Any], *arguments: Any) -> Any:

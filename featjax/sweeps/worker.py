@@ -1,15 +1,42 @@
-"""How a long cell talks to the sweep that runs it. Outside a sweep, these calls do nothing."""
+"""A sweep's threads, and how a long cell talks to them. Outside a sweep, those calls do nothing."""
 
+import contextlib
+import itertools
 import threading
-from collections.abc import Callable
-from concurrent.futures import CancelledError
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
+from typing import Any
+
+import jax
 
 _own = threading.local()
 
 
-def join(stop: threading.Event, listener: Callable[[float], None]) -> None:
-    """Makes this thread one of a sweep's workers."""
-    _own.stop, _own.listener = stop, listener
+@contextlib.contextmanager
+def pool(
+    threads: int, stop: threading.Event, listener: Callable[[float], None]
+) -> Iterator[Callable[..., Future[Any]]]:
+    """Yields a way to submit work, and stops that work on leaving.
+
+    Each thread has a device of its own, for the cells that are not sharded over all of them.
+    """
+    turns = itertools.cycle(jax.local_devices())
+
+    def join() -> None:
+        _own.stop, _own.listener, _own.device = stop, listener, next(turns)
+
+    def on_device(function: Callable[..., Any], *arguments: Any) -> Any:
+        if jax.local_device_count() == 1:
+            return function(*arguments)
+        with jax.default_device(_own.device):
+            return function(*arguments)
+
+    executor = ThreadPoolExecutor(threads, initializer=join)
+    try:
+        yield lambda *call: executor.submit(on_device, *call)
+    finally:
+        stop.set()
+        executor.shutdown(cancel_futures=True)
 
 
 def check() -> None:

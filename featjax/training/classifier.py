@@ -14,7 +14,7 @@ import numpy as np
 import xarray as xr
 
 from featjax import checks, machine
-from featjax.sweeps import worker
+from featjax.sweeps import devices, worker
 from featjax.training import epochs as loop
 from featjax.training import store
 from featjax.training.epochs import HISTORY, Labelled, Recipe
@@ -138,6 +138,7 @@ def _trained(
     else:
         statistics = np.array(loop.channel_statistics(train.images))
         kept, done = {**like, "best": _copied(state["variables"]), "statistics": statistics}, 0
+    train, val = (Labelled(devices.resident(images), labels) for images, labels in (train, val))
     for epoch in range(int(done), recipe.epochs):
         began, history = time.perf_counter(), kept["history"]
         state, history[epoch] = loop.run_epoch(

@@ -70,9 +70,12 @@ class Network:
         variables = jax.device_put(self.variables)
         for start in range(0, len(images), size):
             worker.check()
-            batch = np.asarray(images[start : start + size])
-            outputs = _forward(self.model, variables, padded(batch, size), *statistics)
-            yield slice(start, start + len(batch)), outputs
+            rows = slice(start, min(start + size, len(images)))
+            if isinstance(images, jax.Array):
+                batch = images[np.minimum(np.arange(start, start + size), len(images) - 1)]
+            else:
+                batch = padded(np.asarray(images[rows]), size)
+            yield rows, _forward(self.model, variables, batch, *statistics)
 
     def logits(self, images: Any) -> np.ndarray:
         """(image, class)."""

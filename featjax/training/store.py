@@ -29,6 +29,17 @@ _TRAINING_CODE = ("optim.py", "training/classifier.py", "training/epochs.py", "t
 _MODEL_CODE = ("models/cpu.py", "models/layers.py")
 _RENDERING_CODE = ("datasets/images.py", "datasets/trifeature_features.py")
 
+# Edits that change no result keep the key of the file that they replace, so that stored models are
+# still found. Each entry is from a file's SHA-256 to the one under which models were stored.
+_SAME_RESULTS = {
+    "bff515a00a7c8c150928de42d59ba3a1db6536c804476dd391eb3f3af65663ec": (  # training/classifier.py
+        "b9089956a5662b515f2732b96418dab791f243c696a4f20dfdfb9ed27c05871e"
+    ),
+    "b0ab0f876e1f5fff0b9fac8a11f4960b0863d16ef4226cecf8478fa0000a8d92": (  # training/network.py
+        "f43e880c49dffd8d09478531cb46e1171fd3042bde8ab1745a178fcf6224861c"
+    ),
+}
+
 
 def default_folder() -> Path:
     """FEATJAX_CACHE_DIR, or else featjax's folder in the user's cache."""
@@ -51,7 +62,8 @@ def require_room(folder: Path, size: float) -> None:
 def _digest(*parts: Any) -> str:
     digest = hashlib.sha256()
     for part in parts:
-        digest.update(hashlib.sha256(part).digest())
+        own = hashlib.sha256(part).hexdigest()
+        digest.update(bytes.fromhex(_SAME_RESULTS.get(own, own)))
     return digest.hexdigest()
 
 

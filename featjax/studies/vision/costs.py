@@ -10,7 +10,7 @@ import numpy as np
 
 from featjax import machine
 from featjax.studies.vision.setup import UNTRAINED, Setup, Task
-from featjax.sweeps import engine
+from featjax.sweeps import devices, engine
 from featjax.training import Network
 from featjax.training import epochs as loop
 
@@ -18,9 +18,9 @@ _SAMPLE_PIXELS = 2**21
 
 
 def workers(cell_bytes: float) -> int:
-    """Models at once: one on an accelerator, or as many as the cores and the memory allow."""
+    """Models at once: one for each accelerator or core, as far as the host's memory allows."""
     fit = int(0.8 * machine.free_memory() // cell_bytes)
-    return max(1, min(engine.workers(), fit)) if engine.on_cpu() else 1
+    return max(1, min(engine.workers() if engine.on_cpu() else devices.count(), fit))
 
 
 def seconds_of(work: Callable[[], object], workers: int) -> float:

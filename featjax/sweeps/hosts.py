@@ -1,0 +1,83 @@
+"""The processes of a distributed run. They agree on little, and share results through files."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from featjax import checks
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Hosts:
+    """This process's place among them. Every process must make the same calls, in order."""
+
+    index: int = 0
+    count: int = 1
+
+    @classmethod
+    def joined(cls) -> "Hosts":
+        """Those of `jax.distributed`, which is started if it has not been."""
+        if not jax.distributed.is_initialized():
+            start()
+        return cls(jax.process_index(), jax.process_count())
+
+    @property
+    def first(self) -> bool:
+        return self.index == 0
+
+    def from_first(self, value: Any) -> np.ndarray:
+        """The first process's whole numbers. The others give any of the same shape."""
+        value = np.asarray(value, np.int32)
+        return np.asarray(multihost_utils.broadcast_one_to_all(value)) if self.count > 1 else value
+
+    def together(self, action: Callable[[], T]) -> T:
+        """Runs `action` everywhere. A failure anywhere is one everywhere, so that none waits."""
+        try:
+            result = action()
+        except Exception:
+            self._failures(True)
+            raise
+        if failed := self._failures(False):
+            raise checks.InputError(f"Process {checks.listing(failed)} cannot go on, and says why.")
+        return result
+
+    def _failures(self, own: bool) -> list[int]:
+        flags = multihost_utils.process_allgather(np.int32(own)) if self.count > 1 else [own]
+        return np.flatnonzero(flags).tolist()
+
+
+ALONE = Hosts()
+
+
+def start(
+    coordinator: str | None = None, processes: int | None = None, process_id: int | None = None
+) -> None:
+    """Starts `jax.distributed`. On Slurm and TPU pods it finds whatever is not given."""
+    if processes is not None:
+        checks.integer("processes", processes)
+    if process_id is not None:
+        checks.integer("process_id", process_id, 0, (processes or checks.LARGEST_COUNT) - 1)
+    if coordinator is not None and not coordinator.rpartition(":")[2].isdigit():
+        raise checks.InputError(f"coordinator must be HOST:PORT, not {coordinator!r}.")
+    # JAX would listen on every interface, which processes on one machine do not need.
+    loopback = str(coordinator).startswith(("localhost:", "127.0.0.1:"))
+    try:
+        jax.distributed.initialize(
+            coordinator,
+            processes,
+            process_id,
+            coordinator_bind_address=coordinator if loopback else None,
+        )
+    except ValueError:
+        raise checks.InputError(
+            "No cluster was detected. Give each process --coordinator=HOST:PORT, --processes=N and "
+            "its own --process_id, or in Python call jax.distributed.initialize first."
+        ) from None
+    except RuntimeError as error:
+        raise checks.InputError(f"Cannot start the distributed run: {error}") from None
