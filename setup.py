@@ -31,7 +31,18 @@ setup(
         "xarray>=2025.9",
     ],
     extras_require={
-        "dev": ["build", "mypy", "pytest", "pytest-xdist", "ruff", "threadpoolctl"],
+        "dev": [
+            "build",
+            "ipykernel",
+            "ipywidgets",
+            "mypy",
+            "nbclient",
+            "pytest",
+            "pytest-xdist",
+            "ruff",
+            "threadpoolctl",
+        ],
+        "notebook": ["ipywidgets>=7.7"],
         # Peers, for the benchmarks and for making the tests' parity values.
         "peers": ["huggingface-hub", "rsatoolbox", "torch", "torchvision"],
         "cuda": ["jax[cuda13]>=0.10"],

@@ -1,12 +1,25 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import featjax
 from featjax.datasets import hierarchy
 
 DATA = Path(__file__).parent / "data"
+OWN_MODEL = """
+import flax.linen as nn
+
+class Net(nn.Module):
+    num_classes: int
+
+    @nn.compact
+    def __call__(self, x, train=False):
+        x = x.mean(axis=(1, 2))
+        hidden = nn.tanh(nn.Dense(6)(x))
+        return nn.Dense(self.num_classes)(hidden), {"z": x, "<b>$a$": hidden}
+"""
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -15,6 +28,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         group = "smoke" if "smoke" in item.fixturenames else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
+
+
+def damaged(content, rng):
+    """Cut short, or with a few bytes changed."""
+    data = np.frombuffer(content, np.uint8).copy()
+    if rng.random() < 0.2:
+        return data[: rng.integers(len(data))].tobytes()
+    data[rng.integers(len(data), size=3)] = rng.integers(256, size=3)
+    return data.tobytes()
 
 
 def repeats(experiment):
@@ -28,6 +50,13 @@ def repeats(experiment):
 def own_model_store(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEATJAX_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def subprocesses_compile_once(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("compiled")))
         yield
 
 

@@ -112,7 +112,8 @@ def vision_suppression(d, true):
 def vision_redundancy(d, true):
     rank = where(d.feature == "color", 2, d.feature == "shape")
     before = d.trained_on == "untrained"
-    return {"accuracy": where(before, 0.6 + 0.05 * rank, 0.2 * rank if true else 0.8 - 0.02 * rank)}
+    after = 0.2 * rank if true else 0.8 - 0.02 * rank
+    return {"accuracy": where(before, 0.6 + 0.05 * rank, after), "val_accuracy": true}
 
 
 def vision_correlation(d, true):

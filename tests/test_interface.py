@@ -67,17 +67,25 @@ def test_docstring_examples(name):
     assert (runner.failures, runner.tries > 0) == (0, True)
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/api.md", "docs/own-task.md", "docs/probes.md", "docs/vision.md"]
-)
+PAGES = [
+    path.relative_to(CHECKOUT).as_posix()
+    for path in (CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md")))
+    if "```python" in path.read_text("utf-8")
+]
+
+
+@pytest.mark.parametrize("page", PAGES)
 def test_the_docs_code_runs(page, tmp_path, monkeypatch, no_figures):
-    text = (CHECKOUT / page).read_text("utf-8")
-    blocks = re.findall(r"```python\n(.*?)```", text, re.S)
-    assert blocks
+    text, names = (CHECKOUT / page).read_text("utf-8"), {}
     monkeypatch.chdir(tmp_path)
     for table in re.findall(r"```csv\n(.*?)```", text, re.S):
         Path("norms.csv").write_text(table, "utf-8")
-    exec("\n".join(blocks), {})
+    for block in re.findall(r"```python\n(.*?)```", text, re.S):
+        if file := re.match(r"# (\w+\.py)\n", block):
+            Path(file[1]).write_text(block, "utf-8")
+        exec(block, names)
+    assert "featjax" in str(names.values())
+    assert "get_config" not in names or names["get_config"]("smoke").seeds == 2
 
 
 def test_imports_point_down():

@@ -8,10 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import parity
 import pytest
+import safetensors.numpy
+from conftest import damaged
 from safetensors.numpy import save_file
 
-from featjax import optim
-from featjax.models import AlexNet, ResNet50, cpu, layers, load_pytorch
+from featjax import checks, optim
+from featjax.models import AlexNet, ResNet50, cpu, layers, load_pytorch, pytorch
 from featjax.sweeps import tuning
 from featjax.training.network import initial_variables
 
@@ -71,6 +73,18 @@ def test_wrong_weights_name_the_first_mismatch(files, tmp_path):
     ]:
         with pytest.raises(ValueError, match=message):
             load_pytorch(model, path)
+
+
+def test_damaged_weights_give_values_or_a_value_error(tmp_path):
+    rng, path = np.random.default_rng(0), tmp_path / "w.safetensors"
+    whole, refused = safetensors.numpy.save({"a.weight": np.ones((2, 3), np.float32)}), 0
+    for _ in range(300):
+        path.write_bytes(damaged(whole, rng))
+        try:
+            assert sum(each.size for each in pytorch._read(path).values()) == 6
+        except checks.InputError:
+            refused += 1
+    assert refused > 200
 
 
 def test_initial_weights_are_torchvisions():

@@ -1,5 +1,6 @@
 """The run folder: its contents, resuming, and what it refuses."""
 
+import errno
 import json
 import os
 import shutil
@@ -11,10 +12,11 @@ import time
 import numpy as np
 import pytest
 import xarray as xr
-from conftest import DATA
+from conftest import DATA, OWN_MODEL, damaged
 
 import featjax
-from featjax import machine, runner
+from featjax import checks, cli, machine, runner
+from featjax.files import archives
 from featjax.rules.simulator import Simulator
 from featjax.run_folder import RunFolder
 
@@ -125,6 +127,76 @@ def test_a_run_too_large_for_the_disk_is_refused(tmp_path, monkeypatch):
     with pytest.raises(ValueError, match=r"MB of disk, and 1 MB is free"):
         featjax.run("rule_space", None, tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_a_disk_that_fills_up_stops_the_run_and_loses_nothing(finished, monkeypatch, capsys):
+    folder, config = finished
+    expected = featjax.load(folder)
+    (folder / "results.nc").unlink()
+
+    def full(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        patch.setattr(os, "fsync", full)
+        cli.main(["run", "rule_space", "--preset=smoke", "--config.seeds=3", f"--workdir={folder}"])
+    assert "No space left on device. Mend that and repeat" in capsys.readouterr().err
+    assert not [*folder.glob("*.nc"), *folder.glob(".*unfinished")]
+    monkeypatch.setattr(featjax.Result, "figures", lambda _: {})
+    xr.testing.assert_identical(featjax.run("rule_space", config, folder).data, expected.data)
+
+
+@pytest.mark.parametrize("name", ["config.json", "claims.json", "results.nc"])
+def test_a_damaged_folder_gives_a_result_or_a_value_error(name, tmp_path):
+    folder, rng = shutil.copytree(DATA / "format_1", tmp_path / "run"), np.random.default_rng(0)
+    whole, outcomes = (folder / name).read_bytes(), set()
+    for _ in range(12):
+        (folder / name).write_bytes(damaged(whole, rng))
+        try:
+            outcomes.add(type(featjax.load(folder)))
+        except ValueError as error:
+            outcomes.add(type(error))
+    assert outcomes <= {featjax.Result, checks.InputError}
+
+
+def test_a_damaged_part_is_never_misread(tmp_path):
+    rng, path = np.random.default_rng(0), tmp_path / "part.npz"
+    archives.write(path, {"a": np.arange(4), "b": np.ones(2)})
+    whole = path.read_bytes()
+    for _ in range(2000):
+        path.write_bytes(damaged(whole, rng))
+        found = {key: x.tolist() for key, x in (archives.read(path) or {}).items()}
+        assert found in ({}, {"a": [0, 1, 2, 3], "b": [1, 1]})
+
+
+def test_a_dry_run_counts_the_finished_cells(smoke, tmp_path):
+    folder = shutil.copytree(smoke("rule_space").workdir, tmp_path / "run")
+    config = featjax.load(folder).config
+    for path in (folder / "results.nc", *folder.glob("parts/named/*.npz")):
+        path.unlink()
+    before, forecast = contents(folder), featjax.dry_run("rule_space", config, folder)
+    total, stored = forecast.counts["cells"]
+    assert (stored, total - stored) == (smoke("rule_space").data.lag.size, 6 * config.named_seeds)
+    assert forecast.seconds > 0 and contents(folder) == before
+
+
+def test_a_killed_vision_run_resumes_from_its_checkpoint(tmp_path, no_figures):
+    (tmp_path / "net.py").write_text(OWN_MODEL)
+    config = featjax.get_config("vision_suppression", "smoke")
+    config.update(architecture=f"{tmp_path / 'net.py'}:Net", targets=("color",))
+    config.training.epochs, config.decoder.layers = 60, ("z",)
+    (tmp_path / "config.py").write_text(f"def get_config():\n    return {config.to_dict()}")
+    command = [sys.executable, "-m", "featjax", "run", "vision_suppression", "--config=config.py"]
+    process = subprocess.Popen([*command, "--workdir=a", "--cache_dir=."], cwd=tmp_path)
+    while not list(tmp_path.glob("models/*/checkpoint.npz")):
+        assert process.poll() is None
+        time.sleep(0.005)
+    process.kill()
+    process.wait()
+    assert not list(tmp_path.glob("models/*/model.npz"))
+    resumed = featjax.run("vision_suppression", config, tmp_path / "a", cache_dir=tmp_path)
+    calm = featjax.run("vision_suppression", config, tmp_path / "b", cache_dir=tmp_path / "c")
+    xr.testing.assert_identical(resumed.data, calm.data)
 
 
 def test_killed_runs_resume_to_the_undisturbed_result(tmp_path, no_figures):

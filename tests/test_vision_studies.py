@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import xarray as xr
+from conftest import OWN_MODEL
 from scipy.spatial.distance import pdist
 from scipy.stats import pearsonr, spearmanr
 
@@ -19,18 +20,6 @@ from featjax.training.network import initial_variables
 
 MODEL, DATASET = AlexNet(7, (4,) * 5, (3, 1, 1), pooled=None), Trifeature(16, 9, 3)
 DECODER = {"learning_rates": [0.01, 0.1], "weight_decays": [0], "epochs": 2, "scale": True}
-OWN_MODEL = """
-import flax.linen as nn
-
-class Net(nn.Module):
-    num_classes: int
-
-    @nn.compact
-    def __call__(self, x, train=False):
-        x = x.mean(axis=(1, 2))
-        hidden = nn.tanh(nn.Dense(6)(x))
-        return nn.Dense(self.num_classes)(hidden), {"z": x, "<b>$a$": hidden}
-"""
 
 
 def trained(split, target, seed=0):

@@ -7,6 +7,8 @@ from featjax.report.claims import Claim, claim
 from featjax.studies.vision.criteria import ORDER, SUBSTANTIAL, figure, size_of
 from featjax.studies.vision.setup import UNTRAINED
 
+_LEARNED = 0.5
+
 
 def claims(data: xr.Dataset) -> list[Claim]:
     return [entry for pair in data.trained_on.values[1:] for entry in _of_pair(data, pair)]
@@ -21,6 +23,14 @@ def _of_pair(data: xr.Dataset, pair: str) -> list[Claim]:
     change = accuracy.sel(trained_on=pair) - accuracy.sel(trained_on=UNTRAINED)
     name, when = f"{first}_{second}", f"When {first} and {second} both predict the label"
     found = [
+        claim(
+            f"{name}_is_learned",
+            "Section 4.1",
+            f"{when}, the network learns it, as the other claims assume",
+            "its best validation accuracy",
+            data.val_accuracy.sel(trained_on=pair).max("epoch"),
+            above=_LEARNED,
+        ),
         claim(
             f"{name}_one_dominates",
             source,
