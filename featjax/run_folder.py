@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import filelock
+import h5py
 import jax
 import xarray as xr
 
@@ -184,9 +185,11 @@ class RunFolder:
         atomic.write_json(self.config, header)
 
     def write_results(self, data: xr.Dataset) -> None:
+        numbers = (name for name, x in data.items() if x.dtype.kind in "fiub" and x.size > 1)
+        checksums = {name: {"fletcher32": True} for name in numbers}
         # Through a Python file, so that a full disk is an ordinary OSError.
         with atomic.replacing(self.results) as temporary, temporary.open("w+b") as file:
-            data.to_netcdf(file, engine="h5netcdf")
+            data.to_netcdf(file, engine="h5netcdf", encoding=checksums)
 
     def has_results(self) -> bool:
         """Whether they are there and whole."""
@@ -200,6 +203,8 @@ class RunFolder:
         """Raises `InputError` if they are absent or damaged."""
         try:
             with self.results.open("rb") as file:
+                with h5py.File(file) as raw:  # h5netcdf cannot clean up after a damaged root.
+                    dict(raw.attrs)
                 return xr.load_dataset(file, engine="h5netcdf")
         except (OSError, ValueError, KeyError, RuntimeError) as error:
             state = "is damaged" if self.results.exists() else "is not there yet"

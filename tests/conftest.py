@@ -6,8 +6,10 @@ import pytest
 
 import featjax
 from featjax.datasets import hierarchy
+from featjax.report import style
 
 DATA = Path(__file__).parent / "data"
+RENDERED = style.rendered
 OWN_MODEL = """
 import flax.linen as nn
 
@@ -60,6 +62,19 @@ def subprocesses_compile_once(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def drafts():
+    """Draws each figure once and without laying it out, which is most of the cost."""
+
+    def draft(figure, kinds=None):
+        figure.set_layout_engine("none")
+        return RENDERED(figure, ["png"])
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(style, "rendered", draft)
+        yield
+
+
 @pytest.fixture(scope="session")
 def tree():
     return hierarchy()
@@ -75,7 +90,10 @@ def smoke(tmp_path_factory):
             config = featjax.get_config(experiment, "smoke")
             config[repeats(experiment)] = 3
             workdir = tmp_path_factory.mktemp(experiment)
-            results[experiment] = featjax.run(experiment, config, workdir, progress=False)
+            with pytest.MonkeyPatch.context() as patch:
+                if experiment == "rule_space":
+                    patch.setattr(style, "rendered", RENDERED)
+                results[experiment] = featjax.run(experiment, config, workdir, progress=False)
         return results[experiment]
 
     return run

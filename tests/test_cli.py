@@ -1,4 +1,5 @@
 import json
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -124,8 +125,25 @@ def test_list(capsys):
     assert ["eta.count", "2", "24", "80"] in map(str.split, capsys.readouterr().out.splitlines())
 
 
+def test_every_experiment_has_its_launcher(monkeypatch):
+    launched = []
+    monkeypatch.setattr(cli, "launch", launched.append)
+    for experiment in EXPERIMENTS:
+        runpy.run_path(str(CHECKOUT / f"experiments/{experiment}.py"), run_name="__main__")
+    assert launched == EXPERIMENTS
+
+
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
-def test_launcher_reopens_the_commands_run(experiment, smoke, tmp_path):
+def test_the_command_reopens_a_finished_run(experiment, smoke, capsys):
+    result = smoke(experiment)
+    flags = "--preset=smoke", f"--config.{repeats(experiment)}=3", f"--workdir={result.workdir}"
+    cli.main(["run", experiment, *flags])
+    output = capsys.readouterr().out
+    assert result.claims and all(claim.id in output for claim in result.claims)
+
+
+def test_a_launcher_reopens_the_commands_run(smoke, tmp_path):
+    experiment = "rule_space"
     result = smoke(experiment)
     (tmp_path / "flags").write_text(
         f"--config.{repeats(experiment)}=3\n--workdir={result.workdir}\n"

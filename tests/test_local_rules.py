@@ -14,8 +14,8 @@ from featjax.analysis import rsa, variance_explained
 from featjax.datasets import binary_features
 from featjax.models import MLP, AlexNet
 from featjax.rules import simulate
-from featjax.studies.rule_features.compute import switch
 from featjax.studies.rule_features.learning import matched
+from featjax.studies.rule_features.measures import switch
 from featjax.training import LocalRule, train_full_batch
 
 RNG = np.random.default_rng(0)

@@ -159,6 +159,15 @@ def test_a_damaged_folder_gives_a_result_or_a_value_error(name, tmp_path):
     assert outcomes <= {featjax.Result, checks.InputError}
 
 
+def test_a_changed_value_in_the_results_is_noticed(finished):
+    folder, _ = finished
+    whole, values = (folder / "results.nc").read_bytes(), featjax.load(folder).data.final_error
+    value = values.sel(gamma=0.75, eta=0.8, seed=1).values
+    (folder / "results.nc").write_bytes(whole.replace(value.tobytes(), (value + 1).tobytes()))
+    with pytest.raises(ValueError, match="is damaged"):
+        featjax.load(folder)
+
+
 def test_a_damaged_part_is_never_misread(tmp_path):
     rng, path = np.random.default_rng(0), tmp_path / "part.npz"
     archives.write(path, {"a": np.arange(4), "b": np.ones(2)})

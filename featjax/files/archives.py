@@ -1,5 +1,6 @@
 """featjax's own arrays on disk: `.npz` files that are whole or absent, and never pickled."""
 
+import os
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,7 +15,10 @@ def read(path: Path) -> dict[str, np.ndarray] | None:
     """None if the file is absent or fails its checksum."""
     try:
         with path.open("rb") as file, zipfile.ZipFile(file) as archive:
-            if archive.testzip() is not None:
+            # A damaged directory can hide a member, which only the closing record then counts.
+            file.seek(-12, os.SEEK_END)
+            listed = int.from_bytes(file.read(2), "little")
+            if listed != len(archive.infolist()) or archive.testzip() is not None:
                 return None
             file.seek(0)
             return dict(np.load(file, allow_pickle=False))

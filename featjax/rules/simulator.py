@@ -221,7 +221,8 @@ class Simulator:
         return Network(parts[0], self._parameters(cells), parts[1])
 
     def _parameters(self, cells: Arrays) -> Any:
-        return equations.Rule(*(cells[name].astype(self.settings.dtype) for name in self._names))
+        values: Any = [cells[name].astype(self.settings.dtype) for name in self._names]
+        return equations.Rule(*values)
 
     @property
     def _units(self) -> list[str]:

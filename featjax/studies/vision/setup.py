@@ -157,7 +157,8 @@ class Setup:
 
     def stored_path(self, task: Task) -> Path:
         """Where the trained model is, or will be."""
-        sets = dict(zip(("train", "val"), self.split(task), strict=False))
+        train, val, _ = self.split(task)
+        sets = {"train": train, "val": val}
         _, codes = checks.coded({key: (x.labels[task.target], len(x)) for key, x in sets.items()})
         labelled = zip(sets.values(), codes, strict=True)
         settings = store.describe(self.architecture.model, self._recipe(task)._asdict(), *labelled)
