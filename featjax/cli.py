@@ -145,6 +145,8 @@ def _run(experiment: str, options: argparse.Namespace, overrides: dict[str, str]
         raise checks.InputError("--coordinator, --processes and --process_id need --distributed.")
     arguments = experiment, resolved, options.workdir
     if options.dry_run:
+        if sys.stderr.isatty():
+            print("Timing a sample of the work...", file=sys.stderr)
         print(featjax.dry_run(*arguments, cache_dir=options.cache_dir))
     elif options.distributed:
         _run_distributed(

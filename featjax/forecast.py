@@ -64,7 +64,7 @@ def dry_run(
 ) -> Forecast:
     """What `run` would have to do with these arguments, and what it would cost. Writes nothing.
 
-    It times a small sample of the work, which takes from seconds to a minute or two.
+    It times a small sample of the work, which takes from seconds to a few minutes.
     """
     _, folder, plan = runner.prepared(experiment, config, workdir, cache_dir)
     whole = folder.results.exists()

@@ -81,9 +81,9 @@ def run(
 
     def checked() -> tuple[dict[str, Any], RunFolder, studies.Plan]:
         resolved, folder, plan = prepared(experiment, config, workdir, cache_dir)
-        plan.check()
         machine.require_memory(plan.memory_bytes, "This run", "Use fewer seeds, or smaller sizes.")
         if not folder.results.exists():
+            plan.check()
             machine.require_disk(disk_bytes(plan, folder), folder.path)
         return resolved, folder, plan
 

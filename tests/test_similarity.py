@@ -72,7 +72,7 @@ def call(request):
 @pytest.mark.parametrize("shape", [(30, 4), (13, 40)])
 def test_values_on_every_route(shape, blocks, monkeypatch):
     if blocks:
-        monkeypatch.setattr(patterns, "_BLOCK_VALUES", 100)
+        monkeypatch.setattr(patterns, "BLOCK_VALUES", 100)
     a, b = related(*shape)
     for metric in METRICS:
         x, y = pdist(a, metric), pdist(b, metric)
@@ -218,7 +218,7 @@ def test_missing_entries_use_the_shared_pairs():
 
 @pytest.mark.parametrize(("shape", "metric"), [((1500, 20), "euclidean"), ((100_000, 8), "cosine")])
 def test_pearson_rsa_holds_no_rdm(shape, metric, monkeypatch):
-    monkeypatch.setattr(patterns, "_BLOCK_VALUES", 2**16)
+    monkeypatch.setattr(patterns, "BLOCK_VALUES", 2**16)
     a, b = related(*shape)
     tracemalloc.start()
     assert 0.3 < rsa(a, b, metric) < 1

@@ -9,10 +9,11 @@ import scipy.sparse
 
 from featjax import checks
 from featjax.analysis import moments
+from featjax.sweeps import worker
 
 POLICIES = ("error", "uncorrelated")
 
-_BLOCK_VALUES = 2**24
+BLOCK_VALUES = 2**24
 _TILE_SIDE = 2048
 # A squared distance below this share of the two squared norms has lost digits to cancellation.
 _NEAR = 1e-4
@@ -39,7 +40,7 @@ def blocks(count: int, size: int) -> list[slice]:
 
 def _strips(stimuli: int, units: int) -> list[slice]:
     """Blocks for a single pass: long enough for fast products, and otherwise small."""
-    return blocks(stimuli, min(_TILE_SIDE, _BLOCK_VALUES // units))
+    return blocks(stimuli, min(_TILE_SIDE, BLOCK_VALUES // units))
 
 
 class Patterns:
@@ -67,7 +68,7 @@ class Patterns:
         self._scale = 2.0 ** np.frexp(max(abs(float(data.min())), abs(float(data.max()))))[1]
         self.unit = 1.0 if self._angular else self._scale
 
-        small = self.stimuli * self.units <= _BLOCK_VALUES
+        small = self.stimuli * self.units <= BLOCK_VALUES
         parts = [slice(None)] if small else _strips(self.stimuli, self.units)
         # The centre is found relative to the first pattern, so that equal patterns give exactly 0.
         self._centre, self._whole = self._uncentred(slice(0, 1))[0], None
@@ -168,16 +169,20 @@ def tiles(representations: Sequence[Patterns]) -> Iterator[tuple[slice, slice]]:
     """The upper triangle of the stimuli, in tiles small enough to hold one of each at once."""
     widest = max(each.units for each in representations)
     side = min(
-        _TILE_SIDE, _BLOCK_VALUES // widest, int((_BLOCK_VALUES / len(representations)) ** 0.5)
+        _TILE_SIDE, BLOCK_VALUES // widest, int((BLOCK_VALUES / len(representations)) ** 0.5)
     )
-    return itertools.combinations_with_replacement(blocks(representations[0].stimuli, side), 2)
+    for tile in itertools.combinations_with_replacement(
+        blocks(representations[0].stimuli, side), 2
+    ):
+        worker.check()
+        yield tile
 
 
 def gram_products(representations: Sequence[Patterns]) -> np.ndarray:
     """⟨Kᵃ, Kᵇ⟩ for every pair, summed over units or over stimuli, whichever costs less."""
     stimuli, widths = representations[0].stimuli, [each.units for each in representations]
     products = np.zeros((len(widths), len(widths)))
-    if sum(widths) > stimuli or max(widths) ** 2 > 2 * _BLOCK_VALUES:
+    if sum(widths) > stimuli or max(widths) ** 2 > 2 * BLOCK_VALUES:
         for rows, columns in tiles(representations):
             grams = np.stack([each.gram(rows, columns).ravel() for each in representations])
             products += (1 if rows == columns else 2) * (grams @ grams.T)

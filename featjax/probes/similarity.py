@@ -17,7 +17,6 @@ MEASURES = {
     "cka": ("correlation", "cka"),
     "spearman": ("correlation", "spearman"),
 }
-_BLOCK_VALUES = 2**24
 
 
 def compared(
@@ -67,7 +66,7 @@ def _ranks(points: patterns.Patterns) -> np.ndarray:
 
 def _cosines(vectors: Sequence[np.ndarray]) -> np.ndarray:
     products = np.zeros((len(vectors), len(vectors)))
-    for part in patterns.blocks(len(vectors[0]), _BLOCK_VALUES // len(vectors)):
+    for part in patterns.blocks(len(vectors[0]), patterns.BLOCK_VALUES // len(vectors)):
         block = np.stack([vector[part] for vector in vectors], dtype=np.float64)
         products += block @ block.T
     lengths = np.sqrt(np.where(np.diag(products) > 0, np.diag(products), np.nan))
@@ -80,6 +79,6 @@ def disk_bytes(stimuli: int, widths: Sequence[int], measures: Sequence[str]) -> 
 
 def memory_bytes(stimuli: int, widths: Sequence[int], measures: Sequence[str]) -> float:
     """Blocks, the representations that are small enough to hold in float64, and one ranked RDM."""
-    whole = sum(stimuli * units for units in widths if stimuli * units <= _BLOCK_VALUES)
-    blocks = min(3 * _BLOCK_VALUES, 2 * len(widths) * stimuli**2)
+    whole = sum(stimuli * units for units in widths if stimuli * units <= patterns.BLOCK_VALUES)
+    blocks = min(3 * patterns.BLOCK_VALUES, 2 * len(widths) * stimuli**2)
     return 8 * (whole + blocks) + 22 * stimuli**2 * ("spearman" in measures)

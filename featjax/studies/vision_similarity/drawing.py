@@ -4,7 +4,6 @@ from collections.abc import Iterable
 
 import numpy as np
 import xarray as xr
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from featjax.analysis import bootstrap_runs
@@ -86,18 +85,12 @@ def _paper(similarity: xr.DataArray) -> Figure:
         "here, all layers": style.COLOURS[0],
         "here, same layer": style.COLOURS[4],
     }
-    for bars in plots.grouped_bars(axes, estimates, list(PAPER), kinds):
-        _numbered(axes, bars)
+    drawn = plots.grouped_bars(axes, estimates, list(PAPER), kinds)
+    for (task, kind), top in np.ndenumerate(np.fmax(estimates[0], estimates[2])):
+        place, text = drawn[kind][task].get_center()[0], f"{estimates[0, task, kind]:.3f}"
+        axes.text(place, np.nan_to_num(top) + 0.02, text, ha="center", fontsize=8)
     axes.set_ylabel("RSA")
     return figure
-
-
-def _numbered(axes: Axes, bars: Iterable) -> None:
-    for bar in bars:
-        text = f"{bar.get_height():.3f}"
-        axes.text(
-            bar.get_center()[0], 0.02, text, ha="center", va="bottom", fontsize=7.5, color="w"
-        )
 
 
 def _correlations(similarity: xr.DataArray) -> Figure:
@@ -108,7 +101,7 @@ def _correlations(similarity: xr.DataArray) -> Figure:
         mean, low, high = _estimates([map(pooled, own)])[:, 0]
         colour, label = (COLOURS[a], f"both {a}") if a == b else (style.COLOURS[3], f"{a} and {b}")
         axes.plot(own.match, mean, "o-", color=colour, label=label, markersize=3)
-        axes.fill_between(own.match, low, high, color=colour, alpha=0.18, linewidth=0)
+        axes.vlines(own.match, low, high, color=colour, linewidth=0.9)
     axes.set(xlabel=f"probability that {first} and {second} match")
     axes.set_ylabel(_MEASURES[similarity.measure.item()])
     figure.legend(title="targets", loc="outside right center")
