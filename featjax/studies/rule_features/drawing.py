@@ -1,5 +1,7 @@
 """Maps over the space of rules, and the named rules' curves."""
 
+from dataclasses import dataclass
+
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
@@ -9,21 +11,18 @@ from matplotlib.figure import Figure
 from featjax.report import plots, style
 from featjax.report.rule_map import DIVERGING, RuleMap
 from featjax.studies.binary.setup import FEATURES
-from featjax.studies.rule_features.compute import COMPARISONS, EQUAL, MATCHED, named_rules
+from featjax.studies.rule_features.compute import EQUAL, MATCHED, named_rules
 from featjax.studies.rule_features.verdicts import lead
 
-_MEANS = "Means over seeds and predictivities. "
+_ROWS = (
+    "Means over seeds and predictivities. The top row is after equal steps. In the bottom row, "
+    "whichever of the rule and gradient descent (GD) fits better is taken back to the other's "
+    "training accuracy. A dot marks a difference whose 95% interval over seeds excludes zero."
+)
 CAPTIONS = {
-    "preference": (
-        f"Which feature each rule uses, against gradient descent (GD). {_MEANS}Below, whichever of "
-        "the two fits better is taken back to the other's training accuracy. A dot marks a cell "
-        "whose 95% interval over seeds excludes zero."
-    ),
-    "reliance": f"How often the answer follows each feature, when they are independent. {_MEANS}",
-    "representation": (
-        f"Each feature in the last hidden layer, less its value in the untrained network. {_MEANS}"
-        "Dots mark 95% intervals that exclude zero."
-    ),
+    "preference": f"Which feature each rule uses. {_ROWS}",
+    "reliance": f"How often the answer follows each feature, when the two are independent. {_ROWS}",
+    "representation": f"Each feature in the last hidden layer. {_ROWS}",
     "named_rules": "The rules of the claims, with 95% intervals over seeds.",
 }
 _MAP_SIZE = (3.3, 2.6)
@@ -33,90 +32,83 @@ def figures(data: xr.Dataset) -> dict[str, Figure]:
     rules = {"gradient descent": (0.0, 0.0), **named_rules(data.attrs["focus_eta"])}
     plane = RuleMap(data.diverged.any("easy"), None, [(name, *at) for name, at in rules.items()])
     means = data.mean("easy", skipna=False)
+    maps = _Maps(plane, means.sel(comparison=EQUAL), means.sel(comparison=MATCHED))
     return {
-        "preference": _preference(means, plane),
-        "reliance": _reliance(means, plane),
-        "representation": _representation(means, plane),
+        "preference": maps.preference(),
+        "reliance": maps.reliance(),
+        "representation": maps.representation(),
         "named_rules": _named_rules(data, rules),
     }
 
 
-def _change(
-    plane: RuleMap, axes: Axes, values: xr.DataArray, title: str, label: str, limit: float
-) -> None:
-    plane.draw(axes, plane.mean(values), title, label, Normalize(-limit, limit), DIVERGING)
-    _, low, high = plots.intervals(values.transpose("eta", "gamma", "seed"), "seed")
-    plane.dots(axes, (low > 0) | (high < 0))
+def _limit(*arrays: xr.DataArray) -> float:
+    return max(0.01, *(np.nan_to_num(np.abs(each.mean("seed"))).max() for each in arrays))
 
 
-def _limit(values: xr.DataArray) -> float:
-    return max(np.nan_to_num(np.abs(values.mean("seed"))).max(), 0.01)
+@dataclass(frozen=True)
+class _Maps:
+    plane: RuleMap
+    equal: xr.Dataset
+    matched: xr.Dataset
 
+    def _level(self, axes: Axes, values: xr.DataArray, title: str, label: str, low: float) -> None:
+        self.plane.draw(axes, self.plane.mean(values), title, label, Normalize(low, 1))
 
-def _range(values: xr.DataArray, high: float = 1.0) -> Normalize:
-    return Normalize(np.nanmin(values.mean("seed"), initial=high - 0.05), high)
+    def _change(
+        self, axes: Axes, values: xr.DataArray, title: str, label: str, limit: float
+    ) -> None:
+        norm = Normalize(-limit, limit)
+        self.plane.draw(axes, self.plane.mean(values), title, label, norm, DIVERGING)
+        _, low, high = plots.intervals(values.transpose("eta", "gamma", "seed"), "seed")
+        self.plane.dots(axes, (low > 0) | (high < 0))
 
+    def _beyond_descent(self, name: str) -> xr.DataArray:
+        return self.matched[name] - self.matched[f"reference_{name}"]
 
-def _preference(data: xr.Dataset, plane: RuleMap) -> Figure:
-    figure, axes = style.panels(2, 4, _MAP_SIZE)
-    bias = lead(data, "reliance")
-    for (fit, use, switch, alike), name in zip(axes, COMPARISONS, strict=True):
-        own = data.sel(comparison=name)
-        title = f"Fit, at {name}"
-        plane.draw(
-            fit,
-            plane.mean(own.train_accuracy),
-            title,
-            "training accuracy",
-            _range(data.train_accuracy),
+    def preference(self) -> Figure:
+        figure, axes = style.panels(2, 4, _MAP_SIZE)
+        fit, use, switch, alike = axes.T
+        self._level(fit[0], self.equal.train_accuracy, "Fit", "training accuracy", 0.5)
+        self._level(switch[0], self.equal.switch, "Switch to easy", "its predictivity", 0.5)
+        gap, later = map(self._beyond_descent, ("train_accuracy", "switch"))
+        self._change(
+            fit[1], gap, "Fit less GD's, matched", "training accuracy", max(_limit(gap), 0.1)
         )
-        _change(
-            plane,
-            use,
-            bias.sel(comparison=name),
-            "Preference, less GD's",
-            "hard ← reliance → easy",
-            _limit(bias),
-        )
-        title = "Switch to the easy feature"
-        plane.draw(switch, plane.mean(own.switch), title, "its predictivity", Normalize(0.5, 1))
-        plane.draw(
-            alike, plane.mean(own.similarity), "Similarity to GD", "RSA", _range(data.similarity)
-        )
-    plane.legend(figure, "never switches")
-    return figure
+        self._change(switch[1], later, "Switch less GD's, matched", "predictivity", _limit(later))
+        leads = [lead(each, "reliance") for each in (self.equal, self.matched)]
+        for row, (data, when) in enumerate([(self.equal, ""), (self.matched, ", matched")]):
+            title = f"Preference less GD's{when}"
+            self._change(use[row], leads[row], title, "hard ← reliance → easy", _limit(*leads))
+            self._level(alike[row], data.similarity, f"Similarity to GD{when}", "RSA", 0)
+        self.plane.legend(figure, "never switches")
+        return figure
 
-
-def _reliance(data: xr.Dataset, plane: RuleMap) -> Figure:
-    figure, axes = style.panels(2, 2, (3.9, 2.8))
-    for (row, column), panel in np.ndenumerate(axes):
-        values = plane.mean(data.reliance.isel(comparison=row, feature=column))
-        title = f"The {FEATURES[column]} feature, at {COMPARISONS[row]}"
-        plane.draw(panel, values, title, "reliance", Normalize(0.5, 1))
-    plane.legend(figure, None)
-    return figure
-
-
-def _representation(data: xr.Dataset, plane: RuleMap) -> Figure:
-    figure, axes = style.panels(2, 4, _MAP_SIZE)
-    labels = {
-        "decodability": "change in decodability",
-        "variance_explained": "change in share of variance",
-    }
-    for half, (name, label) in zip(np.hsplit(axes, 2), labels.items(), strict=True):
-        change = data[name] - data[f"untrained_{name}"]
-        for (row, column), panel in np.ndenumerate(half):
-            title = f"{FEATURES[column].title()}, at {COMPARISONS[row]}"
-            _change(
-                plane,
-                panel,
-                change.isel(comparison=row, feature=column),
-                title,
-                label,
-                _limit(change),
+    def reliance(self) -> Figure:
+        figure, axes = style.panels(2, 2, (3.9, 2.8))
+        change = self._beyond_descent("reliance")
+        for (top, bottom), feature in zip(axes.T, FEATURES, strict=True):
+            self._level(
+                top, self.equal.reliance.sel(feature=feature), feature.title(), "reliance", 0.5
             )
-    plane.legend(figure, None)
-    return figure
+            title = f"{feature.title()} less GD's, matched"
+            self._change(bottom, change.sel(feature=feature), title, "reliance", _limit(change))
+        self.plane.legend(figure, None)
+        return figure
+
+    def representation(self) -> Figure:
+        figure, axes = style.panels(2, 4, _MAP_SIZE)
+        labels = {"decodability": "decodability", "variance_explained": "share of variance"}
+        for half, (name, label) in zip(np.hsplit(axes, 2), labels.items(), strict=True):
+            changes = {
+                "less untrained": self.equal[name] - self.equal[f"untrained_{name}"],
+                "less GD's, matched": self._beyond_descent(name),
+            }
+            for row, (against, change) in zip(half, changes.items(), strict=True):
+                for panel, feature in zip(row, FEATURES, strict=True):
+                    title = f"{feature.title()} {against}"
+                    self._change(panel, change.sel(feature=feature), title, label, _limit(change))
+        self.plane.legend(figure, None)
+        return figure
 
 
 def _named_rules(data: xr.Dataset, rules: dict[str, tuple[float, float]]) -> Figure:
