@@ -79,10 +79,10 @@ def training(data: xr.Dataset) -> Figure:
     )
     for panel, target in zip(axes, targets, strict=True):
         own = data.sel(trained_on=target).transpose("epoch", ...)
-        val, colour = own.val_accuracy.values, COLOURS.get(target, style.COLOURS[3])
+        val, colour = own.val_accuracy.values, style.COLOURS[3]
         keys = [
             panel.plot(data.epoch, own.train_accuracy, color="#aaa", label="training")[0],
-            panel.plot(data.epoch, val, color=colour, label="validation (in colour)")[0],
+            panel.plot(data.epoch, val, color=colour, label="validation")[0],
             plots.baseline(panel, 1 / data.attrs["classes"], "chance"),
         ]
         best = np.nan_to_num(val).argmax(axis=0)
