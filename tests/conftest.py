@@ -66,9 +66,9 @@ def subprocesses_compile_once(tmp_path_factory):
 def drafts():
     """Draws each figure once and without laying it out, which is most of the cost."""
 
-    def draft(figure, kinds=None):
+    def draft(figure, kinds=("png",)):
         figure.set_layout_engine("none")
-        return RENDERED(figure, ["png"])
+        return RENDERED(figure, kinds)
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(style, "rendered", draft)
