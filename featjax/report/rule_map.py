@@ -71,7 +71,10 @@ class _Scale:
         first = int(np.ceil(np.log10(self._smallest * 2)))
         powers = range(first, int(np.floor(np.log10(largest))) + 1)
         if len(powers) < 2 or len(self.values) <= 7:
-            return self.values, [signed(float(f"{value:.2g}")) for value in self.values]
+            places = self._scale.get_transform().transform(self.values)
+            beside_zero = (places != 0) & (np.abs(places) < np.ptp(places) / 12) & (0 in places)
+            shown = self.values[~beside_zero]
+            return shown, [signed(float(f"{value:.2g}")) for value in shown]
         decades = [10.0**exponent for exponent in powers[:: -(-len(powers) // 6)]]
         ticks = [0.0, *decades, *(-decade for decade in decades)]
         return ticks, [power(tick) for tick in ticks]
