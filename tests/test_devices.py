@@ -17,7 +17,7 @@ from featjax.datasets import hierarchy
 from featjax.models import MLP, AlexNet, ResNet50, layers
 from featjax.rules import feedback_alignment, simulate, simulate_rule
 from featjax.run_folder import RunFolder
-from featjax.sweeps import devices, engine, programs
+from featjax.sweeps import devices, engine, hosts, programs
 from featjax.sweeps.grid import Grid
 from featjax.training import LocalRule, epochs, train_classifier
 
@@ -120,6 +120,15 @@ def test_a_refusal_in_one_process_ends_them_all(tmp_path):
         (first, a), (second, b) = ended(started(2, f"--workdir={tmp_path}"))
     assert (a, b) == (2, 2)
     assert "Another run is using" in first and "Process 0 cannot go on" in second
+
+
+def test_a_lost_connection_says_how_to_go_on(monkeypatch):
+    def lost(_):
+        raise ValueError("Connection closed by peer")
+
+    monkeypatch.setattr(hosts.multihost_utils, "process_allgather", lost)
+    with pytest.raises(ValueError, match=r"closed by peer.*repeat the command"):
+        hosts.Hosts(0, 2).together(lambda: None)
 
 
 @pytest.mark.parametrize(
