@@ -30,7 +30,7 @@ benchmark-peers: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --editable ".[peers]"
 	for name in decoding similarity vision pretrained rule_features; do $(BIN)/python -m benchmarks.$$name || exit; done
 
-$(INSTALLED): setup.py setup.cfg pyproject.toml
+$(INSTALLED): setup.py setup.cfg pyproject.toml $(wildcard featjax/rules/linear/backends/kernel/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --editable ".[dev]"
 	touch $@

@@ -1,6 +1,44 @@
 """Installs featjax, with `configs/` inside the package as `featjax.presets`."""
 
-from setuptools import find_packages, setup
+import itertools
+import os
+import platform
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from setuptools import Extension, find_packages, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
+
+KERNEL = Path("featjax/rules/linear/backends/kernel")
+X86 = {"avx2": ["-mavx2", "-mfma"], "avx512": ["-mavx512f", "-mfma"]}
+INSTRUCTION_SETS = {"x86_64": X86, "amd64": X86, "aarch64": {"neon": []}, "arm64": {"neon": []}}
+FLAGS = ["-std=gnu11", "-O2", "-g0", "-ffp-contract=fast", "-fno-math-errno", "-ftree-vectorize"]
+
+
+class BuildKernel(build_ext):
+    """Links every variant of the simulator's kernel into one library, which ctypes loads."""
+
+    def build_extension(self, extension):
+        sets = INSTRUCTION_SETS.get(platform.machine().lower())
+        if not sets or self.compiler.compiler_type == "msvc":
+            raise CompileError("the kernel needs GCC or Clang, on x86-64 or 64-bit Arm")
+
+        def compiled(variant):
+            name, real, lanes = variant
+            entry = f"featjax_{name}_{real}_{lanes}"
+            return self.compiler.compile(
+                extension.sources,
+                str(Path(self.build_temp, entry)),
+                [("ADVANCE", entry), ("REAL", real), ("NETWORK_LANES", lanes)],
+                extra_postargs=[*FLAGS, *sets[name]],
+            )[0]
+
+        variants = itertools.product(sets, ("float", "double"), "01")
+        with ThreadPoolExecutor(os.cpu_count()) as pool:
+            extension.extra_objects = list(pool.map(compiled, variants))
+        super().build_extension(extension)
+
 
 setup(
     name="featjax",
@@ -9,6 +47,17 @@ setup(
     packages=[*find_packages(include=["featjax", "featjax.*"]), "featjax.presets"],
     package_dir={"featjax.presets": "configs"},
     package_data={"featjax": ["py.typed"]},
+    ext_modules=[
+        Extension(
+            "featjax.rules.linear.backends._kernel",
+            [(KERNEL / "kernel.c").as_posix()],
+            depends=[path.as_posix() for path in KERNEL.glob("*.h")],
+            optional=True,  # Without a compiler, featjax uses its portable back end.
+            py_limited_api=True,
+        )
+    ],
+    cmdclass={"build_ext": BuildKernel},
+    options={"bdist_wheel": {"py_limited_api": "cp311"}},
     install_requires=[
         "absl-py>=2.1",
         "charset-normalizer>=3.3",

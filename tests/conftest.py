@@ -7,6 +7,8 @@ import pytest
 import featjax
 from featjax.datasets import hierarchy
 from featjax.report import style
+from featjax.rules.linear import backends
+from featjax.rules.linear.backends import compiled
 
 DATA = Path(__file__).parent / "data"
 RENDERED = style.rendered
@@ -105,11 +107,16 @@ def no_figures(monkeypatch):
     monkeypatch.setattr(featjax.Result, "figures", lambda self: {})
 
 
-@pytest.fixture(params=["kernel", "portable"])
+@pytest.fixture(params=["compiled", "portable"])
 def form(request, monkeypatch):
-    """Both ways of compiling: the CPU kernel, and the vmap that accelerators use."""
-    if request.param == "portable":
-        monkeypatch.setenv("FEATJAX_CPU_KERNEL", "0")
+    """Each back end in turn. The test fails unless that one, and no other, was chosen."""
+    if request.param == "compiled" and not compiled.instruction_sets():
+        pytest.skip("the kernel is not built")
+    monkeypatch.setenv("FEATJAX_CPU_KERNEL", "0" if request.param == "portable" else "1")
+    chosen, choose = [], backends.choose
+    monkeypatch.setattr(backends, "choose", lambda x: chosen.append(choose(x)) or chosen[-1])
+    yield request.param
+    assert {backend.name.split()[0] for backend in chosen} == {request.param}
 
 
 def reference():

@@ -1,7 +1,6 @@
 """The simulator against the authors' curves, the literal equations, autodiff and theory."""
 
 import jax
-import literal
 import numpy as np
 import pytest
 from conftest import reference
@@ -9,6 +8,7 @@ from sklearn.datasets import load_digits
 
 from featjax.datasets import Task, hierarchy
 from featjax.rules import gradient_descent_curves, initial_weights, simulate
+from featjax.rules.linear import literal
 
 REFERENCE = reference()
 RECORD = ("error", "mode_strength", "weight_norm", "update_norm")
@@ -58,39 +58,6 @@ def test_digits_follow_the_literal_equations(gamma, eta):
     assert curves.attrs["dtype"] == "float64"
     assert expected[-1] < 0.9 * expected[0]
     np.testing.assert_allclose(curves.error.squeeze(), expected[::10], rtol=1e-8)
-
-
-@pytest.mark.parametrize(
-    ("items", "inputs", "properties", "hidden", "orthonormal"),
-    [
-        (1, 1, 1, 1, True),
-        (6, 6, 3, 4, True),  # More items than properties.
-        (20, 20, 25, 3, True),  # Wider than the network.
-        (40, 40, 50, 70, True),  # Too large for a kernel.
-        (4, 9, 5, 6, False),
-        (30, 3, 2, 5, False),  # More items than stand-ins.
-    ],
-)
-def test_random_tasks_follow_the_literal_equations(items, inputs, properties, hidden, orthonormal):
-    rng = np.random.default_rng(items)
-    x = rng.normal(size=(items, inputs)) / 4
-    task = Task(np.linalg.qr(x).Q if orthonormal else x, rng.normal(size=(items, properties)) / 2)
-    gammas, etas = [-0.6, 0.4], [-0.02, 0.03]
-    curves = simulate(
-        task, gammas, etas, [5], epochs=33, record_every=7, hidden=(hidden,), init_scale=0.1,
-        learning_rate=0.01, dtype="float64", record=RECORD, snapshots=[33],
-    )  # fmt: skip
-    start = initial_weights(task, 5, hidden=(hidden,), init_scale=0.1)
-    for gamma, eta in [(g, e) for g in gammas for e in etas]:
-        errors, (w1, w2), norms = literal.train(task, start, gamma, eta, 0.01, 33)
-        cell = curves.sel(gamma=gamma, eta=eta, seed=5, snapshot=33)
-        np.testing.assert_allclose(cell.error, errors[[0, 7, 14, 21, 28, 33]], rtol=1e-9)
-        np.testing.assert_allclose(cell.weights_1, w1, atol=1e-12)
-        np.testing.assert_allclose(cell.weights_2, w2, atol=1e-12)
-        np.testing.assert_allclose(cell.activity_1, task.inputs @ w1.T, atol=1e-12)
-        np.testing.assert_allclose(cell.update_norm[-1].values.ravel()[:4], norms, rtol=1e-9)
-        strength = np.diag(task.modes.u.T @ w2 @ w1 @ task.modes.v)
-        np.testing.assert_allclose(cell.mode_strength[-1], strength, atol=1e-12)
 
 
 @pytest.mark.parametrize(

@@ -157,8 +157,9 @@ def exported(function, *arguments):
 @pytest.mark.parametrize(("options", "float64"), [({}, False), ({"dynamics": "steady"}, True)])
 def test_the_simulator_lowers_for_accelerators(tree, monkeypatch, options, float64):
     def export(program, arguments):
-        raise StopIteration(exported(program._together, *arguments))
+        raise StopIteration(exported(program._function, *arguments))
 
+    monkeypatch.setenv("FEATJAX_CPU_KERNEL", "0")
     monkeypatch.setattr(programs.Program, "_compile", export)
     with pytest.raises(StopIteration) as stopped:
         simulate(tree, [0, 1], [0, 0.1], **options)

@@ -18,7 +18,7 @@ LAYERS = [
     {"__main__"},
     {"cli"},
     {"forecast"},
-    {"runner", "commands"},
+    {"runner"},
     {"run_folder"},
     {"studies", "configuration"},
     {"probes"},

@@ -17,7 +17,7 @@ from conftest import DATA, OWN_MODEL, damaged
 import featjax
 from featjax import checks, cli, machine, runner
 from featjax.files import archives
-from featjax.rules.simulator import Simulator
+from featjax.rules.linear.simulator import Simulator
 from featjax.run_folder import RunFolder
 
 

@@ -1,11 +1,11 @@
 """Euler and steady dynamics against equations 8 to 12."""
 
-import literal
 import numpy as np
 import pytest
 
 from featjax.datasets import Task
 from featjax.rules import hallmarks, initial_weights, simulate
+from featjax.rules.linear import literal
 
 RECORD = ("error", "settled_error", "settled_mode_strength", "free_activity", "clamped_activity")
 RNG = np.random.default_rng(0)
@@ -31,7 +31,8 @@ def test_scaled_contrast_is_equation_11(hidden, form):
     x, y = TASK.inputs.T, TASK.targets.T
     for gamma, eta in zip(gammas, etas, strict=True):
         cell = {"gamma": gamma, "eta": eta}
-        expected = literal.settled_update(start, x, y, gamma, eta, 0.005, 0.3, 12)
+        after = literal.train(TASK, start, gamma, eta, 0.005, 1, "euler", 0.3, 12).weights
+        expected = [new - old for new, old in zip(after, start, strict=True)]
         free, clamped = (literal.settle(start, x, t, gamma, 0.3, 12) for t in (None, y))
         before = result.sel(cell).sel(snapshot=0, epoch=0)
         for i in range(1, len(start) + 1):

@@ -11,8 +11,7 @@ import xarray as xr
 
 from featjax.datasets import Task
 from featjax.rules import initial_weights, simulate
-from featjax.rules.trajectory import Trajectory
-from featjax.sweeps import programs
+from featjax.rules.linear.simulator import Simulator
 
 
 def test_labels(tree):
@@ -61,28 +60,20 @@ def test_snapshots_fall_between_records(tree):
 
 def test_new_values_cause_no_compilation(tree, form, caplog):
     with jax.log_compiles():
-        simulate(tree, [0, 1], [0, 0.1], epochs=73)
-        assert "Compiling" in caplog.text
+        simulate(tree, [0, 1], [0, 0.1], epochs=73, hidden=(11,))
+        assert ("Compiling" in caplog.text) == (form == "portable")
         caplog.clear()
-        simulate(tree, [0.2, -1], [-1e-3, 0.3], [4], epochs=73, learning_rate=0.001, init_scale=0.1)
+        simulate(
+            tree,
+            [0.2, -1],
+            [-1e-3, 0.3],
+            [4],
+            epochs=73,
+            hidden=(11,),
+            learning_rate=0.001,
+            init_scale=0.1,
+        )
     assert "Compiling" not in caplog.text
-
-
-def test_the_largest_kernel_compiles():
-    """XLA would split this one's loops between threads. Falling back warns, which fails here."""
-    task = Task(np.eye(32), np.linspace(0, 1, 32)[:, None])
-    options = {"dynamics": "euler", "euler_updates": 5, "init_scale": 0.05}
-    assert not simulate(task, epochs=21, hidden=(9, 64), **options).diverged.item()
-
-
-def test_a_kernel_that_does_not_compile_falls_back(tree, monkeypatch):
-    if not programs.kernels_available():
-        pytest.skip("only a CPU builds kernels")
-    expected = simulate(tree, epochs=11, init_scale=0.1, record_every=1)
-    monkeypatch.setitem(programs._KERNEL_OPTIONS, "no_such_option", True)
-    with pytest.warns(UserWarning, match="portable"):
-        found = simulate(tree, epochs=11, init_scale=0.1, record_every=11)
-    np.testing.assert_allclose(found.error, expected.error[..., ::11], rtol=1e-5)
 
 
 @pytest.mark.parametrize(
@@ -113,7 +104,7 @@ def test_a_kernel_that_does_not_compile_falls_back(tree, monkeypatch):
     ],
 )
 def test_bad_arguments_are_refused_before_any_work(tree, options, message, monkeypatch):
-    monkeypatch.setattr(Trajectory, "__call__", lambda *_: pytest.fail("work began"))
+    monkeypatch.setattr(Simulator, "warm_up", lambda *_: pytest.fail("work began"))
     with pytest.raises(ValueError, match=message):
         simulate(tree, **options)
 

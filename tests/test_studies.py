@@ -2,7 +2,6 @@
 
 import html
 
-import literal
 import numpy as np
 import pytest
 import scipy.stats
@@ -12,6 +11,7 @@ from conftest import repeats
 import featjax
 from featjax import configuration, studies
 from featjax.rules import hallmarks, initial_weights, simulate
+from featjax.rules.linear import literal
 from featjax.sweeps import engine
 
 EXPERIMENTS = list(configuration.config_files())
@@ -54,7 +54,9 @@ def test_the_paper_grid():
 
 def test_rule_space_measures(smoke, tree):
     cell = smoke("rule_space").data.sel(gamma=0.75, eta=0.8, seed=1)
-    _, (w1, _), norms = literal.train(tree, initial_weights(tree, 1), 0.75, 0.8, 0.005, 10_000)
+    *_, (w1, _), (norms, _) = literal.train(
+        tree, initial_weights(tree, 1), 0.75, 0.8, 0.005, 10_000
+    )
     assert cell.update_balance == pytest.approx((norms[0] - norms[1]) / norms[2], abs=0.01)
     pairs = np.triu_indices(8, 1)
     r = scipy.stats.pearsonr((w1.T @ w1)[pairs], (tree.targets @ tree.targets.T)[pairs])[0]

@@ -52,9 +52,12 @@ def largest_chunk(cell_bytes: float, cell_flops: float = 0) -> int:
     return max(1, int(limit))
 
 
-def even_chunk(cells: int, largest: int) -> int:
-    """The chunk size, up to `largest`, that gives every worker an equal share of `cells`."""
-    lanes = workers() // devices.count() if on_cpu() else 1
+def even_chunk(cells: int, largest: int, sharded: bool = True) -> int:
+    """The chunk size, up to `largest`, that gives every worker an equal share of `cells`.
+
+    A chunk that is not `sharded` over the devices occupies only its own worker.
+    """
+    lanes = workers() // (devices.count() if sharded else 1) if on_cpu() else 1
     rounds = -(-cells // (largest * lanes))
     return -(-cells // (rounds * lanes))
 

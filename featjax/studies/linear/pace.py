@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from featjax import checks
 from featjax.datasets import Task
-from featjax.rules import pacing
+from featjax.rules.linear import pacing
 
 # A run may grow to this many times its usual epochs before its rate rises instead.
 _LONGEST = 5

@@ -11,9 +11,9 @@ import xarray as xr
 
 from featjax import checks, datasets
 from featjax.datasets import Task
-from featjax.rules import settings
-from featjax.rules.measures import Yardstick
-from featjax.rules.simulator import Simulator
+from featjax.rules.linear import settings
+from featjax.rules.linear.measures import Yardstick
+from featjax.rules.linear.simulator import Simulator
 from featjax.studies.linear.pace import USUAL, Pace
 from featjax.sweeps.engine import Arrays, Job
 from featjax.sweeps.grid import Grid

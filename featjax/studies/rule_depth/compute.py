@@ -10,7 +10,7 @@ import xarray as xr
 
 from featjax import checks
 from featjax.analysis import similarity_matrix
-from featjax.rules.simulator import Simulator
+from featjax.rules.linear.simulator import Simulator
 from featjax.studies import Plan, Sweep, counted
 from featjax.studies.linear import setup as linear
 from featjax.studies.linear.pace import Pace

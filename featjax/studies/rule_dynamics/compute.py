@@ -13,8 +13,8 @@ from featjax.analysis import coupling, mode_weights, onsets
 from featjax.datasets import Task
 from featjax.datasets.trees import orthonormal
 from featjax.rules import gradient_descent_curves, initial_weights
-from featjax.rules.simulator import Simulator
-from featjax.rules.theory import is_whitened
+from featjax.rules.linear.simulator import Simulator
+from featjax.rules.linear.theory import is_whitened
 from featjax.studies import Plan, Sweep, prefixed
 from featjax.studies.linear import setup as linear
 from featjax.studies.linear.setup import RULES, TRAINED, Setup

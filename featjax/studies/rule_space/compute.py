@@ -12,7 +12,7 @@ import xarray as xr
 from featjax import checks
 from featjax.analysis import behaviour_correlation
 from featjax.analysis.curves import balance
-from featjax.rules.simulator import Simulator
+from featjax.rules.linear.simulator import Simulator
 from featjax.studies import Plan, Sweep, counted, prefixed
 from featjax.studies.linear.setup import RULES, TRAINED, Setup, task_from
 from featjax.sweeps.engine import Arrays

@@ -13,10 +13,11 @@ from typing import Any, NoReturn
 
 import featjax
 from featjax import checks, configuration
-from featjax.commands import arguments
+from featjax.cli import arguments
 
 _EXAMPLES = """\
 examples:
+  featjax check
   featjax list
   featjax run rule_space
   featjax run rule_space --preset=paper --config.seeds=4 --workdir=runs/paper
@@ -84,6 +85,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_run_options(run)
     report = command("report", "redo a run's claims, figures and page from its stored results")
     report.add_argument("workdir", metavar="DIR", help="a run folder")
+    command("check", "test this machine's results against the equations, and time it")
     arguments.add_compare(command("compare", "compare representations by RSA or CKA"))
     arguments.add_decode(command("decode", "decode labels from activations"))
     arguments.add_export(command("export", "write an image dataset as PNG files and labels.csv"))
@@ -221,7 +223,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     if options.command in actions:
         _guarded(actions[options.command])
     else:
-        name = f"featjax.commands.{options.command}"
+        name = f"featjax.cli.{options.command}"
         _guarded(lambda: importlib.import_module(name).main(options), resumable=False)
 
 

@@ -8,8 +8,8 @@ import xarray as xr
 
 from featjax import checks
 from featjax.datasets import Task
-from featjax.rules import pacing, settings
-from featjax.rules.simulator import Simulator, standard_weights
+from featjax.rules.linear import pacing, settings
+from featjax.rules.linear.simulator import Simulator, standard_weights
 from featjax.sweeps.grid import Grid, axis
 
 Numbers = float | Sequence[float] | Any
@@ -101,11 +101,15 @@ def simulate(
     )
     feedback = np.abs(axes["gamma"]).max()
     pacing.warn_if_too_fast(task, len(checked.shapes), axes["learning_rate"].max(), feedback)
-    curves = Simulator(checked).over(Grid(axes), progress).squeeze(single)
+    simulator = Simulator(checked)
+    curves = simulator.over(Grid(axes), progress).squeeze(single)
     if weights is not None:
         curves = curves.drop_vars("init_scale")
     return curves.assign_attrs(
-        dynamics=dynamics, dtype=checked.dtype.name, hidden=list(checked.hidden)
+        dynamics=dynamics,
+        dtype=checked.dtype.name,
+        hidden=list(checked.hidden),
+        backend=simulator.backend.name,
     )
 
 

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from featjax import analysis, checks
 from featjax.checks import InputError
-from featjax.commands import output
+from featjax.cli import output
 from featjax.representations import reading
 from featjax.representations.labels import read_labels
 

@@ -14,14 +14,14 @@ from jax import lax
 
 from featjax import checks
 from featjax.datasets import Task
-from featjax.rules import settings
-from featjax.rules.basis import Basis
-from featjax.rules.simulator import Simulator
-from featjax.rules.trajectory import Network, Shared
-from featjax.sweeps import programs
+from featjax.rules.linear import settings
+from featjax.rules.linear.backends.interface import Problem, Stops
+from featjax.rules.linear.backends.portable import Portable
+from featjax.rules.linear.backends.trajectory import Shared, norms, through_stops
+from featjax.rules.linear.simulator import Simulator
 from featjax.sweeps.engine import Arrays
-from featjax.sweeps.forms import Forms
 from featjax.sweeps.grid import Grid, axis
+from featjax.sweeps.programs import Program
 
 _RECORDS = ("error", "mode_strength", "weight_norm", "update_norm")
 
@@ -91,43 +91,70 @@ def simulate_rule(
     return curves.assign_attrs(dtype=checked.dtype.name, hidden=list(checked.hidden))
 
 
+class _Unrotated(Problem):
+    """The task as it is, since another rule need not share the symmetries that the basis uses."""
+
+    diagonal = False
+
+    @functools.cached_property
+    def items(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.settings.task.inputs, self.settings.task.targets
+
+    @property
+    def widths(self) -> tuple[int, ...]:
+        return self.settings.widths
+
+    most_widths = widths
+
+    @property
+    def most_items(self) -> int:
+        return len(self.settings.task.items)
+
+
 class _OwnSimulator(Simulator):
     terms = ("total",)
 
     def __init__(
         self, checked: settings.Settings, rule: Any, parameters: Mapping[str, Any]
     ) -> None:
-        super().__init__(checked)
-        self._rule, self._names, self._kernel = rule, tuple(parameters), False
+        self._names = tuple(parameters)
+        super().__init__(checked, backend=lambda problem: _OwnRule(problem, rule, self._names))
         taken = {"seed", "init_scale", "key", *self.coords, *self.dims, *self._units}
         if clashes := [name for name in parameters if name in taken]:
             raise checks.InputError(f"A parameter cannot be named {clashes[0]!r}. Rename it.")
-        signature = inspect.signature(rule)
-        self._extras = [name for name in ("key", "epoch") if name in signature.parameters]
-        try:
-            signature.bind("weights", "x", "y", **dict.fromkeys([*parameters, *self._extras]))
-        except TypeError as error:
-            given = ", ".join(["weights", "x", "y", *map(str, parameters)])
-            raise checks.InputError(f"The rule cannot be called with {given}: {error}.") from None
 
-    @property
-    def _items(self) -> int:
-        return len(self.settings.task.items)
+    def _problem(self) -> Problem:
+        return _Unrotated(self.settings)
 
-    @functools.cached_property
-    def _basis(self) -> Basis:
-        task = self.settings.task
-        u, v = (np.eye(each.shape[1]) for each in (task.targets, task.inputs))
-        return Basis(u, v, task.inputs, task.targets, diagonal=False)
+    def _enter(self, weights: list[np.ndarray]) -> list[np.ndarray]:
+        return weights
 
-    @functools.cached_property
-    def _program(self) -> programs.Program:
-        return programs.Program(self._run, kernel=False, x64=self._x64)
+    def _leave(self, weights: list[np.ndarray], seeds: np.ndarray) -> list[np.ndarray]:
+        return weights
 
     def _parameters(self, cells: Arrays) -> Any:
         numbers = {name: cells[name].astype(self.settings.dtype) for name in self._names}
         halves = cells["seed"].astype(">u8").view(">u4").reshape(-1, 2).astype(np.uint32)
         return numbers, halves
+
+
+class _OwnRule(Portable):
+    def __init__(self, problem: Problem, rule: Any, names: tuple[str, ...]) -> None:
+        super().__init__(problem)
+        self._rule, self._names = rule, names
+        signature = inspect.signature(rule)
+        self._extras = [name for name in ("key", "epoch") if name in signature.parameters]
+        try:
+            signature.bind("weights", "x", "y", **dict.fromkeys([*names, *self._extras]))
+        except TypeError as error:
+            given = ", ".join(["weights", "x", "y", *map(str, names)])
+            raise checks.InputError(f"The rule cannot be called with {given}: {error}.") from None
+
+    def _compiled(self) -> Program:
+        return Program(self._run, self._x64)
+
+    def _example_rule(self, zero: Callable[[], Any]) -> Any:
+        return {name: zero() for name in self._names}, np.zeros((1, 2), np.uint32)
 
     def _updates(self, weights: Any, network: Any, shared: Shared, epoch: jax.Array) -> Any:
         numbers, seed = network.rule
@@ -135,27 +162,24 @@ class _OwnSimulator(Simulator):
         options = numbers | {name: extras[name] for name in self._extras}
         updates = self._rule(list(weights), shared.x, shared.y, **options)
         found = [np.shape(each) for each in updates] if isinstance(updates, Sequence) else None
-        if found != self.settings.shapes:
+        if found != (shapes := self._problem.settings.shapes):
             raise checks.InputError(
                 f"The rule must return a list of updates with the weights' shapes, "
-                f"{self.settings.shapes}, not {found or type(updates).__name__}."
+                f"{shapes}, not {found or type(updates).__name__}."
             )
         return [jnp.asarray(each, shared.x.dtype) for each in updates]
 
-    def _run(self, network: Network, shared: Shared, _: Forms) -> dict[str, Any]:
-        """The records at every stop, as `Trajectory` gives them."""
-        u, _s, v = (jnp.asarray(each, shared.x.dtype) for each in self.settings.task.modes)
-
-        def norms(layers: Any) -> jax.Array:
-            return jnp.stack([jnp.linalg.norm(each) for each in layers])
+    def _run(self, network: Any, arguments: tuple[Shared, Stops, jax.Array]) -> Any:
+        """The last weights and the records, as `Trajectory` gives them."""
+        shared, stops, count = arguments
+        u, _, v = (jnp.asarray(x, shared.x.dtype) for x in self._problem.settings.task.modes)
 
         def epoch(number: jax.Array, state: Any) -> Any:
             updates = self._updates(state[0], network, shared, number)
             return jax.tree.map(jnp.add, state, (updates, norms(updates)))
 
-        def to_next_stop(state: Any, stop: Any) -> Any:
-            (weights, kept, done), (gap, slot) = state, stop
-            weights, path = lax.fori_loop(done, done + gap, epoch, (weights, 0 * norms(weights)))
+        def train(weights: Any, first: jax.Array, last: jax.Array) -> Any:
+            weights, path = lax.fori_loop(first, last, epoch, (weights, 0 * norms(weights)))
             mapping = functools.reduce(lambda below, w: w @ below, weights)
             error = jnp.sum((shared.y - shared.x @ mapping.T) ** 2)
             records = {
@@ -165,12 +189,6 @@ class _OwnSimulator(Simulator):
                 "weight_norm": norms(weights),
                 "update_norm": path[:, None],
             }
-            kept = jax.tree.map(lambda slots, w: slots.at[slot].set(w), kept, weights)
-            wanted = {*self._curves, "settled_error", "weight_norm"}
-            return (weights, kept, done + gap), {name: records[name] for name in wanted}
+            return weights, {name: records[name] for name in self._problem.record}
 
-        slots = len(self.settings.snapshots) + 1
-        kept = [jnp.zeros((slots, *w.shape), w.dtype) for w in network.weights]
-        start = list(network.weights), kept, jnp.int32(0)
-        (_w, kept, _n), records = lax.scan(to_next_stop, start, (shared.gaps, shared.slots))
-        return records | {"weights": [each[:-1] for each in kept]}
+        return through_stops(network.weights, shared.pushes, stops, count, train)

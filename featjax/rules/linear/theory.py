@@ -8,7 +8,7 @@ import xarray as xr
 
 from featjax import checks
 from featjax.datasets import Task
-from featjax.rules import settings
+from featjax.rules.linear import settings
 
 
 def is_whitened(task: Task) -> bool:

@@ -12,7 +12,7 @@ import numpy as np
 from featjax import analysis, checks
 from featjax.analysis import moments, patterns, similarity
 from featjax.checks import InputError
-from featjax.commands import output
+from featjax.cli import output
 from featjax.representations import exporting, reading, sources
 from featjax.representations.reading import Representation
 

@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 from featjax import checks, machine
 from featjax.checks import InputError
-from featjax.commands import output
+from featjax.cli import output
 from featjax.datasets import Navon, Trifeature
 
 _RENDERS = {"trifeature": 10, "navon": 5}

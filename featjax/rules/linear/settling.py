@@ -12,26 +12,22 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from featjax.rules.equations import Layers, Phases
-from featjax.sweeps.forms import Forms
 
 
-def euler(
-    weights: Layers, x: Array, y: Array, gamma: Array, dt: Array, updates: Array, forms: Forms
-) -> Phases:
+def euler(weights: Layers, x: Array, y: Array, gamma: Array, dt: Array, updates: Array) -> Phases:
     """Forward Euler from rest. All layers move together, and the output is clamped throughout."""
     drive = x @ weights[0].T
     up, down = [w.T for w in weights[1:]], weights[1:]
-    through = forms.long_product
 
     def step(_: Array, state: tuple[Layers, Layers]) -> tuple[Layers, Layers]:
         h, delta = state[0], [*state[1], y - state[0][-1]]
-        to_h = [drive, *(through(below, w) for below, w in zip(h, up, strict=False))]
+        to_h = [drive, *(below @ w for below, w in zip(h, up, strict=False))]
         to_delta = []
         for i, w in enumerate(down):
-            to_h[i] += gamma * through(h[i + 1], w)
-            to_delta.append(through(delta[i + 1], w))
+            to_h[i] += gamma * (h[i + 1] @ w)
+            to_delta.append(delta[i + 1] @ w)
             if i:
-                to_delta[i] += gamma * through(delta[i - 1], up[i - 1])
+                to_delta[i] += gamma * (delta[i - 1] @ up[i - 1])
         return (
             [old + dt * (new - old) for old, new in zip(h, to_h, strict=True)],
             [old + dt * (new - old) for old, new in zip(delta, to_delta, strict=False)],
@@ -72,7 +68,7 @@ def _solve_positive(k: Array, right: Array) -> Array:
     """K⁻¹ right for a symmetric K, or NaN if K is not positive definite.
 
     Gauss-Jordan elimination, whose pivots are all positive exactly then. LAPACK would cost more
-    in calls than in arithmetic at this size, and cannot be part of a single kernel.
+    in calls than in arithmetic at this size.
     """
     size = len(k)
 

@@ -1,1 +1,0 @@
-"""The commands that work on files rather than on a run. Each module has a `main(options)`."""

@@ -1,0 +1,1 @@
+"""Deep linear networks: the simulator, its theory and the hallmarks of learning."""

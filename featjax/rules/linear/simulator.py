@@ -1,0 +1,303 @@
+"""Runs chunks of networks: their initial weights in, their records out."""
+
+import functools
+import itertools
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from featjax import machine
+from featjax.rules import equations
+from featjax.rules.linear import backends
+from featjax.rules.linear.backends import trajectory
+from featjax.rules.linear.backends.interface import TERMS, Backend, Networks, Problem, Stops
+from featjax.rules.linear.settings import ACTIVITIES, CURVES, Settings
+from featjax.sweeps import engine, worker
+from featjax.sweeps.engine import Arrays
+from featjax.sweeps.grid import Grid
+
+# A network has diverged once its error is this many times its first, or the targets' own size.
+_BLOWN_UP = 1e6
+# Operations in one call of a back end, on a CPU and elsewhere. Ctrl-C waits for a call to end.
+_CPU_CALL, _ACCELERATOR_CALL = 2e10, 1e13
+_MOST_STOPS = 1024
+# Operations in a sample that is timed.
+_SAMPLE = 1e9
+
+
+def standard_weights(shapes: list[tuple[int, int]], seed: int) -> list[np.ndarray]:
+    """Standard normal weights, which depend on the seed and the shapes alone."""
+    rng = np.random.default_rng(seed)
+    return [rng.standard_normal(shape) for shape in shapes]
+
+
+class Simulator:
+    """Simulates cells, given as arrays of gamma, eta, learning_rate, init_scale and seed.
+
+    Making one is cheap, so that its sizes can be checked before anything large exists.
+
+    Args:
+      settings: what the cells share.
+      draw: a seed's initial weights, which `init_scale` multiplies; standard normal by default.
+      feedforward: whether snapshots include each layer's feedforward activity.
+      properties: whether snapshots have the task's own properties. Otherwise the last layer stays
+        in the singular basis, which keeps the dot products between items, and is far smaller.
+      backend: makes the back end, in place of the usual choice.
+    """
+
+    terms: tuple[str, ...] = TERMS
+
+    def __init__(
+        self,
+        settings: Settings,
+        draw: Callable[[int], list[np.ndarray]] | None = None,
+        feedforward: bool = True,
+        properties: bool = True,
+        backend: Callable[[Problem], Backend] | None = None,
+    ) -> None:
+        self.settings, self._properties = settings, properties
+        self.problem = self._problem()
+        self.backend = (backend or backends.choose)(self.problem)
+        self._draw = draw or functools.partial(standard_weights, settings.shapes)
+        if (given := settings.weights) is not None:
+            self._draw = lambda seed: list(given)
+        self._curves = [name for name in settings.record if name in CURVES]
+        self._phases = [name for name in ACTIVITIES if name in settings.record]
+        self._activities = ["activity"] * feedforward + self._phases
+        self._largest_chunk = engine.largest_chunk(
+            self.working_bytes, self.problem.operations * settings.epochs
+        )
+        # Neighbouring chunks of a grid have the same seeds, and a wide task's are dear to draw.
+        self._entered = functools.lru_cache(16)(lambda seed: self._enter(self._draw(seed)))
+
+    @property
+    def dims(self) -> dict[str, tuple[str, ...]]:
+        """Each output's own dimensions."""
+        dims = {name: ("epoch", *CURVES[name]) for name in self._curves} | {"diverged": ()}
+        units = self._units
+        for i in range(1, len(units)) if self.settings.snapshots else ():
+            dims[f"weights_{i}"] = ("snapshot", units[i], units[i - 1])
+            dims |= {f"{name}_{i}": ("snapshot", "item", units[i]) for name in self._activities}
+        return dims
+
+    @property
+    def coords(self) -> dict[str, Any]:
+        settings = self.settings
+        return {
+            "epoch": self.epochs,
+            "mode": np.arange(1, len(settings.task.modes.s) + 1),
+            "layer": np.arange(1, len(settings.shapes) + 1),
+            "term": self.terms,
+            "snapshot": settings.snapshots,
+            "item": settings.task.items,
+            "property": settings.task.properties,
+        }
+
+    @functools.cached_property
+    def epochs(self) -> np.ndarray:
+        """The recorded epochs."""
+        settings = self.settings
+        return np.minimum(np.arange(settings.records) * settings.record_every, settings.epochs)
+
+    @property
+    def output_bytes(self) -> int:
+        """The size of one cell's results."""
+        settings = self.settings
+        sizes = dict(zip(self._units, settings.widths, strict=True)) | {
+            "epoch": settings.records,
+            "mode": len(settings.task.modes.s),
+            "layer": len(settings.shapes),
+            "term": len(self.terms),
+            "snapshot": len(settings.snapshots),
+            "item": len(settings.task.items),
+        }
+        if not self._properties:
+            sizes["property"] = self.problem.most_widths[-1]
+        values = sum(math.prod(sizes[dim] for dim in dims) for dims in self.dims.values())
+        return values * settings.dtype.itemsize
+
+    @property
+    def working_bytes(self) -> int:
+        """A generous bound on the memory that one cell takes while it runs."""
+        settings, widths = self.settings, self.problem.most_widths
+        weights = sum(a * b for a, b in itertools.pairwise(widths))
+        if settings.dynamics == "steady":
+            weights += sum(width**2 for width in settings.hidden)
+        activity = 3 * self.problem.most_items * sum(widths) + widths[0] * widths[-1]
+        if self.problem.wide and settings.dynamics == "one_step":
+            activity = 0
+        return 3 * self.output_bytes + 8 * (8 * (weights + settings.records) + activity)
+
+    def memory_bytes(self, cells: int) -> int:
+        """The memory that a sweep of `cells` takes, besides its results."""
+        full, reduced = self.settings.widths, self.problem.most_widths
+        bases = 24 * (full[0] * reduced[0] + full[-1] * reduced[-1])
+        at_once = min(cells, 2 * engine.workers() * self.chunk_size(cells))
+        return bases + at_once * self.working_bytes
+
+    def chunk_size(self, cells: int) -> int:
+        return self.backend.chunk_size(cells, self._largest_chunk)
+
+    def over(self, grid: Grid, progress: bool) -> xr.Dataset:
+        """Every cell's records, labelled."""
+        machine.require_memory(
+            grid.size * self.output_bytes + self.memory_bytes(grid.size),
+            f"Simulating {grid.size:,} network{'s' * (grid.size > 1)}",
+            "Use fewer or smaller networks, record less, or raise record_every.",
+        )
+        size = self.chunk_size(grid.size)
+        job = engine.Job(grid, self, size, self.dims, self.coords, self.warm_up)
+        return engine.execute(job, label="simulate" if progress else None)
+
+    def warm_up(self, chunk_size: int) -> None:
+        """Gets ready for chunks of up to `chunk_size` cells. Call it before the first chunk."""
+        budget = _CPU_CALL if engine.on_cpu() else _ACCELERATOR_CALL
+        between_stops = chunk_size * self.problem.operations * self.settings.record_every
+        step = int(np.clip(budget // between_stops, 1, _MOST_STOPS))
+        ends = [*range(step, len(self._stops), step), *(self._snapshot_stops + 1), len(self._stops)]
+        self._calls = np.union1d([0], ends)
+        self._size = chunk_size
+        self.backend.prepare(chunk_size, int(np.diff(self._calls).max()))
+
+    def network_seconds(self) -> float:
+        """How long one worker takes for each network of a chunk, from timing a few epochs."""
+        settings = self.settings
+        affordable = int(_SAMPLE / (self._size * self.problem.operations)) + 1
+        gap = min(affordable, settings.record_every)
+        count = min(max(affordable // gap, 1), np.diff(self._calls).max())
+        cells = dict.fromkeys(("gamma", "eta", "learning_rate", "seed"), np.zeros(self._size, int))
+        networks = self._networks(cells | {"init_scale": np.full(self._size, 1e-3)})
+        began = time.perf_counter()
+        self.backend.advance(networks, Stops(0, np.full(count, gap), np.zeros(count)))
+        return (time.perf_counter() - began) / (self._size * count * gap) * settings.epochs
+
+    def __call__(self, cells: Arrays, *, twin: bool = False) -> Arrays:
+        """The cells' records, NaN from where each diverged.
+
+        A `twin` is the same network with a rounding-sized nudge at every recorded epoch.
+        """
+        dtype = self.settings.dtype
+        raw, snapshots = self._train(self._networks(cells), float(np.finfo(dtype).eps) * twin)
+        error = raw["settled_error"]
+        limit = _BLOWN_UP * np.maximum(error[:, :1], self._target_size, dtype=np.float64)
+        finite = (error <= limit) & np.isfinite(functools.reduce(np.add, raw["weight_norm"].T).T)
+        lost = ~np.logical_and.accumulate(finite, axis=1)
+
+        outputs = {}
+        recorded: Any = slice(None)
+        if len(self._stops) > len(self.epochs):
+            recorded = np.searchsorted(self._stops, self.epochs)
+        for name in self._curves:
+            values = raw[name]
+            if lost.any():
+                values = np.array(values)
+                values[lost] = np.nan
+            if name == "update_norm":
+                values = np.cumsum(values, 1, np.float64).astype(dtype)
+            outputs[name] = values[:, recorded]
+        outputs["diverged"] = lost[:, -1]
+        if snapshots:
+            weights = [np.stack(layer, axis=1) for layer in zip(*snapshots, strict=True)]
+            for layer in weights:
+                layer[lost[:, self._snapshot_stops]] = np.nan
+            outputs |= self._snapshots(self._leave(weights, cells["seed"]), cells)
+        return outputs
+
+    def _train(self, networks: Networks, nudge: float) -> tuple[Arrays, list[list[np.ndarray]]]:
+        """The records at every stop, and the weights at every snapshot."""
+        gaps, pieces, snapshots = np.diff(self._stops, prepend=0), [], []
+        nudges = nudge * np.random.default_rng(0).choice([-1, 1], len(gaps))
+        for start, stop in zip(self._calls, self._calls[1:], strict=False):
+            worker.check()
+            stops = Stops(self._stops[start] - gaps[start], gaps[start:stop], nudges[start:stop])
+            weights, records = self.backend.advance(networks, stops)
+            networks = networks._replace(weights=weights)
+            pieces.append(records)
+            if stop - 1 in self._snapshot_stops:
+                snapshots.append([w.copy() for w in weights])
+        if len(pieces) > 1:
+            records = {name: np.concatenate([p[name] for p in pieces], 1) for name in records}
+        return records, snapshots
+
+    def _snapshots(self, weights: list[np.ndarray], cells: Arrays) -> Arrays:
+        """The weights, (cell, snapshot, out, in), and the real items' activity under them."""
+        settings, task = self.settings, self.settings.task
+        activity = [task.inputs]
+        for w in weights if "activity" in self._activities else ():
+            activity.append(activity[-1] @ w.mT)
+        layers = {"weights": weights, "activity": activity[1:]}
+        if self._phases:
+            y = task.targets
+            y = y if self._properties else self.problem.basis.outputs.coordinates(y)
+            x64 = settings.dtype == np.float64
+            with jax.enable_x64(x64), jax.default_matmul_precision("highest"):
+                timing = settings.dt, settings.euler_updates
+                layers["free_activity"], layers["clamped_activity"] = _both_phases(
+                    settings.dynamics, weights, task.inputs, y, cells["gamma"], *timing
+                )
+        return {
+            f"{name}_{i}": np.asarray(layers[name][i - 1], settings.dtype)
+            for name in ("weights", *self._activities)
+            for i in range(1, len(weights) + 1)
+        }
+
+    def _networks(self, cells: Arrays) -> Networks:
+        given = self.settings.weights is not None
+        seeds, index = np.unique(cells["seed"] * (not given), return_inverse=True)
+        scale = 1 if given else cells["init_scale"][:, None, None]
+        layers = zip(*map(self._entered, seeds.tolist()), strict=True)
+        weights = [(scale * np.stack(layer)[index]).astype(self.settings.dtype) for layer in layers]
+        return Networks(weights, self._parameters(cells))
+
+    def _problem(self) -> Problem:
+        return Problem(self.settings)
+
+    def _enter(self, weights: list[np.ndarray]) -> list[np.ndarray]:
+        return self.problem.basis.enter(weights)
+
+    def _leave(self, weights: list[np.ndarray], seeds: np.ndarray) -> list[np.ndarray]:
+        """Snapshots, (cell, snapshot, out, in), in the task's own basis."""
+        basis, first, last = self.problem.basis, [], []
+        draw = functools.lru_cache(1)(self._draw)
+        for i, seed in enumerate(seeds.tolist()):
+            start = draw(seed)
+            first.append(basis.inputs.leave(weights[0][i].mT, start[0].T).mT)
+            if self._properties:
+                last.append(basis.outputs.leave(weights[-1][i], start[-1]))
+        return [np.stack(first), *weights[1:-1], np.stack(last) if last else weights[-1]]
+
+    def _parameters(self, cells: Arrays) -> Any:
+        values: Any = [cells[name].astype(self.settings.dtype) for name in equations.Rule._fields]
+        return equations.Rule(*values)
+
+    @property
+    def _units(self) -> list[str]:
+        hidden = [f"hidden_{i}" for i in range(1, len(self.settings.hidden) + 1)]
+        return ["input", *hidden, "property"]
+
+    @functools.cached_property
+    def _target_size(self) -> float:
+        return float(np.linalg.norm(self.settings.task.targets) ** 2)
+
+    @functools.cached_property
+    def _stops(self) -> np.ndarray:
+        between = np.setdiff1d(self.settings.snapshots, self.epochs, assume_unique=True)
+        return np.sort(np.concatenate([self.epochs, between]).astype(int), kind="stable")
+
+    @functools.cached_property
+    def _snapshot_stops(self) -> np.ndarray:
+        return np.searchsorted(self._stops, self.settings.snapshots)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _both_phases(dynamics: str, weights: Any, x: Any, y: Any, gamma: Any, *timing: Any) -> Any:
+    def one(weights: equations.Layers, gamma: jax.Array) -> Any:
+        phases = trajectory.phases(dynamics, weights, x, y, gamma, *timing)
+        return list(phases.free), phases.clamped(gamma)
+
+    return jax.vmap(jax.vmap(one, in_axes=(0, None)))(weights, gamma)

@@ -1,0 +1,115 @@
+"""Every back end against the literal equations, and how one is chosen."""
+
+import functools
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from featjax import cli
+from featjax.datasets import Task
+from featjax.rules import simulate
+from featjax.rules.linear import backends, conformance, literal, simulator
+from featjax.rules.linear.backends import compiled
+from featjax.rules.linear.backends.portable import Portable
+from featjax.sweeps import engine
+
+BACKENDS = {"portable": Portable} | {
+    f"{name}-{layout}": functools.partial(
+        compiled.Compiled, instructions=name, network_lanes=layout == "networks"
+    )
+    for name in compiled.instruction_sets()
+    for layout in ("networks", "units")
+}
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("case", conformance.cases())
+def test_conformance(case, backend):
+    assert conformance.cases()[case].mismatch(BACKENDS[backend]) < 1
+
+
+def test_the_divergence_case_has_both_outcomes():
+    expected = conformance.cases()["divergence"]._expected
+    assert [cell is None for cell in expected] == [False, False, True, True]
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_the_kernel_on_random_shapes(seed):
+    rng = np.random.default_rng(seed)
+    items, properties, inputs = rng.integers(1, 40, 3).tolist()
+    dynamics = ("one_step", "one_step", "euler", "steady")[seed % 4]
+    hidden = rng.integers(1, 36, 1 if dynamics == "one_step" else rng.integers(1, 4)).tolist()
+    task = conformance.random_task(items, properties, inputs * (seed % 3 == 0), seed % 5)
+    rules = ((-0.3, 0.01), (0.2, -0.01))
+    case = conformance.Case(task, tuple(hidden), "float64", dynamics, rules, 12, init_scale=0.05)
+    assert max(case.mismatch(BACKENDS[name]) for name in list(BACKENDS)[1:] or BACKENDS) < 1
+
+
+def test_the_error_of_a_wide_task_survives_float32(form):
+    task = Task(np.eye(60), np.diag([100, 80, 70, 50] + [0.021] * 56))
+    curves = simulate(task, hidden=(4,), epochs=3000, snapshots=[3000]).squeeze()
+    assert curves.attrs["dtype"] == "float32"
+    assert float(curves.error[-1]) == pytest.approx(56 * 0.021**2, rel=1e-4)
+
+
+def test_properties_cost_no_memory(form):
+    def peak(properties):
+        task = conformance.random_task(50, properties)
+        tracemalloc.start()
+        simulate(task, np.linspace(-1, 1, 8), seeds=2, epochs=20)
+        size = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return size
+
+    assert peak(10_000) - peak(100) < 40e6
+
+
+def test_results_do_not_depend_on_how_a_run_is_split_into_calls(tree, form, monkeypatch):
+    options = {"epochs": 500, "init_scale": 1e-3, "record": ("error", "update_norm")}
+    whole = simulate(tree, [0, 1], [0, 0.01], **options)
+    monkeypatch.setattr(simulator, "_MOST_STOPS", 7)
+    assert simulate(tree, [0, 1], [0, 0.01], **options).equals(whole)
+
+
+def test_the_kernel_leaves_subnormal_numbers_on(tree):
+    made = simulator.Simulator(conformance.cases()["euler"]._settings)
+    made.warm_up(1)
+    made.network_seconds()
+    assert np.float32(1e-30) * np.float32(1e-10) > 0
+
+
+def test_without_the_kernel_it_says_so_once(tree, monkeypatch):
+    monkeypatch.setattr(compiled, "_library", lambda: None)
+    backends._warn_once.cache_clear()
+    with pytest.warns(UserWarning, match="slower.*install GCC or Clang") as caught:
+        names = [simulate(tree, epochs=0).attrs["backend"] for _ in range(2)]
+    assert (names, len(caught)) == (["portable"] * 2, 1)
+
+
+def test_an_accelerator_gets_the_portable_form_in_one_chunk(tree, monkeypatch):
+    grid = {"gamma": np.linspace(-1, 1, 150), "epochs": 50, "init_scale": 0.1}
+    expected = simulate(tree, **grid)
+    monkeypatch.setattr(engine, "on_cpu", lambda: False)
+    found = simulate(tree, **grid)
+    assert (found.attrs["backend"], found.attrs["chunk_size"]) == ("portable", 150)
+    np.testing.assert_allclose(found.error, expected.error, rtol=1e-5)
+
+
+def test_check_passes(capsys):
+    cli.main(["check"])
+    output = capsys.readouterr().out
+    assert (output.count("agrees"), output.count("µs per network-epoch")) == (6, 2)
+
+
+def test_check_exits_1_on_a_mismatch(monkeypatch, capsys):
+    true = literal.hebbian
+    monkeypatch.setattr(literal, "hebbian", lambda *given: 1.0001 * true(*given))
+    monkeypatch.setattr(
+        conformance,
+        "cases",
+        lambda: {"euler": conformance.Case(conformance.random_task(7, 9), (5,))},
+    )
+    with pytest.raises(SystemExit, match="wrong results for: euler"):  # Text means status 1.
+        cli.main(["check"])
+    assert "MISMATCH" in capsys.readouterr().out
