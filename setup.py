@@ -71,6 +71,7 @@ setup(
         "numpy>=2.0",
         "openpyxl>=3.1",
         "optax>=0.2.5",
+        "pandas>=2.2",
         "pillow>=10.1",
         "psutil>=5.9",
         "safetensors>=0.4",

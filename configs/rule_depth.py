@@ -5,19 +5,13 @@ Reproduces Cao, Summerfield & Saxe (2020), Figures S10 and S11.
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
+from featjax import defaults
+
 
 def get_config(preset: str = "quick") -> ConfigDict:
     config = ConfigDict()
 
-    # A tree, unless `path` names an item-by-property table.
-    config.task = ConfigDict()
-    config.task.depth = 3
-    config.task.branching = (2,)  # One number, or one for each split.
-    config.task.inputs = "one_hot"  # Or "orthonormal".
-    config.task.path = placeholder(str)
-    config.task.inputs_path = placeholder(str)  # An item-by-input table, instead of one-hot.
-    config.task.rescale_inputs = True  # To a largest singular value of 1, as one-hot inputs have.
-    config.task.levels = 4  # How many groups of equal singular values to follow.
+    config.task = defaults.semantic_task(null_tables={"smoke": 3, "quick": 6, "paper": 20}[preset])
 
     config.gamma = 0.05
     config.eta = 0.001

@@ -5,19 +5,13 @@ Reproduces Cao, Summerfield & Saxe (2020), Figures 3 to 5 and S8.
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
+from featjax import defaults
+
 
 def get_config(preset: str = "quick") -> ConfigDict:
     config = ConfigDict()
 
-    # A tree, unless `path` names an item-by-property table.
-    config.task = ConfigDict()
-    config.task.depth = 3
-    config.task.branching = (2,)  # One number, or one for each split.
-    config.task.inputs = "one_hot"  # Or "orthonormal".
-    config.task.path = placeholder(str)
-    config.task.inputs_path = placeholder(str)  # An item-by-input table, instead of one-hot.
-    config.task.rescale_inputs = True  # To a largest singular value of 1, as one-hot inputs have.
-    config.task.levels = 4  # How many groups of equal singular values to follow.
+    config.task = defaults.semantic_task(null_tables={"smoke": 3, "quick": 20, "paper": 50}[preset])
 
     # Placeholders take the values beside them, unless the task could not be learned with those.
     config.hidden = (32,)
@@ -37,6 +31,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.focus = ConfigDict()
     config.focus.gamma = 1.0
     config.focus.eta = -0.001
+    config.focus.epoch = placeholder(int)  # When new properties are projected: half the run.
 
     config.time_points = 6 if smoke else 25  # Closer together early on.
     config.mds_starts = {"smoke": 1, "quick": 1, "paper": 10}[preset]

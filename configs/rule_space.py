@@ -5,19 +5,13 @@ Reproduces Cao, Summerfield & Saxe (2020), Figures 2, 6, S3 and S5, and section 
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
+from featjax import defaults
+
 
 def get_config(preset: str = "quick") -> ConfigDict:
     config = ConfigDict()
 
-    # A tree, unless `path` names an item-by-property table.
-    config.task = ConfigDict()
-    config.task.depth = 3
-    config.task.branching = (2,)  # One number, or one for each split.
-    config.task.inputs = "one_hot"  # Or "orthonormal".
-    config.task.path = placeholder(str)
-    config.task.inputs_path = placeholder(str)  # An item-by-input table, instead of one-hot.
-    config.task.rescale_inputs = True  # To a largest singular value of 1, as one-hot inputs have.
-    config.task.levels = 4  # How many groups of equal singular values to follow.
+    config.task = defaults.semantic_task(null_tables={"smoke": 3, "quick": 20, "paper": 50}[preset])
 
     # A placeholder here takes the first value below with one hidden layer, and the second with
     # two. Rate, scale and epochs change only if the task could not be learned with them.
@@ -48,6 +42,9 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.seeds = {"smoke": 1, "quick": 3, "paper": 1}[preset]
     config.named_seeds = {"smoke": 3, "quick": 16, "paper": 16}[preset]  # For the named rules.
     config.find_chaos = True  # Runs a nudged twin of every cell, which doubles the cost.
+    # On a large task, whichever of seeds, gamma.step and eta.count are still those of "quick" give
+    # way, down to 1 seed and 17 x 21 rules. That depends on the task's operation count alone.
+    config.thin_grid = preset == "quick"
 
     # By default oak and flower; on another task, the strongest pair in theory.
     config.illusion = ConfigDict()

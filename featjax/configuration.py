@@ -16,6 +16,7 @@ from featjax.checks import InputError
 PRESETS = ("smoke", "quick", "paper")
 DEFAULT_PRESET = "quick"
 
+_BEFORE_THE_KEY = {"task.rescale_targets": False, "task.shuffles": 0, "thin_grid": False}
 _KINDS = {
     bool: "True or False",
     int: "a whole number",
@@ -105,6 +106,14 @@ def resolve(
             node = node.setdefault(group, {})
         node[last] = None if value is None and optional else _typed(key, value, expected)
     return resolved
+
+
+def stored(experiment: str, config: Mapping[str, Any]) -> dict[str, Any]:
+    """A run folder's config, resolved. A key that is newer than it takes the value that gives what
+    featjax did before there was such a key."""
+    keys = dict(flattened(get_config(experiment)))
+    earlier = {key: value for key, value in _BEFORE_THE_KEY.items() if key in keys}
+    return resolve(experiment, earlier | dict(flattened(config)))
 
 
 def flattened(config: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -1,11 +1,7 @@
 """What a run would do and cost, without running it."""
 
-import contextlib
 import os
-import threading
-import time
 from collections.abc import Mapping
-from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +10,7 @@ import numpy as np
 from featjax import machine, runner
 from featjax.machine import size_text
 from featjax.studies import Plan, Workload
-from featjax.sweeps import engine, parts, worker
+from featjax.sweeps import estimates
 from featjax.sweeps.progress import duration_text
 
 # Python, JAX and the compiled programs.
@@ -68,10 +64,7 @@ def dry_run(
     """
     _, folder, plan = runner.prepared(experiment, config, workdir, cache_dir)
     whole = folder.results.exists()
-    finished = {
-        name: parts.finished(folder.parts / name, job.grid.size) | whole
-        for name, job in plan.jobs.items()
-    }
+    finished = {name: done | whole for name, done in runner.finished_cells(plan, folder).items()}
     left = plan.workload(finished) if plan.workload else _sampled(plan, finished)
     disk = {
         "workdir": 0 if whole else runner.disk_bytes(plan, folder),
@@ -82,35 +75,7 @@ def dry_run(
 
 
 def _sampled(plan: Plan, finished: Mapping[str, np.ndarray]) -> Workload:
-    seconds = sum(
-        _cell_seconds(job) * (~finished[name]).sum()
-        for name, job in plan.jobs.items()
-        if not finished[name].all()
-    )
+    left = {name: int((~cells).sum()) for name, cells in finished.items()}
+    seconds = sum(estimates.seconds(job, left[name]) for name, job in plan.jobs.items())
     cells = np.concatenate(list(finished.values()))
     return Workload({"cells": (len(cells), int(cells.sum()))}, seconds)
-
-
-def _cell_seconds(job: engine.Job) -> float:
-    """From a chunk for each worker, at once. A long cell is stopped when it has told its time."""
-    size, cells, told = job.chunk_size, job.grid.size, []
-    starts = range(0, cells, size)[: engine.workers()]
-
-    def listen(seconds: float) -> None:
-        told.append(seconds)
-        raise CancelledError
-
-    def timed() -> float:
-        began = time.perf_counter()
-        with worker.pool(len(starts), threading.Event(), listen) as submit:
-            chunks = [submit(job.work, job.grid.cells(i, min(i + size, cells))) for i in starts]
-            with contextlib.suppress(CancelledError):
-                for chunk in chunks:
-                    chunk.result()
-        return told[0] if told else time.perf_counter() - began
-
-    job.warm_up(size)
-    seconds = timed()
-    if seconds < 20 and not told:  # Compiling may have been most of that.
-        seconds = timed()
-    return seconds / min(cells, size * len(starts))

@@ -71,6 +71,21 @@ class RunFolder:
             )
         return header
 
+    def as_begun(self, experiment: str, config: dict[str, Any]) -> dict[str, Any]:
+        """`config`, but for defaults that are newer than this folder's run. Those keep the values
+        under which it began, so that repeating its command resumes it."""
+        header = self.read_header() if os.path.isfile(self.config) else {}  # noqa: PTH113
+        if header.get("experiment") != experiment:
+            return config
+        written = dict(configuration.flattened(header["config"]))
+        begun = dict(configuration.flattened(configuration.stored(experiment, header["config"])))
+        values = dict(configuration.flattened(config))
+        for preset in configuration.PRESETS if set(values) - set(written) else ():
+            for key, usual in configuration.flattened(configuration.get_config(experiment, preset)):
+                if key not in written and values[key] == usual:
+                    values[key] = begun[key]
+        return configuration.resolve(experiment, values)
+
     def check(self, experiment: str, config: Mapping[str, Any], digest: str) -> None:
         """Refuses a folder that holds anything but this run. Writes nothing."""
         try:
@@ -92,7 +107,7 @@ class RunFolder:
             raise InputError(
                 f"{self.path} holds a {header['experiment']} run. Use another workdir."
             )
-        stored = dict(configuration.flattened(configuration.resolve(experiment, header["config"])))
+        stored = dict(configuration.flattened(configuration.stored(experiment, header["config"])))
         differences = [
             f"{key} ({stored[key]} there, {value} here)"
             for key, value in configuration.flattened(config)

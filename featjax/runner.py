@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 from ml_collections import ConfigDict
@@ -15,8 +17,9 @@ from featjax.files import atomic
 from featjax.report import page, style
 from featjax.report.claims import Claim, table
 from featjax.run_folder import RunFolder, once_visible
-from featjax.sweeps import engine
+from featjax.sweeps import engine, estimates, parts
 from featjax.sweeps.hosts import ALONE, Hosts
+from featjax.sweeps.progress import duration_text
 
 # Figures, the page, and the space that small files round up to.
 _REPORT_BYTES = 20e6
@@ -45,11 +48,17 @@ class Result:
         with style.applied():
             return studies.find(self.experiment).figures(self.data)
 
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Its tables by heading, such as a user's task's hallmarks beside their null."""
+        make = getattr(studies.find(self.experiment), "tables", None)
+        return make(self.data) if make else {}
+
     def __repr__(self) -> str:
-        return f"{self.experiment} in {self.workdir}\n\n{table(self.claims)}"
+        tables = (f"{name}\n{rows.to_string(index=False)}" for name, rows in self.tables().items())
+        return "\n\n".join([f"{self.experiment} in {self.workdir}", *tables, table(self.claims)])
 
     def _repr_html_(self) -> str:
-        return page.claims_table(self.claims)
+        return page.claims_table(self.claims) + page.results_tables(self.tables())
 
 
 def run(
@@ -91,7 +100,12 @@ def run(
 
     def sweep(name: str, job: engine.Job) -> xr.Dataset:
         label = name if hosts.count == 1 else f"{name} (the first of {hosts.count} processes)"
-        return engine.execute(job, folder.parts / name, label if progress else None, hosts)
+        later = list(plan.jobs)[list(plan.jobs).index(name) + 1 :] if name in plan.jobs else None
+        known = later is not None and set(later) <= set(seconds)
+        rest = sum(seconds[each] for each in later or ()) if known else None
+        return engine.execute(job, folder.parts / name, label if progress else None, hosts, rest)
+
+    seconds: dict[str, float] = {}
 
     with folder.begun(experiment, resolved, plan.digest, hosts):
         if progress:
@@ -99,6 +113,15 @@ def run(
         if not hosts.from_first(hosts.first and folder.has_results()):
             if hosts.first:
                 folder.report.unlink(missing_ok=True)
+            if progress and all(job.sample for job in plan.jobs.values()):
+                for name, done in finished_cells(plan, folder).items():
+                    seconds[name] = (
+                        estimates.seconds(plan.jobs[name], int((~done).sum())) / hosts.count
+                    )
+                print(
+                    f"{experiment}: about {duration_text(sum(seconds.values()))} to go in all",
+                    file=sys.stderr,
+                )
             data = plan.compute(sweep)
             hosts.together(lambda: folder.write_results(data) if hosts.first else None)
             del data
@@ -116,10 +139,17 @@ def prepared(
     """The resolved config, its folder and its plan, once they are checked. Writes nothing."""
     config = configuration.resolve(experiment, {} if config is None else config)
     folder = RunFolder(Path("runs", experiment) if workdir is None else workdir)
+    config = folder.as_begun(experiment, config)
     cache = None if cache_dir is None else Path(cache_dir).expanduser()
     plan = studies.find(experiment).plan(config, cache)
     folder.check(experiment, config, plan.digest)
     return config, folder, plan
+
+
+def finished_cells(plan: studies.Plan, folder: RunFolder) -> dict[str, np.ndarray]:
+    """For each sweep, which of its cells are stored."""
+    jobs = plan.jobs.items()
+    return {name: parts.finished(folder.parts / name, j.grid.size, j.recipe) for name, j in jobs}
 
 
 def disk_bytes(plan: studies.Plan, folder: RunFolder) -> float:
@@ -147,7 +177,10 @@ def _open(folder: RunFolder, stored_claims: bool) -> Result:
     experiment = checks.choice("experiment", header["experiment"], configuration.config_files())
     data = folder.read_results()
     claims = (stored_claims and folder.read_claims()) or studies.find(experiment).claims(data)
-    return Result(experiment, ConfigDict(header["config"]), data, claims, folder.path)
+    config = ConfigDict(header["config"])
+    if config.get("task", {}).get("path") is not None:
+        config = ConfigDict(configuration.stored(experiment, header["config"]))
+    return Result(experiment, config, data, claims, folder.path)
 
 
 def _publish(folder: RunFolder, result: Result) -> None:
@@ -164,6 +197,7 @@ def _publish(folder: RunFolder, result: Result) -> None:
         title=result.experiment,
         description=configuration.description(result.experiment),
         claims=result.claims,
+        results=result.tables(),
         images=images,
         captions=studies.find(result.experiment).CAPTIONS,
         tables={

@@ -1,6 +1,6 @@
 """Measures of learning and of representations. They take arrays and know no network."""
 
-from featjax.analysis.curves import illusion, lag, onsets, plateaus
+from featjax.analysis.curves import illusion, lag, onsets, plateaus, stages
 from featjax.analysis.decoding import Decoding, decode
 from featjax.analysis.embedding import Embedding, mds
 from featjax.analysis.geometry import behaviour_correlation, inductive_projection, similarity_matrix
@@ -33,5 +33,6 @@ __all__ = [
     "rdm",
     "rsa",
     "similarity_matrix",
+    "stages",
     "variance_explained",
 ]

@@ -8,6 +8,8 @@ from featjax.checks import InputError
 
 # A curve that falls by less than this share of its start has learned nothing.
 _LEAST_DROP = 0.01
+# What `stages` asks of a stage.
+_BAND, _LEAST_STEP, _FLATTER = 0.005, 0.02, 10
 
 
 def first_epoch(reached: np.ndarray, epochs: np.ndarray) -> np.ndarray:
@@ -37,7 +39,8 @@ def plateaus(error: Any, epochs: Any, levels: int) -> np.ndarray:
     """Stage-like transitions: how many plateaus lie between the drops of `error`, (..., epoch).
 
     A drop is a peak of the downward slope, at least 0.001 of the largest, between 1% and 99% of
-    the total fall. The count is at most `levels` − 1.
+    the total fall. The count is at most `levels` − 1. This is the authors' measure; it takes
+    oscillations and slight bends for plateaus, which `stages` does not.
     """
     error, epochs = _timed("error", error, epochs, axis=-1)
     counts = np.full(error.shape[:-1], np.nan)
@@ -53,6 +56,44 @@ def plateaus(error: Any, epochs: Any, levels: int) -> np.ndarray:
         start, stop = (np.argmax(fallen >= share * fallen[-1]) for share in (0.01, 0.99))
         drops = np.sum((peaks >= start - 1) & (peaks < stop))  # Slope i leads to record i + 1.
         counts[index] = np.clip(drops - 1, 0, levels - 1)
+    return counts
+
+
+def stages(error: Any, epochs: Any) -> np.ndarray:
+    """How many nearly flat stretches lie between lasting drops of `error`, (..., epoch).
+
+    Unlike `plateaus`, it counts neither a slight bend nor an oscillation. A stage is a band, 0.5%
+    of the total fall high, in which the error stays for ten times as long as it takes to cross
+    such a band in the drops on both sides. The error is never below it before, nor above it after,
+    and each drop is at least 2% of the fall.
+
+    Example:
+      >>> t = np.arange(400)
+      >>> stages(2 - np.tanh((t - 100) / 9) - np.tanh((t - 300) / 9), t).item()
+      1.0
+    """
+    from scipy.signal import find_peaks  # Slow to import.
+
+    error, epochs = _timed("error", error, epochs, axis=-1)
+    step = _BAND / 2
+    tops = np.arange(_LEAST_STEP / 2, 1 - _LEAST_STEP / 2 - _BAND, step)
+    counts = np.full(error.shape[:-1], np.nan)
+    for index in np.ndindex(counts.shape):
+        curve = error[index].astype(np.float64)
+        if not curve[0] - curve[-1] > _LEAST_DROP * curve[0] or np.isnan(curve).any():
+            continue
+        fallen = (curve[0] - curve) / (curve[0] - curve[-1])
+        for_good = np.minimum.accumulate(fallen[::-1])[::-1]
+        entered = np.interp(tops, for_good, epochs)
+        crossing = np.maximum(np.interp(tops + _BAND, for_good, epochs) - entered, 1e-9)
+        stay = np.interp(tops + _BAND, np.maximum.accumulate(fallen), epochs) - entered
+        peaks, shape = find_peaks(
+            np.log(crossing), prominence=np.log(_FLATTER), distance=_LEAST_STEP / step
+        )
+        drops = np.maximum(crossing[shape["left_bases"]], crossing[shape["right_bases"]])
+        longest = np.maximum.reduce([stay[peaks + shift] for shift in (-1, 0, 1)])
+        between = np.abs(tops[peaks] + step - 0.5) <= 0.5 - _LEAST_STEP
+        counts[index] = np.sum((longest >= _FLATTER * drops) & between)
     return counts
 
 

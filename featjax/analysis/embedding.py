@@ -1,13 +1,16 @@
 """Non-metric multidimensional scaling."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.optimize import isotonic_regression
 from scipy.spatial.distance import pdist, squareform
 
 from featjax import checks
 
 _MOST_POINTS = 5_000
+_MOST_STEPS, _SETTLED = 300, 1e-6
 
 
 class Embedding(NamedTuple):
@@ -30,10 +33,6 @@ def mds(patterns: Any, dimensions: int = 2, starts: int = 10, seed: int = 0) -> 
         with the least stress is kept.
       seed: draws the random starts.
     """
-    # Slow to import, and nothing else needs them.
-    from sklearn.isotonic import IsotonicRegression
-    from sklearn.manifold import smacof
-
     patterns = checks.array("patterns", patterns)
     dimensions, starts = checks.integer("dimensions", dimensions), checks.integer("starts", starts)
     rng = np.random.default_rng(checks.integer("seed", seed, minimum=0))
@@ -48,20 +47,47 @@ def mds(patterns: Any, dimensions: int = 2, starts: int = 10, seed: int = 0) -> 
     distances = pdist(stacked)
     if not distances.any():
         return Embedding(np.zeros(shape), 0.0)
-    # scikit-learn takes a zero for a missing distance. Adding a constant keeps the order.
-    ordered = distances / distances.max() + 1e-9
+    disparities = _monotone_fit(distances)
 
     def fitted(start: np.ndarray) -> Embedding:
-        points, _ = smacof(squareform(ordered), metric=False, init=start, n_init=1)
+        points = _smacof(start, distances, disparities)
         found = pdist(points)
-        disparities = IsotonicRegression(out_of_bounds="clip").fit_transform(ordered, found)
-        stress = np.linalg.norm(found - disparities) / np.linalg.norm(found)
+        stress = np.linalg.norm(found - disparities(found)) / np.linalg.norm(found)
         return Embedding(points * np.linalg.norm(distances) / np.linalg.norm(found), float(stress))
 
     first = _principal(stacked, dimensions) / distances.max()
     others = rng.standard_normal((starts - 1, *first.shape))
     best = min(map(fitted, [first, *others]), key=lambda embedding: embedding.stress)
     return Embedding(_principal(best.points, dimensions).reshape(shape), best.stress)
+
+
+def _monotone_fit(distances: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+    """The least-squares fit to any values that rises with `distances`, and keeps their ties.
+
+    scikit-learn's SMACOF sorts the pairs anew at every step, which is nearly all of its time.
+    """
+    _, ranks, ties = np.unique(distances, return_inverse=True, return_counts=True)
+    weights = ties.astype(np.float64)
+    return lambda values: isotonic_regression(
+        np.bincount(ranks, values) / weights, weights=weights
+    ).x[ranks]
+
+
+def _smacof(
+    points: np.ndarray, distances: np.ndarray, disparities: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """Guttman transforms, until the stress settles. The first aims at the distances themselves."""
+    target, found, previous = distances, pdist(points), np.inf
+    for _ in range(_MOST_STEPS):
+        target = target * np.sqrt(len(target) / np.sum(target**2))
+        pull = squareform(target / np.where(found > 0, found, np.inf))
+        points = (pull.sum(axis=1)[:, None] * points - pull @ points) / len(points)
+        found = pdist(points)
+        stress = np.sum((found - target) ** 2)
+        if previous - stress < _SETTLED * np.sum(found**2):
+            break
+        target, previous = disparities(found), stress
+    return points
 
 
 def _principal(points: np.ndarray, dimensions: int) -> np.ndarray:

@@ -1,73 +1,155 @@
 """A user's task, from files."""
 
 import os
+from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from featjax import checks
 from featjax.checks import InputError
 from featjax.datasets.task import Task
-from featjax.files import arrays, cells
-from featjax.files.limits import Limit, readable
+from featjax.files import arrays, cells, long_form
+from featjax.files.limits import Limit, readable, split_names
 from featjax.files.tables import Table, read_table
 
 _LIMIT = Limit(rows=10_000, columns=10_000, values=30_000_000)
+_ENDINGS = (*cells.ENDINGS, *arrays.ENDINGS)
 _ALIASES = {
     "targets": ("targets", "y"),
     "inputs": ("inputs", "x"),
     "items": ("items", "item_names"),
     "properties": ("properties", "property_names"),
 }
+# These may be numbers too, so they count as names only if they are text.
+_USUAL_NAMES = {
+    "items": ("names", "concepts", "objects", "exemplars", "labels"),
+    "properties": ("features", "feature_names", "attributes"),
+}
+
+Source = str | os.PathLike[str]
 
 
-def read_task(path: str | os.PathLike[str], inputs: str | os.PathLike[str] | None = None) -> Task:
+def read_task(
+    path: Source,
+    inputs: Source | None = None,
+    *,
+    long: Sequence[str] | None = None,
+    items: Iterable[str] | None = None,
+) -> Task:
     """Reads a task with one row per item and one column per property.
 
     Args:
       path: a table (.csv, .tsv, .txt or .xlsx) whose first column and header hold the names. Or
         an .npz or .mat file with `targets` and, if wanted, `inputs`, `items` and `properties`.
+        `FILE:NAME` takes another variable for the targets.
       inputs: a second file, item by input, whose rows are matched to the first's by name. Without
         one, inputs are one-hot.
+      long: for a table with a row for each pair, the headings of its (item, property, value)
+        columns. A repeated pair's values are added. Without a value column, a listed pair is 1.
+      items: the names of the items to keep, in this order. Every property is kept.
 
     Raises:
-      ValueError: naming the row and column of an empty or non-numeric cell; or for a file of more
+      ValueError: naming the row and column of an empty or non-numeric cell; or for a task of more
         than 10,000 rows, 10,000 columns or 30 million values.
     """
-    targets, code = _read(path, "targets")
+    targets, code = _read(path, "targets", None if long is None else _headings(long))
+    if items is not None:
+        rows = _selected(targets, items, path)
+        names = None if targets.rows is None else [targets.rows[i] for i in rows]
+    else:
+        rows, names = slice(None), targets.rows
     if inputs is not None:
-        code = _aligned(_read(inputs, "inputs")[0], targets, inputs, path)
-    elif code is None:
-        code = np.eye(len(targets.values))
+        table = _read(inputs, "inputs")[0]
+        if table.rows is not None and names is not None:
+            code = _aligned(table, names, items is not None, inputs, path)
+        else:
+            code = checks.paired(str(inputs), table.values, str(path), targets.values)[0][rows]
+    elif code is not None:
+        code = checks.paired(f"{path}: inputs", code, "targets", targets.values)[0][rows]
+    values = targets.values[rows]
     try:
-        return Task(code, targets.values, items=targets.rows, properties=targets.columns)
+        code = np.eye(len(values)) if code is None else code
+        return Task(code, values, items=names, properties=targets.columns)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
 
-def _read(given: str | os.PathLike[str], role: str) -> tuple[Table, np.ndarray | None]:
+def _headings(long: Any) -> list[str]:
+    if isinstance(long, str) or not isinstance(long, Sequence) or len(long) not in (2, 3):
+        raise InputError(
+            f"long must be the headings (item, property) or (item, property, value), not {long!r}."
+        )
+    return [str(heading).strip() for heading in long]
+
+
+def _selected(table: Table, items: Any, path: Source) -> Any:
+    if table.rows is None:
+        raise InputError(f"{path} does not name its items, so items cannot select among them.")
+    if isinstance(items, str) or not np.iterable(items) or not (names := list(map(str, items))):
+        raise InputError(f"items must be a list of names, with at least one, not {items!r}.")
+    checks.distinct(f"{path}: items", table.rows)
+    checks.distinct("items", names)
+    place = {name: row for row, name in enumerate(table.rows)}
+    return [place[checks.choice(f"name among the items of {path}:", name, place)] for name in names]
+
+
+def _read(
+    given: Source, role: str, long: list[str] | None = None
+) -> tuple[Table, np.ndarray | None]:
     """The file's table of targets or inputs, and any inputs that an array file holds besides."""
-    path = readable(given, (*cells.ENDINGS, *arrays.ENDINGS), _LIMIT)
-    if path.suffix.lower() in cells.ENDINGS:
-        return read_table(path, _LIMIT), None
+    given, wanted = split_names(given, _ENDINGS)
+    path = readable(given, _ENDINGS, _LIMIT)
+    if path.suffix.lower() not in cells.ENDINGS:
+        if long:
+            raise InputError(f"long is for tables, and {path} holds arrays.")
+        return _from_arrays(path, role, wanted)
+    if wanted is not None:
+        raise InputError(f"{path} is a single table, so it has no variable {wanted!r}.")
+    if long:
+        return long_form.read_long(path, long, _LIMIT), None
+    try:
+        table = read_table(path, _LIMIT)
+        checks.distinct(f"{path}: items", table.rows or ())
+    except InputError as error:
+        if role == "targets" and (headings := long_form.likely_headings(path)):
+            raise InputError(
+                f"{path} seems to have a row for each item and property. Read it with "
+                f"long={tuple(headings)!r}, or --config.task.long={','.join(headings)}. "
+                f"As an item-by-property table: {error}"
+            ) from None
+        raise
+    return table, None
+
+
+def _from_arrays(path: Path, role: str, wanted: str | None) -> tuple[Table, np.ndarray | None]:
     everything = arrays.read_arrays(path, _LIMIT)
-    # A task is never one element of a struct or cell array.
-    variables = {name: x for name, x in everything.items() if not arrays.ELEMENT.search(name)}
-    found = {key: _named(path, variables, key) for key in _ALIASES}
+    # A task is never one element of a struct or cell array, unless it is named so.
+    variables = {
+        name: x
+        for name, x in everything.items()
+        if name == wanted or not arrays.ELEMENT.search(name)
+    }
+    others = [name for name in variables if name != wanted]
+    found = {
+        key: None if wanted and key == role else _named(path, others, key, aliases)
+        for key, aliases in _ALIASES.items()
+    }
+    if wanted is not None:
+        found[role] = checks.choice(f"variable in {path}:", wanted, variables)
     if found[role] is None:
-        taken = set(found.values())
         matrices = [
             name
-            for name, array in variables.items()
-            if name not in taken
-            and array.ndim == 2
-            and array.size > 1
-            and array.dtype.kind in "biuf"
+            for name, x in variables.items()
+            if name not in found.values() and x.ndim == 2 and x.size > 1 and x.dtype.kind in "biuf"
         ]
         if len(matrices) != 1:
-            holds = checks.listing(variables) or "nothing"
+            largest = max(matrices, key=lambda name: variables[name].size, default=None)
             raise InputError(
-                f"{path} needs an item-by-column matrix named {role!r}, but holds {holds}."
+                f"{path} needs an item-by-column matrix named {role!r}, but holds "
+                f"{checks.listing(variables) or 'nothing'}."
+                + (f" Choose one, as in {path}:{largest}." if largest else "")
             )
         found[role] = matrices[0]
 
@@ -76,15 +158,26 @@ def _read(given: str | os.PathLike[str], role: str) -> tuple[Table, np.ndarray |
         _LIMIT.check(path, *values.shape)
         return values
 
-    def names(key: str) -> list[str] | None:
-        return [str(name) for name in variables[name].flat] if (name := found[key]) else None
+    def names(key: str, axis: int) -> list[str] | None:
+        texts = [name for name, x in variables.items() if x.dtype.kind == "U" and x.size in shape]
+        if not (name := found[key] or _named(path, texts, key, _USUAL_NAMES[key])):
+            return None
+        listed = [str(each) for each in variables[name].flat]
+        if len(listed) != shape[axis] and (role, key) != ("inputs", "properties"):
+            raise InputError(
+                f"In {path}, {name!r} has {len(listed)} names, but {found[role]!r} has shape "
+                f"{shape}. Its rows must be the items, and its columns their properties."
+            )
+        return listed if found[key] or len(set(listed)) == len(listed) else None
 
-    table = Table(matrix(role), names("items"), names("properties"))
+    values = matrix(role)
+    shape = values.shape
+    table = Table(values, names("items", 0), names("properties", 1))
     return table, matrix("inputs") if role == "targets" and found["inputs"] else None
 
 
-def _named(path: Path, variables: dict[str, np.ndarray], key: str) -> str | None:
-    matches = [name for name in variables if name.rpartition(".")[2].lower() in _ALIASES[key]]
+def _named(path: Path, names: list[str], key: str, aliases: Sequence[str]) -> str | None:
+    matches = [name for name in names if name.rpartition(".")[2].lower() in aliases]
     if len(matches) > 1:
         raise InputError(
             f"In {path}, any of {checks.listing(matches)} could be the {key}; keep one."
@@ -92,17 +185,16 @@ def _named(path: Path, variables: dict[str, np.ndarray], key: str) -> str | None
     return matches[0] if matches else None
 
 
-def _aligned(code: Table, targets: Table, code_path: object, path: object) -> np.ndarray:
-    """The inputs, in the order of the targets' items."""
-    if code.rows is None or targets.rows is None:
-        return code.values
-    if len(code.rows) != len(code.values):
-        raise InputError(f"{code_path} has {len(code.rows)} names for {len(code.values)} rows.")
-    checks.distinct(f"{code_path}: items", code.rows)
-    if unmatched := sorted(set(code.rows) ^ set(targets.rows)):
+def _aligned(
+    code: Table, items: list[str], selected: bool, code_path: object, path: object
+) -> np.ndarray:
+    """The inputs, in the order of the items. If those were `selected`, it may hold others too."""
+    rows = code.rows or []
+    checks.distinct(f"{code_path}: items", rows)
+    if unmatched := sorted(set(items) - set(rows) if selected else set(items) ^ set(rows)):
         raise InputError(
             f"{code_path} and {path} must name the same items, but only one of them has "
             f"{checks.listing(map(repr, unmatched))}."
         )
-    position = {name: index for index, name in enumerate(code.rows)}
-    return code.values[[position[name] for name in targets.rows]]
+    position = {name: index for index, name in enumerate(rows)}
+    return code.values[[position[name] for name in items]]

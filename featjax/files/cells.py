@@ -39,13 +39,20 @@ def is_number(cell: str) -> bool:
     return len(cell) < 400 and _NUMBER.fullmatch(cell) is not None
 
 
-def read_rows(path: Path, limit: Limit, spaces: bool = True) -> tuple[list[Row], str]:
-    """The file's rows, and its delimiter if it has one. Among words, `spaces` delimit nothing."""
+def read_rows(
+    path: Path, limit: Limit, spaces: bool = True, first: int | None = None
+) -> tuple[list[Row], str]:
+    """The file's rows, or its `first` ones, and its delimiter if it has one.
+
+    Among words, `spaces` delimit nothing.
+    """
     if path.suffix.lower() == ".xlsx":
-        return _sheet_rows(path, limit), ""
+        return _sheet_rows(path, limit, first), ""
     text = _decoded(path)
     declared = re.match(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', text)  # Excel's way to name a delimiter.
-    lines = io.StringIO(text[declared.end() :] if declared else text, newline=None).readlines()
+    lines = io.StringIO(text[declared.end() :] if declared else text, newline=None).readlines()[
+        :first
+    ]
     filled = [line for line in lines if line.strip(f'{_DELIMITERS}"\n')]
     sample = filled[:_SAMPLE_ROWS]
     choices = _DELIMITERS if spaces else _DELIMITERS.replace(" ", "")
@@ -113,20 +120,20 @@ def _check_size(path: Path, limit: Limit, rows: int, columns: int) -> None:
         limit.check(path, rows, columns)
 
 
-def _sheet_rows(path: Path, limit: Limit) -> list[Row]:
+def _sheet_rows(path: Path, limit: Limit, first: int | None) -> list[Row]:
     """The first visible sheet that holds a table of numbers."""
     import openpyxl  # Slow to import.
 
     try:
         with zipfile.ZipFile(path) as archive:
             limit.check_bytes(path, sum(entry.file_size for entry in archive.infolist()))
-        with path.open("rb") as file:
-            with warnings.catch_warnings(action="ignore"):  # About styles, which go unused.
-                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
+        # Its warnings are about styles and extensions, which go unused.
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+            book = openpyxl.load_workbook(file, read_only=True, data_only=True)
             sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
             tables = [sheet for sheet in sheets if _has_numbers(sheet)] or sheets[:1]
             rows = []
-            for row in _rows_of(tables[0]):
+            for row in itertools.islice(_rows_of(tables[0]), first):
                 rows.append(row)
                 _check_size(path, limit, len(rows), len(row.cells))
     except InputError:

@@ -32,6 +32,18 @@ class Limit(NamedTuple):
             )
 
 
+def split_names(
+    source: str | os.PathLike[str], endings: Collection[str]
+) -> tuple[str | os.PathLike[str], str | None]:
+    """The file in `FILE` or `FILE:NAMES`, and the names."""
+    if isinstance(source, str | os.PathLike) and not Path(source).expanduser().exists():
+        text = os.fspath(source)
+        for place in (i for i, letter in enumerate(text) if letter == ":"):
+            if text[:place].lower().endswith(tuple(endings)):
+                return text[:place], text[place + 1 :]
+    return source, None
+
+
 def readable(path: str | os.PathLike[str], endings: Collection[str], limit: Limit) -> Path:
     """`path`, if it is a file of a known kind that can be read."""
     if not isinstance(path, str | os.PathLike):

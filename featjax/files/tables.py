@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import re
 import statistics
+import unicodedata
 import warnings
 from pathlib import Path
 from typing import NamedTuple
@@ -69,7 +70,7 @@ def read_table(path: Path, limit: Limit, missing: bool = False) -> Table:
     limit.check(path, len(body), width - first)
 
     header = header and [*header, *[""] * (width - len(header))]
-    place = _Place(path, header, names)
+    place = Place(path, header, names)
     for row in body:
         if len(row.cells) > width:
             raise InputError(f"{place(row, len(row.cells) - 1)} lies past the table's last column.")
@@ -81,8 +82,8 @@ def read_table(path: Path, limit: Limit, missing: bool = False) -> Table:
         if j != names and ((header and header[j]) or any(row.cells[j] for row in body))
     ]
     table = Table(
-        _numbers(body, columns, delimiter, place, missing),
-        None if names is None else _row_names(body, names, place),
+        numbers(body, columns, delimiter, place, missing),
+        None if names is None else row_names(body, names, place),
         [header[j] or f"column {j + 1}" for j in columns] if header else None,
     )
     for side, labels in (("row", table.rows), ("column", table.columns)):
@@ -92,7 +93,12 @@ def read_table(path: Path, limit: Limit, missing: bool = False) -> Table:
     return table
 
 
-class _Place(NamedTuple):
+def tidy(text: str) -> str:
+    """One spelling for text that looks the same: accents composed, and plain single spaces."""
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+class Place(NamedTuple):
     """Says where a cell is."""
 
     path: Path
@@ -184,15 +190,15 @@ def _header(path: Path, rows: list[Row], margin: int) -> tuple[list[str], list[R
     return [], rows
 
 
-def _row_names(body: list[Row], column: int, place: _Place) -> list[str]:
+def row_names(body: list[Row], column: int, place: Place) -> list[str]:
     for row in body:
         if not row.cells[column]:
             raise InputError(f"{place(row, column)} is empty; every row needs a name.")
     return [row.cells[column] for row in body]
 
 
-def _numbers(
-    body: list[Row], columns: list[int], delimiter: str, place: _Place, missing: bool
+def numbers(
+    body: list[Row], columns: list[int], delimiter: str, place: Place, missing: bool = False
 ) -> np.ndarray:
     def refuse(texts: set[str], problem: str) -> InputError:
         row, j = next((row, j) for row in body for j in columns if row.cells[j] in texts)

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from html import escape
 from typing import Any
 
+import pandas as pd
+
 from featjax.report.claims import Claim, measurement_text
 
 _STYLE = """
@@ -45,11 +47,19 @@ def claims_table(claims: Sequence[Claim]) -> str:
     return f'<div class="scroll"><table>{head}{"".join(rows)}</table></div>'
 
 
+def results_tables(tables: Mapping[str, pd.DataFrame]) -> str:
+    return "".join(
+        f'<h2>{escape(heading)}</h2><div class="scroll">{rows.to_html(index=False, border=0)}</div>'
+        for heading, rows in tables.items()
+    )
+
+
 def render(
     *,
     title: str,
     description: str,
     claims: Sequence[Claim],
+    results: Mapping[str, pd.DataFrame],
     images: Mapping[str, bytes],
     captions: Mapping[str, str],
     tables: Mapping[str, Mapping[Any, Any]],
@@ -74,9 +84,10 @@ def render(
 <h1>{escape(title)}</h1>
 <p>{escape(description)}</p>
 <h2>Claims</h2>
-<p>A claim holds if its whole bootstrap interval meets the criterion, and fails if none of it does.
+<p>A claim holds if its whole 95% interval meets the criterion, and fails if none of it does.
 With fewer than three seeds or cells it is inconclusive.</p>
 {claims_table(claims)}
+{results_tables(results)}
 <h2>Figures</h2>
 {figures}
 <h2>Settings</h2>

@@ -2,7 +2,6 @@
 
 import fnmatch
 import os
-import unicodedata
 from collections.abc import Collection, Sequence
 from pathlib import Path
 
@@ -11,7 +10,8 @@ import numpy as np
 from featjax import checks, machine
 from featjax.checks import InputError
 from featjax.files import arrays, cells
-from featjax.files.limits import Limit, readable
+from featjax.files.limits import Limit, readable, split_names
+from featjax.files.tables import tidy
 
 TABLE_LIMIT = Limit(rows=10_000_000, columns=10_000_000, values=50_000_000)
 _ENDINGS = (*arrays.ALL_ENDINGS, *cells.ENDINGS)
@@ -23,12 +23,7 @@ def array_limit() -> Limit:
 
 def opened(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
     """The file in `FILE` or `FILE:NAMES`, and the names."""
-    wanted = None
-    if isinstance(source, str) and not Path(source).expanduser().exists():
-        for place in (i for i, letter in enumerate(source) if letter == ":"):
-            if source[:place].lower().endswith(_ENDINGS):
-                source, wanted = source[:place], source[place + 1 :]
-                break
+    source, wanted = split_names(source, _ENDINGS)
     table = str(source).lower().endswith(cells.ENDINGS)
     return readable(source, _ENDINGS, TABLE_LIMIT if table else array_limit()), wanted
 
@@ -47,11 +42,6 @@ def chosen(path: Path, wanted: str, names: Collection[str], what: str) -> list[s
             raise InputError(f"{path} has no {what} {pattern!r}. It has {held}.")
         found += matches
     return list(dict.fromkeys(found))
-
-
-def tidy(text: str) -> str:
-    """One spelling for text that looks the same: accents composed, and plain single spaces."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
 
 
 def texts(values: np.ndarray) -> list[str]:

@@ -74,6 +74,10 @@ class Job:
       coords: labels for those dimensions.
       warm_up: compiles for a chunk size, before the threads and the clock start.
       most_workers: a limit on the chunks worked on at once, if memory sets one.
+      sample: after `warm_up`, times a fraction of a second of the work, and returns the seconds
+        that one worker takes for a cell.
+      recipe: raise it whenever `work` comes to compute other values. Chunks that another recipe
+        made are left alone, and made again.
     """
 
     grid: Grid
@@ -83,16 +87,23 @@ class Job:
     coords: Mapping[str, Any] = field(default_factory=dict)
     warm_up: Callable[[int], object] = lambda chunk_size: None
     most_workers: int | None = None
+    sample: Callable[[], float] | None = None
+    recipe: int = 1
 
 
 def execute(
-    job: Job, folder: Path | None = None, label: str | None = None, hosts: Hosts = ALONE
+    job: Job,
+    folder: Path | None = None,
+    label: str | None = None,
+    hosts: Hosts = ALONE,
+    later_seconds: float | None = 0,
 ) -> xr.Dataset:
     """Runs `job`. With a `folder` it resumes; with a `label` it shows its progress.
 
-    Several `hosts` each do a share of the chunks, and read the others' from the folder.
+    Several `hosts` each do a share of the chunks, and read the others' from the folder. The time
+    that is shown includes the `later_seconds` of the sweeps that follow, which is None if unknown.
     """
-    parts = Parts(folder, job.chunk_size, hosts) if folder else None
+    parts = Parts(folder, job.chunk_size, job.recipe, hosts) if folder else None
     chunk_size, total = parts.chunk_size if parts else job.chunk_size, job.grid.size
     starts = np.arange(0, total, chunk_size)
     sizes = np.diff(starts, append=total)
@@ -123,7 +134,9 @@ def execute(
         warm_up()
     outputs: Arrays = {}
     threads = min(workers(), job.most_workers or workers())
-    progress = Progress(label, int(sizes[own].sum()), int(sizes[own & stored].sum()), threads)
+    progress = Progress(
+        label, int(sizes[own].sum()), int(sizes[own & stored].sum()), threads, later_seconds
+    )
     try:
         for span, arrays, fresh in _in_threads(finish, spans(own), threads, progress):
             keep(span, arrays)

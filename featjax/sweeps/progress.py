@@ -16,11 +16,16 @@ def duration_text(seconds: float) -> str:
 
 
 class Progress:
-    """Counts finished cells on standard error; silent without a `label`."""
+    """Counts finished cells on standard error; silent without a `label`.
 
-    def __init__(self, label: str | None, total: int, stored: int, workers: int) -> None:
-        self._label, self._workers = label, workers
-        self._left = total - stored
+    The time to go is the whole run's: it includes `later` seconds, unless those are unknown.
+    """
+
+    def __init__(
+        self, label: str | None, total: int, stored: int, workers: int, later: float | None
+    ) -> None:
+        self._label, self._workers, self._later = label, workers, later
+        self._left = self._due = total - stored
         self._chunks = 0
         self._untold = threading.Lock()
         self._start = time.perf_counter()
@@ -32,24 +37,33 @@ class Progress:
             initial=stored,
             unit=" cells",
             disable=label is None or stored == total,
-            smoothing=0.05,
+            bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} cells [{elapsed}{postfix}]",
             # A log file gets a line now and then, not an animation.
             mininterval=0.2 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30,
             maxinterval=60,
         )
 
     def advance(self, cells: int) -> None:
-        self._bar.update(cells)
         self._left -= cells
         self._chunks += 1
+        if self._chunks >= self._workers or not self._left:
+            pace = (time.perf_counter() - self._start) / (self._due - self._left)
+            self._bar.set_postfix_str(self._to_go(pace * self._left), refresh=False)
+        self._bar.update(cells)
         if self._chunks == self._workers:
             self.forecast((time.perf_counter() - self._start) / cells)
 
     def forecast(self, cell_seconds: float) -> None:
         """Prints the first estimate that it is given."""
         if self._label and self._left > 0 and self._untold.acquire(blocking=False):
-            estimate = duration_text(cell_seconds * max(self._left / self._workers, 1))
-            self._bar.write(f"{self._label}: about {estimate} to go", file=sys.stderr)
+            estimate = self._to_go(cell_seconds * max(self._left / self._workers, 1))
+            self._bar.write(f"{self._label}: {estimate}", file=sys.stderr)
+
+    def _to_go(self, seconds: float) -> str:
+        if not seconds and not self._later:
+            return ""
+        text = f"about {duration_text(seconds + (self._later or 0))} to go"
+        return f"{text}, and then further stages" if self._later is None else f"{text} in all"
 
     def close(self) -> None:
         self._bar.close()

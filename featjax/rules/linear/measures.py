@@ -18,10 +18,17 @@ class Yardstick:
     """What the measures need to know of a task. `hallmarks` describes the arguments.
 
     `capacity` is the width of the narrowest hidden layer: no more modes than that can be learned.
+    Convergence asks for the strongest `needed` modes, which by default is all of those.
     """
 
     def __init__(
-        self, task: Task, capacity: int, levels: int, item: str | None, feature: str | None
+        self,
+        task: Task,
+        capacity: int,
+        levels: int,
+        item: str | None,
+        feature: str | None,
+        needed: int | None = None,
     ) -> None:
         self.task, self._capacity, self._levels = task, capacity, levels
         groups = task.modes.levels[: checks.integer("levels", levels)]
@@ -29,13 +36,19 @@ class Yardstick:
         # One mode stands for each level. A level that only partly fits is the last resort.
         self.modes = [group[-1] for group in (fitting if len(fitting) > 1 else groups[:2])]
         self.item, self.feature = self._illusory_pair(item, feature)
+        self.needed = min(max(needed or capacity, self.modes[-1] + 1), capacity, len(task.modes.s))
 
     def on(self, task: Task) -> "Yardstick":
         """The same choices for another task, as far as they apply to it."""
-        pair = (
-            (self.item, self.feature) if task.properties == self.task.properties else (None, None)
-        )
-        return Yardstick(task, self._capacity, self._levels, *pair)
+        if task.properties != self.task.properties:
+            return Yardstick(task, self._capacity, self._levels, None, None)
+        return Yardstick(task, self._capacity, self._levels, self.item, self.feature, self.needed)
+
+    def on_shuffled(self, task: Task) -> "Yardstick":
+        """The same modes of a shuffled table, and the strongest illusion that it has."""
+        other = Yardstick(task, self._capacity, self._levels, None, None, self.needed)
+        other.modes = [min(mode, len(task.modes.s) - 1) for mode in self.modes]
+        return other
 
     @functools.cached_property
     def _solution(self) -> np.ndarray:
@@ -53,16 +66,20 @@ class Yardstick:
     @functools.cached_property
     def least_error(self) -> float:
         """The error of the best map that the network can express."""
+        return self._error_with(self._capacity)
+
+    def _error_with(self, modes: int) -> float:
         if self.task.orthonormal:
-            return float(np.sum(self.task.modes.s[self._capacity :] ** 2))
+            return float(np.sum(self.task.modes.s[modes:] ** 2))
         fitted = self.task.inputs @ self._solution
-        beyond = np.linalg.svd(fitted, compute_uv=False)[self._capacity :]
+        beyond = np.linalg.svd(fitted, compute_uv=False)[modes:]
         least = float(np.sum((self.task.targets - fitted) ** 2) + np.sum(beyond**2))
         return least if least > 1e-20 * np.sum(self.task.targets**2) else 0.0
 
     @functools.cached_property
     def converged_error(self) -> float:
-        return self.least_error + TOLERANCE * float(np.sum(self.task.targets**2) - self.least_error)
+        least = self._error_with(self.needed)
+        return least + TOLERANCE * float(np.sum(self.task.targets**2) - least)
 
     def loadings(self, item: str, feature: str) -> np.ndarray:
         """How much a unit of each mode's strength adds to this item's property."""
@@ -86,6 +103,7 @@ class Yardstick:
             "lag": lag,
             "relative_lag": lag / np.where(last > 0, last, np.nan),
             "plateaus": plateaus,
+            "stages": measure.stages(error, epochs),
             "illusion": np.where(np.isnan(plateaus), np.nan, illusion),
             "learning_time": np.where(diverged, np.nan, learning_time),
             "final_error": error[..., -1],
@@ -161,8 +179,8 @@ def hallmarks(
         otherwise the strongest by the theory of gradient descent.
 
     Returns:
-      `lag`, `relative_lag`, `plateaus`, `illusion`, `learning_time`, `final_error` and each
-      level's `onset`, over the curves' other dimensions.
+      `lag`, `relative_lag`, `plateaus`, `stages`, `illusion`, `learning_time`, `final_error` and
+      each level's `onset`, over the curves' other dimensions.
 
     Example:
       >>> from featjax.datasets import hierarchy

@@ -17,24 +17,25 @@ _DEEP_SCALE, _DEEP_WIDTH = 0.02, 32
 
 def usable_rate(task: Task, layers: int, feedback: float = 0.0) -> float:
     """A quarter of the rate at which learning turns unstable, for |γ| up to `feedback`."""
-    curvature = _curvature(task, layers)
-    if feedback:
-        size = task.modes.s[0] if task.orthonormal else np.linalg.norm(task.targets, 2)
-        curvature += 2 * feedback * size**2
-    return round_down(0.5 / curvature)
+    return round_down(0.5 / (_curvature(task, layers) + _feedback_curvature(task, feedback)))
 
 
 def warn_if_too_fast(task: Task, layers: int, learning_rate: float, feedback: float) -> None:
-    """Warns if gradient descent would overshoot the task's strongest mode."""
-    if learning_rate * _curvature(task, layers) <= 1:
+    """Warns if a step would overshoot the task's strongest mode."""
+    descends = learning_rate * _curvature(task, layers) <= 1
+    if descends and learning_rate * _feedback_curvature(task, feedback) <= 2:
         return
     plain, with_feedback = usable_rate(task, layers), usable_rate(task, layers, feedback)
-    advice = f"Use learning_rate={plain:g} or less"
-    if with_feedback < plain:
+    advice = f"Use learning_rate={with_feedback if descends else plain:g} or less"
+    if with_feedback < plain and not descends:
         advice += f", and {with_feedback:g} for |gamma| up to {feedback:g}"
+    harm = "gradient descent may oscillate or diverge"
+    if descends:
+        harm = f"at |gamma| = {feedback:g} networks may diverge, or learn nothing"
+        advice += ", or scale the targets to the paper's top singular value, 3.87"
     warnings.warn(
         f"The learning rate is too large for this task, whose top singular value is "
-        f"{task.modes.s[0]:.3g}: gradient descent may oscillate or diverge. {advice}.",
+        f"{task.modes.s[0]:.3g}: {harm}. {advice}.",
         stacklevel=3,
     )
 
@@ -79,3 +80,11 @@ def _curvature(task: Task, layers: int) -> float:
         return float(layers * task.modes.s[0] ** (2 - 2 / layers))
     gain = np.max(task.modes.s / np.sum((task.inputs @ task.modes.v) ** 2, axis=0))
     return float(layers * np.linalg.norm(task.inputs, 2) ** 2 * gain ** (2 - 2 / layers))
+
+
+def _feedback_curvature(task: Task, feedback: float) -> float:
+    """What feedback of this strength adds to `_curvature`."""
+    if not feedback:
+        return 0.0
+    size = task.modes.s[0] if task.orthonormal else np.linalg.norm(task.targets, 2)
+    return float(2 * feedback * size**2)

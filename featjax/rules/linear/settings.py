@@ -152,7 +152,7 @@ def _single_agrees(
     task: Task, hidden: tuple[int, ...], dynamics: str, learning_rate: float, init_scale: float
 ) -> bool:
     """Whether the tests show that float32 follows float64 in this kind of simulation."""
-    s = task.modes.s
+    s = task.modes.s[: min(hidden)]  # The others are never learned.
     return (
         dynamics == "one_step"
         and task.orthonormal  # Else the singular basis does not separate the modes.

@@ -1,6 +1,6 @@
 """From a config to a task and a network that can learn it."""
 
-import hashlib
+import dataclasses
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -9,11 +9,14 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from featjax import checks, datasets
+from featjax import checks
+from featjax.analysis import nulls
 from featjax.datasets import Task
 from featjax.rules.linear import settings
 from featjax.rules.linear.measures import Yardstick
 from featjax.rules.linear.simulator import Simulator
+from featjax.studies import counted
+from featjax.studies.linear import tasks
 from featjax.studies.linear.pace import USUAL, Pace
 from featjax.sweeps.engine import Arrays, Job
 from featjax.sweeps.grid import Grid
@@ -27,68 +30,53 @@ RULES = {
     "strong Hebbian": (0.0, 0.1),
     "strong anti-Hebbian": (0.0, -0.1),
 }
+RECIPE = 2
 TRAINED = ("settled_error", "settled_mode_strength")
 _MEASURE_DIMS = {"onset": ("level",), "error": ("epoch",), "level_strength": ("epoch", "level")}
 
 
-def task_from(config: Mapping[str, Any]) -> tuple[Task, str]:
-    """The task that a config's `task` group describes, and a digest of it if it is from files."""
-    if config["path"] is None:
-        if config["inputs_path"] is not None:
-            raise checks.InputError("task.inputs_path needs task.path, the table of targets.")
-        return datasets.hierarchy(config["depth"], config["branching"], inputs=config["inputs"]), ""
-    task = datasets.read_task(config["path"], config["inputs_path"])
-    digest = hashlib.sha256(repr((task.items, task.properties)).encode())
-    digest.update(task.inputs.tobytes())
-    digest.update(task.targets.tobytes())
-    if checks.choice("task.inputs", config["inputs"], ("one_hot", "orthonormal")) != "one_hot":
-        if config["inputs_path"] is not None:
-            raise checks.InputError("Give either task.inputs_path or task.inputs, not both.")
-        task = with_orthonormal_code(task)
-    if config["rescale_inputs"] and not task.orthonormal:
-        # The Hebbian term grows with the square of the inputs, and no learning rate tames it.
-        size = np.linalg.norm(task.inputs, 2)
-        if size > 0 and abs(size - 1) > 1e-6:
-            warnings.warn(
-                f"Dividing the inputs by {size:.4g}, so that eta means what it does for one-hot "
-                "inputs. Set task.rescale_inputs=False to keep them.",
-                stacklevel=2,
-            )
-            task = _with_inputs(task, task.inputs / size)
-    return task, digest.hexdigest()
-
-
-def with_orthonormal_code(task: Task) -> Task:
-    """The task with its inputs randomly rotated: one-hot inputs become an orthonormal code."""
-    return _with_inputs(task, task.inputs @ datasets.trees.orthonormal(task.inputs.shape[1], 0))
-
-
-def _with_inputs(task: Task, inputs: np.ndarray) -> Task:
-    return Task(inputs, task.targets, items=task.items, properties=task.properties)
-
-
 @dataclass(frozen=True)
 class Setup:
-    """A task, its yardstick, and every simulator setting but the rule and what to record."""
+    """A task, its yardstick, and every simulator setting but the rule and what to record.
+
+    Attributes:
+      digest: of the task's files.
+      target_scale: what its targets were multiplied by.
+      spectrum: its singular values beside its shuffles'; None if it has no null.
+      null_tables: how many shuffles to train on.
+    """
 
     task: Task
     yardstick: Yardstick
     options: Mapping[str, Any]
+    digest: str = ""
+    target_scale: float = 1.0
+    spectrum: nulls.Spectrum | None = None
+    null_tables: int = 0
 
     @classmethod
-    def of(
-        cls, task: Task, config: Mapping[str, Any], feedback: float, pace: Pace = USUAL
-    ) -> "Setup":
-        """Fills a config's placeholders, for rules with |γ| up to `feedback`."""
-        settings.check_task(task)
-        hidden = settings.hidden_widths(config["hidden"])
-        illusion = config.get("illusion", {})
-        levels = checks.integer("task.levels", config["task"]["levels"])
-        yardstick = Yardstick(
-            task, min(hidden), levels, illusion.get("item"), illusion.get("property")
+    def of(cls, config: Mapping[str, Any], feedback: float, pace: Pace = USUAL) -> "Setup":
+        """Reads a config's task and fills its placeholders, for rules with |γ| up to `feedback`."""
+        group, hidden = config["task"], settings.hidden_widths(config["hidden"])
+        levels = checks.integer("task.levels", group["levels"])
+        tables = checks.integer("task.null_tables", group["null_tables"], maximum=10_000)
+        shuffles = group["shuffles"] and checks.integer(
+            "task.shuffles", group["shuffles"], 20, 10_000
         )
+        task, digest, scale = tasks.from_config(group)
+        settings.check_task(task)
+        illusion = config.get("illusion", {})
+        choices = task, min(hidden), levels, illusion.get("item"), illusion.get("property")
+        yardstick, spectrum = Yardstick(*choices), None
+        last_mode = yardstick.modes[-1]
         if len(yardstick.modes) < 2:
             warnings.warn("The task has only one level, so it has no lag to measure.", stacklevel=2)
+        if shuffles and not tasks.is_the_papers(task):
+            inputs = None if task.orthonormal else task.inputs
+            spectrum = nulls.spectrum(inputs, task.targets, shuffles)
+            if group["path"] is not None:  # A tree has no noise, so all its modes count.
+                yardstick = Yardstick(*choices, spectrum.modes_above + (not group["centre"]) or 1)
+                last_mode = max(last_mode, yardstick.needed - 1)
         deep = len(hidden) > 1
         options = {
             "hidden": hidden,
@@ -98,26 +86,32 @@ class Setup:
         }
         keys = ("dynamics", "dt", "euler_updates", "record_every", "dtype")
         options |= {key: config[key] for key in keys if config.get(key) is not None}
-        options |= pace.filled(task, yardstick.modes[-1], hidden, feedback, config)
-        return cls(task, yardstick, options)
+        options |= pace.filled(task, last_mode, hidden, feedback, config)
+        return cls(task, yardstick, options, digest, scale, spectrum, tables if spectrum else 0)
 
     def but(self, task: Task | None = None, **options: Any) -> "Setup":
         """This setup with other options, or on another task."""
-        changed = {**self.options, **options}
+        changed = dataclasses.replace(self, options={**self.options, **options})
         if task is None:
-            return Setup(self.task, self.yardstick, changed)
-        return Setup(task, self.yardstick.on(task), changed)
+            return changed
+        return dataclasses.replace(changed, task=task, yardstick=self.yardstick.on(task))
+
+    def shuffled(self, table: int) -> "Setup":
+        """On a copy of the task with each property shuffled over the items."""
+        task = tasks.replaced(self.task, targets=nulls.shuffled(self.task.targets, table))
+        return Setup(task, self.yardstick.on_shuffled(task), self.options)
 
     def simulator(
         self,
         record: Sequence[str],
         snapshots: Iterable[int] = (),
         draw: Callable[[int], list[np.ndarray]] | None = None,
+        properties: bool = False,
     ) -> Simulator:
         options = dict(self.options)
         options |= {key: [options[key]] for key in ("learning_rate", "init_scale")}
         checked = settings.checked(self.task, **options, record=record, snapshots=snapshots)
-        return Simulator(checked, draw, feedforward=False)
+        return Simulator(checked, draw, feedforward=False, properties=properties)
 
     def job(
         self,
@@ -125,11 +119,12 @@ class Setup:
         axes: Mapping[str, Any],
         measure: Callable[[Arrays], Arrays],
         dims: Mapping[str, tuple[str, ...]] | None = None,
+        runs: int = 1,
         **fixed: Any,
     ) -> Job:
         """A sweep over `axes`, with `fixed` values for the rest. An axis "rule" holds names.
 
-        `measure` takes a chunk's cells, simulates them and reduces them to what is kept.
+        `measure` takes a chunk's cells, simulates each `runs` times, and reduces them.
         """
         grid = Grid(axes)
         constants = {key: self.options[key] for key in ("learning_rate", "init_scale")} | fixed
@@ -143,7 +138,27 @@ class Setup:
 
         coords = simulator.coords | {"level": np.arange(1, len(self.yardstick.modes) + 1)}
         dims = {**simulator.dims, **_MEASURE_DIMS, **(dims or {})}
-        return Job(grid, work, simulator.chunk_size(grid.size), dims, coords, simulator.warm_up)
+        return Job(
+            grid,
+            work,
+            simulator.chunk_size(grid.size),
+            dims,
+            coords,
+            simulator.warm_up,
+            sample=lambda: runs * simulator.network_seconds(),
+            recipe=RECIPE,
+        )
+
+    def hallmarks_job(self, axes: Mapping[str, Any], curves: bool = False, **fixed: Any) -> Job:
+        """A sweep that keeps what `measured` gives, and which networks diverged."""
+        simulator = self.simulator(TRAINED)
+
+        def measure(cells: Arrays) -> Arrays:
+            records = simulator(cells)
+            measures = self.measured(records, simulator.epochs, curves)
+            return measures | {"diverged": records["diverged"]}
+
+        return self.job(simulator, axes, measure, **fixed)
 
     def measured(self, records: Arrays, epochs: np.ndarray, curves: bool = True) -> Arrays:
         """The hallmarks of `TRAINED` records; with `curves`, the error and levels too."""
@@ -161,6 +176,10 @@ class Setup:
         slowest = self.task.modes.s[yardstick.modes[-1]]
         return {
             "task": repr(self.task),
+            "papers_task": int(tasks.is_the_papers(self.task)),
+            "target_scale": self.target_scale,
+            **({"modes_above_null": self.spectrum.modes_above} if self.spectrum else {}),
+            "modes_to_converge": yardstick.needed,
             "hidden": ", ".join(map(str, options["hidden"])),
             **{key: options[key] for key in ("dynamics", "learning_rate", "init_scale", "epochs")},
             **(euler if options["dynamics"] == "euler" else {}),
@@ -182,7 +201,26 @@ class Setup:
         if "rule" in data.dims:
             gamma, eta = np.array([RULES[name] for name in data.rule.values]).T
             coords |= {"rule_gamma": ("rule", gamma), "rule_eta": ("rule", eta)}
-        return data.assign_coords(coords).assign_attrs(self.attrs)
+        return self.described(data.assign_coords(coords))
+
+    def described(self, data: xr.Dataset) -> xr.Dataset:
+        """`data` with `attrs`, and the task's singular values beside the null's."""
+        if self.spectrum:
+            data = data.assign(
+                spectrum=("centred_mode", self.spectrum.s),
+                null_spectrum=(("shuffle", "centred_mode"), self.spectrum.shuffled),
+            )
+        return data.assign_attrs(self.attrs)
+
+    @property
+    def summary(self) -> str:
+        """The end of a run's summary."""
+        if not self.spectrum:
+            return ""
+        return (
+            f"; {self.task!r}, with {counted(self.spectrum.modes_above, 'mode')} above the "
+            f"shuffled null, beside {counted(self.null_tables, 'shuffled table')}"
+        )
 
 
 def spread(count: int, most: int) -> np.ndarray:

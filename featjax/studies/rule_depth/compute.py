@@ -11,7 +11,8 @@ import xarray as xr
 from featjax import checks
 from featjax.analysis import similarity_matrix
 from featjax.rules.linear.simulator import Simulator
-from featjax.studies import Plan, Sweep, counted
+from featjax.studies import Plan, Sweep, counted, prefixed
+from featjax.studies.linear import nulls
 from featjax.studies.linear import setup as linear
 from featjax.studies.linear.pace import Pace
 from featjax.studies.linear.setup import TRAINED, Setup
@@ -33,8 +34,8 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
     checks.choice("dynamics", config["dynamics"], ("euler", "steady"))
     seeds = checks.seeds(config["seeds"])
     rule = {key: config[key] for key in ("gamma", "eta")}
-    task, digest = linear.task_from(config["task"])
-    deep = Setup.of(task, {**config, **config["deep"]}, abs(rule["gamma"]), _PACE)
+    deep = Setup.of({**config, **config["deep"]}, abs(rule["gamma"]), _PACE)
+    task = deep.task
     # The same rate and yardstick, so that only the depth and what goes with it differ.
     setups = {"shallow": deep.but(**config["shallow"]), "deep": deep}
     items = linear.spread(len(task.items), checks.integer("shown_items", config["shown_items"], 2))
@@ -46,9 +47,20 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
     if len(widths["deep"]) <= len(widths["shallow"]):
         raise checks.InputError("deep.hidden must have more layers than shallow.hidden.")
     jobs = {name: _job(setups[name], simulators[name], seeds, items, rule) for name in _NETWORKS}
+    for name in _NETWORKS if deep.null_tables else ():
+        jobs[f"null_{name}"] = nulls.job(
+            setups[name],
+            lambda own, seeds: own.hallmarks_job({"seed": seeds}, **rule),
+            [*nulls.HALLMARKS],
+        )
 
     def compute(sweep: Sweep) -> xr.Dataset:
-        data = xr.concat([sweep(name, job) for name, job in jobs.items()], "network", join="outer")
+        done = [sweep(name, job) for name, job in jobs.items()]
+        data = xr.concat(done[:2], "network", join="outer")
+        if deep.null_tables:
+            data = data.merge(
+                prefixed(xr.concat(done[2:], "network").transpose("table", ...), "null")
+            )
         data = deep.labelled(data).assign_coords(network=list(_NETWORKS)).assign_attrs(rule)
         for key in config["deep"]:  # These differ between the networks.
             data.coords[key] = (
@@ -61,17 +73,17 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
     curves = simulators["deep"].settings.records * 2 * (1 + len(deep.yardstick.modes))
     size = 16 * len(seeds) * (curves + (len(widths["deep"]) + 1) * len(moments) * len(items) ** 2)
     return Plan(
-        summary=f"2 depths x {counted(len(seeds), 'seed')} of {epochs:,} epochs",
+        summary=f"2 depths x {counted(len(seeds), 'seed')} of {epochs:,} epochs{deep.summary}",
         result_bytes=size,
         memory_bytes=2 * size + max(each.memory_bytes(len(seeds)) for each in simulators.values()),
-        digest=digest,
+        digest=deep.digest,
         compute=compute,
         jobs=jobs,
     )
 
 
 def _job(
-    setup: Setup, simulator: Simulator, seeds: Any, items: np.ndarray, rule: Mapping[str, float]
+    setup: Setup, simulator: Simulator, seeds: Any, items: np.ndarray, rule: Mapping[str, Any]
 ) -> Job:
     def measure(cells: Arrays) -> Arrays:
         records = simulator(cells)

@@ -8,9 +8,10 @@ from matplotlib.lines import Line2D
 
 from featjax.report import style
 from featjax.report.plots import legend
-from featjax.studies.linear import plots
+from featjax.studies.linear import null_plots, nulls, plots
 
 CAPTIONS = {
+    **null_plots.CAPTIONS,
     "curves": (
         "Error and mode strengths at each depth (Fig. S10), one line for each seed. The rule "
         "trains the settled output; the feedforward map, which the paper draws, need not fit."
@@ -23,7 +24,11 @@ CAPTIONS = {
 
 
 def figures(data: xr.Dataset) -> dict[str, Figure]:
-    return {"curves": _curves(data), "similarity": _similarity(data)}
+    return {
+        "curves": _curves(data),
+        "similarity": _similarity(data),
+        **null_plots.figures(data, data, nulls.HALLMARKS),
+    }
 
 
 def _title(network: xr.Dataset) -> str:

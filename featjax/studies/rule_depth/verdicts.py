@@ -1,12 +1,17 @@
 """The supplement's statements about depth, on the settled output. Every interval is over seeds."""
 
+import pandas as pd
 import xarray as xr
 
 from featjax.report.claims import Claim, claim
-from featjax.studies.linear import criteria
+from featjax.studies.linear import criteria, nulls
 
 
 def claims(data: xr.Dataset) -> list[Claim]:
+    if not nulls.on_papers_task(data):
+        return nulls.findings(
+            data, data, {"shallow": "The shallow network", "deep": "The deep network"}
+        )
     deep, bounds = data.sel(network="deep"), criteria.bounds(data)
     epochs, pair = data.attrs["epochs"], ["deep", "shallow"]
     return [
@@ -35,3 +40,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
             above=bounds["lag"],
         ),
     ]
+
+
+def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
+    return nulls.table(data, data, nulls.HALLMARKS)

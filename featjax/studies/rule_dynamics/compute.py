@@ -16,6 +16,7 @@ from featjax.rules import gradient_descent_curves, initial_weights
 from featjax.rules.linear.simulator import Simulator
 from featjax.rules.linear.theory import is_whitened
 from featjax.studies import Plan, Sweep, prefixed
+from featjax.studies.linear import nulls, tasks
 from featjax.studies.linear import setup as linear
 from featjax.studies.linear.setup import RULES, TRAINED, Setup
 from featjax.sweeps.engine import Arrays, Job
@@ -39,12 +40,12 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         for group in ("decoupling", "update_norms")
     }
     feedback = max(1.0, *(np.abs(grid["gamma"]).max() for grid in grids.values()))
-    task, digest = linear.task_from(config["task"])
-    setup = Setup.of(task, config, feedback)
+    setup = Setup.of(config, feedback)
+    task = setup.task
     large = checks.positive("large_init_scale", config["large_init_scale"])
     conditions = {
         "standard": setup,
-        "orthonormal": setup.but(linear.with_orthonormal_code(task)),
+        "orthonormal": setup.but(tasks.with_orthonormal_code(task)),
         "large": setup.but(init_scale=large),
     }
     norms = grids["update_norms"]
@@ -56,9 +57,12 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         "eta_norms": _update_norms(setup, {"eta": norms["eta"], "seed": seeds}, gamma=0.0),
         "autoencoder": _autoencoder(setup, seeds),
     }
+    jobs = {name: job for name, (job, _) in work.items()}
+    if setup.null_tables:
+        jobs["null"] = nulls.job(setup, lambda *own: _named_rules(*own)[0], [*nulls.HALLMARKS])
 
     def compute(sweep: Sweep) -> xr.Dataset:
-        done = {name: sweep(name, job) for name, (job, _) in work.items()}
+        done = {name: sweep(name, job) for name, job in jobs.items()}
         named = xr.concat([done[name] for name in conditions], "condition")
         parts = [
             named.assign_coords(condition=list(conditions)),
@@ -71,6 +75,7 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
             done["eta_norms"].rename(update_norm="update_norm_by_eta"),
             prefixed(done["autoencoder"], "autoencoder", "rule"),
             _decomposition(task),
+            *([prefixed(done["null"], "null")] if "null" in done else []),
         ]
         merged = xr.merge(parts, join="exact", compat="equals", combine_attrs="drop")
         return setup.labelled(merged).assign_attrs(large_init_scale=large)
@@ -79,25 +84,20 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
     # No network keeps more than two curves for each shown mode, in float64 at most.
     size = networks * work["standard"][1].settings.records * 16 * _SHOWN_MODES
     return Plan(
-        summary=f"{networks:,} networks, most of {setup.options['epochs']:,} epochs",
+        summary=f"{networks:,} networks, most of {setup.options['epochs']:,} epochs{setup.summary}",
         result_bytes=size,
         memory_bytes=2 * size
         + max(each.memory_bytes(job.grid.size) for job, each in work.values()),
-        digest=digest,
+        digest=setup.digest,
         compute=compute,
-        jobs={name: job for name, (job, _) in work.items()},
+        jobs=jobs,
     )
 
 
 def _named_rules(setup: Setup, seeds: Any) -> Work:
     """Figures S4 and S6."""
-    simulator = setup.simulator(TRAINED)
-
-    def measure(cells: Arrays) -> Arrays:
-        records = simulator(cells)
-        return setup.measured(records, simulator.epochs) | {"diverged": records["diverged"]}
-
-    return setup.job(simulator, {"rule": list(RULES), "seed": seeds}, measure), simulator
+    job = setup.hallmarks_job({"rule": list(RULES), "seed": seeds}, curves=True)
+    return job, setup.simulator(TRAINED)
 
 
 def _theory(setup: Setup, seeds: Any) -> Work:
@@ -120,7 +120,7 @@ def _theory(setup: Setup, seeds: Any) -> Work:
         onset = onsets(strength, setup.yardstick.learned[modes], simulator.epochs)
         return {"level_strength": strength, "onset": onset}
 
-    return setup.job(simulator, {"seed": seeds}, measure), simulator
+    return setup.job(simulator, {"seed": seeds}, measure, runs=0), simulator
 
 
 def _illusions(setup: Setup, seeds: Any) -> Work:
@@ -154,7 +154,7 @@ def _decoupling(setup: Setup, axes: Mapping[str, Any]) -> Work:
 
     # Weights that only decay leave float32's range, and their pattern is still drawn.
     longer = setup.but(epochs=moments[-1], dtype="float64")
-    simulator = longer.simulator((), moments, draw)
+    simulator = longer.simulator((), moments, draw, properties=True)
 
     def measure(cells: Arrays) -> Arrays:
         records = simulator(cells)
@@ -191,7 +191,7 @@ def _autoencoder(setup: Setup, seeds: Any) -> Work:
     epochs = 20_000
     identity = Task(np.eye(size), np.eye(size))
     own = setup.but(identity, learning_rate=0.005, epochs=epochs, dtype="float64")
-    simulator = own.simulator(["error"], [epochs])
+    simulator = own.simulator(["error"], [epochs], properties=True)
 
     def measure(cells: Arrays) -> Arrays:
         records = simulator(cells)

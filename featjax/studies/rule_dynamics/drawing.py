@@ -10,9 +10,10 @@ from matplotlib.lines import Line2D
 
 from featjax.report import style
 from featjax.report.plots import labelled_matrix, legend
-from featjax.studies.linear import plots
+from featjax.studies.linear import null_plots, nulls, plots
 
 CAPTIONS = {
+    **null_plots.CAPTIONS,
     "modes": (
         "The task's input-output correlation and its SVD (Fig. S1). Of a large task, evenly spaced "
         "rows and columns and the strongest modes are shown."
@@ -45,6 +46,7 @@ CAPTIONS = {
 def figures(data: xr.Dataset) -> dict[str, Figure]:
     return {
         "modes": _modes(data),
+        **null_plots.figures(data, data.sel(condition="standard"), nulls.HALLMARKS),
         "decoupling": _decoupling(data),
         "orthonormal_inputs": _orthonormal(data),
         "large_weights": _large(data),

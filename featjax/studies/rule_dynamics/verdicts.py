@@ -1,9 +1,10 @@
 """The supplement's statements about the named rules. Every interval is over seeds."""
 
+import pandas as pd
 import xarray as xr
 
 from featjax.report.claims import Claim, claim
-from featjax.studies.linear import criteria
+from featjax.studies.linear import criteria, nulls
 
 _DESCENT, _PREDICTIVE = "gradient descent", "quasi-predictive coding"
 # Two times agree within this share of one of them.
@@ -11,7 +12,13 @@ _CLOSE = 0.05
 
 
 def claims(data: xr.Dataset) -> list[Claim]:
+    if not nulls.on_papers_task(data):
+        return nulls.findings(data, data.sel(condition="standard"), {_DESCENT: "Gradient descent"})
     return [*_modes(data), *_large_weights(data), *_illusions(data), *_mechanisms(data)]
+
+
+def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
+    return nulls.table(data, data.sel(condition="standard"), nulls.HALLMARKS)
 
 
 def _mismatch(onset: xr.DataArray, reference: xr.DataArray) -> xr.DataArray:

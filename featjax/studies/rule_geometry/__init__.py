@@ -2,6 +2,6 @@
 
 from featjax.studies.rule_geometry.compute import plan
 from featjax.studies.rule_geometry.drawing import CAPTIONS, figures
-from featjax.studies.rule_geometry.verdicts import claims
+from featjax.studies.rule_geometry.verdicts import claims, tables
 
-__all__ = ["CAPTIONS", "claims", "figures", "plan"]
+__all__ = ["CAPTIONS", "claims", "figures", "plan", "tables"]

@@ -1,5 +1,7 @@
 """Similarity matrices, MDS trajectories and inductive projections."""
 
+from typing import Any
+
 import matplotlib
 import numpy as np
 import xarray as xr
@@ -8,10 +10,12 @@ from matplotlib.lines import Line2D
 
 from featjax.report import style
 from featjax.report.plots import labelled_matrix
-from featjax.studies.linear import plots
+from featjax.studies.linear import null_plots, plots
 from featjax.studies.linear.setup import spread
+from featjax.studies.rule_geometry.verdicts import MEASURES, by_learner
 
 CAPTIONS = {
+    **null_plots.CAPTIONS,
     "similarity": (
         "The hidden layer's item-by-item similarity over time (Figs. 3 and 4), for the first "
         "seed. Items run in the order of the projections below."
@@ -30,6 +34,12 @@ CAPTIONS = {
         "How far something new about the row's item, or property, extends to the column's at the "
         "last epoch (Fig. 5), for the first seed."
     ),
+    "induction": (
+        "Left: how far something new about the first item extends to each item, over training. "
+        "Right: the items' similarity once their outputs are joined with ten new properties of "
+        "each item, extended in that way, divided by its maximum (Fig. 5). Both are for the first "
+        "seed."
+    ),
 }
 _PANELS = 6
 _MARKERS = "o^sD"
@@ -41,6 +51,8 @@ def figures(data: xr.Dataset) -> dict[str, Figure]:
         "mds": _mds(data),
         "anticorrelation": _anticorrelation(data),
         "projections": _projections(data),
+        **({"induction": _induction(data)} if "joined_similarity" in data else {}),
+        **null_plots.figures(data, by_learner(data), MEASURES),
     }
 
 
@@ -66,9 +78,7 @@ def _mds(data: xr.Dataset) -> Figure:
     data = data.sortby("eta", ascending=False)
     size = (max(1.5, 6 / data.sizes["gamma"]), 1.45)
     figure, axes = style.panels(data.sizes["eta"], data.sizes["gamma"], size)
-    # Neighbours in a tree get neighbouring colours, and markers tell them apart.
-    colours = matplotlib.colormaps["viridis"](np.linspace(0, 0.92, data.sizes["item"]))
-    looks = [{"color": c, "marker": _MARKERS[i % len(_MARKERS)]} for i, c in enumerate(colours)]
+    looks = _item_looks(data)
     for (row, column), panel in np.ndenumerate(axes):
         cell = data.isel(eta=row, gamma=column, seed=0)
         paths = cell.embedding.dropna("snapshot").values
@@ -82,10 +92,19 @@ def _mds(data: xr.Dataset) -> Figure:
         panel.set_title(f"γ = {style.signed(float(cell.gamma))}" if row == 0 else "")
         panel.set_ylabel(f"η = {style.signed(float(cell.eta))}" if column == 0 else "")
     figure.supxlabel("MDS dimensions 1 (across) and 2 (up)", fontsize=9)
-    names = (style.literal(name, 18) for name in data["item"].values)
-    handles = [Line2D([], [], **look) for look in looks]
-    figure.legend(handles, list(names), loc="outside right center")
+    _item_legend(figure, data, "outside right center")
     return figure
+
+
+def _item_looks(data: xr.Dataset) -> list[dict[str, Any]]:
+    """Neighbours in a tree get neighbouring colours, and markers tell them apart."""
+    colours = matplotlib.colormaps["viridis"](np.linspace(0, 0.92, data.sizes["item"]))
+    return [{"color": c, "marker": _MARKERS[i % len(_MARKERS)]} for i, c in enumerate(colours)]
+
+
+def _item_legend(figure: Figure, data: xr.Dataset, place: Any) -> None:
+    handles = [Line2D([], [], **look) for look in _item_looks(data)]
+    figure.legend(handles, [style.literal(name, 18) for name in data["item"].values], loc=place)
 
 
 def _anticorrelation(data: xr.Dataset) -> Figure:
@@ -121,4 +140,24 @@ def _projections(data: xr.Dataset) -> Figure:
         image = labelled_matrix(panel, matrix, data[dim].values, data[dim].values, limit=1)
         panel.set(title=plots.rule_text(gamma, eta), ylabel=f"from {dim}", xlabel=f"to {dim}")
     figure.colorbar(image, ax=axes, label="inductive projection", shrink=0.5, extend="both")
+    return figure
+
+
+def _induction(data: xr.Dataset) -> Figure:
+    rules = [(0.0, 0.0), (data.attrs["focus_gamma"], data.attrs["focus_eta"])]
+    figure, axes = style.panels(2, 2, (4.8, 3.5))
+    names, epoch = data["item"].values, data.attrs["focus_epoch"]
+    for row, (left, right) in enumerate(axes):
+        own, rule = data.isel(learner=row, seed=0), plots.rule_text(*rules[row])
+        left.axhline(0, color="#bbb", linewidth=0.6)
+        curves = own.projection_over_time.values.T
+        for i, (curve, look) in enumerate(zip(curves, _item_looks(data), strict=True)):
+            left.plot(data.moment, curve, **look, linewidth=1, markersize=3.5, markevery=(i, 16))
+        left.set(title=rule, ylabel=f"projection from {style.literal(names[0], 18)}")
+        plots.mark_if_diverged(left, curves)
+        plots.epoch_axis(left, data.attrs["epochs"])
+        image = labelled_matrix(right, own.joined_similarity.values, names, names, limit=1)
+        right.set_title(f"With new properties, at epoch {epoch:,}")
+    figure.colorbar(image, ax=axes[:, 1], label="similarity / largest", shrink=0.5)
+    _item_legend(figure, data, "outside left center")
     return figure

@@ -1,12 +1,19 @@
 """The paper's statements about hidden codes. Every interval is over seeds."""
 
+import pandas as pd
 import xarray as xr
 
 from featjax.report.claims import Claim, claim
+from featjax.studies.linear import nulls
 from featjax.studies.linear.plots import rule_text
+from featjax.studies.rule_geometry.induction import LEARNERS
+
+MEASURES = {"behaviour_correlation": "neural-behaviour correlation"}
 
 
 def claims(data: xr.Dataset) -> list[Claim]:
+    if not nulls.on_papers_task(data):
+        return nulls.findings(data, by_learner(data), {"gradient descent": "Gradient descent"})
     gamma, eta = data.attrs["focus_gamma"], data.attrs["focus_eta"]
     focus, rule = {"gamma": gamma, "eta": eta}, rule_text(gamma, eta)
     final = data.behaviour_correlation.isel(snapshot=-1)
@@ -49,3 +56,14 @@ def claims(data: xr.Dataset) -> list[Claim]:
         ),
         *others,
     ]
+
+
+def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
+    return nulls.table(data, by_learner(data), MEASURES)
+
+
+def by_learner(data: xr.Dataset) -> xr.Dataset:
+    """The final measures of gradient descent and the rule in focus, over (learner, seed)."""
+    rules = {key: ("learner", [0, data.attrs[f"focus_{key}"]]) for key in ("gamma", "eta")}
+    final = data[list(MEASURES)].isel(snapshot=-1)
+    return final.sel(dict(xr.Dataset(rules, {"learner": list(LEARNERS)})))

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,14 +10,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from featjax import checks
+from featjax import checks, configuration
 from featjax.analysis import behaviour_correlation
 from featjax.analysis.curves import balance
 from featjax.rules.linear.simulator import Simulator
 from featjax.studies import Plan, Sweep, counted, prefixed
-from featjax.studies.linear.setup import RULES, TRAINED, Setup, task_from
+from featjax.studies.linear import nulls, tasks
+from featjax.studies.linear.setup import RULES, TRAINED, Setup
 from featjax.sweeps.engine import Arrays
-from featjax.sweeps.grid import axis
+from featjax.sweeps.grid import Grid, axis
 
 _NAMED = [name for name in RULES if name != "strong anti-Hebbian"]
 _LONGEST_AXIS = 100_000
@@ -24,11 +26,15 @@ _LONGEST_AXIS = 100_000
 _CHAOS = 1e-3
 # The first layer has hardly moved if its path is shorter than this share of a learned layer.
 _STILL = 1e-3
+# About a minute and a half of two cores.
+_QUICK_OPERATIONS = 2e13
+_THINNER = ({"seeds": 1}, {"gamma.step": 0.1875, "eta.count": 10})
 _DESCRIPTIONS = {
     "onset": "first epoch at which a level's mode has 5% of its learned strength",
     "lag": "mean gap between the onsets of successive levels, in epochs",
     "relative_lag": "lag divided by the last onset",
-    "plateaus": "number of plateaus in the error",
+    "plateaus": "number of plateaus in the error, as the authors count them",
+    "stages": "number of nearly flat stretches between lasting drops of the error",
     "illusion": "area under the illusory property's activation, in activation x epochs",
     "learning_time": "first epoch at which the error is at most converged_error",
     "final_error": "summed squared error at the last epoch",
@@ -41,43 +47,83 @@ _DESCRIPTIONS = {
 
 
 def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
-    gamma, eta = _gamma(config["gamma"]), _eta(config["eta"])
-    axes = {"gamma": gamma, "eta": eta, "seed": checks.seeds(config["seeds"])}
+    axes = _axes(config)
     named_axes = {"rule": _NAMED, "seed": checks.seeds(config["named_seeds"], "named_seeds")}
-    task, digest = task_from(config["task"])
-    setup = Setup.of(task, config, feedback=max(1.0, np.abs(gamma).max()))
+    setup = Setup.of(config, feedback=max(1.0, np.abs(axes["gamma"]).max()))
     record = [*TRAINED, "weight_norm", "update_norm"]
     if setup.options["dynamics"] != "one_step":
         record.append("free_activity")
     simulator = setup.simulator(record, snapshots=[setup.options["epochs"]])
+    twins, has_null = config["find_chaos"], setup.null_tables > 0
+    copies = 1 + twins + has_null
+    if config["thin_grid"] and not tasks.is_the_papers(setup.task):
+        axes = _thinned(config, copies * simulator.problem.operations * setup.options["epochs"])
     cells, named_cells = (math.prod(map(len, a.values())) for a in (axes, named_axes))
-    twins = config["find_chaos"]
     measure = functools.partial(_measure, setup, simulator, twins)
     jobs = {
-        "named": setup.job(simulator, named_axes, functools.partial(measure, True)),
-        "grid": setup.job(simulator, axes, functools.partial(measure, False)),
+        "named": setup.job(simulator, named_axes, functools.partial(measure, True), runs=1 + twins),
+        "grid": setup.job(simulator, axes, functools.partial(measure, False), runs=1 + twins),
     }
+    if has_null:
+        jobs["null"] = nulls.job(
+            setup,
+            lambda own, seeds: own.hallmarks_job({"rule": _NAMED, "seed": seeds}),
+            [*nulls.HALLMARKS],
+        )
+        jobs["shuffled_grid"] = setup.shuffled(0).hallmarks_job(axes)
 
     def compute(sweep: Sweep) -> xr.Dataset:
-        named, data = (sweep(name, job) for name, job in jobs.items())
+        done = {name: sweep(name, job) for name, job in jobs.items()}
+        data = done["grid"]
         for name, variable in data.data_vars.items():
             variable.attrs["long_name"] = _DESCRIPTIONS[str(name)]
-        return setup.labelled(data.merge(prefixed(named, "named", "seed")))
+        data = data.merge(prefixed(done["named"], "named", "seed"))
+        if has_null:
+            shuffled = done["shuffled_grid"][[*nulls.HALLMARKS, "final_error", "diverged"]]
+            data = data.merge(prefixed(done["null"], "null")).merge(prefixed(shuffled, "shuffled"))
+        return setup.labelled(data)
 
     levels = len(setup.yardstick.modes)
-    size = 4 * (cells * (10 + levels) + named_cells * simulator.settings.records * (1 + levels))
+    curves = named_cells * simulator.settings.records * (1 + levels)
+    size = 4 * (cells * (11 + levels) * (1 + has_null) + curves)
+    networks = cells * copies + named_cells * (1 + twins) + len(_NAMED) * setup.null_tables
     return Plan(
         summary=(
-            f"{len(gamma)} gamma x {len(eta)} eta x {counted(config['seeds'], 'seed')}"
-            f" and {len(_NAMED)} named rules: {(cells + named_cells) * (1 + twins):,} networks"
-            f"{', twins included,' * twins} of {setup.options['epochs']:,} epochs"
+            f"{len(axes['gamma'])} gamma x {len(axes['eta'])} eta x "
+            f"{counted(len(axes['seed']), 'seed')} and {len(_NAMED)} named rules: {networks:,} "
+            f"networks{', twins included,' * twins} of {setup.options['epochs']:,} epochs"
+            f"{setup.summary}"
         ),
         result_bytes=size,
         memory_bytes=1.5 * size + (1 + twins) * simulator.memory_bytes(max(cells, named_cells)),
-        digest=digest,
+        digest=setup.digest,
         compute=compute,
         jobs=jobs,
     )
+
+
+def _axes(config: Mapping[str, Any]) -> dict[str, Any]:
+    gamma, eta = _gamma(config["gamma"]), _eta(config["eta"])
+    return {"gamma": gamma, "eta": eta, "seed": checks.seeds(config["seeds"])}
+
+
+def _thinned(config: Mapping[str, Any], cell_operations: float) -> dict[str, Any]:
+    """The axes, with "quick"'s own values given up in turn until the grid is within the budget."""
+    quick = dict(configuration.flattened(configuration.get_config("rule_space", "quick")))
+    values, axes = dict(configuration.flattened(config)), _axes(config)
+    asked = Grid(axes).shape
+    for step in _THINNER:
+        if Grid(axes).size * cell_operations > _QUICK_OPERATIONS:
+            values |= {key: value for key, value in step.items() if values[key] == quick[key]}
+            axes = _axes(configuration.resolve("rule_space", values))
+    if (shape := Grid(axes).shape) != asked:
+        before, after = (" x ".join(map(str, each)) for each in (asked, shape))
+        warnings.warn(
+            f"This task is large, so the grid of gamma x eta x seeds is {after}, not {before}. "
+            "Set thin_grid=False to keep it whole.",
+            stacklevel=2,
+        )
+    return axes
 
 
 def _gamma(config: Mapping[str, Any]) -> np.ndarray:

@@ -1,5 +1,7 @@
 """The maps, and the named rules' curves."""
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
 from matplotlib.colors import BoundaryNorm, LogNorm, Normalize
@@ -9,9 +11,11 @@ from matplotlib.ticker import FuncFormatter
 from featjax.report import style
 from featjax.report.plots import legend
 from featjax.report.rule_map import DIVERGING, SEQUENTIAL, RuleMap, bulk
-from featjax.studies.linear import plots
+from featjax.studies.linear import null_plots, nulls, plots
+from featjax.studies.rule_space.verdicts import named
 
 CAPTIONS = {
+    **null_plots.CAPTIONS,
     "maps": (
         "The space of rules (Figs. 2, 6 and S3), as means over seeds. Top: the three hallmarks. "
         "Bottom: the final error, with contours of the weight balance (positive where the first "
@@ -23,18 +27,32 @@ CAPTIONS = {
         "Error and mode strengths of the named rules (Figs. 2 and S5), one line for each seed."
     ),
     "learning_speed": (
-        "Epochs to remove 99.9% of the removable error, and the lag divided by the last onset: "
-        "the measure of differentiation that section 1.3 rejects."
+        "Epochs to remove 99.9% of the error that the strongest modes_to_converge modes can; the "
+        "lag divided by the last onset, a measure that section 1.3 rejects; and the nearly flat "
+        "stretches between lasting drops of the error, which leave out the oscillations and "
+        "slight bends that count as plateaus."
+    ),
+    "null_maps": (
+        "Each hallmark on the task, and on the same scale for one copy of it with each property "
+        "shuffled over the items. Only a difference between the two is due to the task's "
+        "structure. Chaos is not looked for on the copy."
     ),
 }
 _MAP_SIZE = (3.9, 3.1)
 
 
 def figures(data: xr.Dataset) -> dict[str, Figure]:
-    named = zip(data.rule.values, data.rule_gamma.values, data.rule_eta.values, strict=True)
-    plane = RuleMap(data.diverged, data.get("chaotic"), named)
+    rules = list(zip(data.rule.values, data.rule_gamma.values, data.rule_eta.values, strict=True))
+    plane = RuleMap(data.diverged, data.get("chaotic"), rules)
+    shuffled = data.get("shuffled_diverged")
     return {
         "maps": _maps(data, plane),
+        **null_plots.figures(data, named(data), nulls.HALLMARKS),
+        **(
+            {}
+            if shuffled is None
+            else {"null_maps": _null_maps(data, plane, RuleMap(shuffled, None, rules))}
+        ),
         "named_rules": _named_rules(data),
         "learning_speed": _learning_speed(data, plane),
     }
@@ -75,8 +93,30 @@ def _maps(data: xr.Dataset, plane: RuleMap) -> Figure:
     return figure
 
 
+def _null_maps(data: xr.Dataset, plane: RuleMap, null: RuleMap) -> Figure:
+    figure, axes = style.panels(len(nulls.HALLMARKS), 2, _MAP_SIZE)
+    for (left, right), (name, label) in zip(axes, nulls.HALLMARKS.items(), strict=True):
+        own, shuffled = plane.mean(data[name]), null.mean(data[f"shuffled_{name}"])
+        both = np.stack([own, shuffled])
+        scale = _counts(both) if name in ("stages", "plateaus") else bulk(both)
+        plane.draw(left, own, "This task", label, **scale)
+        null.draw(right, shuffled, "One shuffled table", label, **scale)
+    plane.legend(figure)
+    return figure
+
+
+def _counts(values: np.ndarray) -> dict[str, Any]:
+    """A colour for each whole number."""
+    counts = range(max(round(np.nanmax(values, initial=1)), 1) + 1)
+    norm = BoundaryNorm(np.arange(len(counts) + 1) - 0.5, SEQUENTIAL.N)
+    return {"norm": norm, "ticks": counts[:: 1 + len(counts) // 9]}
+
+
 def _learning_speed(data: xr.Dataset, plane: RuleMap) -> Figure:
-    figure, axes = style.panels(1, 2, (4.4, 3.5))
+    figure, axes = style.panels(1, 2 + ("stages" in data), _MAP_SIZE)
+    if "stages" in data:  # Results of version 0.1 lack them.
+        stages = plane.mean(data.stages)
+        plane.draw(axes[0, 2], stages, "Flat stages", "stages", **_counts(stages))
     time, lag = plane.mean(data.learning_time), plane.mean(data.relative_lag)
     plane.draw(axes[0, 0], time, "Time to converge", "epochs", Normalize(0, data.attrs["epochs"]))
     plane.draw(axes[0, 1], lag, "Relative lag", "lag / last onset", **bulk(lag))

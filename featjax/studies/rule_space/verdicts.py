@@ -1,14 +1,15 @@
-"""The paper's statements about the rule space.
+"""The paper's statements about the rule space; or, on another task, its own findings.
 
 A claim about a region resamples its cells, each the mean over its seeds. A claim about named rules
 resamples seeds, on which the rules are paired.
 """
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from featjax.report.claims import Claim, claim
-from featjax.studies.linear import criteria
+from featjax.studies.linear import criteria, nulls
 
 # Rules count as strong from these magnitudes, and as near gradient descent up to these.
 _STRONG_GAMMA, _STRONG_ETA = 0.75, 0.1
@@ -17,9 +18,21 @@ _MOST = 0.5
 
 
 def claims(data: xr.Dataset) -> list[Claim]:
+    if not nulls.on_papers_task(data):
+        return nulls.findings(data, named(data), {"gradient descent": "Gradient descent"})
     large = data.attrs["init_scale"] >= criteria.LARGE_SCALE and "," not in data.attrs["hidden"]
     hallmarks = _large_weights(data) if large else _small_weights(data)
     return [*_convergence(data), *hallmarks, *_speed(data), *_mechanism(data)]
+
+
+def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
+    return nulls.table(data, named(data), nulls.HALLMARKS)
+
+
+def named(data: xr.Dataset) -> xr.Dataset:
+    """The named rules' hallmarks, over (rule, seed)."""
+    found = {name: data[f"named_{name}"] for name in nulls.HALLMARKS if f"named_{name}" in data}
+    return xr.Dataset(found).rename(named_seed="seed")
 
 
 def _cells(values: xr.DataArray, region: xr.DataArray | bool = True) -> np.ndarray:

@@ -1,0 +1,135 @@
+"""Tables with a row for each pair of an item and a property."""
+
+import collections
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from featjax import checks
+from featjax.checks import InputError
+from featjax.files import tables
+from featjax.files.cells import Row, is_number, read_rows
+from featjax.files.limits import Limit
+from featjax.files.tables import Table
+
+_LIMIT = Limit(rows=5_000_000, columns=10_000, values=30_000_000)
+_HEADER_ROWS, _SAMPLE_ROWS = 40, 2_000
+_VALUE_HEADING = re.compile(r"(?i)freq|count|value|weight|rating|score")
+
+
+def read_long(path: Path, headings: Sequence[str], limit: Limit) -> Table:
+    """The item-by-property table, in order of first mention.
+
+    `headings` are those of the items, the properties and perhaps the values. A pair's values are
+    added, and without values it is 1 if it is listed at all. `limit` is on the result.
+    """
+    rows, delimiter = _rows(path)
+    start, columns = _header(path, rows, headings)
+    header, body = rows[start].cells, _without_footnotes(rows[start + 1 :])
+    if not body:
+        raise InputError(f"{path} has a header but no rows.")
+    place = tables.Place(path, header, None)
+    for row in body:
+        if len(row.cells) > len(header) + 1:  # R leaves its row numbers without a heading.
+            raise InputError(f"{place(row, len(row.cells) - 1)} lies past the table's last column.")
+    if all(len(row.cells) > len(header) for row in body):
+        columns, place = [j + 1 for j in columns], place._replace(header=["", *header])
+    elif stray := next((row for row in body if len(row.cells) > len(header)), None):
+        raise InputError(f"{place(stray, len(header))} lies past the table's last column.")
+    for row in body:
+        row.cells.extend([""] * (max(columns) + 1 - len(row.cells)))
+
+    (items, i), (properties, j) = (
+        _coded(path, tables.row_names(body, k, place)) for k in columns[:2]
+    )
+    limit.check(path, len(items), len(properties))
+    values = np.zeros((len(items), len(properties)))
+    if len(columns) == 2:
+        values[i, j] = 1
+    else:
+        np.add.at(values, (i, j), tables.numbers(body, columns[2:], delimiter, place)[:, 0])
+    return Table(values, items, properties)
+
+
+def likely_headings(path: Path) -> list[str] | None:
+    """Those that would read this file, if its first rows look like a long table."""
+    try:
+        rows, _ = _rows(path, _SAMPLE_ROWS)
+    except InputError:
+        return None
+    width = collections.Counter(len(row.cells) for row in rows).most_common(1)
+    header, *body = [row.cells for row in rows if len(row.cells) == width[0][0]] or [[]]
+    if len(body) < 3 or any(map(is_number, header)):
+        return None
+    columns = list(zip(*body, strict=True))
+    numeric = [j for j, cells in enumerate(columns) if all(map(is_number, cells))]
+    words = [j for j in range(len(header)) if j not in numeric and header[j]]
+    pair = words[:2] if len(words) > 1 else [0, 1] if len(header) == 3 else []
+    if not pair or len(set(columns[pair[0]])) > 0.9 * len(body):
+        return None
+    if len(set(zip(columns[pair[0]], columns[pair[1]], strict=True))) < 0.5 * len(body):
+        return None
+    values = [header[j] for j in numeric if j > pair[0] and j not in pair]
+    values.sort(key=lambda heading: not _VALUE_HEADING.search(heading))
+    return [*(header[j] for j in pair), *values[:1]]
+
+
+def _rows(path: Path, first: int | None = None) -> tuple[list[Row], str]:
+    rows, delimiter = read_rows(path, _LIMIT, spaces=False, first=first)
+    if all(len(row.cells) == 1 for row in rows[-_HEADER_ROWS:]):
+        return read_rows(path, _LIMIT, first=first)
+    return rows, delimiter
+
+
+def _header(path: Path, rows: list[Row], headings: Sequence[str]) -> tuple[int, list[int]]:
+    """The first row that has all the headings, in any letter case, and their columns."""
+    if not rows:
+        raise InputError(f"{path} is empty.")
+
+    def matches(heading: str, row: Row) -> list[int]:
+        exact = [j for j, cell in enumerate(row.cells) if cell == heading]
+        return exact or [j for j, x in enumerate(row.cells) if x.casefold() == heading.casefold()]
+
+    def fit(index: int) -> tuple[int, bool]:
+        found = sum(bool(matches(heading, rows[index])) for heading in headings)
+        return found, len(rows[index].cells) >= len(headings)
+
+    start = max(range(min(len(rows), _HEADER_ROWS)), key=fit)
+    columns = []
+    for heading in headings:
+        found = matches(heading, rows[start])
+        if len(found) > 1:
+            raise InputError(f"{path} has {len(found)} columns headed {heading!r}. Rename them.")
+        if not found:
+            checks.choice(f"column in {path}, for long,", heading, rows[start].cells)
+        columns += found
+    checks.distinct("long", [rows[start].cells[j] for j in columns])
+    return start, columns
+
+
+def _without_footnotes(body: list[Row]) -> list[Row]:
+    """Drops lone cells that are set apart below the table."""
+    stop = len(body)
+    for i in range(len(body) - 1, 0, -1):
+        if sum(map(bool, body[i].cells)) > 1 and not body[i].cells[0].startswith("#"):
+            break
+        if body[i].number > body[i - 1].number + 1 or body[i].cells[0].startswith("#"):
+            stop = i
+    return body[:stop]
+
+
+def _coded(path: Path, names: list[str]) -> tuple[list[str], list[int]]:
+    """The distinct names, and the place of each name among them."""
+    places: dict[str, int] = {}
+    codes = [places.setdefault(tables.tidy(name), len(places)) for name in names]
+    spellings = collections.Counter(name.casefold() for name in places)
+    if alike := [repr(name) for name in places if spellings[name.casefold()] > 1]:
+        warnings.warn(
+            f"In {path}, {checks.listing(alike)} differ only in letter case, and are kept apart. "
+            "Spell them alike if they are the same.",
+            stacklevel=4,
+        )
+    return list(places), codes

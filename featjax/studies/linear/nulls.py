@@ -1,0 +1,166 @@
+"""Any task but the paper's, beside shuffled copies of itself: the sweep and the findings.
+
+Every matrix has distinct singular values, so every task has a lag and an illusion, random ones
+included. A hallmark means something only if the shuffled tables lack it.
+"""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+import scipy.special
+import xarray as xr
+
+from featjax import datasets
+from featjax.analysis import statistics
+from featjax.analysis.statistics import Interval
+from featjax.report.claims import Claim, claim, number_text
+from featjax.studies.linear.setup import Setup
+from featjax.sweeps.engine import Arrays, Job
+from featjax.sweeps.grid import Grid
+
+HALLMARKS = {
+    "lag": "lag (epochs)",
+    "stages": "flat stages",
+    "plateaus": "plateaus (authors' count)",
+    "illusion": "illusion (activation × epochs)",
+}
+_FINDINGS = {
+    "lag": "a longer lag between levels",
+    "stages": "more flat stages",
+    "illusion": "a larger illusion",
+    "behaviour_correlation": "a hidden code that is closer to behaviour",
+}
+# The largest singular value of a random table follows the Tracy-Widom law, which is this far
+# above its mean less than once in a thousand times.
+_STANDARD_DEVIATIONS = 4
+
+
+def job(setup: Setup, build: Callable[[Setup, Sequence[int]], Job], names: Sequence[str]) -> Job:
+    """An experiment's own sweep, `build(setup, seeds)`, on each shuffled table with its own seed.
+
+    It keeps the measures in `names`, which have no dimensions of their own.
+    """
+    pattern = build(setup, [0])
+    axes = {name: values for name, values in pattern.grid.axes.items() if name != "seed"}
+    size = pattern.grid.size
+
+    def work(cells: Arrays) -> Arrays:
+        found = []
+        for table in cells["table"].tolist():
+            own = build(setup.shuffled(table), [table])
+            own.warm_up(size)
+            found.append(own.work(own.grid.cells(0, size)))
+        shape = -1, *map(len, axes.values())
+        return {name: np.reshape([each[name] for each in found], shape) for name in names}
+
+    def sample() -> float:
+        return size * pattern.sample() if pattern.sample else 0
+
+    return Job(
+        Grid({"table": range(setup.null_tables)}),
+        work,
+        chunk_size=1,
+        dims=dict.fromkeys(names, tuple(axes)),
+        coords=axes,
+        warm_up=lambda _: pattern.warm_up(size),
+        sample=sample,
+        recipe=pattern.recipe,
+    )
+
+
+def on_papers_task(data: xr.Dataset) -> bool:
+    if "papers_task" in data.attrs:
+        return bool(data.attrs["papers_task"])
+    paper = datasets.hierarchy()  # Results of version 0.1 do not say.
+    return data.attrs["task"] == repr(paper) and data.attrs["illusion_item"] in paper.items
+
+
+def prediction(samples: np.ndarray) -> Interval:
+    """The samples' mean, and the interval in which 95% of further ones should fall."""
+    samples = samples[~np.isnan(samples)]
+    if len(samples) < 3:
+        return statistics.of_samples(samples)
+    spread = samples.std(ddof=1) * np.sqrt(1 + 1 / len(samples))
+    margin, mean = float(scipy.special.stdtrit(len(samples) - 1, 0.975) * spread), samples.mean()
+    return Interval(float(mean), float(mean - margin), float(mean + margin))
+
+
+def findings(data: xr.Dataset, own: xr.Dataset, learners: Mapping[str, str]) -> list[Claim]:
+    """Whether the task has structure, and if so which measures exceed the shuffled tables'.
+
+    Args:
+      data: the results, with `null_` measures over a table and one dimension of learners.
+      own: the same measures on the task itself, over seed and that dimension.
+      learners: those to judge, each with the subject of its sentence.
+    """
+    source = "This task"
+    structure = claim(
+        "structure_exceeds_shuffled",
+        source,
+        "The task has structure that shuffling each property over the items destroys",
+        "its centred top singular value, in standard deviations above the shuffles' mean,",
+        data.null_spectrum[:, 0] if "null_spectrum" in data else [],
+        above=_STANDARD_DEVIATIONS,
+        estimate=functools.partial(_standard_score, data.get("spectrum")),
+    )
+    if structure.verdict != "holds":  # Then a difference in a hallmark can only be chance.
+        return [structure]
+    found = [structure]
+    for label, subject in learners.items():
+        for name, words in _FINDINGS.items():
+            if f"null_{name}" in data:
+                real, null = (_of(label, x) for x in (own[name], data[f"null_{name}"]))
+                found.append(
+                    claim(
+                        f"{label.replace(' ', '_')}_{name}_exceeds_shuffled",
+                        source,
+                        f"{subject} has {words} on this task than on shuffled tables",
+                        f"its mean {name.replace('_', ' ')}, less a shuffled table's,",
+                        statistics.of_samples(real).value - null,
+                        above=0,
+                        estimate=prediction,
+                    )
+                )
+    return found
+
+
+def table(data: xr.Dataset, own: xr.Dataset, titles: Mapping[str, str]) -> dict[str, pd.DataFrame]:
+    """Each learner's mean on the task, beside the shuffled tables'."""
+    names = [name for name in titles if f"null_{name}" in data]
+    if not names:
+        return {}
+
+    def text(value: float) -> str:
+        return "missing" if np.isnan(value) else number_text(value)
+
+    rows = []
+    for name in names:
+        null = data[f"null_{name}"]
+        for label in null[null.dims[1]].values.tolist():
+            mean, low, high = prediction(_of(label, null))
+            real = statistics.of_samples(_of(label, own[name])).value
+            span = "" if np.isnan(low) else f"{text(low)} to {text(high)}"
+            rows.append((titles[name], label, text(real), text(mean), span))
+    columns = ["measure", null.dims[1], "this task", "shuffled", "95% of shuffled tables"]
+    return {"Beside the null": pd.DataFrame(rows, columns=columns)}
+
+
+def _of(label: str, values: xr.DataArray) -> np.ndarray:
+    (dim,) = (dim for dim in values.dims if dim not in ("table", "seed"))
+    return values.sel({dim: label}).values.astype(np.float64)
+
+
+def _standard_score(spectrum: xr.DataArray | None, shuffled: np.ndarray) -> Interval:
+    """With an interval that resamples the shuffles."""
+    if spectrum is None:
+        return statistics.of_samples(shuffled)
+    top = float(spectrum[0])
+
+    def score(samples: np.ndarray) -> np.ndarray:
+        spread = np.maximum(samples.std(axis=-1, ddof=1), 1e-6 * top)
+        return (top - samples.mean(axis=-1)) / spread
+
+    resampled = np.random.default_rng(0).choice(shuffled, (4000, len(shuffled)))
+    return statistics.percentiles(float(score(shuffled)), score(resampled))
