@@ -56,6 +56,7 @@ def test_euler_converges_to_steady(hidden, form):
     assert gaps[0] > 10 * gaps[1] > 1e-12 > gaps[2]
 
 
+@pytest.mark.filterwarnings("ignore:The learning rate is too large")
 def test_steady_diverges_exactly_when_the_fixed_point_is_unstable():
     gammas = np.array([-40, -2, 0, 0.5, 1, 1.5, 2, 3, 5, 40])
     start, result, _ = one_epoch((3, 10, 4), gammas, dynamics="steady")

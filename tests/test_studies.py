@@ -152,7 +152,7 @@ def awkward_table(folder):
     return folder / "task.csv"
 
 
-@pytest.mark.filterwarnings("ignore:The usual learning rate")
+@pytest.mark.filterwarnings("ignore:Multiplying the targets")
 @pytest.mark.parametrize(
     "experiment", [name for name in EXPERIMENTS if "task" in featjax.get_config(name)]
 )
@@ -177,6 +177,7 @@ def test_experiments_run_on_a_users_task(experiment, tmp_path):
     assert (lag_or_r[experiment]() > 0.5).all()
     page = (tmp_path / "run/report.html").read_text("utf-8")
     assert NAMES[0] not in page
+    assert all(claim.source == "This task" for claim in result.claims)
     assert html.escape(NAMES[0]) in page or "illusion" not in config
 
     (tmp_path / "task.csv").write_text(
@@ -186,7 +187,7 @@ def test_experiments_run_on_a_users_task(experiment, tmp_path):
         featjax.run(experiment, config, tmp_path / "run")
 
 
-@pytest.mark.filterwarnings("ignore:The usual learning rate")
+@pytest.mark.filterwarnings("ignore:The usual learning rate", "ignore:Multiplying the targets")
 def test_large_inputs_are_rescaled_so_that_hebbian_rules_survive(tmp_path, tree):
     inputs = 50 * (np.eye(8) + 0.1)
     np.savez(tmp_path / "task.npz", inputs=inputs, targets=tree.targets)

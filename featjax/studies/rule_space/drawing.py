@@ -94,13 +94,13 @@ def _maps(data: xr.Dataset, plane: RuleMap) -> Figure:
 
 
 def _null_maps(data: xr.Dataset, plane: RuleMap, null: RuleMap) -> Figure:
-    figure, axes = style.panels(len(nulls.HALLMARKS), 2, _MAP_SIZE)
-    for (left, right), (name, label) in zip(axes, nulls.HALLMARKS.items(), strict=True):
+    figure, axes = style.panels(2, len(nulls.HALLMARKS), (3.4, 2.9))
+    for (top, bottom), (name, label) in zip(axes.T, nulls.HALLMARKS.items(), strict=True):
         own, shuffled = plane.mean(data[name]), null.mean(data[f"shuffled_{name}"])
         both = np.stack([own, shuffled])
         scale = _counts(both) if name in ("stages", "plateaus") else bulk(both)
-        plane.draw(left, own, "This task", label, **scale)
-        null.draw(right, shuffled, "One shuffled table", label, **scale)
+        plane.draw(top, own, "This task", label, **scale)
+        null.draw(bottom, shuffled, "One shuffled table", label, **scale)
     plane.legend(figure)
     return figure
 
