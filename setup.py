@@ -77,6 +77,7 @@ setup(
         "safetensors>=0.4",
         "scikit-learn>=1.7",
         "scipy>=1.13",
+        "threadpoolctl>=3.1",
         "tqdm>=4.66",
         "xarray>=2025.9",
     ],
@@ -90,7 +91,6 @@ setup(
             "pytest",
             "pytest-xdist",
             "ruff",
-            "threadpoolctl",
         ],
         "notebook": ["ipywidgets>=7.7"],
         # Peers, for the benchmarks and for making the tests' parity values.

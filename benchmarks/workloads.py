@@ -1,10 +1,10 @@
 """Answers `one_step.py`, a line at a time. It uses only what every version of featjax has."""
 
 import functools
-import os
 import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -60,12 +60,14 @@ def microseconds(case: str) -> float:
 
 def peak_megabytes(properties: int) -> float:
     """Of a fresh process that trains 16 networks on 100 items."""
-    process = subprocess.Popen([sys.executable, __file__, str(properties)])
-    return os.wait4(process.pid, 0)[2].ru_maxrss / 1e3
+    return float(subprocess.check_output([sys.executable, __file__, str(properties)]))
 
 
 def train(properties: int) -> None:
     simulate(norms(100, properties), np.linspace(-1, 1, 8), seeds=2, epochs=100)
+    # Linux's own figure, since `getrusage` starts from the parent's peak.
+    status = Path("/proc/self/status").read_text()
+    print(int(status.partition("VmHWM:")[2].split()[0]) / 1e3)
 
 
 if __name__ == "__main__":

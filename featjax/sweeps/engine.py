@@ -1,5 +1,6 @@
 """The one sweep mechanism: works through a grid in chunks and labels the result."""
 
+import contextlib
 import functools
 import itertools
 import threading
@@ -12,6 +13,7 @@ from typing import Any
 import jax
 import numpy as np
 import xarray as xr
+from threadpoolctl import threadpool_limits
 
 from featjax import machine
 from featjax.sweeps import devices, worker
@@ -137,13 +139,16 @@ def execute(
     progress = Progress(
         label, int(sizes[own].sum()), int(sizes[own & stored].sum()), threads, later_seconds
     )
-    try:
+    # An experiment's workers fill the cores, on which NumPy's own threads would only spin.
+    crowded = parts is not None and on_cpu() and min(len(starts), threads) >= machine.cores()
+    with (
+        contextlib.closing(progress),
+        threadpool_limits(1, "blas") if crowded else contextlib.nullcontext(),
+    ):
         for span, arrays, fresh in _in_threads(finish, spans(own), threads, progress):
             keep(span, arrays)
             if fresh:
                 progress.advance(span[1] - span[0])
-    finally:
-        progress.close()
     if parts:
         for span in spans(~own):
             keep(span, parts.awaited(*span))

@@ -77,14 +77,19 @@ def on_papers_task(data: xr.Dataset) -> bool:
     return data.attrs["task"] == repr(paper) and data.attrs["illusion_item"] in paper.items
 
 
-def prediction(samples: np.ndarray) -> Interval:
-    """The samples' mean, and the interval in which 95% of further ones should fall."""
+def prediction(samples: np.ndarray, other: np.ndarray | None = None) -> Interval:
+    """The samples' mean, and the interval in which 95% of further ones should fall.
+
+    If they are differences from the mean of `other`, that mean's standard error is added.
+    """
     samples = samples[~np.isnan(samples)]
     if len(samples) < 3:
         return statistics.of_samples(samples)
-    spread = samples.std(ddof=1) * np.sqrt(1 + 1 / len(samples))
-    margin, mean = float(scipy.special.stdtrit(len(samples) - 1, 0.975) * spread), samples.mean()
-    return Interval(float(mean), float(mean - margin), float(mean + margin))
+    variance, mean = samples.var(ddof=1) * (1 + 1 / len(samples)), float(samples.mean())
+    if other is not None and (count := np.sum(~np.isnan(other))) > 1:
+        variance += np.nanvar(other, ddof=1) / count
+    margin = float(scipy.special.stdtrit(len(samples) - 1, 0.975) * np.sqrt(variance))
+    return Interval(mean, mean - margin, mean + margin)
 
 
 def findings(data: xr.Dataset, own: xr.Dataset, learners: Mapping[str, str]) -> list[Claim]:
@@ -120,7 +125,7 @@ def findings(data: xr.Dataset, own: xr.Dataset, learners: Mapping[str, str]) -> 
                         f"its mean {name.replace('_', ' ')}, less a shuffled table's,",
                         statistics.of_samples(real).value - null,
                         above=0,
-                        estimate=prediction,
+                        estimate=functools.partial(prediction, other=real),
                     )
                 )
     return found
