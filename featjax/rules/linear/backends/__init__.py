@@ -9,8 +9,8 @@ from featjax.rules.linear.backends.interface import Backend, Problem
 from featjax.rules.linear.backends.portable import Portable
 from featjax.sweeps import engine
 
-# Past this, the kernel's matrices leave a core's cache, and XLA's blocked products are faster.
-_WIDEST_HIDDEN = 256
+# An epoch past both of these leaves a core's cache, and gains from XLA's blocks and threads.
+_WIDEST_HIDDEN, _MOST_OPERATIONS = 256, 5e7
 
 
 def choose(problem: Problem) -> Backend:
@@ -20,7 +20,7 @@ def choose(problem: Problem) -> Backend:
     if not compiled.instruction_sets():
         _warn_once()
         return Portable(problem)
-    if max(problem.settings.hidden) > _WIDEST_HIDDEN:
+    if max(problem.settings.hidden) > _WIDEST_HIDDEN and problem.operations > _MOST_OPERATIONS:
         return Portable(problem)
     return compiled.Compiled(problem)
 

@@ -65,15 +65,18 @@ INLINE void update_last(network *net, matrix b, matrix wanted, matrix predicted,
     if (squares) squares->last += gradients;
 }
 
+/* Whether a bᵀ takes fewer vectors than b aᵀ. */
+INLINE int fills_better(matrix a, matrix b) {
+    return a.rows * vectors(b.rows) < b.rows * vectors(a.rows);
+}
+
 /* Once P is known, hidden units are independent. Taking a few at a time keeps them in the cache. */
 INLINE void narrow_epoch(network *net, squared_updates *squares) {
     stack *memory = &net->memory;
     matrix a = net->weights[0], b = net->weights[1];
     matrix growths = hebbian_growth(net, a, squares);
-    /* P or its transpose, whichever fills its vectors better. */
-    matrix p = a.rows * vectors(b.rows) < b.rows * vectors(a.rows)
-                   ? transposed(product(memory, a, transpose(memory, b)))
-                   : product(memory, b, transpose(memory, a));
+    matrix p = fills_better(a, b) ? transposed(product(memory, a, transpose(memory, b)))
+                                  : product(memory, b, transpose(memory, a));
     for (count j = 0, mark = memory->used; j < a.columns; j += TILE_VECTORS * SPAN) {
         count stop = least(j + TILE_VECTORS * SPAN, a.columns);
         matrix some_a = column_range(a, j, stop), some_b = column_range(b, j, stop);
@@ -126,7 +129,8 @@ static cell residual(network *net, matrix left, matrix right, count modes) {
 /* The error of the map b aᵀ. `diagonal.fit` says why a wide one is taken in three parts. */
 static cell diagonal_error(network *net, matrix a, matrix b) {
     const count modes = net->task->modes, top = a.columns;
-    if (!net->task->wide) return residual(net, b, a, modes);
+    if (!net->task->wide)
+        return fills_better(a, b) ? residual(net, a, b, modes) : residual(net, b, a, modes);
     matrix rest_a = row_range(a, top, a.rows), rest_b = row_range(b, top, b.rows);
     cell error = residual(net, a, row_range(b, 0, top), top);
     error += residual(net, rest_b, row_range(a, 0, top), 0);
