@@ -2,13 +2,20 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test lint notebooks wheel-check benchmark benchmark-peers
+.PHONY: demo test test-lowest lint notebooks wheel-check benchmark benchmark-peers
 
 demo: $(INSTALLED)
 	$(BIN)/featjax run rule_space
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
+
+# With every dependency at the least version that setup.py allows.
+test-lowest:
+	$(PYTHON) -m venv --clear build/lowest
+	sed -nE 's/^ {8}"([a-z0-9-]+)(\[.*\])?>=([0-9.]+)",$$/\1==\3/p' setup.py > build/lowest/pins.txt
+	build/lowest/bin/python -m pip install --quiet -c build/lowest/pins.txt --editable . pytest pytest-xdist
+	build/lowest/bin/python -m pytest -q -n 2 --dist loadgroup
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -84,5 +84,6 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.training.learning_rate = placeholder(float)
     config.training.weight_decay = 1e-4
     config.training.batch_size = 64
+    config.training.precision = "float32"  # Or "tensorfloat32" or "bfloat16", on an accelerator.
 
     return config

@@ -66,6 +66,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.training.learning_rate = placeholder(float)
     config.training.weight_decay = 1e-4
     config.training.batch_size = 64
+    config.training.precision = "float32"  # Or "tensorfloat32" or "bfloat16", on an accelerator.
 
     # A decoder's rate and decay are chosen on its mean accuracy over the splits.
     config.decoder = ConfigDict()

@@ -6,26 +6,31 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from featjax import analysis, datasets, models, rules, training
     from featjax.configuration import get_config
+    from featjax.files.labelled import Labelled, Representation
+    from featjax.files.labelling import label
+    from featjax.files.representations import read, read_representations
+    from featjax.files.rsatoolbox import write_rdms
     from featjax.forecast import dry_run
     from featjax.probes.function import probe
     from featjax.report.claims import Claim
-    from featjax.representations.exporting import write_rdms
-    from featjax.representations.reading import Representation, read_representations
     from featjax.runner import Result, load, run
     from featjax.sweeps.function import sweep
 
 __version__ = "0.1.0"
 __all__ = [
     "Claim",
+    "Labelled",
     "Representation",
     "Result",
     "analysis",
     "datasets",
     "dry_run",
     "get_config",
+    "label",
     "load",
     "models",
     "probe",
+    "read",
     "read_representations",
     "rules",
     "run",
@@ -36,16 +41,19 @@ __all__ = [
 
 _HOMES = {
     "Claim": "report.claims",
-    "Representation": "representations.reading",
+    "Labelled": "files.labelled",
+    "Representation": "files.labelled",
     "Result": "runner",
     "dry_run": "forecast",
     "get_config": "configuration",
+    "label": "files.labelling",
     "load": "runner",
     "probe": "probes.function",
-    "read_representations": "representations.reading",
+    "read": "files.representations",
+    "read_representations": "files.representations",
     "run": "runner",
     "sweep": "sweeps.function",
-    "write_rdms": "representations.exporting",
+    "write_rdms": "files.rsatoolbox",
 }
 
 

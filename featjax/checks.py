@@ -3,7 +3,10 @@
 import difflib
 import math
 import operator
+import os
+import sys
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -26,6 +29,45 @@ def choice(what: str, value: Any, options: Collection[str]) -> str:
     raise InputError(f"Unknown {what} {value!r}. {hint}{listed}".strip())
 
 
+def instance(name: str, value: Any, kind: Any, words: str) -> Any:
+    if not isinstance(value, kind):
+        raise InputError(f"{name} must be {words}, not {type(value).__name__}.")
+    return value
+
+
+def flag(name: str, value: Any) -> bool:
+    if not isinstance(value, bool | np.bool_ | int) or value not in (0, 1):
+        raise InputError(f"{name} must be True or False, not {value!r}.")
+    return bool(value)
+
+
+def path(name: str, value: Any) -> Path:
+    return Path(instance(name, value, str | os.PathLike, "a path")).expanduser()
+
+
+def names(name: str, value: Any) -> list[str]:
+    if isinstance(value, str) or not np.iterable(value):
+        raise InputError(f"{name} must be a list of names, not {value!r}.")
+    return [str(each) for each in value]
+
+
+def several(value: Any) -> list[Any]:
+    """One value or a sequence of them, as a list."""
+    return [value] if isinstance(value, str) or not np.iterable(value) else list(value)
+
+
+def refuse_traced(name: str, value: Any) -> None:
+    """For work that happens on the host, whose arguments must have values."""
+    jax = sys.modules.get("jax")  # Nothing is traced unless it is loaded.
+    leaves = value if isinstance(value, list | tuple) else [value]
+    if jax and any(isinstance(leaf, jax.core.Tracer) for leaf in leaves):
+        raise InputError(
+            f"{name} is being traced by jax.jit, grad or vmap, and this function cannot be traced. "
+            "`simulate` compiles and sweeps by itself: pass it sequences. What can be traced is "
+            "LocalRule.update, the models, and rdm, rsa, cka, compare_rdms and variance_explained."
+        )
+
+
 def listing(values: Iterable[Any], most: int = 6) -> str:
     """The first few values, for a message."""
     words = [str(value) for value in values]
@@ -35,6 +77,7 @@ def listing(values: Iterable[Any], most: int = 6) -> str:
 
 def integer(name: str, value: Any, minimum: int = 1, maximum: int = LARGEST_COUNT) -> int:
     """A whole number within bounds. `1e4` counts as one."""
+    refuse_traced(name, value)
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     try:
@@ -54,6 +97,7 @@ def integers(
     name: str, values: Any, minimum: int = 1, maximum: int = LARGEST_COUNT
 ) -> tuple[int, ...]:
     """One whole number or several, as a tuple."""
+    refuse_traced(name, values)
     if hasattr(values, "__array__"):
         values = np.asarray(values).tolist()
     if isinstance(values, str) or not isinstance(values, Iterable):
@@ -79,11 +123,14 @@ def probability(name: str, value: Any) -> float:
 
 def array(name: str, value: Any, ndim: int | None = None, *, missing: bool = False) -> np.ndarray:
     """A float64 copy of non-empty real data, finite unless `missing` values are allowed."""
+    refuse_traced(name, value)
     try:
         data = np.asarray(value)
         if data.dtype.kind in "cUSMm" or value is None:
             raise TypeError
         data = data.astype(np.float64)
+        if np.ma.is_masked(value):
+            data[np.ma.getmaskarray(value)] = np.nan
     except (TypeError, ValueError):
         raise InputError(f"{name} must hold only real numbers, in rows of equal length.") from None
     if ndim is not None and data.ndim != ndim:
@@ -94,22 +141,34 @@ def array(name: str, value: Any, ndim: int | None = None, *, missing: bool = Fal
     if not missing and not np.isfinite(data).all():
         index = tuple(int(i) for i in np.argwhere(~np.isfinite(data))[0])
         where = f" at index {list(index)}" if index else ""
-        kind = "NaN" if np.isnan(data[index]) else "infinity"
+        kind = (
+            "NaN or a masked value"
+            if np.ma.is_masked(value)
+            else "NaN"
+            if np.isnan(data[index])
+            else "infinity"
+        )
         raise InputError(f"{name} holds {kind}{where}; every value must be finite.")
     return data
 
 
-def patterns(name: str, value: Any) -> np.ndarray:
-    """Finite activations as (stimulus, unit), with later axes flattened. They may be large, so
-    they keep their type and are not copied."""
+def numbers(name: str, value: Any) -> np.ndarray:
+    """Real data with at least one axis. It may be large, so it keeps its type and is not copied."""
+    refuse_traced(name, value)
     try:
         data = np.asarray(value)
     except ValueError:
         data = array(name, value)
-    if data.dtype.kind not in "fiub" or data.size == 0:
-        data = array(name, value)
+    if data.dtype.kind not in "fiub" or data.size == 0 or np.ma.is_masked(value):
+        data = array(name, value, missing=True)
     if data.ndim == 0:
         raise InputError(f"{name} must have a row for each stimulus, but is a single number.")
+    return data
+
+
+def patterns(name: str, value: Any) -> np.ndarray:
+    """Finite activations as (stimulus, unit), with later axes flattened."""
+    data = numbers(name, value)
     data = data.reshape(len(data), -1)
     if not (np.isfinite(data.min()) and np.isfinite(data.max())):
         rows = np.flatnonzero(~np.isfinite(data).all(axis=1))
@@ -124,18 +183,30 @@ def patterns(name: str, value: Any) -> np.ndarray:
 
 def classes(name: str, labels: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
     """The distinct labels, sorted, and the place among them of each of `rows` labels."""
-    values = np.asarray(labels)
+    try:
+        values = np.asarray(labels, object if np.ma.is_masked(labels) else None)
+        if np.ma.is_masked(labels):
+            values[np.ma.getmaskarray(labels)] = None
+    except ValueError:
+        raise InputError(f"{name} must hold one label for each stimulus.") from None
     if values.shape not in ((rows,), (rows, 1)):
         raise InputError(
             f"{name} must hold one label for each of {rows:,} stimuli, but has shape "
             f"{values.shape}."
         )
     values = values.reshape(rows)
-    if missing := [i for i, label in enumerate(values.tolist()) if label is None or label != label]:
+    if missing := [i for i, label in enumerate(values.tolist()) if _is_missing(label)]:
         raise InputError(f"{name} is missing or NaN at stimulus {listing(missing)} (from 0).")
     if values.dtype.kind == "O":
         values = np.array(values.tolist())
+    if values.dtype.kind == "O" or values.ndim != 1:
+        raise InputError(f"{name} must hold numbers or text.")
     return np.unique(values, return_inverse=True)
+
+
+def _is_missing(label: Any) -> bool:
+    """None, NaN, or pandas' NA, which is not even unequal to itself."""
+    return label is None or not isinstance(same := label == label, bool | np.bool_) or not same
 
 
 def coded(splits: Mapping[str, tuple[Any, int]]) -> tuple[np.ndarray, list[np.ndarray]]:

@@ -13,6 +13,10 @@ def semantic_task(null_tables: int) -> ConfigDict:
 
     task.path = placeholder(str)  # An item-by-property table, or FILE:VARIABLE.
     task.long = placeholder(tuple)  # Or a row for each pair, headed (item, property[, value]).
+    task.names = placeholder(str)  # The column that names the items, or "none", if that is unclear.
+    task.header = placeholder(bool)  # Whether the first row holds names, if that is unclear.
+    task.separator = placeholder(str)
+    task.encoding = placeholder(str)
     task.select = placeholder(tuple)  # The names of the items to keep.
     task.rescale_targets = True  # A file's, to the paper's largest singular value, √15.
     task.inputs_path = placeholder(str)  # An item-by-input table, instead of one-hot.

@@ -1,5 +1,7 @@
 """What this machine offers: cores, memory and disk."""
 
+import functools
+import itertools
 import math
 import os
 import shutil
@@ -10,23 +12,55 @@ import psutil
 
 from featjax.checks import InputError
 
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+# Versions 2 and 1 of: the limit, what is in use, and the part of that which is only a cache.
+_MEMORY_FILES = (
+    ("memory.max", "memory.current", "inactive_file"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+)
 
 
 def cores() -> int:
-    """The cores that this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that this process may use, within any quota of CPU time."""
+    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([own or 1, *_quotas()])
+
+
+@functools.cache
+def _quotas() -> list[int]:
+    found = []
+    for folder in _cgroups("cpu"):
+        old = _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
+        words = _words(folder / "cpu.max") or old
+        if len(words) == 2 and all(map(str.isdigit, words)):
+            found.append(math.ceil(int(words[0]) / int(words[1])))
+    return found
 
 
 def free_memory() -> int:
-    """Bytes available, within the container's limit if there is one."""
-    limits = [psutil.virtual_memory().available]
-    for path in map(Path, _CGROUP_LIMITS):
-        if os.access(path, os.R_OK) and (text := path.read_text().strip()).isdigit():
-            limits.append(int(text))
-    return min(limits)
+    """Bytes available, within the tightest limit of a container or a job."""
+    free = [psutil.virtual_memory().available]
+    for folder, (limit, usage, cache) in itertools.product(_cgroups("memory"), _MEMORY_FILES):
+        if (most := "".join(_words(folder / limit))).isdigit():
+            words = _words(folder / "memory.stat")
+            spare = int(words[words.index(cache) + 1]) if cache in words else 0
+            free.append(max(int(most) - int("".join(_words(folder / usage)) or 0) + spare, 0))
+    return min(free)
+
+
+def _cgroups(controller: str) -> set[Path]:
+    """This process's control group and all above it, since Slurm sets its limits on a parent."""
+    found = {_CGROUPS, _CGROUPS / controller}
+    for line in _words(_OWN_CGROUPS):
+        controllers, _, place = line.partition(":")[2].partition(":")
+        if not controllers or controller in controllers.split(","):
+            own, root = Path(place.lstrip("/")), _CGROUPS / (controllers and controller)
+            found |= {root / each for each in (own, *own.parents)}
+    return found
+
+
+def _words(path: Path) -> list[str]:
+    return path.read_text().split() if os.access(path, os.R_OK) else []
 
 
 def aligned(shape: tuple[int, ...]) -> np.ndarray:

@@ -19,7 +19,7 @@ import xarray as xr
 import featjax
 from featjax import checks, configuration
 from featjax.checks import InputError
-from featjax.files import atomic
+from featjax.files import atomic, locks
 from featjax.report.claims import Claim
 from featjax.sweeps.hosts import Hosts
 
@@ -127,11 +127,11 @@ class RunFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Makes the folder and keeps other runs out. The lock ends with the process."""
-        lock = filelock.FileLock(self.path / ".lock", timeout=0)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             if not os.access(self.path, os.W_OK | os.X_OK):
                 raise PermissionError(0, "Permission denied")
+            lock = locks.lock(self.path, 0, "workdir")
             lock.acquire()
         except filelock.Timeout:
             raise InputError(

@@ -85,8 +85,8 @@ def run(
     Raises:
       ValueError: before any work, for a bad config or a folder that holds another run.
     """
-    hosts = Hosts.joined() if distributed else ALONE
-    progress = progress and hosts.first
+    hosts = Hosts.joined() if checks.flag("distributed", distributed) else ALONE
+    progress = checks.flag("progress", progress) and hosts.first
 
     def checked() -> tuple[dict[str, Any], RunFolder, studies.Plan]:
         resolved, folder, plan = prepared(experiment, config, workdir, cache_dir)
@@ -128,7 +128,7 @@ def run(
         if not hosts.first:
             return once_visible(lambda: load(folder.path))
         result = load(folder.path)
-        if not (folder.report.exists() and folder.figures.exists() and folder.read_claims()):
+        if not _is_published(folder):
             _publish(folder, result)
     return result
 
@@ -140,7 +140,7 @@ def prepared(
     config = configuration.resolve(experiment, {} if config is None else config)
     folder = RunFolder(Path("runs", experiment) if workdir is None else workdir)
     config = folder.as_begun(experiment, config)
-    cache = None if cache_dir is None else Path(cache_dir).expanduser()
+    cache = None if cache_dir is None else checks.path("cache_dir", cache_dir)
     plan = studies.find(experiment).plan(config, cache)
     folder.check(experiment, config, plan.digest)
     return config, folder, plan
@@ -181,6 +181,14 @@ def _open(folder: RunFolder, stored_claims: bool) -> Result:
     if config.get("task", {}).get("path") is not None:
         config = ConfigDict(configuration.stored(experiment, header["config"]))
     return Result(experiment, config, data, claims, folder.path)
+
+
+def _is_published(folder: RunFolder) -> bool:
+    """Whether the claims, the page and every figure on it are there."""
+    html = folder.report.read_text("utf-8", "replace") if folder.report.exists() else ""
+    files = (f"{name}.{kind}" for name in page.figure_names(html) for kind in ("png", "pdf"))
+    whole = html.endswith("</html>\n") and all((folder.figures / name).exists() for name in files)
+    return whole and bool(folder.read_claims())
 
 
 def _publish(folder: RunFolder, result: Result) -> None:

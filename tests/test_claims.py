@@ -17,6 +17,9 @@ from featjax.report.claims import claim
         ([2, 3, 4], {"above": 3}, "inconclusive"),
         ([0, 0, 0], {"below": 0}, "fails"),
         ([2, 3, np.nan], {"above": 1}, "inconclusive"),
+        ([-0.15, 0, 0.09], {"within": 0.1}, "inconclusive"),
+        ([-0.05, 0, 0.09], {"within": 0.1}, "holds"),
+        ([-0.15, -0.2, -0.3], {"within": 0.1}, "fails"),
         ([], {"above": 1}, "inconclusive"),
     ],
 )

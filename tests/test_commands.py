@@ -15,7 +15,7 @@ from scipy.spatial.distance import pdist, squareform
 from featjax import cli, read_representations, write_rdms
 from featjax.checks import InputError
 from featjax.datasets import Navon
-from featjax.representations.labels import read_labels
+from featjax.files.labels import read_labels
 
 RNG = np.random.default_rng(0)
 A, B = RNG.standard_normal((2, 9, 4))
@@ -217,13 +217,13 @@ KINDS = ["big cat", "dog", "dog", "big cat"]
     ],
 )
 def test_label_tables(content):
-    sets, _ = read_labels(text("kind.csv", content), 4, [*"wxyz"], None)
+    sets, *_ = read_labels(text("kind.csv", content), 4, [*"wxyz"], None)
     assert sets == {"kind": KINDS}
 
 
 def test_a_constant_column_is_left_out_aloud():
     with pytest.warns(UserWarning, match="single class: note"):
-        sets, _ = read_labels(text("y.csv", "y,note\n" + "a,ok\nb,ok\n" * 2), 4, None, None)
+        sets, *_ = read_labels(text("y.csv", "y,note\n" + "a,ok\nb,ok\n" * 2), 4, None, None)
     assert sets == {"y": [*"abab"]}
 
 

@@ -24,7 +24,7 @@ LAYERS = [
     {"configuration", "defaults"},
     {"probes"},
     {"training"},
-    {"rules", "representations"},
+    {"rules"},
     {"datasets"},
     {"models"},
     {"report"},

@@ -110,7 +110,7 @@ def test_any_change_names_another_model(tmp_path, monkeypatch):
     images = Trifeature(16).images(1)
 
     def folder(model=model, recipe=OPTIONS, train=TRAIN, val=(images, labels)):
-        return store.Entry(tmp_path, store.describe(model, recipe, train, val)).folder
+        return store.find(tmp_path, model, recipe, train, val).folder
 
     folders = [
         folder(),
@@ -121,8 +121,10 @@ def test_any_change_names_another_model(tmp_path, monkeypatch):
         folder(val=(Trifeature(16, seed=1).images(1), labels)),
         folder(val=(Trifeature(16, period=4).images(1), labels)),
     ]
-    (tmp_path / "own_model.py").write_text(f"{source}    edited = True\n")
-    assert folder() == folders[0]  # The edit has not been loaded yet.
+    (tmp_path / "own_model.py").write_text(f"# A comment changes nothing.\n{source}")
+    assert folder(importlib.reload(module).Own(3)) == folders[0]
+    edit = "    def __call__(self, x, train=False):\n        return super().__call__(2 * x)\n"
+    (tmp_path / "own_model.py").write_text(source + edit)
     assert len({*folders, folder(importlib.reload(module).Own(3))}) == 8
 
 
@@ -160,7 +162,6 @@ def test_mistakes_name_the_cause(change, message):
 
 
 def test_a_model_stored_in_format_1_is_found_and_read(tmp_path, monkeypatch):
-    """If this fails after an edit that changes no result, add to `store._SAME_RESULTS`."""
     fresh = train_classifier(MLP(3, ()), TRAIN, VAL, **OPTIONS)
     monkeypatch.setattr(epochs, "run_epoch", None)
     cache = shutil.copytree(DATA / "models_1", tmp_path / "cache")

@@ -154,7 +154,7 @@ def test_resnet_on_navon_and_its_stored_model_is_shared(tmp_path, monkeypatch, n
     options = {"progress": False, "cache_dir": tmp_path}
     first = featjax.run("vision_suppression", config, tmp_path / "a", **options)
     assert first.data.accuracy.sel(scaling="scaled").notnull().all()
-    assert first.claims[0].statement.endswith("above 0.04348.")
+    assert first.claims[0].criterion.endswith("above 0.04348.")
     monkeypatch.setattr(epochs, "run_epoch", None)
     config.decoder.compare_scalings = False
     second = featjax.run("vision_suppression", config, tmp_path / "b", **options)

@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
+from featjax import checks
 from featjax.checks import InputError
 
 # A curve that falls by less than this share of its start has learned nothing.
@@ -26,12 +28,14 @@ def onsets(mode_strength: Any, learned: Any, epochs: Any) -> np.ndarray:
       epochs: (epoch,).
     """
     strength, epochs = _timed("mode_strength", mode_strength, epochs, axis=-2)
-    return first_epoch((strength >= 0.05 * np.asarray(learned)).swapaxes(-1, -2), epochs)
+    return first_epoch(
+        (strength >= 0.05 * _per_mode("learned", learned, strength)).swapaxes(-1, -2), epochs
+    )
 
 
 def lag(level_onsets: Any) -> np.ndarray:
     """Progressive differentiation: the mean gap between successive onsets, (..., level)."""
-    gaps = np.diff(np.asarray(level_onsets, np.float64), axis=-1)
+    gaps = np.diff(np.asarray(checks.numbers("level_onsets", level_onsets), np.float64), axis=-1)
     return gaps.mean(axis=-1) if gaps.shape[-1] else np.full(gaps.shape[:-1], np.nan)
 
 
@@ -43,7 +47,7 @@ def plateaus(error: Any, epochs: Any, levels: int) -> np.ndarray:
     oscillations and slight bends for plateaus, which `stages` does not.
     """
     error, epochs = _timed("error", error, epochs, axis=-1)
-    counts = np.full(error.shape[:-1], np.nan)
+    counts, levels = np.full(error.shape[:-1], np.nan), checks.integer("levels", levels)
     for index in np.ndindex(counts.shape):
         curve = error[index].astype(np.float64)
         fallen = curve[0] - curve
@@ -106,7 +110,9 @@ def illusion(mode_strength: Any, loadings: Any, epochs: Any) -> np.ndarray:
       epochs: (epoch,).
     """
     strength, epochs = _timed("mode_strength", mode_strength, epochs, axis=-2)
-    return np.trapezoid(np.einsum("...m,m", strength, np.asarray(loadings)), epochs, axis=-1)
+    return np.trapezoid(
+        np.einsum("...m,m", strength, _per_mode("loadings", loadings, strength)), epochs, axis=-1
+    )
 
 
 def balance(first: np.ndarray, second: np.ndarray, whole: np.ndarray, least: float) -> np.ndarray:
@@ -114,8 +120,18 @@ def balance(first: np.ndarray, second: np.ndarray, whole: np.ndarray, least: flo
     return (first - second) / np.where(whole > least, whole, np.nan)
 
 
+def _per_mode(name: str, values: Any, strength: np.ndarray) -> np.ndarray:
+    found = checks.array(name, values)
+    if found.shape[-1:] not in ((), strength.shape[-1:]):
+        raise InputError(f"{name} has shape {found.shape}, for {strength.shape[-1]} modes.")
+    return found * np.ones(strength.shape[-1])
+
+
 def _timed(name: str, values: Any, epochs: Any, axis: int) -> tuple[np.ndarray, np.ndarray]:
-    values, epochs = np.asarray(values), np.asarray(epochs, np.float64)
+    if isinstance(values, xr.DataArray) and "epoch" in values.dims:
+        modes = [dim for dim in values.dims if dim in ("mode", "level")][: -axis - 1]
+        values = values.transpose(..., "epoch", *modes) if len(modes) == -axis - 1 else values
+    values, epochs = checks.numbers(name, values), checks.array("epochs", epochs)
     if values.ndim < -axis or epochs.shape != (values.shape[axis],):
         raise InputError(
             f"{name} has shape {values.shape}, whose axis {axis} must match epochs {epochs.shape}."

@@ -2,7 +2,7 @@
 
 import itertools
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,14 +10,21 @@ import numpy as np
 import xarray as xr
 
 from featjax import checks, machine, optim
-from featjax.analysis import decoders, patterns
+from featjax.analysis import cells, decoder_inputs, decoders
 from featjax.analysis.decoders import Examples, Recipe
 from featjax.sweeps.grid import axis
 
 LEARNING_RATES = (1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 WEIGHT_DECAYS = (0.0, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1)
-_DEAD_BLOCK = 128
-_SPLITS = ("train", "val", "test")
+_NUMBERS = (
+    "accuracy",
+    "held_out_accuracy",
+    "chance",
+    "majority",
+    "learning_rate",
+    "weight_decay",
+    "epoch",
+)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,7 +80,7 @@ def decode(
     batch_size: int | None = 64,
     hidden: int = 0,
     optimizer: str = "adam",
-    scale: bool = False,
+    scale: bool | str = False,
     seed: int = 0,
 ) -> Any:
     """Trains a logistic decoder for every learning rate and weight decay, and selects the best.
@@ -92,10 +99,14 @@ def decode(
       optimizer: "adam" or "sgd".
       scale: first centre the units and divide by one overall SD, both from the training set.
         Without it, very small or very large activations decode worse than they should.
+        "units" divides each unit by its own SD instead, for channels in different physical units.
       seed: draws the initial weights, the batches and the halves of the validation set.
 
     Returns:
-      A `Decoding`; for several label sets, a dict of them.
+      A `Decoding`; for several label sets, a dict of them. If the activations have other axes, such
+      as layer or time, each is a Dataset of its numbers over those.
+
+    Named labels are matched to named stimuli, and named units to those of `train_x`.
 
     >>> x = np.random.default_rng(0).normal(size=(400, 5))
     >>> y = np.where(x[:, 0] > 0, "left", "right")
@@ -114,18 +125,51 @@ def decode(
     if (test_x is None) != (test_y is None):
         raise checks.InputError("Give both test_x and test_y, or neither.")
     splits = 2 if test_x is None else 3
-    xs = _activations([train_x, val_x, test_x][:splits])
-    label_sets = _label_sets([train_y, val_y, test_y][:splits], [len(x) for x in xs])
+    scale = (
+        checks.choice("scale", scale, ["units"])
+        if isinstance(scale, str)
+        else checks.flag("scale", scale)
+    )
+    sources = decoder_inputs.activations([train_x, val_x, test_x][:splits])
+    label_sets = decoder_inputs.label_sets([train_y, val_y, test_y][:splits], sources)
+    sources, label_sets = decoder_inputs.in_order_of_names(sources, label_sets)
+
+    def decoded(*indices: cells.Index) -> dict[Any, Decoding]:
+        xs = [checks.patterns(x.name, x.at(i)) for x, i in zip(sources, indices, strict=True)]
+        return _decoded(xs, label_sets, recipe, rates, decays, epochs, scale, seed)
+
+    def numbers(*indices: cells.Index) -> list[list[float]]:
+        return [[getattr(x, field) for field in _NUMBERS] for x in decoded(*indices).values()]
+
+    results: dict[Any, Any]
+    if any(source.axes for source in sources):
+        table = cells.each(numbers, sources, label_set=None, field=_NUMBERS)
+        results = {k: table.isel(label_set=i).to_dataset("field") for i, k in enumerate(label_sets)}
+    else:
+        results = cells.each(decoded, sources)
+    return results.get(None, results)
+
+
+def _decoded(
+    xs: list[np.ndarray],
+    label_sets: decoder_inputs.LabelSets,
+    recipe: Recipe,
+    rates: np.ndarray,
+    decays: np.ndarray,
+    epochs: int,
+    scale: bool | str,
+    seed: int,
+) -> dict[Any, Decoding]:
     each_rate, each_decay = np.array(list(itertools.product(rates, decays))).T
     counts = [len(classes) for classes, _ in label_sets.values()]
     machine.require_memory(
         4 * sum(x.size for x in xs)
-        + bank_bytes(xs[0].shape[1], max(map(len, xs)), len(each_rate), sum(counts), hidden),
+        + bank_bytes(xs[0].shape[1], max(map(len, xs)), len(each_rate), sum(counts), recipe.hidden),
         "Decoding",
         "Use fewer units, classes, learning rates or weight decays.",
     )
-    width, units = xs[0].shape[1], _units_to_keep(xs)
-    xs = _inputs(xs, units, scale)
+    width, units = xs[0].shape[1], decoder_inputs.units_to_keep(xs)
+    xs = decoder_inputs.scaled(xs, units, scale)
 
     results = {}
     coords = {"learning_rate": rates, "weight_decay": decays, "epoch": np.arange(1, epochs + 1)}
@@ -144,7 +188,7 @@ def decode(
         right = decoders.fit(own_recipe, start, train, scored, each_rate, each_decay, moments, seed)
         for name, own in zip(names, right.transpose(1, 2, 0, 3), strict=True):
             results[name] = _selected(own.astype(np.float64), *label_sets[name], coords)
-    return results[None] if None in results else {name: results[name] for name in label_sets}
+    return {name: results[name] for name in label_sets}
 
 
 def checked_grid(learning_rates: Any, weight_decays: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -157,74 +201,6 @@ def checked_grid(learning_rates: Any, weight_decays: Any) -> tuple[np.ndarray, n
 def bank_bytes(units: int, stimuli: int, settings: int, classes: int, hidden: int = 0) -> float:
     """Weights, gradients and Adam's moments, and the logits of every stimulus."""
     return 4.0 * settings * (hidden + classes) * (6 * units + 3 * stimuli)
-
-
-def _units_to_keep(xs: Sequence[np.ndarray]) -> np.ndarray:
-    """A unit that is always 0 changes no answer, and half of an untrained layer's can be.
-
-    Whole blocks are dropped, so that similar layers share a compiled program.
-    """
-    dead = np.flatnonzero(~np.any([x.any(axis=0) for x in xs], axis=0))[1:]
-    spare = len(dead) // _DEAD_BLOCK * _DEAD_BLOCK if len(dead) > xs[0].shape[1] / 5 else 0
-    return np.delete(np.arange(xs[0].shape[1]), dead[:spare])
-
-
-def _inputs(xs: Sequence[np.ndarray], units: np.ndarray, scale: bool) -> list[np.ndarray]:
-    """These units in float32, centred and scaled by the first set if asked, block by block."""
-    train = xs[0]
-    if not scale and len(units) == train.shape[1]:
-        return [np.asarray(x, np.float32) for x in xs]
-    rows, mean, deviation = 2**20 // train.shape[1], np.zeros(train.shape[1]), 1.0
-    if scale:
-        mean, parts = train.mean(axis=0, dtype=np.float64), patterns.blocks(len(train), rows)
-        squares = sum(np.square(train[part] - mean).sum() for part in parts)
-        deviation = np.sqrt(squares / train.size) or 1.0
-    copies = [machine.aligned((len(x), len(units))) for x in xs]
-    for x, copy in zip(xs, copies, strict=True):
-        for part in patterns.blocks(len(x), rows):
-            copy[part] = ((x[part] - mean) / deviation)[:, units]
-    return copies
-
-
-def _activations(values: Sequence[Any]) -> list[np.ndarray]:
-    xs = [checks.patterns(f"{split}_x", x) for split, x in zip(_SPLITS, values, strict=False)]
-    for split, x in zip(_SPLITS, xs, strict=False):
-        if x.shape[1] != xs[0].shape[1]:
-            raise checks.InputError(
-                f"train_x has {xs[0].shape[1]:,} units and {split}_x has {x.shape[1]:,}. Both need "
-                "the same units, as columns."
-            )
-    return xs
-
-
-def _named(name: str, labels: Any) -> Mapping[Any, Any]:
-    """Label sets by name. A lone set is named None."""
-    if isinstance(labels, Mapping) or hasattr(labels, "columns"):
-        return dict(labels.items())
-    table = np.asarray(labels)
-    if table.ndim != 2 or table.shape[1] == 1:
-        return {None: labels}
-    if table.dtype.kind in "fiub" and np.isin(table, (0, 1)).all() and (table.sum(1) == 1).all():
-        raise checks.InputError(f"{name} is one-hot. Pass {name}.argmax(axis=1).")
-    return dict(enumerate(table.T))
-
-
-def _label_sets(
-    values: Sequence[Any], rows: Sequence[int]
-) -> dict[Any, tuple[np.ndarray, list[np.ndarray]]]:
-    """Each set's classes, and its class numbers in each split."""
-    splits = [_named(f"{split}_y", y) for split, y in zip(_SPLITS, values, strict=False)]
-    if not splits[0] or any(split.keys() != splits[0].keys() for split in splits):
-        raise checks.InputError("Every split needs the same label sets, and at least one.")
-    return {
-        key: checks.coded(
-            {
-                f"{split}_y" if key is None else f"{split}_y[{key!r}]": (labels[key], count)
-                for split, labels, count in zip(_SPLITS, splits, rows, strict=False)
-            }
-        )
-        for key in splits[0]
-    }
 
 
 def _halves(codes: np.ndarray, seed: int) -> np.ndarray:

@@ -8,6 +8,7 @@ from scipy.optimize import isotonic_regression
 from scipy.spatial.distance import pdist, squareform
 
 from featjax import checks
+from featjax.analysis.geometry import patterns_of
 
 _MOST_POINTS = 5_000
 _MOST_STEPS, _SETTLED = 300, 1e-6
@@ -33,11 +34,9 @@ def mds(patterns: Any, dimensions: int = 2, starts: int = 10, seed: int = 0) -> 
         with the least stress is kept.
       seed: draws the random starts.
     """
-    patterns = checks.array("patterns", patterns)
+    patterns = checks.array("patterns", patterns_of("patterns", patterns))
     dimensions, starts = checks.integer("dimensions", dimensions), checks.integer("starts", starts)
     rng = np.random.default_rng(checks.integer("seed", seed, minimum=0))
-    if patterns.ndim < 2:
-        raise checks.InputError(f"patterns must be (..., item, unit), not {patterns.shape}.")
     stacked, shape = patterns.reshape(-1, patterns.shape[-1]), (*patterns.shape[:-1], dimensions)
     if len(stacked) > _MOST_POINTS:
         raise checks.InputError(

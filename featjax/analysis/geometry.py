@@ -3,8 +3,13 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import xarray as xr
 
 from featjax import checks
+from featjax.files import labelling
+from featjax.files.alignment import aligned
+from featjax.files.labelled import Labelled, Representation
 
 # Similarities that vary by less than this share of the largest are constant but for rounding.
 _FLAT = 1e-12
@@ -12,7 +17,7 @@ _FLAT = 1e-12
 
 def similarity_matrix(patterns: Any) -> np.ndarray:
     """The dot product of every pair of items, (..., item, item)."""
-    patterns = _patterns("patterns", patterns)
+    patterns = patterns_of("patterns", patterns)
     return patterns @ patterns.swapaxes(-1, -2)
 
 
@@ -21,7 +26,11 @@ def behaviour_correlation(hidden: Any, targets: Any) -> np.ndarray:
 
     It uses the off-diagonal entries, and is NaN where either set of them is constant.
     """
-    hidden, targets = _patterns("hidden", hidden), checks.array("targets", targets, 2)
+    if _is_labelled(hidden) and _is_labelled(targets):
+        both = labelling.activations("hidden", hidden), labelling.activations("targets", targets)
+        hidden, targets = aligned(both)
+    hidden = patterns_of("hidden", hidden)
+    targets = checks.array("targets", patterns_of("targets", targets), 2)
     if hidden.shape[-2] != len(targets):
         raise checks.InputError(
             f"hidden has {hidden.shape[-2]} items and targets has {len(targets)}; they must match."
@@ -52,8 +61,17 @@ def inductive_projection(patterns: Any) -> np.ndarray:
     return similarity / np.where(lengths > 0, lengths, np.nan)
 
 
-def _patterns(name: str, values: Any) -> np.ndarray:
-    patterns = checks.array(name, values, missing=True)
+def patterns_of(name: str, value: Any) -> np.ndarray:
+    """(..., item, unit). A labelled value's items are found by name, and a bare one's by place."""
+    if _is_labelled(value):
+        value = labelling.activations(name, value).values
+    patterns = checks.array(name, value, missing=True)
     if patterns.ndim < 2:
         raise checks.InputError(f"{name} must be (..., item, unit), not {patterns.shape}.")
     return patterns
+
+
+def _is_labelled(value: Any) -> bool:
+    if isinstance(value, xr.DataArray):  # Weights have no items, and are taken as they lie.
+        return any(labelling.is_stimulus_axis(str(dim)) for dim in value.dims)
+    return isinstance(value, pd.DataFrame | Labelled | Representation)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featjax import checks
+from featjax.files.alignment import paired
 
 # Singular values closer than this share of the largest are equal, or zero.
 _TIE = 1e-11
@@ -40,7 +41,7 @@ def decompose(inputs: Any, targets: Any) -> Modes:
       >>> decompose(np.eye(2), [[1, 1, 0], [1, 0, 1]]).s ** 2
       array([3., 1.])
     """
-    inputs, targets = checks.paired("inputs", inputs, "targets", targets)
+    inputs, targets = paired("inputs", inputs, "targets", targets)
     u, s, vt = np.linalg.svd(targets.T @ inputs, full_matrices=False)
     rank = int(np.sum(s > _TIE * s[0]))
     u, s, v = u[:, :rank], s[:rank], vt[:rank].T
@@ -63,6 +64,7 @@ def mode_weights(
       rotation: the orthogonal matrix R, (hidden, hidden); by default the identity. The product
         W̄₂ W̄₁ does not depend on it, and has the mode strengths on its diagonal.
     """
+    checks.instance("modes", modes, Modes, "a task's Modes")
     first = checks.array("first", first, missing=True)
     last = checks.array("last", last, missing=True)
     width = last.shape[-1] if last.ndim else 0

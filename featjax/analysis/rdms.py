@@ -1,50 +1,17 @@
-"""Comparing RDMs on the host: their forms, ranks and missing entries."""
+"""Comparing RDMs on the host: their ranks and missing entries."""
 
 import itertools
 import math
 import warnings
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import numpy as np
 
 from featjax import checks
+from featjax.files.matrices import stimuli_in
 
 # Distances this close, relative to their size, are equal but for rounding.
 _TIED = 1e-11
-_ASYMMETRY = 1e-4
-
-
-def stimuli_in(pairs: int) -> int | None:
-    """The n with n(n − 1)/2 pairs, if there is one."""
-    n = (1 + math.isqrt(1 + 8 * pairs)) // 2
-    return n if n * (n - 1) // 2 == pairs else None
-
-
-def condensed(name: str, value: Any) -> np.ndarray:
-    """A square or condensed RDM as a float64 vector, in which NaN marks a missing entry."""
-    data = checks.array(name, value, missing=True)
-    if np.isinf(data).any():
-        raise checks.InputError(f"{name} holds infinity. Mark a missing entry with NaN.")
-    if data.size == max(data.shape, default=0):
-        return data.ravel()
-    if data.ndim != 2 or data.shape[0] != data.shape[1]:
-        raise checks.InputError(
-            f"{name} has shape {data.shape}, but an RDM is a square matrix or a vector."
-        )
-    above = ~np.tri(len(data), dtype=bool)
-    upper, lower = data[above], data.T[above]
-    for kept, blank in ((upper, lower), (lower, upper)):  # Only one triangle may be filled in.
-        if np.isnan(blank).all() or (np.nan_to_num(kept).any() and not np.nan_to_num(blank).any()):
-            return kept
-    gaps = np.nan_to_num(np.abs(upper - lower))
-    if gaps.max() > _ASYMMETRY * np.abs(np.nan_to_num(upper)).max():
-        i, j = (index[gaps.argmax()] for index in np.nonzero(above))
-        raise checks.InputError(
-            f"{name} is not symmetric, as an RDM must be: entry [{i}, {j}] is {data[i, j]:g} and "
-            f"[{j}, {i}] is {data[j, i]:g}. If it holds activations, read it as those."
-        )
-    return np.where(np.isnan(upper), lower, upper)
 
 
 def centred_ranks(values: np.ndarray) -> np.ndarray:

@@ -6,8 +6,10 @@ import numpy as np
 from scipy.spatial.distance import squareform
 
 from featjax import checks
-from featjax.analysis import moments, patterns, rdms, similarity
+from featjax.analysis import cells, moments, patterns, rdms, similarity
 from featjax.analysis.statistics import Interval, draws, percentiles
+from featjax.files.alignment import by_name
+from featjax.files.labelled import Labelled
 
 _FEWEST_STIMULI = 8
 
@@ -22,6 +24,7 @@ def bootstrap_stimuli(
     constant: str = "error",
     resamples: int = 1000,
     seed: int = 0,
+    shared: bool = False,
 ) -> Interval:
     """The similarity of two representations, with a 95% interval over samples of stimuli.
 
@@ -30,30 +33,54 @@ def bootstrap_stimuli(
     much, and centres those values on the estimate. With under 8 stimuli the ends are NaN.
 
     Args:
-      a, b, metric, method, are_rdms, constant: as for `pairwise`.
+      a, b, metric, method, are_rdms, constant, shared: as for `pairwise`.
       resamples: how many samples of stimuli.
       seed: draws them.
+
+    Returns:
+      Three numbers; or three DataArrays, if `a` or `b` has other axes.
     """
     resamples = checks.integer("resamples", resamples, minimum=2)
-    rng = np.random.default_rng(checks.integer("seed", seed, minimum=0))
-    both = {"a": a, "b": b}
-    value = similarity.pairwise(both, metric, method, are_rdms=are_rdms, constant=constant)[0, 1]
-    if are_rdms:
-        first, second = (rdms.condensed(name, each) for name, each in both.items())
-        if (stimuli := rdms.stimuli_in(len(first))) is None:
-            raise checks.InputError(f"No number of stimuli has {len(first):,} pairs.")
-    else:
-        prepared = similarity.prepare(both, metric, method, constant)
-        stimuli = prepared[0].stimuli
+    seed = checks.integer("seed", seed, minimum=0)
+    similarity.checked_metric(metric, method, constant)
+    first, second = similarity.matched({"a": a, "b": b}, method, are_rdms, shared)
+    if (names := first.stimuli) and second.stimuli:
+        first, second = first.taken(by_name(names)), second.taken(by_name(names))
+    if first.count is None:
+        raise checks.InputError(
+            f"No number of stimuli has the {first.values.shape[-1]:,} pairs of a."
+        )
+
+    def measure(i: cells.Index, j: cells.Index) -> Interval:
+        both = [("a", first, i), ("b", second, j)]
+        return _interval(both, metric, method, constant, resamples, np.random.default_rng(seed))
+
+    found = cells.each(measure, [first, second], part=Interval._fields)
+    if isinstance(found, Interval):
+        return found
+    return Interval(*(found.sel(part=part, drop=True) for part in Interval._fields))
+
+
+def _interval(
+    both: list[tuple[str, Labelled, cells.Index]],
+    metric: str,
+    method: str,
+    constant: str,
+    resamples: int,
+    rng: np.random.Generator,
+) -> Interval:
+    value, stimuli = similarity.among(both, metric, method, constant)[0, 1], both[0][1].count or 0
     if stimuli < _FEWEST_STIMULI:
         return percentiles(value.item(), np.empty(0))
     if method in moments.CKA_METHODS:
+        prepared = similarity.prepare(
+            {name: x.at(i) for name, x, i in both}, metric, method, constant
+        )
         points = [each.points(slice(None)) for each in prepared]
         halves = np.array([_cka_of_half(points, method, rng) for _ in range(resamples)])
         return percentiles(value.item(), halves + (value.item() - np.nanmean(halves)))
     similarity.require_rdms(stimuli, 14)
-    if not are_rdms:
-        first, second = (each.rdm() for each in prepared)
+    first, second = (similarity.distances(x, index, metric, constant) for _, x, index in both)
     counts = draws(rng, stimuli, resamples)
     if method == "pearson":
         return percentiles(value.item(), _weighted_pearson(first, second, counts))

@@ -2,8 +2,12 @@
 
 Arrays are worked on in float64 on the host. Under `jit`, `vmap` or `grad` the same calls become
 pure JAX, in the arrays' own precision.
+
+On the host, arguments go through `featjax.label`. Stimuli are matched by name, an RDM may stand in
+for activations, and other axes, such as subject or γ, are kept in a DataArray.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,9 +17,12 @@ import numpy as np
 import xarray as xr
 
 from featjax import checks, machine
-from featjax.analysis import patterns, rdms, traced
+from featjax.analysis import cells, patterns, rdms, traced
 from featjax.analysis.moments import CKA_METHODS, METRICS, RDM_METHODS
 from featjax.analysis.patterns import Patterns
+from featjax.files.alignment import aligned, labels_for
+from featjax.files.labelled import Labelled, NamedRdm, Representation
+from featjax.files.labelling import activations, labelled
 
 METHODS = (*RDM_METHODS, *CKA_METHODS)
 _FEWEST_STIMULI = {"cka": 2, "cka_debiased": 4}
@@ -28,7 +35,7 @@ def _is_traced(*values: Any) -> bool:
 def checked_metric(metric: str, method: str, constant: str) -> str:
     """The metric whose points `method` needs: CKA takes the patterns as they are."""
     checks.choice("metric", metric, METRICS)
-    checks.choice("policy for constant patterns", constant, patterns.POLICIES)
+    checks.choice("value of constant", constant, patterns.POLICIES)
     return "sqeuclidean" if checks.choice("method", method, METHODS) in CKA_METHODS else metric
 
 
@@ -82,21 +89,75 @@ def defined(matrix: np.ndarray, names: Sequence[str], method: str) -> np.ndarray
     return matrix
 
 
-def _between_two(a: Any, b: Any, metric: str, method: str, constant: str) -> Any:
+def matched(
+    values: Mapping[str, Any], method: str, are_rdms: bool = False, shared: bool = False
+) -> list[Labelled]:
+    """The arguments, labelled and in one order of stimuli."""
+    kind = "distances" if checks.flag("are_rdms", are_rdms) else None
+    sources = [labelled(name, value, kind) for name, value in values.items()]
+    if method in CKA_METHODS and (given := [each.name for each in sources if each.is_rdm]):
+        raise checks.InputError(
+            f"CKA needs activations, but {given[0]} is an RDM. For RDMs, use "
+            f"{checks.listing(RDM_METHODS)}; or say featjax.label(…, 'activations')."
+        )
+    # Beside an RDM, a vector with as many entries is one too, and not a single unit.
+    pairs = {each.values.shape[-1] for each in sources if each.is_rdm}
+    pairs |= {(each.count or 0) * ((each.count or 0) - 1) // 2 for each in sources}
+    for i, (name, value) in enumerate(values.items()):
+        bare = not sources[i].is_rdm and isinstance(value, np.ndarray | jax.Array | list)
+        if bare and np.ndim(value) == 1 and len(value) in pairs - {3} and method not in CKA_METHODS:
+            sources[i] = labelled(name, value, "distances")
+    return aligned(sources, checks.flag("shared", shared))
+
+
+def distances(source: Labelled, index: cells.Index, metric: str, constant: str) -> np.ndarray:
+    """One cell's condensed RDM."""
+    if source.is_rdm:
+        return source.at(index)
+    prepared = Patterns(source.name, source.at(index), metric, constant)
+    if prepared.stimuli < 2:
+        raise checks.InputError(
+            f"An RDM needs at least 2 stimuli, one a row, but {source.name} has 1."
+        )
+    require_rdms(prepared.stimuli, 1)
+    return prepared.rdm()
+
+
+def among(
+    named: Sequence[tuple[str, Labelled, cells.Index]], metric: str, method: str, constant: str
+) -> np.ndarray:
+    """The similarity of every two cells, of which some may be RDMs."""
+    names = [name for name, _, _ in named]
+    if any(source.is_rdm for _, source, _ in named):
+        vectors = (distances(source, index, metric, constant) for _, source, index in named)
+        return defined(rdms.compare_all(names, vectors, method), names, method)
+    values = {name: source.at(index) for name, source, index in named}
+    return defined(between_all(prepare(values, metric, method, constant), method), names, method)
+
+
+def _between_two(
+    a: Any, b: Any, metric: str, method: str, constant: str, shared: bool, are_rdms: bool = False
+) -> Any:
+    checked_metric(metric, method, constant)
     if not _is_traced(a, b):
-        matrix = between_all(prepare({"a": a, "b": b}, metric, method, constant), method)
-        return float(defined(matrix, "ab", method)[0, 1])
+        first, second = matched({"a": a, "b": b}, method, are_rdms, shared)
+
+        def measure(i: cells.Index, j: cells.Index) -> float:
+            return float(among([("a", first, i), ("b", second, j)], metric, method, constant)[0, 1])
+
+        return cells.each(measure, [first, second])
     metric = checked_metric(metric, method, constant)
     _check_stimuli({"a": len(a), "b": len(b)}, method)
-    first, second = traced.points("a", a, metric, constant), traced.points("b", b, metric, constant)
-    return traced.similarity(first, second, metric, method)
+    x, y = traced.points("a", a, metric, constant), traced.points("b", b, metric, constant)
+    return traced.similarity(x, y, metric, method)
 
 
 def rdm(a: Any, metric: str = "correlation", *, constant: str = "error") -> Any:
     """The distance between every two stimuli, condensed in the order of scipy's `pdist`.
 
     Args:
-      a: (stimulus, unit); any later axes are flattened.
+      a: (stimulus, unit); any later axes are flattened. With other axes, such as those of
+        `simulate`, the result is a DataArray over them and `pair`. It remembers the stimuli.
       metric: "correlation", "euclidean", "sqeuclidean" or "cosine".
       constant: a constant pattern has no correlation, and a zero one no cosine. "error" names the
         stimuli (under `jit`, in a warning, with NaN as the result). "uncorrelated" puts them at
@@ -108,15 +169,33 @@ def rdm(a: Any, metric: str = "correlation", *, constant: str = "error") -> Any:
     checked_metric(metric, "pearson", constant)
     if _is_traced(a):
         return traced.rdm(traced.points("a", a, metric, constant), metric)
-    prepared = Patterns("a", a, metric, constant)
-    if prepared.stimuli < 2:
-        raise checks.InputError("An RDM needs at least 2 stimuli, one a row, but a has 1.")
-    require_rdms(prepared.stimuli, 1)
-    return prepared.rdm()
+    source = labelled("a", a)
+    if source.is_rdm:
+        raise checks.InputError(
+            "a is an RDM already. If it holds activations, say featjax.label(a, 'activations')."
+        )
+    if source.axes:
+        require_rdms(source.count or 0, math.prod(source.shape) + 1)
+    found = cells.each(
+        lambda index: distances(source, index, metric, constant), [source], pair=None
+    )
+    if source.axes:
+        names = {"stimuli": list(source.stimuli)} if source.stimuli else {}
+        return found.assign_attrs(kind="distances", **names)
+    if source.stimuli:
+        found = found.view(NamedRdm)
+        found.stimuli = source.stimuli
+    return found
 
 
 def rsa(
-    a: Any, b: Any, metric: str = "correlation", method: str = "pearson", *, constant: str = "error"
+    a: Any,
+    b: Any,
+    metric: str = "correlation",
+    method: str = "pearson",
+    *,
+    constant: str = "error",
+    shared: bool = False,
 ) -> Any:
     """The correlation between the RDMs of two representations of the same stimuli.
 
@@ -127,15 +206,18 @@ def rsa(
       a, b: (stimulus, unit); their numbers of units may differ.
       metric, constant: as for `rdm`.
       method: "pearson", "spearman", "rho_a" or "tau_a". The last two give no credit for ties.
+      shared: use the stimuli that both name, instead of refusing any that one lacks.
 
     >>> a = np.random.default_rng(0).normal(size=(20, 5))
     >>> round(rsa(a, 3 * a[:, ::-1] + 1), 6)
     1.0
     """
-    return _between_two(a, b, metric, checks.choice("method", method, RDM_METHODS), constant)
+    return _between_two(
+        a, b, metric, checks.choice("method", method, RDM_METHODS), constant, shared
+    )
 
 
-def cka(a: Any, b: Any, debiased: bool = False) -> Any:
+def cka(a: Any, b: Any, debiased: bool = False, *, shared: bool = False) -> Any:
     """Linear centred kernel alignment (Kornblith et al. 2019) of two (stimulus, unit) arrays.
 
     The usual estimate is near 1 for any two representations with many more units than stimuli.
@@ -145,10 +227,17 @@ def cka(a: Any, b: Any, debiased: bool = False) -> Any:
     >>> round(cka(a, b), 2), abs(cka(a, b, debiased=True)) < 0.1
     (0.98, True)
     """
-    return _between_two(a, b, "sqeuclidean", "cka_debiased" if debiased else "cka", "error")
+    return _between_two(
+        a,
+        b,
+        "sqeuclidean",
+        "cka_debiased" if checks.flag("debiased", debiased) else "cka",
+        "error",
+        shared,
+    )
 
 
-def compare_rdms(a: Any, b: Any, method: str = "pearson") -> Any:
+def compare_rdms(a: Any, b: Any, method: str = "pearson", *, shared: bool = False) -> Any:
     """The correlation between two RDMs, each square or condensed.
 
     Entries that are NaN in either are left out, with a warning; under `jit` they give NaN.
@@ -158,8 +247,7 @@ def compare_rdms(a: Any, b: Any, method: str = "pearson") -> Any:
     """
     checks.choice("method", method, RDM_METHODS)
     if not _is_traced(a, b):
-        matrix = rdms.compare_all("ab", [rdms.condensed("a", a), rdms.condensed("b", b)], method)
-        return float(defined(matrix, "ab", method)[0, 1])
+        return _between_two(a, b, "correlation", method, "error", shared, are_rdms=True)
     a, b = (
         x[jnp.triu_indices(len(x), 1)] if x.ndim == 2 and x.shape[0] == x.shape[1] else x
         for x in map(jnp.asarray, (a, b))
@@ -176,6 +264,7 @@ def pairwise(
     *,
     are_rdms: bool = False,
     constant: str = "error",
+    shared: bool = False,
 ) -> xr.DataArray:
     """The similarity of every two representations, with dimensions `a` and `b`.
 
@@ -187,26 +276,61 @@ def pairwise(
       metric, constant: as for `rdm`.
       method: one of those of `rsa`, "cka" or "cka_debiased".
       are_rdms: whether they are RDMs already, square or condensed.
+      shared: as for `rsa`.
     """
-    keyed = isinstance(representations, Mapping)
-    named = dict(representations if keyed else enumerate(representations))
-    if not named:
+    checked_metric(metric, method, constant)
+    keyed = isinstance(representations, Mapping | xr.Dataset)
+    if isinstance(representations, Labelled | xr.DataArray | str):
+        representations = [representations] if _has_axes(representations) else representations
+    if isinstance(representations, str) or not np.iterable(representations):
+        raise checks.InputError("representations must be a dict or a list of arrays.")
+    given = dict(representations if keyed else enumerate(representations))
+    if not given:
         raise checks.InputError("representations is empty; give at least one array.")
-    values = {repr(key) if keyed else f"representation {key}": x for key, x in named.items()}
-    if not are_rdms:
-        matrix = between_all(prepare(values, metric, method, constant), method)
-    elif method in CKA_METHODS:
-        raise checks.InputError(
-            f"CKA needs activations. For RDMs, use {checks.listing(RDM_METHODS)}."
-        )
-    else:
-        vectors = (rdms.condensed(name, value) for name, value in values.items())
-        matrix = rdms.compare_all(
-            list(values), vectors, checks.choice("method", method, RDM_METHODS)
-        )
-    labels = [key if isinstance(key, str | int | float) else str(key) for key in named]
-    matrix = defined(matrix, list(values), method)
+    titles = [
+        x.name if not keyed and isinstance(x, Labelled | Representation) else key
+        for key, x in given.items()
+    ]
+    titles = titles if len(set(titles)) == len(titles) else list(given)
+    names = [repr(key) if isinstance(key, str) else f"representations[{key!r}]" for key in titles]
+    sources = matched(dict(zip(names, given.values(), strict=True)), method, are_rdms, shared)
+    named, labels = [], []
+    for title, source in zip(titles, sources, strict=True):
+        for index in np.ndindex(source.shape):
+            cell = [
+                f"{axis}={x[i]}" for (axis, x), i in zip(source.axes.items(), index, strict=True)
+            ]
+            labels.append(" ".join([str(title)] * (len(sources) > 1) + cell) if cell else title)
+            named.append((" ".join([source.name, *cell]), source, index))
+    labels = [key if isinstance(key, str | int | float) else str(key) for key in labels]
+    matrix = among(named, metric, method, constant)
     return xr.DataArray(matrix, {"a": labels, "b": labels}, ("a", "b"), name=method)
+
+
+def _has_axes(value: Any) -> bool:
+    """Whether it is one labelled stack, and not a sequence of arrays along its first axis."""
+    try:
+        return bool(labelled("representations", value).axes)
+    except checks.InputError:
+        return False
+
+
+def _classes(labels: Any, stimuli: int) -> tuple[np.ndarray, np.ndarray]:
+    names, codes = checks.classes("labels", labels, stimuli)
+    fractional = names.dtype.kind == "f" and (names % 1).any()
+    most = (
+        stimuli / 2
+        if fractional
+        else 0.75 * stimuli
+        if names.dtype.kind in "iuf" and stimuli >= 20
+        else stimuli - 1
+    )
+    if len(names) > max(most, 2):
+        raise checks.InputError(
+            f"labels has {len(names):,} values for {stimuli:,} stimuli, so it looks continuous, "
+            "and would explain nearly everything. It must name classes: bin it first."
+        )
+    return names, codes
 
 
 def variance_explained(a: Any, labels: Any) -> Any:
@@ -226,12 +350,23 @@ def variance_explained(a: Any, labels: Any) -> Any:
             raise checks.InputError(f"labels must have shape ({len(a)},), not {labels.shape}.")
         # A class is numbered by its first member, since the count of classes cannot be known.
         first = (labels[:, None] == labels).argmax(axis=1)
-        return traced.variance_explained(a, jax.nn.one_hot(first, len(labels)))
+        share = traced.variance_explained(a, jax.nn.one_hot(first, len(labels)))
+        continuous = (first == jnp.arange(len(labels))).sum() > max(len(labels) / 2, 2)
+        return jnp.where(
+            continuous & ((labels % 1).any() | (first == jnp.arange(len(labels))).all()),
+            jnp.nan,
+            share,
+        )
     if _is_traced(a):
-        names, codes = checks.classes("labels", labels, len(a))
+        names, codes = _classes(labels, len(a))
         return traced.variance_explained(a, jax.nn.one_hot(codes, len(names)))
-    prepared = Patterns("a", a, "sqeuclidean")
-    share = prepared.share_between(checks.classes("labels", labels, prepared.stimuli)[1])
-    if np.isnan(share):
-        raise checks.InputError("Every stimulus has the same pattern in a, so it has no variance.")
-    return share
+    source = activations("a", a)
+    codes = _classes(labels_for(source, "labels", labels), source.count or 0)[1]
+
+    def measure(index: cells.Index) -> float:
+        share = Patterns("a", source.at(index), "sqeuclidean").share_between(codes)
+        if np.isnan(share):
+            raise checks.InputError("Every stimulus has the same pattern in a: it has no variance.")
+        return share
+
+    return cells.each(measure, [source])

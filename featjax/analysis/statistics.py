@@ -58,7 +58,7 @@ def bootstrap_runs(similarities: Any, *, same_runs: bool = True, seed: int = 0) 
       seed: draws the resamples.
     """
     values = checks.array("similarities", similarities, ndim=2, missing=True)
-    if same_runs and values.shape[0] != values.shape[1]:
+    if checks.flag("same_runs", same_runs) and values.shape[0] != values.shape[1]:
         raise checks.InputError(
             f"similarities has shape {values.shape}, so its rows and columns are not the same "
             "runs. Pass same_runs=False."

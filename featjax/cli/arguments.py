@@ -13,6 +13,20 @@ def _add_outputs(parser: ArgumentParser) -> None:
     parser.add_argument("--seed", type=int, default=0, help="for all that is random (0)")
     parser.add_argument("--out", metavar="FILE.csv", help="write the table")
     parser.add_argument("--plot", metavar="FILE.png", help="draw it, as .png, .pdf or .svg")
+    parser.add_argument("--shared", action="store_true", help="use the stimuli that all files name")
+    about = (
+        "Each is for every file, or as in --kind=FILE=similarities for one. They can be repeated."
+    )
+    reading = parser.add_argument_group("when a file is unclear", about)
+    for name, text in {
+        "kind": "activations, distances or similarities",
+        "names": "the column or variable that names the stimuli, or none",
+        "axis": "that of the stimuli, or of condensed RDMs' pairs, from 0",
+        "header": "yes or no: whether a table's first row holds names",
+        "separator": "a character, or tab, space, comma or semicolon",
+        "encoding": "of a text file, such as cp1250",
+    }.items():
+        reading.add_argument(f"--{name}", action="append", metavar="[FILE=]VALUE", help=text)
     parser.epilog = _FILES
 
 
@@ -59,7 +73,9 @@ def add_decode(parser: ArgumentParser) -> None:
     )
     add("--epochs", type=int, default=250, help="passes over the training set (250)")
     add("--hidden", type=int, default=0, help="hidden units, for a nonlinear decoder (0)")
-    add("--raw", action="store_true", help="do not centre and scale the activations")
+    scaling = parser.add_mutually_exclusive_group().add_argument
+    scaling("--raw", action="store_true", help="do not centre and scale the activations")
+    scaling("--standardize", action="store_true", help="scale each unit by its own SD")
     _add_outputs(parser)
 
 

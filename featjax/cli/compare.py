@@ -1,6 +1,5 @@
 """`featjax compare`."""
 
-import collections
 import itertools
 import sys
 from argparse import Namespace
@@ -12,9 +11,10 @@ import numpy as np
 from featjax import analysis, checks
 from featjax.analysis import moments, patterns, similarity
 from featjax.checks import InputError
-from featjax.cli import output
-from featjax.representations import exporting, reading, sources
-from featjax.representations.reading import Representation
+from featjax.cli import inputs, output
+from featjax.files import rsatoolbox
+from featjax.files.alignment import aligned, by_name
+from featjax.files.labelled import Labelled
 
 
 def main(options: Namespace) -> None:
@@ -24,24 +24,29 @@ def main(options: Namespace) -> None:
         checks.integer("--bootstrap", options.bootstrap, minimum=2)
     out = output.destination("--out", options.out, output.TABLES, options.files)
     plot = output.destination("--plot", options.plot, output.PLOTS, options.files)
-    saved = output.destination("--save_rdms", options.save_rdms, exporting.ENDINGS, options.files)
+    saved = output.destination("--save_rdms", options.save_rdms, rsatoolbox.ENDINGS, options.files)
 
-    files = [reading.read_representations(file, rdms=options.rdms) for file in options.files]
-    for file, found in zip(options.files, files, strict=True):
-        print(output.printable(f"{file}: {_contents(found)}"), file=sys.stderr)
-    everything = reading.aligned(_distinctly_named(options.files, files))
+    own = inputs.options_of(options, options.files)
+    files = [inputs.read(file, chosen) for file, chosen in zip(options.files, own, strict=True)]
+    everything = aligned(inputs.distinctly_named(options.files, files), options.shared, inputs.say)
+    order = by_name(everything[0].stimuli or ()) if all(x.stimuli for x in everything) else None
     if len(everything) < 2 and not saved:
         raise InputError(f"{options.files[0]} holds one representation. Give another to compare.")
     _check_patterns(everything, options)
+    stimuli = next((each.stimuli for each in everything if each.stimuli), None)
 
-    def as_rdm(each: Representation) -> np.ndarray:
-        if each.is_rdm:
-            return each.values
-        return analysis.rdm(each.values, metric, constant=options.constant)
+    def as_rdm(each: Labelled) -> np.ndarray:
+        return similarity.distances(each, (), metric, options.constant)
 
+    # They are in one order now, so their names have done their work.
     are_rdms = any(each.is_rdm for each in everything)
-    values = {each.name: as_rdm(each) if are_rdms else each.values for each in everything}
-    how = {"metric": metric, "method": method, "are_rdms": are_rdms, "constant": options.constant}
+    values = {
+        x.name: Labelled(x.name, "distances", as_rdm(x))
+        if are_rdms
+        else Labelled(x.name, x.kind, x.values)
+        for x in everything
+    }
+    how = {"metric": metric, "method": method, "constant": options.constant}
     matrix = analysis.pairwise(values, **how)
     if len(files) == 2:
         matrix = matrix[: len(files[0]), len(files[0]) :]
@@ -53,7 +58,8 @@ def main(options: Namespace) -> None:
         cells = [matrix.loc[a, b].item()]
         if options.bootstrap:
             sampling = {"resamples": options.bootstrap, "seed": options.seed}
-            cells = list(analysis.bootstrap_stimuli(values[a], values[b], **how, **sampling))
+            first, second = (values[x].taken(order) if order else values[x] for x in (a, b))
+            cells = list(analysis.bootstrap_stimuli(first, second, **how, **sampling))
         table.append([a, b, *cells])
 
     given = all(each.is_rdm for each in everything)
@@ -62,7 +68,7 @@ def main(options: Namespace) -> None:
         if method in moments.CKA_METHODS
         else f"{method} between {'' if given else metric + ' '}RDMs"
     )
-    print(f"{title}, over {reading.count_stimuli(everything[0]):,} stimuli\n")
+    print(f"{title}, over {everything[0].count:,} stimuli\n")
     if options.bootstrap:
         output.show(table, names=2)
     else:
@@ -73,39 +79,11 @@ def main(options: Namespace) -> None:
     if plot:
         output.write_plot(plot, lambda: _figure(matrix.values, rows, columns, title))
     if saved:
-        rdms = values if are_rdms else {each.name: as_rdm(each) for each in everything}
-        exporting.write_rdms(saved, rdms, everything[0].stimuli, "unknown" if are_rdms else metric)
+        rdms = {name: as_rdm(each) for name, each in values.items()}
+        rsatoolbox.write_rdms(saved, rdms, stimuli, "unknown" if are_rdms else metric)
 
 
-def _contents(found: Sequence[Representation]) -> str:
-    kinds = collections.Counter(
-        ("RDM", "") if each.is_rdm else ("array", f" x {each.values.shape[1]:,} units")
-        for each in found
-    )
-    stimuli = f"{reading.count_stimuli(found[0]):,} {'named ' * bool(found[0].stimuli)}stimuli"
-    return "; ".join(
-        f"{count} {kind}{'s' * (count > 1)} of {stimuli}{units}"
-        for (kind, units), count in kinds.items()
-    )
-
-
-def _distinctly_named(paths: list[str], files: list[list[Representation]]) -> list[Representation]:
-    """Repeated names are told apart by their file, and then by a number."""
-    counts = collections.Counter(each.name for found in files for each in found)
-    named: dict[str, Representation] = {}
-    for source, found in zip(paths, files, strict=True):
-        path = sources.opened(source)[0]
-        for each in found:
-            name = each.name
-            if counts[name] > 1 and len(files) > 1:
-                name = str(path) if name == path.stem else f"{path}:{name}"
-            options = itertools.chain([name], (f"{name} ({n})" for n in itertools.count(2)))
-            name = next(option for option in options if option not in named)
-            named[name] = each._replace(name=name)
-    return list(named.values())
-
-
-def _check_patterns(everything: Sequence[Representation], options: Namespace) -> None:
+def _check_patterns(everything: Sequence[Labelled], options: Namespace) -> None:
     """As `analysis` would, but in the command's words, and with the stimuli's own names."""
     angular = options.metric in moments.ANGULAR and options.method in moments.RDM_METHODS
     for each in everything:

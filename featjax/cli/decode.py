@@ -11,9 +11,10 @@ from tqdm import tqdm
 
 from featjax import analysis, checks
 from featjax.checks import InputError
-from featjax.cli import output
-from featjax.representations import reading
-from featjax.representations.labels import read_labels
+from featjax.cli import inputs, output
+from featjax.files.alignment import aligned, by_name
+from featjax.files.cells import Layout
+from featjax.files.labels import read_labels
 
 _HEADER = ("activations", "labels", "classes", "held_out", "validation", "chance", "majority")
 # One each to train, to select and to test.
@@ -21,21 +22,35 @@ _FEWEST = 3
 
 
 def main(options: Namespace) -> None:
-    inputs = [options.activations, options.labels]
-    out = output.destination("--out", options.out, output.TABLES, inputs)
-    plot = output.destination("--plot", options.plot, output.PLOTS, inputs)
+    files = [options.activations, options.labels]
+    out = output.destination("--out", options.out, output.TABLES, files)
+    plot = output.destination("--plot", options.plot, output.PLOTS, files)
     count = checks.integer("--folds", options.folds, minimum=_FEWEST)
     settings: dict[str, Any] = {
         "epochs": checks.integer("--epochs", options.epochs),
         "hidden": checks.integer("--hidden", options.hidden, minimum=0),
         "seed": checks.integer("--seed", options.seed, minimum=0),
-        "scale": not options.raw,
+        "scale": "units" if options.standardize else not options.raw,
     }
-    layers = reading.aligned(reading.read_representations(options.activations))
+    own, of_labels = inputs.options_of(options, files)
+    layers = aligned(inputs.read(options.activations, own), options.shared, inputs.say)
     if any(each.is_rdm for each in layers):
         raise InputError(f"{options.activations} holds RDMs, but decoding needs activations.")
-    stimuli = len(layers[0].values)
-    sets, groups = read_labels(options.labels, stimuli, layers[0].stimuli, options.groups)
+    layout = Layout(**{key: x for key, x in of_labels.items() if key not in ("kind", "axis")})
+    sets, groups, rows, summary = read_labels(
+        options.labels,
+        len(layers[0].values),
+        layers[0].stimuli,
+        options.groups,
+        layout,
+        options.shared,
+    )
+    inputs.say(f"{options.labels}: {summary}")
+    if names := layers[0].stimuli:  # So that the folds do not depend on the order of the rows.
+        order = by_name([names[row] for row in rows])
+        sets = {name: [labels[i] for i in order] for name, labels in sets.items()}
+        groups, rows = groups and [groups[i] for i in order], [rows[i] for i in order]
+    layers, stimuli = [layer.taken(rows) for layer in layers], len(rows)
     folds = {
         name: _folds(name, labels, groups, count, options.seed) for name, labels in sets.items()
     }
@@ -58,7 +73,8 @@ def main(options: Namespace) -> None:
 
     kind = "nonlinear" if options.hidden else "linear"
     title = f"{kind} decoding of {stimuli:,} stimuli in {len(next(iter(folds.values())))} folds"
-    print(f"{title}, from {'raw' if options.raw else 'scaled'} activations\n")
+    scaling = "raw" if options.raw else "standardized" if options.standardize else "scaled"
+    print(f"{title}, from {scaling} activations\n")
     output.show(table, names=2)
     print("\nReport held_out. validation is the best of 36 decoders and all epochs, so it is high.")
     if out:

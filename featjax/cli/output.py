@@ -9,8 +9,7 @@ from typing import Any
 
 from featjax import machine
 from featjax.checks import InputError
-from featjax.files import atomic
-from featjax.representations import sources
+from featjax.files import atomic, sources
 
 TABLES, PLOTS = (".csv", ".tsv"), (".png", ".pdf", ".svg")
 

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import featjax
 from featjax import checks, configuration
-from featjax.cli import arguments
+from featjax.cli import arguments, stoppable
 
 _EXAMPLES = """\
 examples:
@@ -34,9 +34,9 @@ Change any setting with --config.KEY=VALUE, as in --config.seeds=4 or --config.h
 """
 
 
-def _fail(message: str, status: int = 2) -> NoReturn:
+def _fail(message: str) -> NoReturn:
     print(f"featjax: {message}", file=sys.stderr)
-    sys.exit(status)
+    sys.exit(2)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -65,6 +65,12 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
     cluster.add_argument("--coordinator", metavar="HOST:PORT", help="the first one's address")
     cluster.add_argument("--processes", metavar="N", type=int, help="how many there are")
     cluster.add_argument("--process_id", metavar="I", type=int, help="this one's number, from 0")
+    cluster.add_argument(
+        "--local_device_ids",
+        metavar="I,J",
+        type=lambda text: [int(word) for word in text.split(",")],
+        help="this one's GPUs; with a coordinator on 127.0.0.1, by default the one of its number",
+    )
     parser.epilog = _OVERRIDES
 
 
@@ -142,9 +148,9 @@ def _run(experiment: str, options: argparse.Namespace, overrides: dict[str, str]
             path, preset = head, tail
         config = configuration.read_file(Path(path).expanduser(), preset)
     resolved = configuration.resolve(experiment, config, overrides)
-    cluster = options.coordinator, options.processes, options.process_id
-    if cluster != (None, None, None) and not options.distributed:
-        raise checks.InputError("--coordinator, --processes and --process_id need --distributed.")
+    cluster = options.coordinator, options.processes, options.process_id, options.local_device_ids
+    if any(value is not None for value in cluster) and not options.distributed:
+        raise checks.InputError("--coordinator and the flags that go with it need --distributed.")
     arguments = experiment, resolved, options.workdir
     if options.dry_run:
         if sys.stderr.isatty():
@@ -192,7 +198,8 @@ def _guarded(action: Callable[[], None], resumable: bool = True) -> None:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # Not every console can print γ.
     try:
-        with warnings.catch_warnings():
+        advice = " Finished work is kept: repeat the command to resume." * resumable
+        with stoppable(advice), warnings.catch_warnings():
             warnings.showwarning = lambda text, *_, **__: print(f"warning: {text}", file=sys.stderr)
             action()
             sys.stdout.flush()
@@ -203,8 +210,6 @@ def _guarded(action: Callable[[], None], resumable: bool = True) -> None:
     except OSError as error:
         where = f" ({error.filename})" if error.filename else ""
         _fail(f"{error.strerror or error}{where}. Mend that and repeat the command to go on.")
-    except KeyboardInterrupt:
-        _fail(f"Stopped.{' Finished work is kept: repeat the command to resume.' * resumable}", 130)
 
 
 def main(argv: Sequence[str] | None = None) -> None:

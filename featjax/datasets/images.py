@@ -38,6 +38,15 @@ class Images:
     dataset: Renderer
     items: np.ndarray
 
+    def __post_init__(self) -> None:
+        if not all(hasattr(self.dataset, name) for name in ("size", "features", "draw")):
+            raise checks.InputError(
+                f"dataset must be a Trifeature or a Navon, not {self.dataset!r}."
+            )
+        shape, columns = getattr(self.items, "shape", ()), len(self.dataset.features) + 1
+        if shape[1:] != (columns,) or self.items.dtype.kind not in "iu":
+            raise checks.InputError(f"items must be an array of whole numbers, (image, {columns}).")
+
     @property
     def labels(self) -> dict[str, np.ndarray]:
         """Each feature's value in each image, by name."""

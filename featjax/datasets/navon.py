@@ -58,6 +58,8 @@ class Navon:
     )
 
     def __post_init__(self) -> None:
+        if self.font is not None:
+            checks.path("font", self.font)
         size = checks.integer("size", self.size, 16, 4096)
         small = max(8, round(size * 8 / 224)) if self.small is None else self.small
         small = checks.integer("small", small, 2, size // 2)

@@ -37,6 +37,10 @@ def read_task(
     *,
     long: Sequence[str] | None = None,
     items: Iterable[str] | None = None,
+    names: str | bool | None = None,
+    header: bool | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
 ) -> Task:
     """Reads a task with one row per item and one column per property.
 
@@ -49,21 +53,29 @@ def read_task(
       long: for a table with a row for each pair, the headings of its (item, property, value)
         columns. A repeated pair's values are added. Without a value column, a listed pair is 1.
       items: the names of the items to keep, in this order. Every property is kept.
+      names, header, separator, encoding: for tables that are refused or misread without them. The
+        column that names the items, or False; whether the first row holds names; and so on.
 
     Raises:
       ValueError: naming the row and column of an empty or non-numeric cell; or for a task of more
         than 10,000 rows, 10,000 columns or 30 million values.
     """
-    targets, code = _read(path, "targets", None if long is None else _headings(long))
+    layout, headings = (
+        cells.Layout(names, header, separator, encoding),
+        None if long is None else _headings(long),
+    )
+    for argument, given in {"path": path, "inputs": path if inputs is None else inputs}.items():
+        checks.path(argument, given)
+    targets, code = _read(path, "targets", layout, headings)
     if items is not None:
         rows = _selected(targets, items, path)
-        names = None if targets.rows is None else [targets.rows[i] for i in rows]
+        kept = None if targets.rows is None else [targets.rows[i] for i in rows]
     else:
-        rows, names = slice(None), targets.rows
+        rows, kept = slice(None), targets.rows
     if inputs is not None:
-        table = _read(inputs, "inputs")[0]
-        if table.rows is not None and names is not None:
-            code = _aligned(table, names, items is not None, inputs, path)
+        table = _read(inputs, "inputs", layout)[0]
+        if table.rows is not None and kept is not None:
+            code = _aligned(table, kept, items is not None, inputs, path)
         else:
             code = checks.paired(str(inputs), table.values, str(path), targets.values)[0][rows]
     elif code is not None:
@@ -71,7 +83,7 @@ def read_task(
     values = targets.values[rows]
     try:
         code = np.eye(len(values)) if code is None else code
-        return Task(code, values, items=names, properties=targets.columns)
+        return Task(code, values, items=kept, properties=targets.columns)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
 
@@ -96,7 +108,7 @@ def _selected(table: Table, items: Any, path: Source) -> Any:
 
 
 def _read(
-    given: Source, role: str, long: list[str] | None = None
+    given: Source, role: str, layout: cells.Layout, long: list[str] | None = None
 ) -> tuple[Table, np.ndarray | None]:
     """The file's table of targets or inputs, and any inputs that an array file holds besides."""
     given, wanted = split_names(given, _ENDINGS)
@@ -108,12 +120,12 @@ def _read(
     if wanted is not None:
         raise InputError(f"{path} is a single table, so it has no variable {wanted!r}.")
     if long:
-        return long_form.read_long(path, long, _LIMIT), None
+        return long_form.read_long(path, long, _LIMIT, layout), None
     try:
-        table = read_table(path, _LIMIT)
+        table = read_table(path, _LIMIT, layout=layout)
         checks.distinct(f"{path}: items", table.rows or ())
     except InputError as error:
-        if role == "targets" and (headings := long_form.likely_headings(path)):
+        if role == "targets" and (headings := long_form.likely_headings(path, layout)):
             raise InputError(
                 f"{path} seems to have a row for each item and property. Read it with "
                 f"long={tuple(headings)!r}, or --config.task.long={','.join(headings)}. "

@@ -8,13 +8,14 @@ import numpy as np
 
 from featjax import checks
 from featjax.analysis.modes import Modes, decompose
+from featjax.files.alignment import paired
 
 
 class Task:
     """Inputs and targets with one row per item. The arrays are read-only float64 copies.
 
     Args:
-      inputs: (item, input).
+      inputs: (item, input). If it and `targets` both name their rows, they are matched by name.
       targets: (item, property).
       items: a name for each row; by default "item 1" and so on.
       properties: a name for each column of `targets`.
@@ -32,7 +33,7 @@ class Task:
         items: Iterable[str] | None = None,
         properties: Iterable[str] | None = None,
     ) -> None:
-        self._inputs, self._targets = checks.paired("inputs", inputs, "targets", targets)
+        self._inputs, self._targets = paired("inputs", inputs, "targets", targets)
         self._inputs.flags.writeable = self._targets.flags.writeable = False
         self.items = _names("items", items, "item", self._targets.shape[0])
         self.properties = _names("properties", properties, "property", self._targets.shape[1])
@@ -64,7 +65,7 @@ class Task:
 def _names(what: str, names: Iterable[str] | None, stem: str, count: int) -> tuple[str, ...]:
     if names is None:
         return tuple(f"{stem} {number}" for number in range(1, count + 1))
-    given = tuple(str(name) for name in names)
+    given = tuple(checks.names(what, names))
     if len(given) != count:
         raise checks.InputError(f"{what} has {len(given)} names, but the task has {count} {what}.")
     checks.distinct(what, given)

@@ -3,17 +3,18 @@
 import csv
 import io
 import itertools
-import json
 import re
 import statistics
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import charset_normalizer
 
+from featjax import checks
 from featjax.checks import InputError
 from featjax.files.limits import Limit
 
@@ -21,7 +22,21 @@ ENDINGS = (".csv", ".tsv", ".txt", ".xlsx")
 
 # In order of preference: a tab or semicolon is rarely anything but a delimiter.
 _DELIMITERS = "\t;,| "
-_CODE_PAGES = ["cp1252", "cp1250", "cp1251", "cp1253", "cp932", "gb18030", "cp949"]
+_SEPARATORS = {"tab": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_ENCODINGS = [
+    "utf_16",
+    "utf_16_le",
+    "utf_16_be",
+    "utf_32",
+    "utf_32_le",
+    "cp1252",
+    "cp1251",
+    "cp1253",
+    "cp932",
+    "gb18030",
+    "cp949",
+]
+_LARGE_BYTES = 8_000_000
 _SAMPLE_ROWS = 40
 # Room for titles, a header and columns of names, until the table itself is found.
 _MARGIN = 100
@@ -35,12 +50,47 @@ class Row(NamedTuple):
     cells: list[str]
 
 
+@dataclass(frozen=True)
+class Layout:
+    """What a user may say of a table. None leaves it to be worked out.
+
+    Attributes:
+      names: the heading of the column of names, or its number from 1; False if there is none.
+      header: whether the first row holds names.
+      separator: one character, or "tab", "space", "comma" or "semicolon".
+      encoding: as Python names it, such as "cp1250".
+    """
+
+    names: str | bool | None = None
+    header: bool | None = None
+    separator: str | None = None
+    encoding: str | None = None
+
+    def __post_init__(self) -> None:
+        if not (self.names is None or self.names is False or isinstance(self.names, str)):
+            raise InputError(f"names must be a column's heading, or False, not {self.names!r}.")
+        if self.header is not None:
+            checks.flag("header", self.header)
+        if self.separator is not None and not (
+            isinstance(self.separator, str) and len(self.separator) == 1
+        ):
+            word = checks.choice("separator", self.separator, _SEPARATORS)
+            object.__setattr__(self, "separator", _SEPARATORS[word])
+        try:
+            "".encode("utf-8" if self.encoding is None else self.encoding)
+        except (LookupError, TypeError, ValueError):
+            raise InputError(f"Unknown encoding {self.encoding!r}. Try utf-8 or cp1252.") from None
+
+
+USUAL = Layout()
+
+
 def is_number(cell: str) -> bool:
     return len(cell) < 400 and _NUMBER.fullmatch(cell) is not None
 
 
 def read_rows(
-    path: Path, limit: Limit, spaces: bool = True, first: int | None = None
+    path: Path, limit: Limit, layout: Layout = USUAL, spaces: bool = True, first: int | None = None
 ) -> tuple[list[Row], str]:
     """The file's rows, or its `first` ones, and its delimiter if it has one.
 
@@ -48,38 +98,65 @@ def read_rows(
     """
     if path.suffix.lower() == ".xlsx":
         return _sheet_rows(path, limit, first), ""
-    text = _decoded(path)
-    declared = re.match(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', text)  # Excel's way to name a delimiter.
-    lines = io.StringIO(text[declared.end() :] if declared else text, newline=None).readlines()[
-        :first
-    ]
-    filled = [line for line in lines if line.strip(f'{_DELIMITERS}"\n')]
-    sample = filled[:_SAMPLE_ROWS]
-    choices = _DELIMITERS if spaces else _DELIMITERS.replace(" ", "")
-    delimiter = declared[1] if declared else max(choices, key=lambda d: _fit(sample, d))
+    choices = layout.separator or (_DELIMITERS if spaces else _DELIMITERS.replace(" ", ""))
     try:
-        widths = [len(row.cells) for row in _tidy(_split(sample, delimiter))]
-        _check_size(path, limit, len(filled), statistics.median_low(widths or [0]))
-        return list(_tidy(_split(lines, delimiter))), delimiter
+        if first is None and path.stat().st_size > _LARGE_BYTES:
+            _check_unread(path, limit, choices)
+        text = _decoded(path, layout.encoding, None if first is None else _LARGE_BYTES)
+        declared = re.match(r'"?sep=(.)"?[,;\t]*(?=[\r\n])', text)  # Excel's way to name it.
+        lines = io.StringIO(text[declared.end() :] if declared else text, newline=None).readlines()
+        filled = list(filter(_is_filled, lines[:first]))
+        delimiter, width = _shape(filled[:_SAMPLE_ROWS], declared[1] if declared else choices)
+        _check_size(path, limit, len(filled), width)
+        return list(_tidy(_split(lines[:first], delimiter))), delimiter
     except csv.Error as error:
         raise InputError(f"{path} is not a delimited table: {error}.") from None
 
 
-def _decoded(path: Path) -> str:
-    data = path.read_bytes()
+def _is_filled(line: str) -> bool:
+    return bool(line.strip(f'{_DELIMITERS}"\n\0'))
+
+
+def _shape(sample: list[str], delimiters: str) -> tuple[str, int]:
+    """The likeliest delimiter, and the usual number of cells in a row."""
+    delimiter = max(delimiters, key=lambda each: _fit(sample, each))
+    widths = [len(row.cells) for row in _tidy(_split(sample, delimiter))]
+    return delimiter, statistics.median_low(widths or [0])
+
+
+def _check_unread(path: Path, limit: Limit, delimiters: str) -> None:
+    """Counts a large file's lines, without holding them, until they pass the limit."""
+    with path.open(encoding="latin-1") as file:  # Any bytes will do for counting.
+        sample = file.read(_LARGE_BYTES // 8).replace("\0", "").split("\n")[:_SAMPLE_ROWS]
+        _, width = _shape(list(filter(_is_filled, sample[:-1] or sample)), delimiters)
+        file.seek(0)
+        most = min(limit.rows, limit.values // max(0.9 * width - 2, 1)) + _MARGIN
+        rows = sum(1 for _ in itertools.islice(filter(_is_filled, file), int(most) + 2))
+    _check_size(path, limit, rows, width)
+
+
+def _decoded(path: Path, encoding: str | None, most_bytes: int | None) -> str:
+    with path.open("rb") as file:
+        data = file.read(most_bytes)
     try:
-        text = data.decode(json.detect_encoding(data))  # Tells UTF-8, -16 and -32 apart.
-    except UnicodeDecodeError:
-        # The numbers are the same in every code page, so only the names are shown to the detector.
-        names = b" ".join(re.findall(rb"[A-Za-z\x80-\xff]+", data[:1_000_000]))
-        guesses = charset_normalizer.from_bytes(names, cp_isolation=_CODE_PAGES)
-        # A few accents fit many code pages, and then the commonest one is the best guess.
-        western = re.search(rb"[\x80-\xff]{3}", names) is None
-        best = None if western else guesses.best()
-        text = data.decode(best.encoding if best else "cp1252", errors="replace")
+        text = data.decode(encoding) if encoding else data.decode(_encoding(data), "replace")
+    except UnicodeError as error:
+        raise InputError(f"{path} does not have the encoding {encoding!r}: {error}.") from None
     if "\0" in text:
         raise InputError(f"{path} is not a text file. Save the table as CSV or .xlsx.")
     return text.lstrip("\ufeff").rstrip("\x1a")
+
+
+def _encoding(data: bytes) -> str:
+    """The detector judges prose, so it is shown a page of the table's words, and no numbers.
+
+    It takes a lone UTF-8 "é" for Korean, so valid UTF-8 is never left to it.
+    """
+    if b"\0" not in data and data.decode(errors="ignore").encode() == data:
+        return "utf-8"
+    page = (re.sub(rb"[-+0-9.,;\t\r\n ]{2,}", b" ", data[:_LARGE_BYTES]) * 16)[:_LARGE_BYTES]
+    best = charset_normalizer.from_bytes(page, cp_isolation=_ENCODINGS).best()
+    return best.encoding if best else "cp1252"
 
 
 def _split(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
@@ -116,7 +193,7 @@ def _tidy(rows: Iterable[list[str]]) -> Iterator[Row]:
 def _check_size(path: Path, limit: Limit, rows: int, columns: int) -> None:
     if rows > limit.rows + _MARGIN or columns > limit.columns + _MARGIN:
         limit.check(path, rows, columns)
-    if max(rows - _MARGIN, 0) * max(columns - _MARGIN, 0) > limit.values:
+    if max(rows - _MARGIN, 0) * max(columns - min(_MARGIN, columns // 10 + 2), 0) > limit.values:
         limit.check(path, rows, columns)
 
 
@@ -136,6 +213,8 @@ def _sheet_rows(path: Path, limit: Limit, first: int | None) -> list[Row]:
             for row in itertools.islice(_rows_of(tables[0]), first):
                 rows.append(row)
                 _check_size(path, limit, len(rows), len(row.cells))
+            if first is None:
+                _check_formulas(path, tables[0])
     except InputError:
         raise
     except Exception as error:  # A damaged workbook can fail in any of openpyxl's parsers.
@@ -144,6 +223,23 @@ def _sheet_rows(path: Path, limit: Limit, first: int | None) -> list[Row]:
         message = f"{path} has several sheets of numbers; reading the first, {tables[0].title!r}."
         warnings.warn(message, stacklevel=2)
     return rows
+
+
+def _check_formulas(path: Path, sheet: Any) -> None:
+    """A program that writes formulas may leave their values for a spreadsheet to work out."""
+    with sheet._get_source() as source:  # openpyxl shows either formulas or values, never both.
+        cells = source.read()
+    for found in re.finditer(rb"<(?:\w+:)?f[ >/]", cells):
+        start = max(
+            cells.rfind(tag, max(found.start() - 300, 0), found.start()) for tag in (b"<c ", b":c ")
+        )
+        cell = cells[start : cells.find(b"c>", found.start())]
+        if b't="str"' not in cell and not re.search(rb"[<:]v>[^<]", cell):
+            place = re.search(rb'r="(\w+)"', cell)
+            raise InputError(
+                f"{path} has formulas without stored values, as in cell "
+                f"{place[1].decode() if place else '?'}. Open and save it in a spreadsheet."
+            )
 
 
 def _rows_of(sheet: Any) -> Iterator[Row]:

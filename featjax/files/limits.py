@@ -1,5 +1,6 @@
 """How large a user's file may be, and opening one."""
 
+import math
 import os
 from collections.abc import Collection
 from pathlib import Path
@@ -22,6 +23,10 @@ class Limit(NamedTuple):
                 f"{path} is too large, with at least {rows:,} rows and {columns:,} columns. The "
                 f"limit is {self.rows:,} rows, {self.columns:,} columns and {self.values:,} values."
             )
+
+    def check_shape(self, path: Path, shape: tuple[int, ...]) -> None:
+        if math.prod(shape) > self.values:
+            self.check(path, shape[0], math.prod(shape[1:]))
 
     def check_bytes(self, path: Path, size: int) -> None:
         """Refuses, unread, what is longer than the largest matrix written out in full."""
@@ -47,7 +52,7 @@ def split_names(
 def readable(path: str | os.PathLike[str], endings: Collection[str], limit: Limit) -> Path:
     """`path`, if it is a file of a known kind that can be read."""
     if not isinstance(path, str | os.PathLike):
-        raise InputError(f"A file's path is needed, not {type(path).__name__}.")
+        raise InputError(f"The source must be a file's path, not {type(path).__name__}.")
     file = Path(path).expanduser()
     if not file.is_file():
         raise InputError(

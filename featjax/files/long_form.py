@@ -11,7 +11,7 @@ import numpy as np
 from featjax import checks
 from featjax.checks import InputError
 from featjax.files import tables
-from featjax.files.cells import Row, is_number, read_rows
+from featjax.files.cells import Layout, Row, is_number, read_rows
 from featjax.files.limits import Limit
 from featjax.files.tables import Table
 
@@ -20,13 +20,13 @@ _HEADER_ROWS, _SAMPLE_ROWS = 40, 2_000
 _VALUE_HEADING = re.compile(r"(?i)freq|count|value|weight|rating|score")
 
 
-def read_long(path: Path, headings: Sequence[str], limit: Limit) -> Table:
+def read_long(path: Path, headings: Sequence[str], limit: Limit, layout: Layout) -> Table:
     """The item-by-property table, in order of first mention.
 
     `headings` are those of the items, the properties and perhaps the values. A pair's values are
     added, and without values it is 1 if it is listed at all. `limit` is on the result.
     """
-    rows, delimiter = _rows(path)
+    rows, delimiter = _rows(path, layout)
     start, columns = _header(path, rows, headings)
     header, body = rows[start].cells, _without_footnotes(rows[start + 1 :])
     if not body:
@@ -54,10 +54,10 @@ def read_long(path: Path, headings: Sequence[str], limit: Limit) -> Table:
     return Table(values, items, properties)
 
 
-def likely_headings(path: Path) -> list[str] | None:
+def likely_headings(path: Path, layout: Layout) -> list[str] | None:
     """Those that would read this file, if its first rows look like a long table."""
     try:
-        rows, _ = _rows(path, _SAMPLE_ROWS)
+        rows, _ = _rows(path, layout, _SAMPLE_ROWS)
     except InputError:
         return None
     width = collections.Counter(len(row.cells) for row in rows).most_common(1)
@@ -77,10 +77,10 @@ def likely_headings(path: Path) -> list[str] | None:
     return [*(header[j] for j in pair), *values[:1]]
 
 
-def _rows(path: Path, first: int | None = None) -> tuple[list[Row], str]:
-    rows, delimiter = read_rows(path, _LIMIT, spaces=False, first=first)
+def _rows(path: Path, layout: Layout, first: int | None = None) -> tuple[list[Row], str]:
+    rows, delimiter = read_rows(path, _LIMIT, layout, spaces=False, first=first)
     if all(len(row.cells) == 1 for row in rows[-_HEADER_ROWS:]):
-        return read_rows(path, _LIMIT, first=first)
+        return read_rows(path, _LIMIT, layout, first=first)
     return rows, delimiter
 
 

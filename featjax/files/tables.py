@@ -11,17 +11,24 @@ from typing import NamedTuple
 
 import numpy as np
 
+from featjax import checks
 from featjax.checks import InputError
-from featjax.files.cells import Row, is_number, read_rows
+from featjax.files.cells import USUAL, Layout, Row, is_number, read_rows
 from featjax.files.limits import Limit
 
 # Headings that mark a first column as names, even if those are numbers.
-_NAME_HEADING = re.compile(
+NAME_HEADING = re.compile(
     r"(?i)|unnamed: 0|#|index|row|(\w+[ _])?(id|name)s?|(item|concept|object|label)s?|stimul(us|i)"
 )
+# Headings of a column that may only count the rows.
+_COUNTER_HEADING = re.compile(
+    r"(?i)(trial|no|nr|num(ber)?|n|obs|idx|ix|stim|image|sample|case)s?"
+    r"([ _.]?(no|nr|num(ber)?|id|index))?\.?"
+)
+_WHOLE = re.compile(r"[0-9]{1,15}")
 _THOUSANDS = re.compile(r"[+\-−]?[1-9][0-9]{0,2},[0-9]{3}")
 _TOTAL = re.compile(r"(?i)((grand )?total|sum|mean|average)s?:?")
-MISSING = {"", "NaN", "nan", "NA", "N/A", "#N/A"}
+MISSING = {"", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "<NA>"}
 _PLAIN = re.compile(r"[0-9eE+.-]*")
 _BOOLEANS = {"true": "1", "false": "0"}
 
@@ -34,37 +41,48 @@ class Table(NamedTuple):
     columns: list[str] | None
 
 
-def read_table(path: Path, limit: Limit, missing: bool = False) -> Table:
+def read_table(path: Path, limit: Limit, missing: bool = False, layout: Layout = USUAL) -> Table:
     """Errors count rows and columns from 1, as the file's own program shows them.
 
     If values may be `missing`, an empty cell, NaN or NA is read as NaN.
     """
-    rows, delimiter = read_rows(path, limit)
+    rows, delimiter = read_rows(path, limit, layout)
     if not rows:
         raise InputError(f"{path} is empty.")
     # The short rows of a triangular matrix are neither notes nor strays.
     triangular = missing and _is_triangular(rows)
     rows = rows if triangular else without_notes(rows, delimiter)
     margin = min(next(i for i, cell in enumerate(row.cells) if cell) for row in rows)
-    header, body = _header(path, rows, margin)
+    header, body = _header(path, rows, margin, layout)
     if not body:
         raise InputError(f"{path} has a header but no rows of numbers.")
     width = max(len(row.cells) for row in body) if triangular else _usual_width(body)
     one_short = len(header) == width - 1 > margin and _is_text(body, margin)
-    if one_short and not _NAME_HEADING.fullmatch(header[margin]):
+    if one_short and not NAME_HEADING.fullmatch(header[margin]):
         header = [*header[:margin], "", *header[margin:]]  # R leaves the corner out altogether.
     width = max(width, len(header))
 
     names = None
-    if _is_text(body, margin) or (header and _NAME_HEADING.fullmatch(header[margin])):
+    if _is_text(body, margin) or (header and NAME_HEADING.fullmatch(header[margin])):
         names = margin
         if header and not _is_text(body, margin) and _is_text(body, margin + 1):
             names += 1  # A column of row numbers, as pandas and R write, and then the names.
-    first = margin if names is None else names + 1
-    if names is None and header:  # A column headed "item" or the like may be anywhere.
+    if layout.names is not None:
+        names = _chosen_column(path, header, width, layout.names)
+    first = margin if names is None or layout.names else names + 1
+    if (
+        names is None and header and layout.names is None
+    ):  # A column headed "item" or the like may be anywhere.
         texts = [j for j, cell in enumerate(body[0].cells) if cell and not is_number(cell)]
-        if len(texts) == 1 and _NAME_HEADING.fullmatch(header[min(texts[0], len(header) - 1)]):
+        if len(texts) == 1 and NAME_HEADING.fullmatch(header[min(texts[0], len(header) - 1)]):
             names = texts[0]
+    counters = [] if layout.names is False else _counters(header, body, first, width)
+    if names is None and layout.names is None:
+        names = next(iter(counters), None)
+        if names is None and width > margin + 1:
+            _refuse_if_numbering(path, header, body, margin)
+    if layout.names and header and not header[margin] and _numbers_rows(body, margin):
+        counters.append(margin)
     if first >= width:
         raise InputError(f"{path} has no columns of numbers. Is it delimited by tabs, ; or ,?")
     limit.check(path, len(body), width - first)
@@ -79,8 +97,11 @@ def read_table(path: Path, limit: Limit, missing: bool = False) -> Table:
     columns = [
         j
         for j in range(first, width)
-        if j != names and ((header and header[j]) or any(row.cells[j] for row in body))
+        if j not in (names, *counters)
+        and ((header and header[j]) or any(row.cells[j] for row in body))
     ]
+    if not columns:
+        raise InputError(f"{path} has no columns of numbers besides its names.")
     table = Table(
         numbers(body, columns, delimiter, place, missing),
         None if names is None else row_names(body, names, place),
@@ -110,6 +131,70 @@ class Place(NamedTuple):
         heading = self.header[column] if column < len(self.header) else ""
         item, heading = (f" ({name[:40]!r})" if name else "" for name in (item, heading))
         return f"{self.path}, row {row.number}{item}, column {column + 1}{heading}"
+
+
+def _chosen_column(path: Path, header: list[str], width: int, given: str | bool) -> int | None:
+    if not isinstance(given, str):
+        return None
+    if given not in header and given.isdecimal():
+        return checks.integer("names", int(given), 1, width) - 1
+    folded = [cell.casefold() for cell in header]
+    if folded.count(given.casefold()) == 1:
+        return folded.index(given.casefold())
+    return header.index(checks.choice(f"column in {path}, for names,", given, header))
+
+
+def _whole_numbers(cells: list[str]) -> list[int] | None:
+    """The cells, if they are whole numbers that all differ."""
+    distinct = all(map(_WHOLE.fullmatch, cells)) and len(set(cells)) == len(cells)
+    return list(map(int, cells)) if distinct else None
+
+
+def _column(body: list[Row], column: int) -> list[str]:
+    return [row.cells[column] if column < len(row.cells) else "" for row in body]
+
+
+def _numbers_rows(body: list[Row], column: int) -> bool:
+    """Whether this column counts the rows, in any order."""
+    found = _whole_numbers(_column(body, column))
+    return found is not None and len(found) > 2 and max(found) - min(found) == len(found) - 1
+
+
+def _counters(header: list[str], body: list[Row], first: int, width: int) -> list[int]:
+    """The columns whose heading and values both say that they number the rows."""
+    headed = (
+        j
+        for j in range(first, min(width, len(header)))
+        if _COUNTER_HEADING.fullmatch(header[j])
+        or (header[j] and NAME_HEADING.fullmatch(header[j]))
+    )
+    return [
+        j
+        for j in headed
+        if _numbers_rows(body, j)
+        or (j == first and len(header[j]) > 1 and _whole_numbers(_column(body, j)))
+    ]
+
+
+def _has_decimals(cells: list[str]) -> bool:
+    return any(is_number(cell) and re.search("[.,]", cell) for cell in cells)
+
+
+def _refuse_if_numbering(path: Path, header: list[str], body: list[Row], column: int) -> None:
+    """A first column of distinct whole numbers may name the rows, or be data."""
+    stands_out = len(body) > 4 and all(
+        _has_decimals(row.cells[column + 1 :][:20]) for row in body[:20]
+    )
+    counts = _numbers_rows(body, column) and (
+        len(body) > 3 or _column(body, column) == ["1", "2", "3"]
+    )
+    if counts or (stands_out and _whole_numbers(_column(body, column))):
+        name = header[column] if header and header[column] else str(column + 1)
+        raise InputError(
+            f"The first column of {path} holds {checks.listing(_column(body, column)[:3])}, …, "
+            f"which may name the rows or be values. Say which, with names={name!r} or names=False "
+            f"(--names={name} or --names=none)."
+        )
 
 
 def _filled(row: Row) -> list[str]:
@@ -169,18 +254,37 @@ def without_notes(rows: list[Row], delimiter: str) -> list[Row]:
     return rows[start:stop]
 
 
-def _header(path: Path, rows: list[Row], margin: int) -> tuple[list[str], list[Row]]:
+def _header(
+    path: Path, rows: list[Row], margin: int, layout: Layout
+) -> tuple[list[str], list[Row]]:
     """The header's cells, or none, and the rows below it."""
     top, below = rows[0].cells, rows[1:]
+    if layout.header is False:
+        return [], rows
     if top[0] == "#" and below and len(top) == _usual_width(below) + 1:  # As numpy.savetxt writes.
         return top[1:], below
     corner, rest = top[margin], top[margin + 1 :]
-    if _mostly_text(rest or [corner]) or _NAME_HEADING.fullmatch(corner):
+    if (
+        layout.header
+        or layout.names == corner
+        or _mostly_text(rest or [corner])
+        or NAME_HEADING.fullmatch(corner)
+    ):
         return top, below
     if not is_number(corner) and not _is_text(below, margin):
         return top, below
-    if len(top) > 2 and top == [str(i) for i in range(len(top))]:  # pandas' default headings.
-        return top, below
+    if (headings := _whole_numbers(top)) and below:
+        as_pandas = headings == list(range(len(top)))
+        stands_out = all(_has_decimals(row.cells[:20]) for row in below[:20]) and len(below) > 2
+        if as_pandas and (len(top) > 2 or stands_out):
+            return top, below
+        if (as_pandas or stands_out or headings == list(range(1, max(len(top), 4) + 1))) and len(
+            top
+        ) > 1:
+            raise InputError(
+                f"The first row of {path}, {checks.listing(top, 4)}, may be a header or values. "
+                "Say which, with header=True or header=False (--header=yes or --header=no)."
+            )
     if not is_number(corner):
         warnings.warn(
             f"{path} seems to have no header, so row {rows[0].number} ({corner!r}) is read as "

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax
 
+from featjax import checks
+
 
 class MLP(nn.Module):
     """Leaky rectifiers, Glorot-uniform weights and zero biases, as in Hermann & Lampinen (2020).
@@ -22,7 +24,10 @@ class MLP(nn.Module):
     negative_slope: float = 0.2
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "hidden", tuple(self.hidden))  # Compiled functions hash a model.
+        checks.integer("num_classes", self.num_classes)
+        if not isinstance(self.negative_slope, jax.Array):  # It may be traced.
+            checks.array("negative_slope", self.negative_slope, ndim=0)
+        vars(self).update(hidden=checks.integers("hidden", self.hidden))  # To be hashable.
         super().__post_init__()
 
     @nn.compact

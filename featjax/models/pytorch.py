@@ -36,8 +36,9 @@ def load_pytorch(model: nn.Module, path: str | os.PathLike[str], *, size: int = 
     Raises:
       ValueError: naming the first tensor that is missing, extra or of another shape.
     """
-    tensors = _read(Path(path).expanduser())
+    checks.instance("model", model, nn.Module, "a flax.linen module")
     images = jax.ShapeDtypeStruct((1, *[checks.integer("size", size)] * 2, 3), jnp.float32)
+    tensors = _read(checks.path("path", path))
     shapes = jax.eval_shape(model.init, jax.random.key(0), images)
     wrong = f"{path} does not fit this {type(model).__name__}:"
     wanted = {_pytorch_name(model, key): key for key in traverse_util.flatten_dict(shapes)}
@@ -63,16 +64,16 @@ def _read(path: Path) -> dict[str, np.ndarray]:
     try:
         with safetensors.safe_open(path, "np") as file:
             names = file.keys()
-            # DataParallel, which torchvision's training script uses, adds "module." to names.
+            # DataParallel adds "module." to names, and torch.compile "_orig_mod.".
             return {
-                re.sub(r"\bmodule\.", "", name): file.get_tensor(name)
+                re.sub(r"\b(module|_orig_mod)\.", "", name): file.get_tensor(name)
                 for name in names
                 if not name.endswith("num_batches_tracked")
             }
-    except (safetensors.SafetensorError, TypeError) as error:
+    except (safetensors.SafetensorError, TypeError, AttributeError) as error:  # The last is float8.
         raise InputError(
             f"{path} is not a readable safetensors file ({error}). In PyTorch, write one with "
-            "safetensors.torch.save_file(model.state_dict(), path)."
+            "safetensors.torch.save_file(model.float().state_dict(), path)."
         ) from None
 
 

@@ -46,8 +46,10 @@ def probe(
     """
     dataset = Trifeature() if dataset is None else dataset
     function = function.activations if isinstance(function, Network) else function
-    if not callable(function) or not isinstance(dataset, Trifeature | Navon):
-        raise checks.InputError("probe takes a function of images, and a Trifeature or a Navon.")
+    checks.instance("function", function, Callable, "a function of images")
+    checks.instance("dataset", dataset, Trifeature | Navon, "a Trifeature or a Navon")
+    checks.instance("decoder", decoder, Mapping | None, "a dict of options for analysis.decode")
+    progress = checks.flag("progress", progress)
     options = {"scale": True, **(decoder or {})}
     _check(options)
     size = {} if renders is None else {"renders": renders}
@@ -92,8 +94,8 @@ def _check(options: Mapping[str, Any]) -> None:
     checks.integer("epochs", options.get("epochs", 1))
     try:
         decode(x, y, x, y, **{**options, "epochs": 1})
-    except TypeError as error:
-        raise checks.InputError(f"decoder takes options of analysis.decode: {error}.") from None
+    except (TypeError, checks.InputError) as error:
+        raise checks.InputError(f"decoder takes options of analysis.decode: {error}") from None
 
 
 def _activations(function: Any, images: Images, size: int, progress: bool) -> dict[str, np.ndarray]:

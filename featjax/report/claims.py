@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from featjax import checks
 from featjax.analysis.statistics import Interval, of_samples
+
+_JOINT = " Criterion: "
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,11 +20,12 @@ class Claim:
     Attributes:
       id: a stable name.
       source: where the paper makes the statement.
-      statement: the statement, then the measurement and its criterion.
+      statement: what is claimed.
       value: the measurement; None if the run has no data for it.
       interval: its 95% bootstrap interval; None with fewer than three samples.
       verdict: "holds" if the whole interval meets the criterion, "fails" if none of it does, and
         otherwise "inconclusive".
+      criterion: what is measured, and what it must be.
     """
 
     id: str
@@ -30,9 +34,30 @@ class Claim:
     value: float | None
     interval: tuple[float, float] | None
     verdict: str
+    criterion: str = ""
+
+    def __post_init__(self) -> None:
+        for name in ("id", "source", "statement", "verdict", "criterion"):
+            checks.instance(name, getattr(self, name), str, "text")
+        if self.value is not None:
+            checks.array("value", self.value, ndim=0, missing=True)
+        if self.interval is not None and checks.array(
+            "interval", self.interval, missing=True
+        ).shape != (2,):
+            raise checks.InputError(f"interval must be (low, high), not {self.interval!r}.")
+        if not self.criterion and _JOINT in self.statement:
+            statement, _, criterion = self.statement.rpartition(_JOINT)
+            vars(self).update(statement=statement, criterion=criterion)
+
+    @property
+    def text(self) -> str:
+        return _JOINT.join(filter(None, (self.statement, self.criterion)))
 
     def to_dict(self) -> dict[str, Any]:
-        return dataclasses.asdict(self)
+        """As `claims.json` has it, with the criterion at the end of the statement."""
+        fields = dataclasses.asdict(self) | {"statement": self.text}
+        del fields["criterion"]
+        return fields
 
     @classmethod
     def from_dict(cls, entry: Mapping[str, Any]) -> "Claim":
@@ -48,21 +73,27 @@ def claim(
     *,
     above: float | None = None,
     below: float | None = None,
+    within: float | None = None,
     estimate: Callable[[np.ndarray], Interval] = of_samples,
 ) -> Claim:
-    """Judges whether the mean of `samples`, leaving out NaN, is `above` or `below` a bound.
+    """Judges whether the mean of `samples`, leaving out NaN, is `above` or `below` a bound, or
+    `within` a margin of zero on both sides.
 
     Samples that are not independent need their own way to `estimate` it.
     """
     mean, low, high = estimate(np.asarray(samples, np.float64))
     interval = None if np.isnan(low) else (low, high)
-    sign, side, bound = (1, "above", above) if below is None else (-1, "below", below)
-    assert bound is not None
-    met = {sign * (end - bound) > 0 for end in interval or ()}
-    verdict = "inconclusive" if len(met) != 1 else "holds" if True in met else "fails"
+    if within is not None:
+        least, most, words = -within, within, f"within {within:.4g} of 0"
+    elif below is not None:
+        least, most, words = -np.inf, below, f"below {below:.4g}"
+    else:
+        assert above is not None
+        least, most, words = above, np.inf, f"above {above:.4g}"
+    holds, fails = least < low and high < most, high <= least or low >= most
+    verdict = "holds" if holds else "fails" if fails else "inconclusive"
     value = None if np.isnan(mean) else mean
-    text = f"{statement}. Criterion: {measure} is {side} {bound:.4g}."
-    return Claim(id, source, text, value, interval, verdict)
+    return Claim(id, source, f"{statement}.", value, interval, verdict, f"{measure} is {words}.")
 
 
 def number_text(value: float) -> str:
@@ -84,7 +115,5 @@ def table(claims: Sequence[Claim]) -> str:
     lines = []
     for entry in claims:
         lines.append(f"{entry.verdict:<14}{entry.id} = {measurement_text(entry)}")
-        lines += textwrap.wrap(
-            entry.statement, 100, initial_indent=indent, subsequent_indent=indent
-        )
+        lines += textwrap.wrap(entry.text, 100, initial_indent=indent, subsequent_indent=indent)
     return "\n".join(lines)

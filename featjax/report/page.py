@@ -1,8 +1,9 @@
 """`report.html`: one file, with no script and nothing to fetch."""
 
 import base64
+import re
 from collections.abc import Mapping, Sequence
-from html import escape
+from html import escape, unescape
 from typing import Any
 
 import pandas as pd
@@ -34,11 +35,11 @@ img { max-width: 100%; }
 def claims_table(claims: Sequence[Claim]) -> str:
     rows = []
     for claim in claims:
-        statement, _, criterion = claim.statement.rpartition(" Criterion: ")
+        criterion = claim.criterion and f"Criterion: {claim.criterion}"
         verdict = escape(claim.verdict)
         rows.append(
             f'<tr><td><span class="verdict {verdict}">{verdict}</span></td>'
-            f"<td>{escape(statement)}<br><small>Criterion: {escape(criterion)} "
+            f"<td>{escape(claim.statement)}<br><small>{escape(criterion)} "
             f"<code>{escape(claim.id)}</code></small></td>"
             f'<td class="number">{escape(measurement_text(claim))}</td>'
             f"<td>{escape(claim.source)}</td></tr>"
@@ -95,6 +96,11 @@ With fewer than three seeds or cells it is inconclusive.</p>
 </body>
 </html>
 """
+
+
+def figure_names(html: str) -> list[str]:
+    """Those that a page shows."""
+    return list(map(unescape, re.findall("<figcaption><code>(.*?)</code>", html)))
 
 
 def _settings(heading: str, values: Mapping[Any, Any]) -> str:

@@ -14,6 +14,8 @@ from matplotlib.figure import Figure
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
 
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+# Text stays text, as journals ask.
+_TRUETYPE: Any = {"pdf.fonttype": 42, "ps.fonttype": 42}
 _SETTINGS = {
     "font.size": 9,
     "axes.titlesize": 9.5,
@@ -24,7 +26,6 @@ _SETTINGS = {
     "lines.linewidth": 1.4,
     "hatch.linewidth": 0.5,
     "savefig.dpi": 170,
-    "pdf.fonttype": 42,  # Text stays text, as journals ask.
 }
 
 
@@ -35,6 +36,11 @@ def applied() -> Iterator[None]:
 
 
 class _Figure(Figure):
+    def savefig(self, *arguments: Any, **options: Any) -> None:
+        # Fonts are chosen when a figure is saved, which may be outside `applied`.
+        with matplotlib.rc_context(_TRUETYPE):
+            super().savefig(*arguments, **options)
+
     def _repr_png_(self) -> bytes:
         # Notebooks show a plain Figure only once pyplot has been used.
         return rendered(self, ["png"])["png"]

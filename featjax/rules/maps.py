@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import xarray as xr
 from matplotlib.figure import Figure
 
@@ -32,10 +31,12 @@ def draw_maps(
       x, y: the two parameters. One that spans decades gets a logarithmic axis.
       names: the variables to draw.
     """
-    dims = list(map(str, measures.dims))
-    checks.distinct("The pair of x and y", [checks.choice("parameter", d, dims) for d in (x, y)])
+    dims = list(map(str, checks.instance("measures", measures, xr.Dataset, "a Dataset").dims))
+    pair = [checks.choice(f"{side} parameter", d, dims) for side, d in {"x": x, "y": y}.items()]
+    checks.distinct("The pair of x and y", pair)
     names = [
-        checks.choice("measure", n, list(map(str, measures))) for n in np.ravel(names).tolist()
+        checks.choice("measure in names", name, list(map(str, measures)))
+        for name in checks.several(names)
     ]
     data = measures.sortby([x, y])
     data = data.squeeze([dim for dim in dims if dim not in (x, y) and data.sizes[dim] == 1])

@@ -163,7 +163,8 @@ def _in_threads(
     with worker.pool(threads, stop, progress.forecast) as submit:
         pending = {submit(function, span) for span in itertools.islice(spans, 2 * threads)}
         while pending:
-            done, pending = wait(pending, return_when=FIRST_COMPLETED)
+            # On Windows, a wait without a timeout does not see Ctrl-C.
+            done, pending = wait(pending, timeout=0.2, return_when=FIRST_COMPLETED)
             pending |= {submit(function, span) for span in itertools.islice(spans, len(done))}
             yield from (future.result() for future in done)
 

@@ -44,6 +44,10 @@ def sweep(
     """
     if not isinstance(grid, Mapping) or not grid:
         raise checks.InputError("grid must name at least one axis, as in {'gamma': [0, 1]}.")
+    checks.instance("function", function, Callable, "a function")
+    checks.instance("dims", dims, Mapping | None, "a dict from outputs to their dimensions")
+    checks.instance("coords", coords, Mapping | None, "a dict from dimensions to their labels")
+    checks.flag("progress", progress)
     cells = Grid({name: _axis(name, values) for name, values in grid.items()})
 
     def named(cell: dict[str, jax.Array]) -> dict[str, jax.Array]:

@@ -1,6 +1,9 @@
 """The processes of a distributed run. They agree on little, and share results through files."""
 
-from collections.abc import Callable
+import os
+import signal
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -25,6 +28,7 @@ class Hosts:
         """Those of `jax.distributed`, which is started if it has not been."""
         if not jax.distributed.is_initialized():
             start()
+        _let_sigterm_stop()
         return cls(jax.process_index(), jax.process_count())
 
     @property
@@ -65,7 +69,10 @@ ALONE = Hosts()
 
 
 def start(
-    coordinator: str | None = None, processes: int | None = None, process_id: int | None = None
+    coordinator: str | None = None,
+    processes: int | None = None,
+    process_id: int | None = None,
+    local_device_ids: Sequence[int] | None = None,
 ) -> None:
     """Starts `jax.distributed`. On Slurm and TPU pods it finds whatever is not given."""
     if processes is not None:
@@ -76,11 +83,17 @@ def start(
         raise checks.InputError(f"coordinator must be HOST:PORT, not {coordinator!r}.")
     # JAX would listen on every interface, which processes on one machine do not need.
     loopback = str(coordinator).startswith(("localhost:", "127.0.0.1:"))
+    chosen = {"CUDA_VISIBLE_DEVICES", "JAX_LOCAL_DEVICE_IDS"} & set(os.environ)
+    if local_device_ids is not None:
+        local_device_ids = checks.integers("local_device_ids", local_device_ids, minimum=0)
+    elif loopback and process_id is not None and (processes or 1) > 1 and not chosen:
+        local_device_ids = [process_id]  # Else each would take every GPU of the machine.
     try:
         jax.distributed.initialize(
             coordinator,
             processes,
             process_id,
+            local_device_ids,
             coordinator_bind_address=coordinator if loopback else None,
         )
     except ValueError:
@@ -90,3 +103,11 @@ def start(
         ) from None
     except RuntimeError as error:
         raise checks.InputError(f"Cannot start the distributed run: {error}") from None
+    _let_sigterm_stop()
+
+
+def _let_sigterm_stop() -> None:
+    """JAX takes SIGTERM for a notice of preemption, and carries on. A run can end at any moment."""
+    main = threading.current_thread() is threading.main_thread()
+    if main and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:  # As far as Python knows.
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

@@ -4,7 +4,6 @@ import contextlib
 import os
 import time
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -48,6 +47,7 @@ def train_classifier(
     batch_size: int = 64,
     seed: int = 0,
     cache_dir: str | os.PathLike[str] | None = None,
+    precision: str = "float32",
 ) -> Classifier:
     """Adam with coupled decay on the cross-entropy, as in Hermann & Lampinen (2020).
 
@@ -61,14 +61,17 @@ def train_classifier(
       seed: draws the batches, the dropout, and the weights, as `model.init(jax.random.key(seed))`.
       cache_dir: where to keep a checkpoint after each epoch, and then the model. The same call
         resumes, or returns the stored model. None stores nothing.
+      precision: of the products in training. "tensorfloat32" and "bfloat16" are faster on an
+        accelerator. Activations are always read in float32.
     """
-    recipe = Recipe(epochs, learning_rate, weight_decay, batch_size, seed).checked()
+    recipe = Recipe(epochs, learning_rate, weight_decay, batch_size, seed, precision).checked()
+    checks.instance("model", model, nn.Module, "a flax.linen module")
     classes, sets = _labelled(train, val)
     like = _blank(model, sets[0].images.shape, len(classes), recipe.epochs)
     entry = None
     if cache_dir is not None:
-        folder = Path(cache_dir).expanduser()
-        entry = store.Entry(folder, store.describe(model, recipe._asdict(), *sets))
+        folder = checks.path("cache_dir", cache_dir)
+        entry = store.find(folder, model, recipe._asdict(), *sets, claim=True)
         if not entry.path("model").exists():
             store.require_room(folder, 8 * weight_bytes(like["best"]))
     kept = entry and entry.read("model", like)
@@ -90,8 +93,8 @@ def weight_bytes(variables: Any) -> int:
 def _labelled(train: Sequence[Any], val: Sequence[Any]) -> tuple[np.ndarray, list[Labelled]]:
     if not all(isinstance(each, Sequence) and len(each) == 2 for each in (train, val)):
         raise checks.InputError("train and val must each be a pair, (images, labels).")
-    images = checked_images("The training images", train[0])
-    val_images = checked_images("The validation images", val[0])
+    images = checked_images("The images of train", train[0])
+    val_images = checked_images("The images of val", val[0])
     if images.shape[1:] != val_images.shape[1:]:
         raise checks.InputError(
             f"Training images are {images.shape[1:]}, but validation images {val_images.shape[1:]}."

@@ -16,6 +16,7 @@ from featjax.sweeps.engine import on_cpu
 from featjax.training.network import Network, initial_variables, normalised
 
 HISTORY = ("train_loss", "train_accuracy", "val_accuracy")
+PRECISIONS = ("float32", "tensorfloat32", "bfloat16")
 _MOST_STEPS = 11
 
 
@@ -25,6 +26,7 @@ class Recipe(NamedTuple):
     weight_decay: float
     batch_size: int
     seed: int
+    precision: str = "float32"
 
     def checked(self) -> "Recipe":
         if (decay := float(checks.array("weight_decay", self.weight_decay, ndim=0))) < 0:
@@ -35,6 +37,7 @@ class Recipe(NamedTuple):
             decay,
             checks.integer("batch_size", self.batch_size, minimum=2),
             checks.integer("seed", self.seed, minimum=0),
+            checks.choice("precision", self.precision, PRECISIONS),
         )
 
 
@@ -132,7 +135,8 @@ def run_epoch(
     streams = np.array([(recipe.seed, epoch * len(order) + i) for i in range(len(order))], "u4")
     for part in np.arange(len(order)).reshape(-1, _steps_at_once(model, len(order))):
         stack = Labelled(train.images[order[part]], train.labels[order[part]])
-        state, score = steps(model, state, stack, statistics, rates, streams[part])
+        with jax.default_matmul_precision(recipe.precision):
+            state, score = steps(model, state, stack, statistics, rates, streams[part])
         scores.append(score)
         jax.block_until_ready(scores[-2:-1])  # The host stays one call ahead, and can be stopped.
         worker.check()

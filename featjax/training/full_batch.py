@@ -59,6 +59,9 @@ def train_full_batch(
       rule: a local learning rule for an `MLP`, instead of an optimizer. If its output is linear,
         labels are any numbers, the loss is half the squared error, and there is no accuracy.
     """
+    checks.instance("model", model, nn.Module, "a flax.linen module")
+    checks.instance("optimizer", optimizer, optax.GradientTransformation | None, "one of Optax's")
+    checks.instance("probe", probe, Callable | None, "a function")
     seeds, steps = checks.seeds(seeds), checks.integer("steps", steps, minimum=0)
     moments = sorted(
         set(checks.integers("record", (0, steps) if record is None else record, 0, steps))
@@ -105,14 +108,18 @@ def _stacked(
     model: nn.Module, datasets: list[Sequence[Any]], real: bool
 ) -> tuple[jax.Array, jax.Array]:
     """Every seed's inputs and labels. Sigmoid labels are (item, logit), and softmax's (item,)."""
-    inputs = checks.array("inputs", [dataset[0] for dataset in datasets]).astype(np.float32)
-    labels = checks.array("labels", [dataset[1] for dataset in datasets])
+    if not all(isinstance(each, Sequence) and len(each) > 1 for each in datasets):
+        raise checks.InputError(
+            "data must be (inputs, labels), or a function from a seed to those."
+        )
+    inputs = checks.array("data's inputs", [each[0] for each in datasets]).astype(np.float32)
+    labels = checks.array("data's labels", [each[1] for each in datasets])
     logits, _ = jax.eval_shape(model.init_with_output, jax.random.key(0), inputs[0])[0]
     items, outputs = logits.shape
     labels = labels[..., None] if outputs == 1 and labels.ndim == 2 else labels
     if labels.shape[1:] not in ((items,), (items, outputs)):
         raise checks.InputError(
-            f"The model gives {outputs} logits for each of {items:,} items, but the labels have "
+            f"The model gives {outputs} logits for each of {items:,} items, but data's labels have "
             f"shape {labels.shape[1:]}. Set its num_classes to match."
         )
     if real and labels.ndim == 3:

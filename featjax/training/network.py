@@ -1,6 +1,6 @@
 """A model with its weights and its input normalisation, run on uint8 images in batches."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,6 +62,13 @@ class Network:
     variables: Any
     mean: Any = 0.0
     std: Any = 1.0
+
+    def __post_init__(self) -> None:
+        checks.instance("model", self.model, nn.Module, "a flax.linen module")
+        checks.instance("variables", self.variables, Mapping, "the model's dict of variables")
+        checks.array("mean", self.mean)
+        if checks.array("std", self.std).min() <= 0:
+            raise checks.InputError(f"std must be above 0, not {self.std!r}.")
 
     def _batches(self, images: Any) -> Iterator[tuple[slice, Any]]:
         checked_images("images", images)

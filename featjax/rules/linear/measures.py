@@ -189,6 +189,8 @@ def hallmarks(
       >>> hallmarks(simulate(task), task).plateaus.item()
       3.0
     """
+    checks.instance("curves", curves, xr.Dataset, "a Dataset from simulate")
+    checks.instance("task", task, Task, "a Task")
     settles = curves.attrs.get("dynamics", "one_step") != "one_step"
     prefix = "settled_" if settles or "error" not in curves else ""
     names = f"{prefix}error", f"{prefix}mode_strength"

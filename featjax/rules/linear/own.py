@@ -64,7 +64,7 @@ def simulate_rule(
     parameters = {} if parameters is None else parameters
     if not callable(rule) or not isinstance(parameters, Mapping):
         raise checks.InputError("rule must be a function, and parameters a dict of its numbers.")
-    for name in np.ravel(record).tolist():
+    for name in checks.several(record):
         checks.choice("record", name, _RECORDS)
     scale = float(checks.array("init_scale", init_scale, ndim=0))
     checked = settings.checked(
@@ -86,7 +86,9 @@ def simulate_rule(
     axes = {name: axis(name, values) for name, values in parameters.items()}
     grid = Grid({**axes, "seed": checks.seeds(seeds), "init_scale": [scale]})
     single = [name for name, values in parameters.items() if np.ndim(values) == 0]
-    curves = simulator.over(grid, progress).squeeze([*single, "init_scale"])
+    curves = simulator.over(grid, checks.flag("progress", progress)).squeeze(
+        [*single, "init_scale"]
+    )
     curves = curves if weights is None else curves.drop_vars("init_scale")
     return curves.assign_attrs(dtype=checked.dtype.name, hidden=list(checked.hidden))
 

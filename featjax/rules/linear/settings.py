@@ -90,7 +90,7 @@ def checked(
             f"one_step dynamics have one hidden layer, not {len(hidden)}. "
             "Use dynamics='euler' or 'steady' for a deeper network."
         )
-    names = [record] if isinstance(record, str) or not np.iterable(record) else record
+    names = checks.several(record)
     record = tuple(dict.fromkeys(checks.choice("record", n, (*CURVES, *ACTIVITIES)) for n in names))
     snapshots = tuple(sorted(set(checks.integers("snapshots", snapshots, 0, epochs))))
     if not snapshots and (asked := [name for name in ACTIVITIES if name in record]):

@@ -102,7 +102,7 @@ def simulate(
     feedback = np.abs(axes["gamma"]).max()
     pacing.warn_if_too_fast(task, len(checked.shapes), axes["learning_rate"].max(), feedback)
     simulator = Simulator(checked)
-    curves = simulator.over(Grid(axes), progress).squeeze(single)
+    curves = simulator.over(Grid(axes), checks.flag("progress", progress)).squeeze(single)
     if weights is not None:
         curves = curves.drop_vars("init_scale")
     return curves.assign_attrs(
@@ -117,6 +117,8 @@ def initial_weights(
     task: Task, seed: int = 0, *, hidden: Sequence[int] = (32,), init_scale: float = 1e-10
 ) -> list[np.ndarray]:
     """The float64 weights from which `simulate` starts for this seed, one (out, in) per layer."""
-    shapes = settings.layer_shapes(task, checks.integers("hidden", hidden))
-    drawn = standard_weights(shapes, checks.seeds([seed])[0])
+    shapes = settings.layer_shapes(
+        checks.instance("task", task, Task, "a Task"), checks.integers("hidden", hidden)
+    )
+    drawn = standard_weights(shapes, checks.seeds([seed], "seed")[0])
     return [checks.positive("init_scale", init_scale) * w for w in drawn]

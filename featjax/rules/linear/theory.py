@@ -50,6 +50,7 @@ def gradient_descent_curves(
         raise checks.InputError(
             "The closed form needs one hidden layer and whitened inputs; use simulate otherwise."
         )
+    checks.array("epochs", epochs)
     times = np.atleast_1d(epochs)
     t = checks.array("epochs", times, ndim=1)[:, None] * checks.positive(
         "learning_rate", learning_rate

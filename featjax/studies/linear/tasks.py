@@ -58,7 +58,12 @@ def _as_given(config: Mapping[str, Any]) -> tuple[Task, str]:
     if coded and config["inputs_path"] is not None:
         raise checks.InputError("Give either task.inputs_path or task.inputs, not both.")
     task = datasets.read_task(
-        config["path"], config["inputs_path"], long=config["long"], items=config["select"]
+        config["path"],
+        config["inputs_path"],
+        long=config["long"],
+        items=config["select"],
+        names=False if config["names"] == "none" else config["names"],
+        **{key: config[key] for key in ("header", "separator", "encoding")},
     )
     digest = hashlib.sha256(repr((task.items, task.properties)).encode())
     digest.update(task.inputs.tobytes())

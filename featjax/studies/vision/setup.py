@@ -14,7 +14,7 @@ from featjax.studies.vision import architectures
 from featjax.studies.vision.architectures import Architecture
 from featjax.sweeps import engine
 from featjax.sweeps.engine import Arrays
-from featjax.training import Network, store, train_classifier
+from featjax.training import Network, source_keys, store, train_classifier
 from featjax.training.epochs import HISTORY, Recipe
 from featjax.training.network import initial_variables
 
@@ -161,8 +161,8 @@ class Setup:
         sets = {"train": train, "val": val}
         _, codes = checks.coded({key: (x.labels[task.target], len(x)) for key, x in sets.items()})
         labelled = zip(sets.values(), codes, strict=True)
-        settings = store.describe(self.architecture.model, self._recipe(task)._asdict(), *labelled)
-        return store.Entry(self.cache, settings).path("model")
+        model, recipe = self.architecture.model, self._recipe(task)._asdict()
+        return store.find(self.cache, model, recipe, *labelled).path("model")
 
     @property
     def digest(self) -> str:
@@ -170,7 +170,7 @@ class Setup:
         own_font = isinstance(self.dataset, Navon) and self.dataset.font
         own_model = architectures.is_own(self.attrs["architecture"])
         font = getattr(self.dataset, "font_digest", "") if own_font else ""
-        return font + (store.model_digest(self.architecture.model) if own_model else "")
+        return font + (source_keys.model_digest(self.architecture.model) if own_model else "")
 
     def training_bytes(self) -> float:
         """The most of the host's memory that training one model needs."""

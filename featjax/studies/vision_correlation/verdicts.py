@@ -49,7 +49,7 @@ def _of_task(data: xr.Dataset) -> list[Claim]:
             f"the effect on {other} is about equal until the correlation is high",
             f"the gap at {layer} between matches of {matches[0]:g} and {matches[-1]:g}",
             size_of(moderate.isel(match=-1) - moderate.isel(match=0)),
-            below=SUBSTANTIAL,
+            within=SUBSTANTIAL,
         )
     if len(matches) and _HIGH in data.match:
         add(

@@ -1,0 +1,90 @@
+"""Matrices over pairs of stimuli: telling one from activations, and condensing it."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from featjax import checks
+
+# Shares of the largest entry. Float32 leaves up to 5e-4 on the diagonal of 1 − correlation.
+_ASYMMETRY, _ROUNDING = 1e-4, 2e-3
+
+
+def stimuli_in(pairs: int) -> int | None:
+    """The n with n(n − 1)/2 pairs, if there is one."""
+    n = (1 + math.isqrt(1 + 8 * pairs)) // 2
+    return n if n * (n - 1) // 2 == pairs else None
+
+
+def pairs_of(rows: Sequence[int], stimuli: int) -> np.ndarray:
+    """Where the pairs of these stimuli lie in a condensed RDM of them all."""
+    order, found = np.asarray(rows), [np.zeros(0, int)]
+    for place, row in enumerate(order[:-1]):
+        low, high = np.minimum(row, order[place + 1 :]), np.maximum(row, order[place + 1 :])
+        found.append(low * (2 * stimuli - low - 3) // 2 + high - 1)
+    return np.concatenate(found)
+
+
+def appearance(x: np.ndarray) -> str | None:
+    """What the square matrices in the last two axes look like; None for activations.
+
+    It is "distances" if they are symmetric or triangular with an empty diagonal, "similarities" if
+    the diagonal is each row's largest entry instead, and "unclear" for any other symmetric matrix,
+    or one in which only the diagonal is empty.
+    """
+    if x.ndim < 2 or not 2 < x.shape[-1] == x.shape[-2] or x.dtype.kind not in "biuf":
+        return None
+    # The corner of the first matrix rules out most activations, which may be large.
+    corner = x[(0,) * (x.ndim - 2)][:64, :64]
+    if corner.size < x.size and np.nan_to_num(corner).any() and not _appearance(corner, 0.05):
+        return None
+    return _appearance(x, _ROUNDING)
+
+
+def _appearance(x: np.ndarray, rounding: float) -> str | None:
+    x = np.nan_to_num(x.astype(np.float64), posinf=0, neginf=0)
+    small, diagonal = rounding * np.abs(x).max(), np.diagonal(x, axis1=-2, axis2=-1)
+    upper, lower = np.abs(np.triu(x, 1)).max(), np.abs(np.tril(x, -1)).max()
+    if max(upper, lower) <= small:
+        return None
+    symmetric, hollow = np.abs(x - x.mT).max() <= small, np.abs(diagonal).max() <= small
+    if symmetric or min(upper, lower) == 0:
+        if hollow:
+            return "distances"
+        return (
+            "similarities"
+            if (diagonal >= x.max(axis=-1)).all()
+            else "unclear"
+            if symmetric
+            else None
+        )
+    only_the_diagonal = not diagonal.any() and np.count_nonzero(x) > 0.9 * (x.size - diagonal.size)
+    return "unclear" if only_the_diagonal else None
+
+
+def condensed(name: str, value: Any) -> np.ndarray:
+    """A square or condensed RDM as a float64 vector, in which NaN marks a missing entry."""
+    data = checks.array(name, value, missing=True)
+    if np.isinf(data).any():
+        raise checks.InputError(f"{name} holds infinity. Mark a missing entry with NaN.")
+    if data.size == max(data.shape, default=0):
+        return data.ravel()
+    if data.ndim != 2 or data.shape[0] != data.shape[1]:
+        raise checks.InputError(
+            f"{name} has shape {data.shape}, but an RDM is a square matrix or a vector."
+        )
+    above = ~np.tri(len(data), dtype=bool)
+    upper, lower = data[above], data.T[above]
+    for kept, blank in ((upper, lower), (lower, upper)):  # Only one triangle may be filled in.
+        if np.isnan(blank).all() or (np.nan_to_num(kept).any() and not np.nan_to_num(blank).any()):
+            return kept
+    gaps = np.nan_to_num(np.abs(upper - lower))
+    if gaps.max() > _ASYMMETRY * np.abs(np.nan_to_num(upper)).max():
+        i, j = (index[gaps.argmax()] for index in np.nonzero(above))
+        raise checks.InputError(
+            f"{name} is not symmetric, as an RDM must be: entry [{i}, {j}] is {data[i, j]:g} and "
+            f"[{j}, {i}] is {data[j, i]:g}. If it holds activations, read it as those."
+        )
+    return np.where(np.isnan(upper), lower, upper)

@@ -1,0 +1,242 @@
+"""Finds the activations or RDMs in a user's file."""
+
+import dataclasses
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from featjax import checks
+from featjax.checks import InputError
+from featjax.files import arrays, labelling, matrices, rsatoolbox, sources
+from featjax.files.cells import Layout
+from featjax.files.labelled import KINDS, Labelled, Names, Representation
+from featjax.files.tables import read_table, tidy
+
+# As people, the MATLAB RSA toolbox, Net2Brain and Meadows name their variables.
+_DISTANCES = re.compile(r"(?i)(^|\.)(rdms?|dissimilarit(y|ies)|rdmutv(_.+)?)(\{\d+\})?$")
+_SIMILARITIES = re.compile(r"(?i)(^|\.)(rsms?|similarit(y|ies))(\{\d+\})?$")
+_STIMULUS_NAMES = re.compile(
+    r"(?i)(^|\.)(stimul(us|i)|items?|cond(ition)?s?|(stim(ulus|uli)?|item|image)_?(name|id)s?)$"
+)
+_UNIT_NAMES = re.compile(r"(?i)unit|channel|voxel|feature|neuron|sensor|propert|^(sub|rater|layer)")
+_OPTION = "kind=, or --kind"
+
+Variables = Mapping[str, np.ndarray]
+
+
+def read(
+    source: str | os.PathLike[str],
+    kind: str | None = None,
+    *,
+    names: str | bool | None = None,
+    axis: int | None = None,
+    header: bool | None = None,
+    separator: str | None = None,
+    encoding: str | None = None,
+) -> list[Labelled]:
+    """What a file holds: a `Labelled` for each chosen variable, or element of a struct array.
+
+    A file whose meaning is plain needs no options. Any other is refused with the one that it needs.
+
+    Args:
+      source: .npy, .npz, .mat, rsatoolbox's .h5, or a table as for `datasets.read_task`. If it
+        holds several variables, add `:NAME`, `:NAME,NAME` or `:*`.
+      kind: "activations", "distances" or "similarities".
+      names: the column, variable or descriptor that names the stimuli; False for none.
+      axis: that of the stimuli, or of condensed RDMs' pairs.
+      header, separator, encoding: of a table; whether its first row holds names, and so on.
+    """
+    kind = None if kind is None else checks.choice("kind", kind, KINDS)
+    axis = None if axis is None else checks.integer("axis", axis, -32, 32)
+    layout = Layout(names, header, separator, encoding)
+    path, wanted = sources.opened(source)
+    if sources.is_table(path):
+        if wanted is not None:
+            raise InputError(f"{path} is a single table, so it has no variable {wanted!r}.")
+        return [_from_table(path, kind, axis, layout)]
+    variables = arrays.read_arrays(path, sources.array_limit())
+    if wanted in (None, "*", *rsatoolbox.VARIABLES) and (own := rsatoolbox.read(path, variables)):
+        stimuli = _stimulus_names(path, rsatoolbox.descriptors(variables), own.count, names, True)
+        return [
+            dataclasses.replace(
+                labelling.labelled(own.name, own, kind, None, True), stimuli=stimuli
+            )
+        ]
+    groups = _candidates(variables, kind not in (None, "activations"), wanted)
+    if not groups:
+        holds = checks.listing(map(repr, variables)) or "nothing"
+        raise InputError(f"{path} holds no array of activations or RDM, only {holds}.")
+    if wanted is None and len(groups) > 1:
+        raise InputError(
+            f"{path} holds several arrays: {checks.listing(groups, 12)}. Choose as in "
+            f"{path}:{next(iter(groups))}, or take them all with '{path}:*'."
+        )
+    found = []
+    for group in groups if wanted is None else sources.chosen(path, wanted, groups, "variable"):
+        for key in groups[group]:
+            name = _title(variables, key) or (
+                key if wanted or len(groups[group]) > 1 else path.stem
+            )
+            found.append(_renamed(_from_variable(path, variables, key, kind, axis, names), name))
+    return found
+
+
+def read_representations(
+    source: str | os.PathLike[str], *, rdms: bool | None = None, **options: Any
+) -> list[Representation]:
+    """As `read`, with an entry for each RDM or array of a stack. Similarities become distances.
+
+    Args:
+      source: as for `read`.
+      rdms: True is `kind="distances"`, and False is `kind="activations"`.
+      options: those of `read`.
+    """
+    for option in options:
+        checks.choice(
+            "option", option, ("kind", "axis", *(f.name for f in dataclasses.fields(Layout)))
+        )
+    if rdms is not None:
+        options.setdefault("kind", "distances" if checks.flag("rdms", rdms) else "activations")
+    return [each for found in read(source, **options) for each in found]
+
+
+def _renamed(found: Labelled, name: str) -> Labelled:
+    axes = {key.replace(found.name, name): labels for key, labels in found.axes.items()}
+    return dataclasses.replace(found, name=name, axes=axes)
+
+
+def _settled_kind(where: str, x: np.ndarray, kind: str | None, named_twice: bool = False) -> str:
+    """The declared kind, or the one that the values make plain."""
+    x = x.squeeze() if x.ndim > 2 else x
+    looks = matrices.appearance(x) or (matrices.appearance(x.T) if x.ndim > 2 else None)
+    if kind == "distances":
+        labelling.warn_if_similarities(where, x if matrices.appearance(x) else x.T, _OPTION)
+    if kind or looks == "distances" or not (looks or named_twice):
+        return kind or looks or "activations"
+    hint = ", and its diagonal suggests similarities" if looks == "similarities" else ""
+    raise InputError(
+        f"{where} seems to be a matrix over pairs of stimuli, but not plainly an RDM{hint}. Say "
+        f"whether it holds distances, similarities or activations, with {_OPTION}."
+    )
+
+
+def _from_table(path: Path, kind: str | None, axis: int | None, layout: Layout) -> Labelled:
+    values, *names = read_table(path, sources.TABLE_LIMIT, True, layout)
+    rows, columns = (each and list(map(tidy, each)) for each in names)
+    twice = bool(rows and columns and len(rows) > 2 and sorted(rows) == sorted(columns))
+    if twice and rows and columns:
+        checks.distinct(f"The header of {path}", columns)
+        values, columns = values[:, [columns.index(row) for row in rows]], rows
+    kind = _settled_kind(str(path), values, kind, twice and not labelling.is_numbering(rows or ()))
+    if kind == "activations" and axis in (1, -1):
+        values, rows, columns, axis = values.T, columns, rows, None
+    if kind == "activations" and np.isnan(values).any():
+        i, j = np.argwhere(np.isnan(values))[0]
+        raise InputError(
+            f"{path} has no value for stimulus {rows[i] if rows else int(i + 1)!r}, unit "
+            f"{columns[j] if columns else int(j + 1)!r}. Drop or fill it. For an RDM, use --rdms."
+        )
+    return _renamed(
+        _whole(labelling.from_table(str(path), values, rows, columns, kind, axis)), path.stem
+    )
+
+
+def _from_variable(
+    path: Path, variables: Variables, key: str, kind: str | None, axis: int | None, names: Any
+) -> Labelled:
+    where, x = str(path) if path.suffix.lower() == ".npy" else f"{key!r} in {path}", variables[key]
+    named = "distances" if _DISTANCES.search(key) else _SIMILARITIES.search(key) and "similarities"
+    kind = _settled_kind(where, x, kind or named)
+    lists = {name: values for name, values in variables.items() if name != key}
+    if (own := f"stimuli{key.removeprefix('rdmutv')}") in lists and key.startswith("rdmutv"):
+        lists = {"stimuli": lists[own]}  # Meadows keeps a list for each participant.
+    elif siblings := {
+        k: v
+        for k, v in lists.items()
+        if k.rpartition(".")[0] == key.rpartition(".")[0] and _STIMULUS_NAMES.search(k)
+    }:
+        lists = siblings if names is None else lists
+    if axis is None and names is not False:
+        axis = _named_axis(lists, x.shape, kind, names)
+    found = _whole(labelling.from_array(where, checks.numbers(where, x), kind, axis))
+    if not found.is_rdm:
+        checks.patterns(where, found.values.reshape(-1, found.values.shape[-1]))
+    return dataclasses.replace(found, stimuli=_stimulus_names(path, lists, found.count, names))
+
+
+def _whole(found: Labelled) -> Labelled:
+    if found.count is None:
+        raise InputError(
+            f"{found.name} has {found.values.shape[-1]:,} entries, which is neither a square RDM "
+            "nor the n(n − 1)/2 entries of a condensed one. For activations, leave out --rdms."
+        )
+    return found
+
+
+def _named_axis(lists: Variables, shape: tuple[int, ...], kind: str, names: Any) -> int | None:
+    """The only axis that a list of the stimuli's names fits, if there is one."""
+    chosen = (
+        x.size
+        for k, x in lists.items()
+        if (k == names if names else _STIMULUS_NAMES.search(k) and x.dtype.kind == "U")
+    )
+    sizes = {n if kind == "activations" else n * (n - 1) // 2 for n in chosen}
+    fitting = [axis for axis, size in enumerate(shape) if size in sizes]
+    if len(fitting) != 1 or (kind != "activations" and len(set(shape)) < len(shape)):
+        return None
+    if kind == "activations" and fitting[0] == len(shape) - 1 > 0:
+        raise InputError(
+            f"An array of shape {shape} has as many stimulus names as columns, but stimuli must "
+            "come before units. Save it transposed."
+        )
+    return fitting[0] if shape[0] > 1 or len(shape) > 2 else None
+
+
+def _candidates(variables: Variables, rdms: bool, wanted: str | None) -> dict[str, list[str]]:
+    """What may be a representation. The same field of a struct array counts as one."""
+    numeric = {name: x for name, x in variables.items() if x.dtype.kind in "biuf" and x.size > 1}
+
+    def plausible(name: str, x: np.ndarray) -> bool:
+        if x.size > max(x.shape) or _DISTANCES.search(name) or _SIMILARITIES.search(name):
+            return True
+        # A vector may be labels or a colour, which has as many entries as the smallest RDM.
+        condensed = rdms and x.size > 3 and matrices.stimuli_in(x.size) is not None
+        return condensed or name in (wanted or "").split(",")
+
+    likely = [name for name, x in numeric.items() if plausible(name, x)] or list(numeric)
+    groups: dict[str, list[str]] = {}
+    for name in likely:
+        groups.setdefault(arrays.ELEMENT.sub("", name), []).append(name)
+    return groups
+
+
+def _title(variables: Variables, key: str) -> str | None:
+    """A struct's own `name` field."""
+    field = variables.get(f"{key.rpartition('.')[0]}.name")
+    return str(field.item()) if field is not None and field.size == 1 else None
+
+
+def _stimulus_names(
+    path: Path, variables: Variables, count: int | None, names: Any, described: bool = False
+) -> Names | None:
+    """Lists without repeats that are called so or hold text; or, if `described`, numbers."""
+    if names is False:
+        return None
+    fitting = {k: x for k, x in variables.items() if x.size == count == max(x.shape, default=0)}
+    lists = {key: labelling.texts(values) for key, values in fitting.items()}
+    if names is not None:
+        return Names(lists[checks.choice(f"list of {count} names in {path}:", names, lists)])
+    distinct = [key for key in lists if len(set(lists[key])) == count]
+    called = [key for key in lists if _STIMULUS_NAMES.search(key)]
+    text = [
+        key for key in distinct if fitting[key].dtype.kind == "U" and not _UNIT_NAMES.search(key)
+    ]
+    repeated = [key for key in called if fitting[key].dtype.kind == "U"]
+    numbers = [key for key in distinct if described and key != "index"]
+    chosen = [*(key for key in called if key in distinct), *text] or numbers or repeated
+    ways = {key: lists[key] for key in chosen}
+    return Names(lists[chosen[0]], ways) if chosen else None

@@ -1,0 +1,119 @@
+"""rsatoolbox's HDF5 layout, for RDMs and datasets."""
+
+import dataclasses
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from featjax import checks
+from featjax.files import alignment, atomic, labelling
+from featjax.files.labelled import Labelled
+
+ENDINGS = (".h5", ".hdf5")
+VARIABLES = ("dissimilarities", "measurements")
+
+Variables = Mapping[str, np.ndarray]
+
+
+def read(path: Path, variables: Variables) -> Labelled | None:
+    """Its RDMs or measurements, without the stimuli's names; None if it is not rsatoolbox's."""
+    if not any("descriptors." in name for name in variables):
+        return None
+    if "dissimilarities" in variables:  # Always RDMs x pairs.
+        found = labelling.from_array(
+            path.stem, np.atleast_2d(variables["dissimilarities"]), "distances", -1
+        )
+        titles = _titles(_group(variables, "rdm"), len(found.values))
+        return (
+            dataclasses.replace(found, axes={path.stem: titles})
+            if titles
+            else found
+            if len(found.values) > 1
+            else Labelled(path.stem, "distances", found.values[0])
+        )
+    if (x := variables.get("measurements")) is None:
+        return None
+    checks.patterns(f"'measurements' in {path}", x)
+    if x.ndim != 3:
+        return labelling.from_array(path.stem, x, "activations", 0)
+    times = _group(variables, "time").get("time", np.arange(x.shape[2])).tolist()
+    return Labelled(path.stem, "activations", np.moveaxis(x, 2, 0), None, {"time": times})
+
+
+def descriptors(variables: Variables) -> Variables:
+    """Those of the stimuli."""
+    return _group(variables, "pattern") | _group(variables, "obs")
+
+
+def _group(variables: Variables, of: str) -> dict[str, np.ndarray]:
+    prefix = f"{of}_descriptors."
+    return {key.removeprefix(prefix): x for key, x in variables.items() if key.startswith(prefix)}
+
+
+def _titles(described: Variables, count: int) -> list[str] | None:
+    """Each RDM's `name` if there is one, or else all its descriptors."""
+    lists = {
+        k: labelling.texts(x) for k, x in described.items() if x.size == count and k != "index"
+    }
+    if "name" in lists or not lists:
+        return lists.get("name")
+    return [", ".join(f"{key} {own[i]}" for key, own in lists.items()) for i in range(count)]
+
+
+def write_rdms(
+    path: str | os.PathLike[str],
+    rdms: Mapping[str, Any],
+    stimuli: Sequence[str] | None = None,
+    measure: str = "unknown",
+) -> None:
+    """Writes a file that `rsatoolbox.rdm.load_rdm` and `read_representations` open.
+
+    Args:
+      path: ending in .h5 or .hdf5.
+      rdms: by name, each square or condensed, of the same stimuli. Named ones are aligned.
+      stimuli: their names; by default the RDMs' own.
+      measure: the name of the distance.
+    """
+    file = checks.path("path", path)
+    checks.choice("ending of path", file.suffix, ENDINGS)
+    checks.instance("measure", measure, str, "text")
+    if not isinstance(rdms, Mapping) or not rdms:
+        raise checks.InputError("rdms must be a dict from names to RDMs, with at least one.")
+    given = [labelling.labelled(f"rdms[{name!r}]", x, "distances") for name, x in rdms.items()]
+    if any(each.shape or not each.is_rdm or each.count is None for each in given):
+        raise checks.InputError("Each entry of rdms must be one whole RDM.")
+    if stimuli is not None:  # They name the stimuli of those that have no names, and set the order.
+        order = Labelled("stimuli", "distances", given[0].values, stimuli)  # type: ignore[arg-type]
+        given = [
+            order,
+            *(dataclasses.replace(x, stimuli=x.stimuli or order.stimuli) for x in given),
+        ]
+    ordered = alignment.aligned(given)
+    vectors = [each.at(()) for each in ordered[-len(rdms) :]]
+    stimuli = next((each.stimuli for each in ordered if each.stimuli), None)
+    lists: dict[str, dict[str, Sequence[str]]] = {
+        "descriptors": {},
+        "rdm_descriptors": {"name": list(rdms)},
+        "pattern_descriptors": {} if stimuli is None else {"stimulus": stimuli},
+    }
+    with (
+        atomic.replacing(file) as temporary,
+        temporary.open("w+b") as raw,
+        h5py.File(raw, "w") as out,
+    ):
+        out["dissimilarities"] = np.stack(vectors)
+        out.attrs["dissimilarity_measure"] = measure
+        for place, named in lists.items():
+            group = out.create_group(place, track_order=True)  # Lifts the attributes' size limit.
+            for key, values in named.items():
+                names = [str(value) for value in values]
+                if "".join(names).isascii():
+                    group[key] = np.array(names, "S")
+                else:  # rsatoolbox reads datasets as ASCII, but attributes as UTF-8.
+                    group.attrs[key] = names
+        out["rdm_descriptors/index"] = np.arange(len(vectors))
+        out["pattern_descriptors/index"] = np.arange(ordered[0].count or 0)

@@ -1,0 +1,41 @@
+"""Naming a file of activations or labels, or a part of one."""
+
+import fnmatch
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+from featjax import checks, machine
+from featjax.checks import InputError
+from featjax.files import arrays, cells
+from featjax.files.limits import Limit, readable, split_names
+
+TABLE_LIMIT = Limit(rows=10_000_000, columns=10_000_000, values=50_000_000)
+_ENDINGS = (*arrays.ALL_ENDINGS, *cells.ENDINGS)
+
+
+def array_limit() -> Limit:
+    return Limit(10**9, 10**9, machine.free_memory() // 8)
+
+
+def opened(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
+    """The file in `FILE` or `FILE:NAMES`, and the names."""
+    source, wanted = split_names(source, _ENDINGS)
+    table = str(source).lower().endswith(cells.ENDINGS)
+    return readable(source, _ENDINGS, TABLE_LIMIT if table else array_limit()), wanted
+
+
+def is_table(path: Path) -> bool:
+    return path.suffix.lower() in cells.ENDINGS
+
+
+def chosen(path: Path, wanted: str, names: Collection[str], what: str) -> list[str]:
+    """The names that `wanted` lists, with commas between them and * for any text."""
+    found = []
+    for pattern in [wanted] if wanted in names else wanted.split(","):
+        matches = [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]
+        if not matches:
+            held = checks.listing(map(repr, names), 12)
+            raise InputError(f"{path} has no {what} {pattern!r}. It has {held}.")
+        found += matches
+    return list(dict.fromkeys(found))

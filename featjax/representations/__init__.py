@@ -1,1 +1,0 @@
-"""Users' own activations, RDMs and labels in files."""

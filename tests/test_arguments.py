@@ -1,0 +1,168 @@
+"""Every public function answers a wrong type, shape or value with a ValueError that names it."""
+
+import inspect
+import re
+
+import numpy as np
+import pytest
+from test_interface import public
+
+import featjax
+from featjax import datasets, models, rules
+
+RNG = np.random.default_rng(0)
+X, Y = RNG.normal(size=(8, 4)), np.arange(8) % 2
+IMAGES = np.zeros((8, 2, 2, 3), np.uint8)
+TASK = datasets.hierarchy()
+WEIGHTS = rules.initial_weights(TASK)
+CURVES = {"error": np.linspace(1, 0, 5), "epochs": np.arange(5), "mode_strength": np.ones((5, 2))}
+PAIR = {"a": X, "b": X[::-1]}
+SMOKE = {"experiment": "rule_space", "config": {"seeds": 0}}  # Refused before any work.
+
+
+class Junk:
+    pass
+
+
+# No argument accepts these. The others are wrong for some, and must then be named.
+NEVER = [Junk()]
+SOMETIMES = [
+    None,
+    "text",
+    -1,
+    0,
+    2.5,
+    np.nan,
+    [],
+    {},
+    [[1, 2], [3]],
+    ["a", 1],
+    np.zeros((2, 0)),
+    1j,
+]
+# Plain records that featjax fills in itself, and a rule, which is called while it is traced.
+RECORDS = {
+    "Representation", "Result", "analysis.Decoding", "analysis.Embedding", "analysis.Interval",
+    "analysis.Modes", "datasets.BinaryFeatures", "datasets.Split", "training.Classifier",
+    "training.Runs", "rules.feedback_alignment", "training.LocalRule",
+}  # fmt: skip
+
+
+def valid(folder):
+    """A quick call of each function."""
+    np.save(folder / "x.npy", X)
+    (folder / "x.csv").write_text("item,a\nx,1\ny,0\n")
+    curves = rules.simulate(TASK, [0, 1], [0, 0.1], epochs=20)
+    tiny = datasets.Trifeature(16)
+    claim = dict.fromkeys(("id", "source", "statement", "verdict"), "x")
+    return {
+        "Claim": claim | {"value": 1.0, "interval": (0.0, 2.0)},
+        "Labelled": {"name": "x", "kind": "activations", "values": X},
+        "dry_run": SMOKE,
+        "run": SMOKE,
+        "get_config": {"experiment": "rule_space"},
+        "label": {"values": X},
+        "load": {"workdir": folder},
+        "probe": {"function": lambda x: 1 / 0, "dataset": tiny, "splits": 1, "renders": 1},
+        "read": {"source": folder / "x.npy"},
+        "read_representations": {"source": folder / "x.npy"},
+        "sweep": {"function": lambda x: x, "grid": {"x": [1]}},
+        "write_rdms": {"path": folder / "x.h5", "rdms": {"x": [1, 2, 3]}},
+        "analysis.behaviour_correlation": {"hidden": X, "targets": X},
+        "analysis.bootstrap_runs": {"similarities": np.eye(3)},
+        "analysis.bootstrap_stimuli": PAIR | {"resamples": 2},
+        "analysis.cka": PAIR,
+        "analysis.compare_rdms": {"a": X[:6, 0], "b": X[:6, 1]},
+        "analysis.coupling": {"matrix": X},
+        "analysis.decode": {"train_x": X, "train_y": Y, "val_x": X, "val_y": Y, "epochs": 1},
+        "analysis.decompose": {"inputs": X, "targets": X},
+        "analysis.illusion": {
+            "mode_strength": np.ones((5, 2)),
+            "loadings": [1, 1],
+            "epochs": range(5),
+        },
+        "analysis.inductive_projection": {"patterns": X},
+        "analysis.lag": {"level_onsets": [1, 2]},
+        "analysis.mds": {"patterns": X, "starts": 1},
+        "analysis.mode_weights": {"first": WEIGHTS[0], "last": WEIGHTS[1], "modes": TASK.modes},
+        "analysis.onsets": {
+            "mode_strength": np.ones((5, 2)),
+            "learned": [1, 1],
+            "epochs": range(5),
+        },
+        "analysis.pairwise": {"representations": PAIR},
+        "analysis.plateaus": {"error": np.linspace(1, 0, 5), "epochs": range(5), "levels": 2},
+        "analysis.rdm": {"a": X},
+        "analysis.rsa": PAIR,
+        "analysis.similarity_matrix": {"patterns": X},
+        "analysis.stages": {"error": np.linspace(1, 0, 5), "epochs": range(5)},
+        "analysis.variance_explained": {"a": X, "labels": Y},
+        "datasets.Images": {"dataset": tiny, "items": np.zeros((1, 4), int)},
+        "datasets.Navon": {"size": 16},
+        "datasets.Task": {"inputs": X, "targets": X},
+        "datasets.Trifeature": {"size": 16},
+        "datasets.binary_features": {},
+        "datasets.hierarchy": {},
+        "datasets.read_task": {"path": folder / "x.csv"},
+        "models.AlexNet": {},
+        "models.MLP": {},
+        "models.ResNet50": {},
+        "models.load_pytorch": {"model": models.AlexNet(), "path": folder / "x.npy"},
+        "rules.draw_maps": {"measures": rules.hallmarks(curves, TASK)},
+        "rules.gradient_descent_curves": {"task": TASK, "weights": WEIGHTS, "epochs": [0]},
+        "rules.hallmarks": {"curves": curves, "task": TASK},
+        "rules.initial_weights": {"task": TASK},
+        "rules.simulate": {"task": TASK, "epochs": 1},
+        "rules.simulate_rule": {"task": TASK, "rule": lambda weights, x, y: 1 / 0, "epochs": 1},
+        "training.Network": {"model": models.MLP(), "variables": {}},
+        "training.train_classifier": {
+            "model": models.MLP(2, ()),
+            "train": (IMAGES, Y),
+            "val": (IMAGES, Y),
+            "epochs": 1,
+        },
+        "training.train_full_batch": {"model": models.MLP(1, ()), "data": (X, Y), "steps": 1},
+    }
+
+
+@pytest.fixture(scope="module")
+def calls(tmp_path_factory):
+    return valid(tmp_path_factory.mktemp("arguments"))
+
+
+def outcome(function, arguments):
+    """The message of a ValueError, or else "" once the arguments have been accepted."""
+    try:
+        function(**arguments)
+    except ZeroDivisionError:  # From the functions above, which stop the long work.
+        return ""
+    except Exception as error:
+        return str(error) if isinstance(error, ValueError) else f"RAW {error!r}"
+    return ""
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", [name for name, _ in public() if name not in RECORDS])
+def test_wrong_arguments_are_named(name, calls, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    if name in ("run", "dry_run"):
+        monkeypatch.setattr(featjax.runner.RunFolder, "check", lambda *_: 1 / 0)
+        calls = calls | {name: {"experiment": "rule_space"}}
+    function, good = dict(public())[name], calls[name]
+    usual, faults = outcome(function, good), []
+    rng = np.random.default_rng(len(name))
+    for argument, parameter in inspect.signature(function).parameters.items():
+        if parameter.kind == parameter.VAR_KEYWORD or (
+            argument in ("parent", "name") and "models." in name
+        ):
+            continue
+        for value in [*NEVER, *(SOMETIMES[i] for i in rng.permutation(len(SOMETIMES)))]:
+            message = outcome(function, good | {argument: value})
+            named = re.search(rf"(?i)(?<![a-z]){argument}(?![a-z])", message) or (
+                (value == "text" if isinstance(value, str) else False) and "text" in message
+            )
+            accepted = message in ("", usual) and not isinstance(value, Junk)
+            if message.startswith("RAW") or not (accepted or named):
+                faults.append(f"{argument}={value!r}: {message[:150] or 'accepted'}")
+                break
+    assert not faults, "\n".join(faults)
