@@ -5,7 +5,7 @@ import pytest
 import scipy.special
 from sklearn.linear_model import LogisticRegression
 
-from featjax.analysis import decode, decoder_inputs, decoders, decoding
+from featjax.analysis import decode, decoder_inputs, decoders
 
 
 def blobs(classes=3, count=150, seed=0):
@@ -106,7 +106,7 @@ def test_dropping_dead_units_changes_nothing(scale, monkeypatch):
     x[100, 0] = 50  # Dead in training only, where its initial weights still count.
     whole = decode(*halves(x, y), epochs=3, scale=scale)
     monkeypatch.setattr(decoder_inputs, "_DEAD_BLOCK", 2)
-    assert len(decoding._units_to_keep([x])) == 7
+    assert len(decoder_inputs.units_to_keep([x])) == 7
     np.testing.assert_allclose(decode(*halves(x, y), epochs=3, scale=scale).curves, whole.curves)
 
 

@@ -156,7 +156,7 @@ def test_shared_stimuli_are_used_when_asked(capsys):
 
 
 def test_names_on_one_side_only_are_pointed_out():
-    with pytest.warns(UserWarning, match="b names no stimuli.*by position"):
+    with pytest.warns(UserWarning, match="by position, for lack of stimulus names: b"):
         assert analysis.rsa(pd.DataFrame(A, NAMES), B) == pytest.approx(PEARSON)
     assert analysis.rsa(pd.DataFrame(A), B) == pytest.approx(PEARSON)
 

@@ -56,10 +56,8 @@ def aligned(
                 f"{first.name} and {moved[0].name} name their stimuli in different orders, and "
                 f"{by_position[0].name} names none, so its order is unknown. Give it names."
             )
-        say(
-            f"{checks.listing(each.name for each in by_position)} names no stimuli, so it is "
-            f"matched with {first.name} by position."
-        )
+        unnamed = checks.listing((each.name for each in by_position), 2)
+        say(f"Matched with {first.name} by position, for lack of stimulus names: {unnamed}.")
     if not everything:
         return list(sources)
     kept = [i for i in everything if all(order is None or order[i] is not None for order in orders)]

@@ -87,7 +87,7 @@ def labelled_matrix(
     size = 8 if max(matrix.shape) <= 16 else 6
     down, across = ([style.literal(name, longest) for name in names] for names in (rows, columns))
     axes.set_yticks(range(len(down)), down, fontsize=size)
-    upright = max(map(len, across), default=0) <= 2
+    upright = max(map(len, across), default=0) <= 2 and len(across) <= 12
     axes.set_xticks(range(len(across)), across, fontsize=size, rotation=0 if upright else 90)
     axes.tick_params(length=0)
     axes.spines[:].set_visible(True)

@@ -36,7 +36,7 @@ class Portable:
         fast = problem.diagonal and settings.dynamics == "one_step"
         x, y = (None, None) if fast else map(real, problem.items)
         values = x, y, real(settings.task.modes.s), problem.pushes, real(settings.dt)
-        with jax.enable_x64(self._x64):
+        with jax.enable_x64(self._x64), jax.ensure_compile_time_eval():
             self._shared = Shared(*jax.device_put([*values, np.int32(settings.euler_updates)]))
         self._program = self._compiled()
         weights = [real(np.zeros((1, b, a))) for a, b in itertools.pairwise(problem.widths)]
