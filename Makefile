@@ -15,7 +15,7 @@ test-lowest:
 	$(PYTHON) -m venv --clear build/lowest
 	sed -nE 's/^ {8}"([a-z0-9-]+)(\[.*\])?>=([0-9.]+)",$$/\1==\3/p' setup.py > build/lowest/pins.txt
 	build/lowest/bin/python -m pip install --quiet -c build/lowest/pins.txt --editable . pytest pytest-xdist
-	build/lowest/bin/python -m pytest -q -n 2 --dist loadgroup
+	build/lowest/bin/python -m pytest -W ignore::DeprecationWarning -q -n 2 --dist loadgroup
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -223,6 +223,10 @@ def test_an_rdm_is_not_taken_for_activations():
     assert analysis.rsa(B, RDM_A) == pytest.approx(PEARSON)
     with pytest.raises(ValueError, match="CKA needs activations"):
         analysis.cka(squareform(RDM_A), B)
+    similar = pd.DataFrame(np.corrcoef(A), NAMES, NAMES)
+    for value in (similar, xr.DataArray(similar)):
+        with pytest.raises(ValueError, match="same names along two axes"):
+            analysis.rsa(value, B)
     with pytest.warns(UserWarning, match="wrong sign"):
         analysis.compare_rdms(np.corrcoef(A), RDM_B)
 

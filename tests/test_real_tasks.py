@@ -265,3 +265,8 @@ def test_mds_fits_as_well_as_scikit_learns():
     theirs = smacof(squareform(distances), metric=False, init=patterns[:, :2], n_init=1)[0]
     ours = analysis.mds(patterns, starts=1)
     assert ours.stress == pytest.approx(stress(ours.points)) and ours.stress < 1.01 * stress(theirs)
+
+
+def test_names_that_nearly_match_are_pointed_out(tmp_path):
+    with pytest.warns(UserWarning, match="'oak', 'Oak' are kept apart"):
+        read_task(saved(tmp_path, LONG.replace("NA", "Oak")), long=HEADINGS)

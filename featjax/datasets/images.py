@@ -44,7 +44,7 @@ class Images:
                 f"dataset must be a Trifeature or a Navon, not {self.dataset!r}."
             )
         shape, columns = getattr(self.items, "shape", ()), len(self.dataset.features) + 1
-        if len(shape) < 2 or shape[-1] != columns or self.items.dtype.kind not in "iu":
+        if shape[1:][-1:] != (columns,) or self.items.dtype.kind not in "iu":
             raise checks.InputError(f"items must be an array of whole numbers, (image, {columns}).")
 
     @property

@@ -228,7 +228,25 @@ def _from_pandas(name: str, value: Any, kind: str | None, axis: int | str | None
         )
     plain = all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in value.dtypes)
     x = checks.numbers(name, value if plain else value.to_numpy(np.float64, na_value=np.nan))
-    return from_table(name, x, rows, columns, kind, None if kind in (None, "activations") else axis)
+    found = from_table(
+        name, x, rows, columns, kind, None if kind in (None, "activations") else axis
+    )
+    if kind is None and not found.is_rdm and named_twice(rows, columns):
+        raise _unclear(name)
+    return found
+
+
+def named_twice(rows: Sequence[str] | None, columns: Sequence[str] | None) -> bool:
+    """Whether most of a table's columns bear the names of its rows, as pairs of stimuli do."""
+    both = [name for name in set(rows or ()) & set(columns or ()) if not name.isdecimal()]
+    return len(both) > max(2, len(columns or ()) / 2)
+
+
+def _unclear(name: str) -> InputError:
+    return InputError(
+        f"{name} has the same names along two axes, but is not plainly an RDM. Say whether it "
+        "holds distances, similarities or activations, with featjax.label(…, kind)."
+    )
 
 
 def from_table(
@@ -328,6 +346,8 @@ def _from_xarray(
                 else array
             )
         looks = matrices.appearance(array.transpose(..., *own).values)
+        if kind is None and looks != "distances" and named_twice(names, _coordinate(array, own[1])):
+            raise _unclear(name)
         kind = kind or ("distances" if looks == "distances" else "activations")
     if kind in (None, "activations"):
         stimulus, units = _roles(name, array, axis)

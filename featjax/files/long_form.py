@@ -2,7 +2,6 @@
 
 import collections
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -125,11 +124,5 @@ def _coded(path: Path, names: list[str]) -> tuple[list[str], list[int]]:
     """The distinct names, and the place of each name among them."""
     places: dict[str, int] = {}
     codes = [places.setdefault(tables.tidy(name), len(places)) for name in names]
-    spellings = collections.Counter(name.casefold() for name in places)
-    if alike := [repr(name) for name in places if spellings[name.casefold()] > 1]:
-        warnings.warn(
-            f"In {path}, {checks.listing(alike)} differ only in letter case, and are kept apart. "
-            "Spell them alike if they are the same.",
-            stacklevel=4,
-        )
+    tables.warn_if_alike(path, places)
     return list(places), codes

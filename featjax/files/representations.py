@@ -131,7 +131,7 @@ def _from_table(path: Path, kind: str | None, axis: int | None, layout: Layout) 
     if twice and rows and columns:
         checks.distinct(f"The header of {path}", columns)
         values, columns = values[:, [columns.index(row) for row in rows]], rows
-    kind = _settled_kind(str(path), values, kind, twice and not labelling.is_numbering(rows or ()))
+    kind = _settled_kind(str(path), values, kind, labelling.named_twice(rows, columns))
     if kind == "activations" and axis in (1, -1):
         values, rows, columns, axis = values.T, columns, rows, None
     if kind == "activations" and np.isnan(values).any():

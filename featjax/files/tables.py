@@ -1,11 +1,13 @@
 """Finds the table of numbers in a file as people save it, with its row and column names."""
 
+import collections
 import contextlib
 import itertools
 import re
 import statistics
 import unicodedata
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -117,6 +119,18 @@ def read_table(path: Path, limit: Limit, missing: bool = False, layout: Layout =
 def tidy(text: str) -> str:
     """One spelling for text that looks the same: accents composed, and plain single spaces."""
     return " ".join(unicodedata.normalize("NFC", text).split())
+
+
+def warn_if_alike(path: Path, names: Iterable[str]) -> None:
+    """Of names that differ only in letter case, width or a final stop."""
+    spellings = collections.defaultdict(list)
+    for name in dict.fromkeys(names):
+        spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(repr(name))
+    if alike := [name for group in spellings.values() if len(group) > 1 for name in group]:
+        warnings.warn(
+            f"In {path}, {checks.listing(alike)} are kept apart. If they are one, spell them so.",
+            stacklevel=5,
+        )
 
 
 class Place(NamedTuple):

@@ -216,7 +216,7 @@ class Setup:
     def summary(self) -> str:
         """The end of a run's summary."""
         if not self.spectrum:
-            return ""
+            return f"; {self.task!r}" * bool(self.digest)
         return (
             f"; {self.task!r}, with {counted(self.spectrum.modes_above, 'mode')} above the "
             f"shuffled null, beside {counted(self.null_tables, 'shuffled table')}"
