@@ -60,7 +60,7 @@ setup(
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
     install_requires=[
         "absl-py>=2.1",
-        "charset-normalizer>=3.3",
+        "charset-normalizer>=3.4.4",
         "filelock>=3.13",
         "flax>=0.12",
         "h5netcdf[h5py]>=1.8",
@@ -76,7 +76,7 @@ setup(
         "psutil>=5.9",
         "safetensors>=0.4",
         "scikit-learn>=1.7",
-        "scipy>=1.14.1",
+        "scipy>=1.15",
         "threadpoolctl>=3.1",
         "tqdm>=4.66",
         "xarray>=2025.9",

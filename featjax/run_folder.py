@@ -221,7 +221,7 @@ class RunFolder:
                 with h5py.File(file) as raw:  # h5netcdf cannot clean up after a damaged root.
                     dict(raw.attrs)
                 return xr.load_dataset(file, engine="h5netcdf")
-        except (OSError, ValueError, KeyError, RuntimeError) as error:
+        except (OSError, ValueError, KeyError, RuntimeError, TypeError) as error:
             state = "is damaged" if self.results.exists() else "is not there yet"
             raise InputError(
                 f"{self.results} {state}. Repeat the command that began this run to finish it."

@@ -75,6 +75,12 @@ def test_wrong_weights_name_the_first_mismatch(files, tmp_path):
             load_pytorch(model, path)
 
 
+def test_the_prefixes_that_pytorch_adds_are_dropped(tmp_path):
+    path = tmp_path / "w.safetensors"
+    safetensors.numpy.save_file({"_orig_mod.module.fc.weight": np.ones(1, np.float32)}, path)
+    assert list(pytorch._read(path)) == ["fc.weight"]
+
+
 def test_damaged_weights_give_values_or_a_value_error(tmp_path):
     rng, path = np.random.default_rng(0), tmp_path / "w.safetensors"
     whole, refused = safetensors.numpy.save({"a.weight": np.ones((2, 3), np.float32)}), 0
