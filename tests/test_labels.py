@@ -142,7 +142,10 @@ def test_permuting_changes_no_decoding_and_no_task():
         for each in (x, x.iloc[order])
     ]
     assert tables[0] == tables[1]
-    np.testing.assert_array_equal(Task(x[::-1], x).inputs, x)
+    task = Task(x[::-1], x)
+    assert np.array_equal(task.inputs, x) and task.items == tuple(NAMES)
+    runs = pd.DataFrame(np.corrcoef(A), NAMES, NAMES)
+    assert analysis.bootstrap_runs(runs.iloc[:, order]) == analysis.bootstrap_runs(runs)
 
 
 def test_shared_stimuli_are_used_when_asked(capsys):
@@ -234,8 +237,10 @@ def test_an_rdm_is_not_taken_for_activations():
 def test_stacks_of_rdms():
     np.save("x.npy", np.stack([squareform(RDM_A), squareform(RDM_B)] * 6))
     assert str(read("x.npy")[0]) == "12 RDMs of 12 stimuli, unnamed"
-    np.save("x.npy", np.tile(RDM_A, (3, 10, 1)))
-    assert read("x.npy", "distances")[0].shape == (3, 10)
+    np.save("x.npy", np.tile(RDM_A, (10, 1, 1)) * RNG.uniform(1, 2, (10, 10, 1)))
+    assert read("x.npy", "distances")[0].shape == (10, 10)
+    with pytest.raises(ValueError, match="activations or condensed RDMs of 12"):
+        read("x.npy")
     many = RNG.random((36, 28))
     featjax.write_rdms("x.h5", {f"model {i}": x for i, x in enumerate(many)})
     np.testing.assert_array_equal(read("x.h5")[0].values, many)
@@ -245,6 +250,21 @@ def test_stacks_of_rdms():
     assert read("x.npy", "distances", axis=1)[0].count == 8
     np.savez("x.npz", acts=np.stack([A, B]), stimuli=NAMES)
     assert str(read("x.npz")[0]) == "2 arrays of 12 stimuli x 5 units, named"
+
+
+def test_rsatoolboxs_index_follows_a_reordering():
+    def written(order):
+        h5(dissimilarities=[pdist(A[order])], pattern_descriptors__index=order)
+        return read("x.h5")[0]
+
+    assert analysis.compare_rdms(
+        written(np.arange(12)), written(np.arange(12)[::-1])
+    ) == pytest.approx(1)
+
+
+def test_names_show_that_stimuli_are_the_columns():
+    scipy.io.savemat("x.mat", {"x": A.T, "stimuli": NAMES})
+    np.testing.assert_array_equal(read("x.mat")[0].values, A)
 
 
 def test_descriptors_that_disagree_are_listed():
@@ -314,6 +334,12 @@ def test_tables_with_two_readings_name_the_option():
     with pytest.raises(ValueError, match="names='code' or names=False"):
         read("x.csv")
     assert [read("x.csv", names=x)[0].values.shape[1] for x in ("code", False)] == [5, 6]
+    np.savetxt("x.txt", np.c_[np.arange(12), A])
+    with pytest.raises(ValueError, match="names='1' or names=False"):
+        read("x.txt")
+    assert read("x.txt", names="1")[0].stimuli[:2] == ["0", "1"]
+    np.savetxt("x.txt", abs(np.arange(5) - np.arange(5)[:, None]), "%d")  # Its first row counts.
+    assert str(read("x.txt")[0]) == "1 RDM of 5 stimuli, unnamed"
     pd.DataFrame(A[:, :2]).to_csv("x.csv", index=False)
     assert read("x.csv")[0].count == 12
     pd.DataFrame(A > 0, dtype=int).iloc[:, :2].to_csv("x.csv", index=False)
@@ -361,6 +387,8 @@ def test_repeated_stimuli_get_their_own_label():
     shown = [*"aaabbbcccddd"]
     text("y.csv", "stimulus,kind\n" + "a,x\nc,y\nb,x\nd,y\n" * 3)
     assert read_labels("y.csv", 12, shown, None).sets == {"kind": [*"xxxxxxyyyyyy"]}
+    text("y.csv", "stimulus\n" + "a\nc\nb\nd\n" * 3)
+    assert read_labels("y.csv", 12, shown, None).sets == {"stimulus": shown}
     text("y.csv", "stimulus,kind\nd,y\na,x\nc,y\nb,x\n")
     assert read_labels("y.csv", 12, shown, None).sets == {"kind": [*"xxxxxxyyyyyy"]}
     text("y.csv", "stimulus,kind\n" + "a,x\nc,y\nb,x\nd,y\n" * 2 + "a,y\nc,y\nb,x\nd,y\n")

@@ -6,8 +6,9 @@ from featjax.analysis.embedding import Embedding, mds
 from featjax.analysis.geometry import behaviour_correlation, inductive_projection, similarity_matrix
 from featjax.analysis.modes import Modes, coupling, decompose, mode_weights
 from featjax.analysis.resampling import bootstrap_stimuli
-from featjax.analysis.similarity import cka, compare_rdms, pairwise, rdm, rsa, variance_explained
+from featjax.analysis.similarity import cka, compare_rdms, pairwise, rdm, rsa
 from featjax.analysis.statistics import Interval, bootstrap_runs
+from featjax.analysis.variance import variance_explained
 
 __all__ = [
     "Decoding",

@@ -10,7 +10,7 @@ import numpy as np
 from featjax import checks, machine
 from featjax.analysis import patterns
 from featjax.files import alignment, labelling
-from featjax.files.labelled import Labelled
+from featjax.files.labelled import Labelled, is_numbering
 
 _DEAD_BLOCK = 128
 _SPLITS = ("train", "val", "test")
@@ -41,7 +41,7 @@ def activations(values: Sequence[Any]) -> list[Labelled]:
             place = {unit: j for j, unit in enumerate(own)}
             values_in_order = source.values[..., [place[unit] for unit in first]]
             found[i] = dataclasses.replace(source, values=values_in_order)
-        elif not any(map(labelling.is_numbering, (own, first))):
+        elif not any(map(is_numbering, (own, first))):
             raise checks.InputError(f"train_x and {source.name} name different units.")
     return found
 

@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from featjax import checks
-from featjax.files import labelling
+from featjax.files import dimensions, labelling
 from featjax.files.alignment import aligned
 from featjax.files.labelled import Labelled, Representation
 
@@ -73,5 +73,5 @@ def patterns_of(name: str, value: Any) -> np.ndarray:
 
 def _is_labelled(value: Any) -> bool:
     if isinstance(value, xr.DataArray):  # Weights have no items, and are taken as they lie.
-        return any(labelling.is_stimulus_axis(str(dim)) for dim in value.dims)
+        return any(dimensions.is_stimulus_axis(str(dim)) for dim in value.dims)
     return isinstance(value, pd.DataFrame | Labelled | Representation)

@@ -20,16 +20,12 @@ from featjax import checks, machine
 from featjax.analysis import cells, patterns, rdms, traced
 from featjax.analysis.moments import CKA_METHODS, METRICS, RDM_METHODS
 from featjax.analysis.patterns import Patterns
-from featjax.files.alignment import aligned, labels_for
+from featjax.files.alignment import aligned
 from featjax.files.labelled import Labelled, NamedRdm, Representation
-from featjax.files.labelling import activations, labelled
+from featjax.files.labelling import labelled
 
 METHODS = (*RDM_METHODS, *CKA_METHODS)
 _FEWEST_STIMULI = {"cka": 2, "cka_debiased": 4}
-
-
-def _is_traced(*values: Any) -> bool:
-    return any(isinstance(value, jax.core.Tracer) for value in values)
 
 
 def checked_metric(metric: str, method: str, constant: str) -> str:
@@ -139,7 +135,7 @@ def _between_two(
     a: Any, b: Any, metric: str, method: str, constant: str, shared: bool, are_rdms: bool = False
 ) -> Any:
     checked_metric(metric, method, constant)
-    if not _is_traced(a, b):
+    if not traced.is_traced(a, b):
         first, second = matched({"a": a, "b": b}, method, are_rdms, shared)
 
         def measure(i: cells.Index, j: cells.Index) -> float:
@@ -167,7 +163,7 @@ def rdm(a: Any, metric: str = "correlation", *, constant: str = "error") -> Any:
     array([5., 4., 3.])
     """
     checked_metric(metric, "pearson", constant)
-    if _is_traced(a):
+    if traced.is_traced(a):
         return traced.rdm(traced.points("a", a, metric, constant), metric)
     source = labelled("a", a)
     if source.is_rdm:
@@ -246,7 +242,7 @@ def compare_rdms(a: Any, b: Any, method: str = "pearson", *, shared: bool = Fals
     0.8281
     """
     checks.choice("method", method, RDM_METHODS)
-    if not _is_traced(a, b):
+    if not traced.is_traced(a, b):
         return _between_two(a, b, "correlation", method, "error", shared, are_rdms=True)
     a, b = (
         x[jnp.triu_indices(len(x), 1)] if x.ndim == 2 and x.shape[0] == x.shape[1] else x
@@ -313,60 +309,3 @@ def _has_axes(value: Any) -> bool:
         return bool(labelled("representations", value).axes)
     except checks.InputError:
         return False
-
-
-def _classes(labels: Any, stimuli: int) -> tuple[np.ndarray, np.ndarray]:
-    names, codes = checks.classes("labels", labels, stimuli)
-    fractional = names.dtype.kind == "f" and (names % 1).any()
-    most = (
-        stimuli / 2
-        if fractional
-        else 0.75 * stimuli
-        if names.dtype.kind in "iuf" and stimuli >= 20
-        else stimuli - 1
-    )
-    if len(names) > max(most, 2):
-        raise checks.InputError(
-            f"labels has {len(names):,} values for {stimuli:,} stimuli, so it looks continuous, "
-            "and would explain nearly everything. It must name classes: bin it first."
-        )
-    return names, codes
-
-
-def variance_explained(a: Any, labels: Any) -> Any:
-    """The share of a representation's variance, summed over units, that lies between classes.
-
-    This is η². Labels unrelated to the patterns give (classes − 1) / (stimuli − 1) on average.
-
-    Args:
-      a: (stimulus, unit).
-      labels: a feature's value for each stimulus.
-
-    >>> variance_explained([[0, 0], [0, 2], [4, 0], [4, 2]], ["x", "x", "y", "y"])
-    0.8
-    """
-    if _is_traced(labels):
-        if labels.shape != (len(a),):
-            raise checks.InputError(f"labels must have shape ({len(a)},), not {labels.shape}.")
-        # A class is numbered by its first member, since the count of classes cannot be known.
-        first = (labels[:, None] == labels).argmax(axis=1)
-        share = traced.variance_explained(a, jax.nn.one_hot(first, len(labels)))
-        continuous = (first == jnp.arange(len(labels))).sum() > max(len(labels) / 2, 2)
-        return jnp.where(
-            continuous & ((labels % 1).any() | (first == jnp.arange(len(labels))).all()),
-            jnp.nan,
-            share,
-        )
-    if _is_traced(a):
-        names, codes = _classes(labels, len(a))
-        return traced.variance_explained(a, jax.nn.one_hot(codes, len(names)))
-    source = activations("a", a)
-    codes = _classes(labels_for(source, "labels", labels), source.count or 0)[1]
-
-    def measure(index: cells.Index) -> float:
-        share = Patterns("a", source.at(index), "sqeuclidean").share_between(codes)
-        if np.isnan(share):
-            raise checks.InputError("Every stimulus has the same pattern in a: it has no variance.")
-        return share
-
-    return cells.each(measure, [source])

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from featjax import checks
+from featjax.files.labelling import names_of
 
 _RESAMPLES = 4000
 _FEWEST = 3
@@ -63,6 +64,10 @@ def bootstrap_runs(similarities: Any, *, same_runs: bool = True, seed: int = 0) 
             f"similarities has shape {values.shape}, so its rows and columns are not the same "
             "runs. Pass same_runs=False."
         )
+    if same_runs and hasattr(similarities, "T") and (names := names_of(similarities)):
+        across: list[str] = names_of(similarities.T) or []
+        if set(across) == set(names) and len(set(names)) == len(names):
+            values = values[:, [across.index(name) for name in names]]
     used = ~np.isnan(values) & ~np.eye(len(values), dtype=bool) if same_runs else ~np.isnan(values)
     mean = values[used].mean() if used.any() else np.nan
     if max(used.any(axis=0).sum(), used.any(axis=1).sum()) < _FEWEST:

@@ -15,6 +15,10 @@ from featjax.analysis.patterns import constant_message, is_constant
 _BATCH_VALUES = 2**22
 
 
+def is_traced(*values: Any) -> bool:
+    return any(isinstance(value, jax.core.Tracer) for value in values)
+
+
 def _floats(values: Any) -> jax.Array:
     values = jnp.asarray(values)
     return values.astype(jnp.result_type(values.dtype, jnp.float32))

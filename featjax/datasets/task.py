@@ -9,6 +9,8 @@ import numpy as np
 from featjax import checks
 from featjax.analysis.modes import Modes, decompose
 from featjax.files.alignment import paired
+from featjax.files.labelled import is_numbering
+from featjax.files.labelling import names_of
 
 
 class Task:
@@ -17,7 +19,7 @@ class Task:
     Args:
       inputs: (item, input). If it and `targets` both name their rows, they are matched by name.
       targets: (item, property).
-      items: a name for each row; by default "item 1" and so on.
+      items: a name for each row; by default a DataFrame's own, or "item 1" and so on.
       properties: a name for each column of `targets`.
 
     Example:
@@ -35,6 +37,10 @@ class Task:
     ) -> None:
         self._inputs, self._targets = paired("inputs", inputs, "targets", targets)
         self._inputs.flags.writeable = self._targets.flags.writeable = False
+        if items is None:
+            items = _worded(names_of(targets)) or _worded(names_of(inputs))
+        if properties is None and hasattr(targets, "T"):
+            properties = _worded(names_of(targets.T))
         self.items = _names("items", items, "item", self._targets.shape[0])
         self.properties = _names("properties", properties, "property", self._targets.shape[1])
 
@@ -60,6 +66,11 @@ class Task:
     def __repr__(self) -> str:
         items, inputs = self.inputs.shape
         return f"Task({items} items, {inputs} inputs, {len(self.properties)} properties)"
+
+
+def _worded(names: list[str] | None) -> list[str] | None:
+    """A table's own names, if they can serve."""
+    return names if names and not is_numbering(names) and len(set(names)) == len(names) else None
 
 
 def _names(what: str, names: Iterable[str] | None, stem: str, count: int) -> tuple[str, ...]:

@@ -10,8 +10,8 @@ import numpy as np
 from featjax import checks
 from featjax.checks import InputError
 from featjax.files.cells import is_number
-from featjax.files.labelled import Labelled, Names
-from featjax.files.labelling import is_numbering, names_of
+from featjax.files.labelled import Labelled, Names, is_numbering
+from featjax.files.labelling import names_of
 
 
 def _warn(text: str) -> None:
@@ -28,42 +28,36 @@ def aligned(
     named = [each for each in sources if each.stimuli]
     worded = [each for each in named if not is_numbering(each.stimuli or ())]
     first = [*worded, *named, *sources][0]
-    orders = [
-        None
-        if each is first
-        else matching_rows(each.name, each.stimuli, first.name, first.stimuli, shared)
-        for each in sources
-    ]
-    by_position = [
-        x for x, order in zip(sources, orders, strict=True) if order is None and x is not first
-    ]
+    orders, by_position = {}, []
+    for i, each in enumerate(sources):
+        if each is not first:
+            order = matching_rows(each.name, each.stimuli, first.name, first.stimuli, shared)
+            if order is None:
+                by_position.append(each)
+            else:
+                orders[i] = order
     for each in by_position:
-        if each.count != first.count or (
-            each.count is None and each.values.shape[-1] != first.values.shape[-1]
-        ):
+        if (each.count or -each.values.shape[-1]) != (first.count or -first.values.shape[-1]):
             raise InputError(
                 f"{first.name} has {_size(first)} and {each.name} has {_size(each, first)}. They "
                 "must be the same stimuli, in the same order unless both name them."
             )
-    everything = list(range(first.count or 0)) if any(orders) else []
     if by_position and worded:
-        if moved := [
-            x
-            for x, order in zip(sources, orders, strict=True)
-            if order not in (None, everything) or (order and x.count != first.count)
-        ]:
-            raise InputError(
-                f"{first.name} and {moved[0].name} name their stimuli in different orders, and "
-                f"{by_position[0].name} names none, so its order is unknown. Give it names."
-            )
+        for i, order in orders.items():
+            if order != list(range(sources[i].count or 0)):
+                raise InputError(
+                    f"{first.name} and {sources[i].name} name their stimuli in different orders, "
+                    f"and {by_position[0].name} names none, so its order is unknown. Give it names."
+                )
         unnamed = checks.listing((each.name for each in by_position), 2)
         say(f"Matched with {first.name} by position, for lack of stimulus names: {unnamed}.")
-    if not everything:
+    if not orders:
         return list(sources)
-    kept = [i for i in everything if all(order is None or order[i] is not None for order in orders)]
+    rows = zip(*orders.values(), strict=True)
+    kept = [row for row, places in enumerate(rows) if None not in places]
     return [
-        each.taken(kept if order is None else [order[i] or 0 for i in kept])
-        for each, order in zip(sources, orders, strict=True)
+        each.taken([orders[i][row] or 0 for row in kept] if i in orders else kept)
+        for i, each in enumerate(sources)
     ]
 
 
@@ -122,17 +116,14 @@ def _rows(
     if unmatched := sorted(set(own) ^ set(other)):
         numbered = [is_numbering(names) for names in (own, other)]
         worded = [not all(map(is_number, names)) for names in (own, other)]
-        if (any(numbered) and any(worded)) or (
-            all(numbered) and len(own) == len(other) and not shared
-        ):
+        only_offset = all(numbered) and len(own) == len(other) and not shared
+        if only_offset or (any(numbered) and any(worded)):
             return None  # Row numbers name nothing.
         if not (common := len(set(own) & set(other))) or not shared:
-            fix = f" To use the {common:,} that both have, set shared=True, or --shared." * (
-                common > 2
-            )
+            fix = f" To use the {common:,} that both have, set shared=True, or --shared."
             raise InputError(
                 f"{other_name} and {name} must name the same stimuli, but only one of them has "
-                f"{checks.listing(map(repr, unmatched))}.{fix}"
+                f"{checks.listing(map(repr, unmatched))}.{fix * (common > 2)}"
             )
     for where, names in () if repeats else ((name, own), (other_name, other)):
         checks.distinct(f"To be matched by name, stimuli need their own, but {where}", names)

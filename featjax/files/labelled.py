@@ -11,6 +11,7 @@ import xarray as xr
 from featjax import checks
 from featjax.checks import InputError
 from featjax.files import matrices
+from featjax.files.tables import tidy
 
 KINDS = ("activations", "distances", "similarities")
 
@@ -25,6 +26,34 @@ class Names(list[str]):
     def taken(self, rows: Sequence[int]) -> "Names":
         ways = {heading: [names[i] for i in rows] for heading, names in self.ways.items()}
         return Names((self[i] for i in rows), ways)
+
+
+def is_numbering(names: Sequence[str]) -> bool:
+    """Whether they are consecutive row numbers, as pandas and R write, or a `Task` makes up."""
+    stem = "item " * names[0].startswith("item ")
+    first = names[0].removeprefix(stem)
+    return first.isdecimal() and all(x == f"{stem}{i}" for i, x in enumerate(names, int(first)))
+
+
+def texts(values: Any) -> list[str]:
+    """Names or labels as text, in which 3.0 is 3."""
+    return [
+        tidy(str(int(value) if isinstance(value, float) and value.is_integer() else value))
+        for value in np.ravel(values).tolist()
+    ]
+
+
+def named_twice(rows: Sequence[str] | None, columns: Sequence[str] | None) -> bool:
+    """Whether most of a table's columns bear the names of its rows, as pairs of stimuli do."""
+    both = [name for name in set(rows or ()) & set(columns or ()) if not name.isdecimal()]
+    return len(both) > max(2, len(columns or ()) / 2)
+
+
+def unclear(name: str) -> InputError:
+    return InputError(
+        f"{name} has the same names along two axes, but is not plainly an RDM. Say whether it "
+        "holds distances, similarities or activations, with featjax.label(…, kind)."
+    )
 
 
 class Representation(NamedTuple):
@@ -142,8 +171,11 @@ class Labelled:
         what = noun[self.kind] if number == 1 else f"{noun[self.kind]}s".replace("ixs", "ices")
         size = f"{self.count:,} stimuli" if self.count else f"{self.values.shape[-1]:,} entries"
         units = "" if self.is_rdm else f" x {self.values.shape[-1]:,} units"
+        names = (
+            "unnamed" if not self.stimuli else "numbered" if is_numbering(self.stimuli) else "named"
+        )
         grid = f" ({' x '.join(map(str, self.shape))})" if len(self.shape) > 1 else ""
-        return f"{number:,} {what}{grid} of {size}{units}, {'named' if self.stimuli else 'unnamed'}"
+        return f"{number:,} {what}{grid} of {size}{units}, {names}"
 
     def __repr__(self) -> str:
         return f"Labelled({self.name!r}: {self})"

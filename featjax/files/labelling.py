@@ -1,7 +1,6 @@
 """Where everything becomes a `Labelled`: arrays, masked arrays, pandas and xarray."""
 
 import dataclasses
-import re
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -12,24 +11,19 @@ import xarray as xr
 
 from featjax import checks
 from featjax.checks import InputError
-from featjax.files import matrices
-from featjax.files.labelled import KINDS, Labelled, NamedRdm, Names, Representation
+from featjax.files import dimensions, matrices
+from featjax.files.labelled import (
+    KINDS,
+    Labelled,
+    NamedRdm,
+    Names,
+    Representation,
+    is_numbering,
+    named_twice,
+    texts,
+    unclear,
+)
 from featjax.files.tables import tidy
-
-# The names of dimensions. Of several that could be the stimuli, the earlier wins.
-_STIMULI = (
-    r"stimul(us|i)(_id)?|stims?",
-    r"items?|images?|concepts?|objects?|exemplars?|words?|presentations?",
-    r"cond(ition)?s?|trials?|obs(ervations?)?|samples?",
-)
-_UNITS = re.compile(
-    r"(?i)(unit|neuron|neuroid|cell|voxel|channel|sensor|electrode|feature|input|pixel|component)s?"
-    r"|vert(ex|ices)|propert(y|ies)|hidden_\d+|[xyz]|height|width"
-)
-_KEPT = re.compile(
-    r"(?i)(subject|participant|rater|session|scan|run|layer|region|roi|model|time|time_bin|epoch"
-    r"|step|snapshot|seed|split)s?|gamma|eta|learning_rate|init_scale"
-)
 
 
 def label(
@@ -94,7 +88,8 @@ def labelled(
     if isinstance(value, pd.Series | pd.DataFrame):
         found = _from_pandas(name, value, kind, axis)
     elif isinstance(value, xr.DataArray):
-        found = _from_xarray(name, value, kind if declared else value.attrs.get("kind", kind), axis)
+        kind = kind if declared and kind else dimensions.own_kind(value) or kind
+        found = dimensions.from_xarray(name, value, kind, axis)
     else:
         found = from_array(name, _unmasked(name, value, kind), kind, axis)
     if found.kind == "distances" and not declared and np.ndim(value) == 2:
@@ -119,9 +114,11 @@ def from_array(name: str, x: np.ndarray, kind: str | None, axis: int | str | Non
         kind = "distances" if "distances" in looks else None
     if kind in (None, "activations"):
         first = (axis or 0) % x.ndim
+        if 0 < first == x.ndim - 1:  # Nothing follows the stimuli, so the units come before them.
+            x, first = x.mT, first - 1
         values = x.reshape(*x.shape[: first + 1], -1)
     else:
-        values = _condensed_stack(name, x, axis)
+        values = matrices.condensed_stack(name, x, axis)
     shape = values.shape[: -2 if kind in (None, "activations") else -1]
     titles = [name] if len(shape) == 1 else [f"{name}_{i + 1}" for i in range(len(shape))]
     axes = {title: range(1, size + 1) for title, size in zip(titles, shape, strict=True)}
@@ -140,23 +137,15 @@ def warn_if_similarities(name: str, x: np.ndarray, option: str) -> None:
 def names_of(value: Any) -> Names | None:
     """The names along the rows of a pandas or xarray object."""
     if isinstance(value, xr.DataArray):
-        return _coordinate(value, value.dims[0]) if value.ndim else None
+        return dimensions.coordinate(value, value.dims[0]) if value.ndim else None
     return _index(value.index) if isinstance(value, pd.Series | pd.DataFrame) else None
 
 
 def unit_names(value: Any) -> Names | None:
     if isinstance(value, xr.DataArray) and value.ndim > 1:
-        _, units = _roles("values", value, None)
-        return _coordinate(value, units[0]) if len(units) == 1 else None
+        _, units = dimensions.roles("values", value, None)
+        return dimensions.coordinate(value, units[0]) if len(units) == 1 else None
     return _index(value.columns) if isinstance(value, pd.DataFrame) else None
-
-
-def texts(values: Any) -> list[str]:
-    """Names or labels as text, in which 3.0 is 3."""
-    return [
-        tidy(str(int(value) if isinstance(value, float) and value.is_integer() else value))
-        for value in np.ravel(values).tolist()
-    ]
 
 
 def _unmasked(name: str, value: Any, kind: str | None) -> np.ndarray:
@@ -167,43 +156,6 @@ def _unmasked(name: str, value: Any, kind: str | None) -> np.ndarray:
             filled = filled[:, ~np.ma.getmaskarray(value).all(axis=0)]
         value = filled
     return checks.numbers(name, value)
-
-
-def _condensed_stack(name: str, x: np.ndarray, axis: int | None) -> np.ndarray:
-    """(..., pair), from square matrices or condensed ones in any number of axes."""
-    if axis is None:
-        x = np.atleast_1d(x.squeeze())
-        square = x.ndim > 1 and x.shape[-1] == x.shape[-2]
-        as_matlab = x.ndim > 2 and x.shape[0] == x.shape[1]
-        if as_matlab and not (square and (matrices.appearance(x) or not matrices.appearance(x.T))):
-            x, square = np.moveaxis(x, (0, 1), (-2, -1)), True
-        if square:
-            rdms = [matrices.condensed(name, x[index]) for index in np.ndindex(x.shape[:-2])]
-            return np.reshape(rdms, (*x.shape[:-2], -1)) if x.ndim > 2 else rdms[0]
-        axis = _pair_axis(name, x.shape)
-    values = checks.array(name, np.moveaxis(x, axis, -1), missing=True)
-    if np.isinf(values).any():
-        raise InputError(f"{name} holds infinity. Mark a missing entry with NaN.")
-    return values
-
-
-def _pair_axis(name: str, shape: tuple[int, ...]) -> int:
-    possible = [i for i, size in enumerate(shape) if size > 1 and matrices.stimuli_in(size)]
-    longest = max(possible, key=lambda i: (shape[i], i), default=None)
-    if len(shape) == 1 or longest == len(shape) - 1:
-        return -1
-    if longest is None:
-        raise InputError(
-            f"{name} has shape {shape}, which is neither a square RDM nor the n(n − 1)/2 entries "
-            "of a condensed one. If it holds activations, give its kind as that."
-        )
-    if others := [i for i in possible if i != longest and shape[i] > 3]:
-        counts = (f"{matrices.stimuli_in(shape[i])} stimuli (axis={i})" for i in (longest, *others))
-        raise InputError(
-            f"{name} has shape {shape}, so it could hold RDMs of {' or of '.join(counts)}. Give "
-            "the axis of the pairs."
-        )
-    return longest
 
 
 def _index(index: pd.Index) -> Names | None:
@@ -232,21 +184,8 @@ def _from_pandas(name: str, value: Any, kind: str | None, axis: int | str | None
         name, x, rows, columns, kind, None if kind in (None, "activations") else axis
     )
     if kind is None and not found.is_rdm and named_twice(rows, columns):
-        raise _unclear(name)
+        raise unclear(name)
     return found
-
-
-def named_twice(rows: Sequence[str] | None, columns: Sequence[str] | None) -> bool:
-    """Whether most of a table's columns bear the names of its rows, as pairs of stimuli do."""
-    both = [name for name in set(rows or ()) & set(columns or ()) if not name.isdecimal()]
-    return len(both) > max(2, len(columns or ()) / 2)
-
-
-def _unclear(name: str) -> InputError:
-    return InputError(
-        f"{name} has the same names along two axes, but is not plainly an RDM. Say whether it "
-        "holds distances, similarities or activations, with featjax.label(…, kind)."
-    )
 
 
 def from_table(
@@ -268,113 +207,3 @@ def from_table(
     if found.is_rdm and columns and (not rows or is_numbering(rows)):
         rows = columns
     return dataclasses.replace(found, stimuli=rows)
-
-
-def is_numbering(names: Sequence[str]) -> bool:
-    """Whether they are consecutive row numbers, as pandas and R write."""
-    start = int(names[0]) if names[0].isdecimal() else None
-    return start is not None and all(x == str(i) for i, x in enumerate(names, start))
-
-
-def _coordinate(array: xr.DataArray, dim: Any) -> Names | None:
-    if dim in array.indexes and array.indexes[dim].nlevels == 1:
-        own = {str(dim): texts(array[dim].values)}
-        if not is_numbering(own[str(dim)]):
-            return Names(own[str(dim)])
-    else:
-        own = {}
-    lists = {
-        str(k): texts(x.values) for k, x in array.coords.items() if x.dims == (dim,) and k != dim
-    }
-    ways = {key: names for key, names in lists.items() if len(set(names)) == len(names)}
-    ways = {
-        k: x for k, x in ways.items() if array[k].dtype.kind in "OUT" or is_stimulus_axis(k)
-    } or own
-    return Names(next(iter(ways.values())), ways) if ways else None
-
-
-def is_stimulus_axis(name: str) -> bool:
-    return any(re.fullmatch(pattern, name, re.IGNORECASE) for pattern in _STIMULI)
-
-
-def _roles(name: str, array: xr.DataArray, axis: int | str | None) -> tuple[Any, list[Any]]:
-    """The dimension of the stimuli, and those of the units. The rest are kept."""
-    dims = list(array.dims)
-    if isinstance(axis, int) and -len(dims) <= axis < len(dims):
-        found = [dims[axis]]
-    elif axis is not None:
-        found = [checks.choice("axis", axis, list(map(str, dims)))]
-    else:
-        found = [d for p in _STIMULI for d in dims if re.fullmatch(p, str(d), re.IGNORECASE)]
-    if not found:
-        others = [dim for dim in dims if not _UNITS.fullmatch(str(dim))]
-        found = [dim for dim in others if not _KEPT.fullmatch(str(dim))]
-        if len(dims) <= 2 or all(str(dim).startswith("dim_") for dim in dims):
-            found = [*others, *dims][:1]
-        if len(found) != 1:
-            raise InputError(
-                f"Which of the dimensions of {name} ({checks.listing(dims, 9)}) holds the stimuli? "
-                "Rename it 'stimulus', or name it in featjax.label(…, axis=)."
-            )
-    stimulus = found[0]
-    rest = [dim for dim in dims if dim != stimulus]
-    units = [dim for dim in rest if _UNITS.fullmatch(str(dim))]
-    later = [d for d in dims[dims.index(stimulus) + 1 :] if not _KEPT.fullmatch(str(d))]
-    units = [dim for dim in rest if dim in units or dim in later]
-    return stimulus, units or rest[-1:]
-
-
-def _from_xarray(
-    name: str, array: xr.DataArray, kind: str | None, axis: int | str | None
-) -> Labelled:
-    checks.numbers(name, array)
-    dims = list(array.dims)
-    # Two dimensions with the same labels, as (item, other_item), make square matrices.
-    twins = [
-        [a, b]
-        for i, a in enumerate(dims)
-        for b in dims[i + 1 :]
-        if array.sizes[a] == array.sizes[b] > 2 and _same_names(array, a, b)
-    ]
-    own: list[Any] = []
-    if kind != "activations" and "pair" not in dims and axis is None and twins:
-        own = twins[-1]
-        if (names := _coordinate(array, own[0])) and (other := _coordinate(array, own[1])):
-            array = (
-                array.isel({own[1]: pd.Index(other).get_indexer_for(names)[: len(names)]})
-                if names != other
-                else array
-            )
-        looks = matrices.appearance(array.transpose(..., *own).values)
-        if kind is None and looks != "distances" and named_twice(names, _coordinate(array, own[1])):
-            raise _unclear(name)
-        kind = kind or ("distances" if looks == "distances" else "activations")
-    if kind in (None, "activations"):
-        stimulus, units = _roles(name, array, axis)
-        own, stimuli = [stimulus, *units], _coordinate(array, stimulus)
-    elif own:
-        stimuli = _coordinate(array, own[0]) or _coordinate(array, own[1])
-    else:
-        if "pair" in dims or axis is not None:
-            own = ["pair" if axis is None else _roles(name, array, axis)[0]]
-        else:
-            own = [dims[_pair_axis(name, array.shape)]]
-        stimuli = array.attrs.get("stimuli")
-    array = array.transpose(..., *own)
-    kept, x = array.dims[: array.ndim - len(own)], array.values
-    if kind in (None, "activations"):
-        x = x.reshape(*x.shape[: len(kept) + 1], -1)
-    elif len(own) == 2:
-        rdms = [matrices.condensed(name, x[index]) for index in np.ndindex(x.shape[:-2])]
-        x = np.reshape(rdms, (*x.shape[:-2], -1))
-    else:
-        x = _condensed_stack(name, x, -1)
-    axes = {str(dim): array[dim].values.tolist() for dim in kept}
-    return Labelled(name, kind or "activations", x, stimuli, axes)
-
-
-def _same_names(array: xr.DataArray, a: Any, b: Any) -> bool:
-    first, second = _coordinate(array, a), _coordinate(array, b)
-    if first and second and not (is_numbering(first) and is_numbering(second)):
-        return set(first) == set(second)
-    return (a, b) == array.dims[-2:]

@@ -12,9 +12,10 @@ import numpy as np
 
 from featjax import checks
 from featjax.checks import InputError
-from featjax.files import alignment, arrays, cells, sources, tables
+from featjax.files import alignment, arrays, cells, numbering, sources, tables
 from featjax.files.cells import Layout, Row
-from featjax.files.labelling import is_numbering, is_stimulus_axis, texts
+from featjax.files.dimensions import is_stimulus_axis
+from featjax.files.labelled import is_numbering, texts
 
 Columns = dict[str, list[str]]
 
@@ -50,8 +51,8 @@ def read_labels(
     sets = asked or _label_sets(
         path, {k: x for k, x in columns.items() if k not in (*unique, key, groups)}
     )
-    if every := [name for name in sets if name in unique]:
-        sets = [name for name in sets if name not in every]
+    # Stimuli that are shown again may be their own classes.
+    sets = [name for name in sets or [key or ""] if name in columns and name not in unique]
     if not sets:
         raise InputError(f"{path} gives every stimulus its own value, so it holds no classes.")
     used = [*sets, *([] if groups is None else [checks.choice("column", groups, columns)])]
@@ -92,7 +93,7 @@ def _name_column(
     known, numbered = set(stimuli), bool(stimuli) and all(map(cells.is_number, stimuli))
 
     def may_name(heading: str, values: list[str]) -> bool:
-        called = bool(is_stimulus_axis(heading) or tables.NAME_HEADING.fullmatch(heading))
+        called = bool(is_stimulus_axis(heading) or numbering.NAME_HEADING.fullmatch(heading))
         if len(set(values)) == len(values) and not _is_continuous(values):
             return called or bool(known & set(values)) or not all(map(cells.is_number, values))
         return known <= set(values) and (called or not numbered) if known else False
@@ -111,6 +112,11 @@ def _name_column(
         )
     if stimuli and not best and is_numbering(stimuli):
         return None
+    if stimuli and not best and chosen and not is_numbering(columns[chosen[0]]):
+        raise InputError(
+            f"In {path}, {chosen[0]!r} seems to name the stimuli, but has none of the activations' "
+            f"names, such as {stimuli[0]!r}. To match them by position, give --names={path}=none."
+        )
     return next(iter(chosen), None)
 
 
@@ -120,12 +126,18 @@ def _is_continuous(values: list[str]) -> bool:
     return fractional and all(map(cells.is_number, numbers)) and len(set(numbers)) > len(values) / 2
 
 
+def _is_counted(values: list[str]) -> bool:
+    """Whether nearly all are different whole numbers, as times in milliseconds are."""
+    numbers = all(cells.is_number(x) or x in tables.MISSING for x in values)
+    return numbers and len(set(values)) > max(0.75 * len(values), 6)
+
+
 def _label_sets(path: Path, columns: Columns) -> list[str]:
     """All but those that cannot be decoded, which are named."""
     sets = list(columns)
     for reason, unfit in (
         ("holding a single class", lambda values: len(set(values)) == 1),
-        ("being continuous", _is_continuous),
+        ("being continuous", lambda values: _is_continuous(values) or _is_counted(values)),
     ):
         left = [name for name in sets if unfit(columns[name])]
         if 0 < len(left) < len(sets):

@@ -88,3 +88,41 @@ def condensed(name: str, value: Any) -> np.ndarray:
             f"[{j}, {i}] is {data[j, i]:g}. If it holds activations, read it as those."
         )
     return np.where(np.isnan(upper), lower, upper)
+
+
+def condensed_stack(name: str, x: np.ndarray, axis: int | None) -> np.ndarray:
+    """(..., pair), from square matrices or condensed ones in any number of axes."""
+    if axis is None:
+        x = np.atleast_1d(x.squeeze())
+        square = x.ndim > 1 and x.shape[-1] == x.shape[-2]
+        if x.ndim > 2 and x.shape[0] == x.shape[1] and not appearance(x):  # As MATLAB stacks them.
+            only_reading = not square and not stimuli_in(x.shape[-1])
+            if only_reading or appearance(x.T):
+                x, square = np.moveaxis(x, (0, 1), (-2, -1)), True
+        if square:
+            rdms = [condensed(name, x[index]) for index in np.ndindex(x.shape[:-2])]
+            return np.reshape(rdms, (*x.shape[:-2], -1)) if x.ndim > 2 else rdms[0]
+        axis = pair_axis(name, x.shape)
+    values = checks.array(name, np.moveaxis(x, axis, -1), missing=True)
+    if np.isinf(values).any():
+        raise checks.InputError(f"{name} holds infinity. Mark a missing entry with NaN.")
+    return values
+
+
+def pair_axis(name: str, shape: tuple[int, ...]) -> int:
+    possible = [i for i, size in enumerate(shape) if size > 1 and stimuli_in(size)]
+    longest = max(possible, key=lambda i: (shape[i], i), default=None)
+    if len(shape) == 1 or longest == len(shape) - 1:
+        return -1
+    if longest is None:
+        raise checks.InputError(
+            f"{name} has shape {shape}, which is neither a square RDM nor the n(n − 1)/2 entries "
+            "of a condensed one. If it holds activations, give its kind as that."
+        )
+    if others := [i for i in possible if i != longest and shape[i] > 3]:
+        counts = (f"{stimuli_in(shape[i])} stimuli (axis={i})" for i in (longest, *others))
+        raise checks.InputError(
+            f"{name} has shape {shape}, so it could hold RDMs of {' or of '.join(counts)}. Give "
+            "the axis of the pairs."
+        )
+    return longest

@@ -13,7 +13,7 @@ from featjax import checks
 from featjax.checks import InputError
 from featjax.files import arrays, labelling, matrices, rsatoolbox, sources
 from featjax.files.cells import Layout
-from featjax.files.labelled import KINDS, Labelled, Names, Representation
+from featjax.files.labelled import KINDS, Labelled, Names, Representation, named_twice, texts
 from featjax.files.tables import read_table, tidy
 
 # As people, the MATLAB RSA toolbox, Net2Brain and Meadows name their variables.
@@ -115,6 +115,12 @@ def _settled_kind(where: str, x: np.ndarray, kind: str | None, named_twice: bool
     looks = matrices.appearance(x) or (matrices.appearance(x.T) if x.ndim > 2 else None)
     if kind == "distances":
         labelling.warn_if_similarities(where, x if matrices.appearance(x) else x.T, _OPTION)
+    if kind is None and looks is None and _may_be_condensed(x.squeeze()):
+        raise InputError(
+            f"{where} has shape {x.shape}, so it could hold activations or condensed RDMs of "
+            f"{matrices.stimuli_in(max(x.shape))} stimuli. Say which with {_OPTION}, "
+            "or use --rdms."
+        )
     if kind or looks == "distances" or not (looks or named_twice):
         return kind or looks or "activations"
     hint = ", and its diagonal suggests similarities" if looks == "similarities" else ""
@@ -124,6 +130,14 @@ def _settled_kind(where: str, x: np.ndarray, kind: str | None, named_twice: bool
     )
 
 
+def _may_be_condensed(x: np.ndarray) -> bool:
+    """Whether its last axis has a number of pairs, too large to be chance, and no value is 0."""
+    fewest = {1: 6, 2: 45, 3: 45}.get(x.ndim)
+    if not fewest or x.shape[-1] < max(fewest, *x.shape) or not matrices.stimuli_in(x.shape[-1]):
+        return False
+    return not (x <= 0).any()
+
+
 def _from_table(path: Path, kind: str | None, axis: int | None, layout: Layout) -> Labelled:
     values, *names = read_table(path, sources.TABLE_LIMIT, True, layout)
     rows, columns = (each and list(map(tidy, each)) for each in names)
@@ -131,7 +145,7 @@ def _from_table(path: Path, kind: str | None, axis: int | None, layout: Layout) 
     if twice and rows and columns:
         checks.distinct(f"The header of {path}", columns)
         values, columns = values[:, [columns.index(row) for row in rows]], rows
-    kind = _settled_kind(str(path), values, kind, labelling.named_twice(rows, columns))
+    kind = _settled_kind(str(path), values, kind, named_twice(rows, columns))
     if kind == "activations" and axis in (1, -1):
         values, rows, columns, axis = values.T, columns, rows, None
     if kind == "activations" and np.isnan(values).any():
@@ -188,11 +202,6 @@ def _named_axis(lists: Variables, shape: tuple[int, ...], kind: str, names: Any)
     fitting = [axis for axis, size in enumerate(shape) if size in sizes]
     if len(fitting) != 1 or (kind != "activations" and len(set(shape)) < len(shape)):
         return None
-    if kind == "activations" and fitting[0] == len(shape) - 1 > 0:
-        raise InputError(
-            f"An array of shape {shape} has as many stimulus names as columns, but stimuli must "
-            "come before units. Save it transposed."
-        )
     return fitting[0] if shape[0] > 1 or len(shape) > 2 else None
 
 
@@ -227,7 +236,7 @@ def _stimulus_names(
     if names is False:
         return None
     fitting = {k: x for k, x in variables.items() if x.size == count == max(x.shape, default=0)}
-    lists = {key: labelling.texts(values) for key, values in fitting.items()}
+    lists = {key: texts(values) for key, values in fitting.items()}
     if names is not None:
         return Names(lists[checks.choice(f"list of {count} names in {path}:", names, lists)])
     distinct = [key for key in lists if len(set(lists[key])) == count]
@@ -238,5 +247,7 @@ def _stimulus_names(
     repeated = [key for key in called if fitting[key].dtype.kind == "U"]
     numbers = [key for key in distinct if described and key != "index"]
     chosen = [*(key for key in called if key in distinct), *text] or numbers or repeated
+    if not chosen and described and "index" in distinct:  # It follows a reordering or a subset.
+        chosen = ["index"]
     ways = {key: lists[key] for key in chosen}
     return Names(lists[chosen[0]], ways) if chosen else None

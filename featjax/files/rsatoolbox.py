@@ -11,7 +11,7 @@ import numpy as np
 
 from featjax import checks
 from featjax.files import alignment, atomic, labelling
-from featjax.files.labelled import Labelled
+from featjax.files.labelled import Labelled, texts
 
 ENDINGS = (".h5", ".hdf5")
 VARIABLES = ("dissimilarities", "measurements")
@@ -21,7 +21,8 @@ Variables = Mapping[str, np.ndarray]
 
 def read(path: Path, variables: Variables) -> Labelled | None:
     """Its RDMs or measurements, without the stimuli's names; None if it is not rsatoolbox's."""
-    if not any("descriptors." in name for name in variables):
+    bare_dataset = list(variables) == ["measurements"] and path.suffix.lower() in ENDINGS
+    if not bare_dataset and not any("descriptors." in name for name in variables):
         return None
     if "dissimilarities" in variables:  # Always RDMs x pairs.
         found = labelling.from_array(
@@ -56,9 +57,7 @@ def _group(variables: Variables, of: str) -> dict[str, np.ndarray]:
 
 def _titles(described: Variables, count: int) -> list[str] | None:
     """Each RDM's `name` if there is one, or else all its descriptors."""
-    lists = {
-        k: labelling.texts(x) for k, x in described.items() if x.size == count and k != "index"
-    }
+    lists = {k: texts(x) for k, x in described.items() if x.size == count and k != "index"}
     if "name" in lists or not lists:
         return lists.get("name")
     return [", ".join(f"{key} {own[i]}" for key, own in lists.items()) for i in range(count)]

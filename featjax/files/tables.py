@@ -15,23 +15,14 @@ import numpy as np
 
 from featjax import checks
 from featjax.checks import InputError
+from featjax.files import numbering
 from featjax.files.cells import USUAL, Layout, Row, is_number, read_rows
 from featjax.files.limits import Limit
+from featjax.files.numbering import NAME_HEADING
 
-# Headings that mark a first column as names, even if those are numbers.
-NAME_HEADING = re.compile(
-    r"(?i)|unnamed: 0|#|index|row|(\w+[ _])?(id|name)s?|(item|concept|object|label)s?|stimul(us|i)"
-)
-# Headings of a column that may only count the rows.
-_COUNTER_HEADING = re.compile(
-    r"(?i)(trial|no|nr|num(ber)?|n|obs|idx|ix|stim|image|sample|case)s?"
-    r"([ _.]?(no|nr|num(ber)?|id|index))?\.?"
-)
-_WHOLE = re.compile(r"[0-9]{1,15}")
 _THOUSANDS = re.compile(r"[+\-−]?[1-9][0-9]{0,2},[0-9]{3}")
 _TOTAL = re.compile(r"(?i)((grand )?total|sum|mean|average)s?:?")
-MISSING = {"", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "<NA>"}
-_PLAIN = re.compile(r"[0-9eE+.-]*")
+MISSING = {"", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL"}
 _BOOLEANS = {"true": "1", "false": "0"}
 
 
@@ -78,12 +69,12 @@ def read_table(path: Path, limit: Limit, missing: bool = False, layout: Layout =
         texts = [j for j, cell in enumerate(body[0].cells) if cell and not is_number(cell)]
         if len(texts) == 1 and NAME_HEADING.fullmatch(header[min(texts[0], len(header) - 1)]):
             names = texts[0]
-    counters = [] if layout.names is False else _counters(header, body, first, width)
+    counters = [] if layout.names is False else numbering.counters(header, body, first, width)
     if names is None and layout.names is None:
         names = next(iter(counters), None)
-        if names is None and width > margin + 1:
-            _refuse_if_numbering(path, header, body, margin)
-    if layout.names and header and not header[margin] and _numbers_rows(body, margin):
+        if names is None and width > margin + 1 and not numbering.is_mirrored(body, margin):
+            numbering.refuse_if_unclear(path, header, body, margin)
+    if layout.names and header and not header[margin] and numbering.counts_rows(body, margin):
         counters.append(margin)
     if first >= width:
         raise InputError(f"{path} has no columns of numbers. Is it delimited by tabs, ; or ,?")
@@ -106,7 +97,7 @@ def read_table(path: Path, limit: Limit, missing: bool = False, layout: Layout =
         raise InputError(f"{path} has no columns of numbers besides its names.")
     table = Table(
         numbers(body, columns, delimiter, place, missing),
-        None if names is None else row_names(body, names, place),
+        None if names is None else _without_decimals(row_names(body, names, place)),
         [header[j] or f"column {j + 1}" for j in columns] if header else None,
     )
     for side, labels in (("row", table.rows), ("column", table.columns)):
@@ -156,59 +147,6 @@ def _chosen_column(path: Path, header: list[str], width: int, given: str | bool)
     if folded.count(given.casefold()) == 1:
         return folded.index(given.casefold())
     return header.index(checks.choice(f"column in {path}, for names,", given, header))
-
-
-def _whole_numbers(cells: list[str]) -> list[int] | None:
-    """The cells, if they are whole numbers that all differ."""
-    distinct = all(map(_WHOLE.fullmatch, cells)) and len(set(cells)) == len(cells)
-    return list(map(int, cells)) if distinct else None
-
-
-def _column(body: list[Row], column: int) -> list[str]:
-    return [row.cells[column] if column < len(row.cells) else "" for row in body]
-
-
-def _numbers_rows(body: list[Row], column: int) -> bool:
-    """Whether this column counts the rows, in any order."""
-    found = _whole_numbers(_column(body, column))
-    return found is not None and len(found) > 2 and max(found) - min(found) == len(found) - 1
-
-
-def _counters(header: list[str], body: list[Row], first: int, width: int) -> list[int]:
-    """The columns whose heading and values both say that they number the rows."""
-    headed = (
-        j
-        for j in range(first, min(width, len(header)))
-        if _COUNTER_HEADING.fullmatch(header[j])
-        or (header[j] and NAME_HEADING.fullmatch(header[j]))
-    )
-    return [
-        j
-        for j in headed
-        if _numbers_rows(body, j)
-        or (j == first and len(header[j]) > 1 and _whole_numbers(_column(body, j)))
-    ]
-
-
-def _has_decimals(cells: list[str]) -> bool:
-    return any(is_number(cell) and re.search("[.,]", cell) for cell in cells)
-
-
-def _refuse_if_numbering(path: Path, header: list[str], body: list[Row], column: int) -> None:
-    """A first column of distinct whole numbers may name the rows, or be data."""
-    stands_out = len(body) > 4 and all(
-        _has_decimals(row.cells[column + 1 :][:20]) for row in body[:20]
-    )
-    counts = _numbers_rows(body, column) and (
-        len(body) > 3 or _column(body, column) == ["1", "2", "3"]
-    )
-    if counts or (stands_out and _whole_numbers(_column(body, column))):
-        name = header[column] if header and header[column] else str(column + 1)
-        raise InputError(
-            f"The first column of {path} holds {checks.listing(_column(body, column)[:3])}, …, "
-            f"which may name the rows or be values. Say which, with names={name!r} or names=False "
-            f"(--names={name} or --names=none)."
-        )
 
 
 def _filled(row: Row) -> list[str]:
@@ -287,9 +225,12 @@ def _header(
         return top, below
     if not is_number(corner) and not _is_text(below, margin):
         return top, below
-    if (headings := _whole_numbers(top)) and below:
+    digits = all(map(str.isdecimal, top)) and not numbering.is_mirrored(rows, margin)
+    if digits and below and (headings := numbering.whole_numbers(top)):
         as_pandas = headings == list(range(len(top)))
-        stands_out = all(_has_decimals(row.cells[:20]) for row in below[:20]) and len(below) > 2
+        stands_out = (
+            all(numbering.has_decimals(row.cells[:20]) for row in below[:20]) and len(below) > 2
+        )
         if as_pandas and (len(top) > 2 or stands_out):
             return top, below
         if (as_pandas or stands_out or headings == list(range(1, max(len(top), 4) + 1))) and len(
@@ -308,6 +249,12 @@ def _header(
     return [], rows
 
 
+def _without_decimals(names: list[str]) -> list[str]:
+    """Row numbers that were saved as floats, as whole numbers."""
+    numbers = numbering.whole_numbers(names) if all("." in name for name in names) else None
+    return list(map(str, numbers)) if numbers else names
+
+
 def row_names(body: list[Row], column: int, place: Place) -> list[str]:
     for row in body:
         if not row.cells[column]:
@@ -324,7 +271,7 @@ def numbers(
         return InputError(f"{place(row, j)} {found}. Every value must be a plain number.")
 
     grid = [[row.cells[j] for j in columns] for row in body]
-    if all(_PLAIN.fullmatch("".join(row)) for row in grid):
+    if all(numbering.PLAIN.fullmatch("".join(row)) for row in grid):
         with contextlib.suppress(ValueError):
             if np.isfinite(plain := np.array(grid, np.float64)).all():
                 return plain

@@ -78,8 +78,8 @@ static int record(network *net, place at) {
         put(at, task->weight_norm, task->layers, layer, norm);
         all += norm;
     }
-    if (task->update_norm)
-        EACH(i, task->layers * TERMS) put(at, task->update_norm, task->layers * TERMS, i, net->path[i]);
+    const count terms = task->layers * TERMS;
+    if (task->update_norm) EACH(i, terms) put(at, task->update_norm, terms, i, net->path[i]);
     EACH(n, at.networks) if (__builtin_isfinite(LANE(all, n))) return 1;
     return 0;
 }

@@ -129,9 +129,11 @@ static matrix transpose(stack *memory, matrix m) {
     matrix t = empty(memory, vectors(m.columns) * LANES, m.rows);
     EACH(i, vectors(m.rows)) EACH(j, vectors(m.columns)) {
         vector square[LANES], next[LANES];
-        UNROLLED(k, LANES) square[k] = i * LANES + k < m.rows ? VECTOR(m, i * LANES + k, j) : (vector){0};
+        UNROLLED(k, LANES)
+            square[k] = i * LANES + k < m.rows ? VECTOR(m, i * LANES + k, j) : (vector){0};
         UNROLLED(round, __builtin_ctz(LANES)) {
-            UNROLLED(k, LANES) next[k] = interleaved(square[k / 2], square[k / 2 + LANES / 2], k % 2);
+            UNROLLED(k, LANES)
+                next[k] = interleaved(square[k / 2], square[k / 2 + LANES / 2], k % 2);
             UNROLLED(k, LANES) square[k] = next[k];
         }
         UNROLLED(k, LANES) VECTOR(t, j * LANES + k, i) = square[k];

@@ -30,7 +30,8 @@ static matrix fed_back(network *net, const feedback *back, matrix readout) {
 }
 
 static void relax(matrix state, real dt, matrix towards) {
-    EACH_VECTOR(state, i, j) VECTOR(state, i, j) += dt * (VECTOR(towards, i, j) - VECTOR(state, i, j));
+    EACH_VECTOR(state, i, j)
+        VECTOR(state, i, j) += dt * (VECTOR(towards, i, j) - VECTOR(state, i, j));
 }
 
 /* `drive` is x W₁ᵀ, and `push` is y b. */
@@ -113,7 +114,8 @@ static void settle(network *net, const feedback *back, matrix drive, matrix push
         out->free[0] = sum(&net->memory, drive, net->gamma, output);
         out->contrast[0] = sum(&net->memory, push, ZERO - 1, output);
     } else if (net->task->dynamics == STEADY) steady(net, back, drive, push, out);
-    else if (drive.rows > drive.columns + push.columns) euler_by_response(net, back, drive, push, out);
+    else if (drive.rows > drive.columns + push.columns)
+        euler_by_response(net, back, drive, push, out);
     else euler(net, back, drive, push, out);
 }
 
@@ -139,7 +141,8 @@ static matrix hebbian(network *net, matrix w, matrix correlated, matrix post) {
     EACH(j, vectors(w.columns)) {
         vector gain = net->oja + net->anti_hebbian / (1 + column_squares(w, j));
         vector decay = net->oja * column_squares(post, j);
-        EACH(i, w.rows) VECTOR(out, i, j) = gain * VECTOR(correlated, i, j) - decay * VECTOR(w, i, j);
+        EACH(i, w.rows)
+            VECTOR(out, i, j) = gain * VECTOR(correlated, i, j) - decay * VECTOR(w, i, j);
     }
     return out;
 }
