@@ -1,4 +1,4 @@
-"""How time and memory grow with the seeds, items and stimuli, and with devices and processes.
+"""How time and memory grow with the seeds, items and stimuli, and with cores and processes.
 
 python -m benchmarks.scaling
 
@@ -53,10 +53,9 @@ def measure(name: str, times: str) -> None:
     print(f"{time.perf_counter() - began:.2f} s in {machine.size_text(peak)}", end="")
 
 
-def measured(name: str, times: int, cores: list[int], devices: int = 1) -> str:
+def measured(name: str, times: int, cores: list[int]) -> str:
     return subprocess.run(
         [sys.executable, "-m", "benchmarks.scaling", name, str(times)],
-        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
         preexec_fn=lambda: os.sched_setaffinity(0, cores),
         stdout=subprocess.PIPE,
         text=True,
@@ -89,8 +88,8 @@ def main() -> None:
     for each in (seeds, items, decoded_stimuli, compared_stimuli):
         usual, larger = (measured(each.__name__, times, cores) for times in (1, 10))
         print(f"{each.__name__}: {usual}; ten times as many, {larger}", flush=True)
-    for used, devices in ((cores[:1], 1), (cores, len(cores))):
-        print(f"{len(used)} cores as {devices} devices: {measured('seeds', 10, used, devices)}")
+    for used in (cores[:1], cores):
+        print(f"{len(used)} cores: {measured('seeds', 10, used)}")
     for used in (cores[:1], cores):
         print(f"{len(used)} processes: {distributed(used):.1f} s", flush=True)
 

@@ -12,7 +12,7 @@ from featjax.analysis import patterns
 from featjax.files import alignment, labelling
 from featjax.files.labelled import Labelled, is_numbering
 
-_DEAD_BLOCK = 128
+_DEAD_BLOCK, _SAMPLE = 128, 128
 _SPLITS = ("train", "val", "test")
 # Units whose range is under this share of the largest are beyond any one learning rate. A trained
 # layer has a few that are nearly dead, so it takes this many to deserve a warning.
@@ -101,7 +101,8 @@ def units_to_keep(xs: Sequence[np.ndarray]) -> np.ndarray:
 def scaled(xs: Sequence[np.ndarray], units: np.ndarray, scale: bool | str) -> list[np.ndarray]:
     """These units in float32, centred and scaled by the first set if asked, block by block."""
     train = xs[0]
-    ranges = np.subtract(train.max(axis=0), train.min(axis=0), dtype=np.float64)
+    sample = train if scale == "units" else train[:: 1 + len(train) // _SAMPLE]
+    ranges = np.subtract(sample.max(axis=0), sample.min(axis=0), dtype=np.float64)
     faint = np.sum((ranges > 0) & (ranges < _FAINT * ranges.max()))
     if scale != "units" and faint > _MANY * np.count_nonzero(ranges):
         warnings.warn(

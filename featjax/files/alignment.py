@@ -26,6 +26,8 @@ def aligned(
     With `shared`, stimuli that any source lacks are left out.
     """
     named = [each for each in sources if each.stimuli]
+    if len(named) == len(sources) and all(each.stimuli == named[0].stimuli for each in named):
+        return named
     worded = [each for each in named if not is_numbering(each.stimuli or ())]
     first = [*worded, *named, *sources][0]
     orders, by_position = {}, []

@@ -45,7 +45,8 @@ def texts(values: Any) -> list[str]:
 
 def named_twice(rows: Sequence[str] | None, columns: Sequence[str] | None) -> bool:
     """Whether most of a table's columns bear the names of its rows, as pairs of stimuli do."""
-    both = [name for name in set(rows or ()) & set(columns or ()) if not name.isdecimal()]
+    words = {name for name in columns or () if not name.isdecimal()}
+    both = words.intersection(rows or ()) if words else words
     return len(both) > max(2, len(columns or ()) / 2)
 
 

@@ -1,6 +1,7 @@
 """Where everything becomes a `Labelled`: arrays, masked arrays, pandas and xarray."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -126,7 +127,8 @@ def from_array(name: str, x: np.ndarray, kind: str | None, axis: int | str | Non
 
 
 def warn_if_similarities(name: str, x: np.ndarray, option: str) -> None:
-    if matrices.appearance(x) == "similarities":
+    filled = x.ndim > 1 and np.diagonal(x, axis1=-2, axis2=-1).any()
+    if filled and matrices.appearance(x) == "similarities":
         warnings.warn(
             f"{name} looks like a matrix of similarities, but is read as an RDM of distances. If "
             f"it holds similarities, every correlation has the wrong sign: say so with {option}.",
@@ -158,7 +160,14 @@ def _unmasked(name: str, value: Any, kind: str | None) -> np.ndarray:
     return checks.numbers(name, value)
 
 
+@functools.lru_cache(maxsize=4)
+def _numbers(rows: range) -> Names:
+    return Names(map(str, rows))
+
+
 def _index(index: pd.Index) -> Names | None:
+    if isinstance(index, pd.RangeIndex):
+        return _numbers(range(index.start, index.stop, index.step))
     if index.dtype.kind in "iu":
         return Names(map(str, index.tolist()))
     return Names(texts(index.to_flat_index().map(str) if index.nlevels > 1 else index.to_numpy()))
