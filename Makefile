@@ -21,6 +21,7 @@ lint: $(INSTALLED)
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 notebooks: $(INSTALLED)
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python .ci/notebooks.py

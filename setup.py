@@ -46,7 +46,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["featjax", "featjax.*"]), "featjax.presets"],
     package_dir={"featjax.presets": "configs"},
-    package_data={"featjax": ["py.typed"]},
+    package_data={"featjax": ["py.typed", "*.pyi"]},
     ext_modules=[
         Extension(
             "featjax.rules.linear.backends._kernel",
@@ -66,6 +66,8 @@ setup(
         "h5netcdf[h5py]>=1.8",
         "jax>=0.10",
         "jaxlib>=0.10",
+        "jaxtyping>=0.3",
+        "lazy-loader>=0.4",
         "matplotlib>=3.9",
         "ml-collections>=1.0",
         "numpy>=2.2",
@@ -84,6 +86,7 @@ setup(
     extras_require={
         "dev": [
             "build",
+            "import-linter",
             "ipykernel",
             "ipywidgets",
             "mypy",

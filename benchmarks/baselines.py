@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from featjax import machine
+from featjax.base import machine
 from featjax.datasets import Task
 
 Weights = list[np.ndarray]

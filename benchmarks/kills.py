@@ -15,7 +15,7 @@ import numpy as np
 import xarray as xr
 
 import featjax
-from featjax import configuration
+from featjax.experiment import definition
 
 
 def started(experiment: str, folder: Path) -> subprocess.Popen[bytes]:
@@ -69,7 +69,7 @@ def check(experiment: str, kills: int, folder: Path, rng: np.random.Generator) -
 
 
 def main(total: str = "50") -> None:
-    experiments, rng, done = list(configuration.config_files()), np.random.default_rng(0), 0
+    experiments, rng, done = list(definition.config_files()), np.random.default_rng(0), 0
     with tempfile.TemporaryDirectory() as scratch:
         # Most of a smoke run is compiling, which is no use to repeat.
         os.environ["JAX_COMPILATION_CACHE_DIR"] = str(Path(scratch, "compiled"))

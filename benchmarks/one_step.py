@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from benchmarks import baselines
-from featjax import machine
+from featjax.base import machine
 from featjax.datasets import hierarchy
 from featjax.rules import initial_weights, simulate
 

@@ -10,19 +10,20 @@ from typing import Any
 
 import jax
 import numpy as np
+import optax
 import torch
 
 from benchmarks.timing import Contender, race
-from featjax import machine
+from featjax import fit
+from featjax.base import machine
 from featjax.datasets import binary_features
 from featjax.models import MLP
-from featjax.studies.rule_features import learning
+from featjax.rules import contrastive_hebbian
 from featjax.sweeps import engine
-from featjax.sweeps.grid import Grid
-from featjax.training import LocalRule
 
 POINTS = np.array(list(itertools.product([-1, 0, 1], [-0.003, 0, 0.003])))
 RATE, SLOPE, SEEDS, STEPS = 0.2, 0.2, (0, 1), 500
+DESCENT = optax.sgd(RATE)
 
 
 def featjax_grid(model: MLP, steps: int) -> np.ndarray:
@@ -30,12 +31,22 @@ def featjax_grid(model: MLP, steps: int) -> np.ndarray:
     moments = np.unique(np.round(np.linspace(0, 1, 50) ** 2 * steps).astype(int))
 
     def work(cells: engine.Arrays) -> engine.Arrays:
-        seed, rule = cells["seed"].item(), LocalRule(learning_rate=RATE)
-        data = binary_features(easy=0.7, seed=seed)
-        found = learning.histories(model, rule, POINTS, data, seed, moments)
-        return {"w": np.array([[x.at(-1)["params"]["hidden1"]["kernel"] for x in found]])}
+        seed = cells["seed"].item()
+        curves = fit(
+            model,
+            binary_features(easy=0.7, seed=seed),
+            contrastive_hebbian(np.unique(POINTS[:, 0]), np.unique(POINTS[:, 1])),
+            DESCENT,
+            steps=steps,
+            seeds=[seed],
+            loss=optax.sigmoid_binary_cross_entropy,
+            record_every=moments,
+            snapshots=moments,
+        )
+        last = curves.weights_1.isel(seed=0, snapshot=-1)
+        return {"w": np.array([[last.sel(gamma=g, eta=e).T for g, e in POINTS]])}
 
-    job = engine.Job(Grid({"seed": SEEDS}), work, 1, {"w": ("rule", "input", "unit")})
+    job = engine.Job({"seed": SEEDS}, work, 1, {"w": ("rule", "input", "unit")})
     return engine.execute(job).w.values
 
 

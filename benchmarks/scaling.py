@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 import featjax
-from featjax import machine
+from featjax.base import machine
 
 
 def seeds(times: int) -> Callable[[], Any]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import jax
 
 from benchmarks.baselines import seconds
-from featjax import machine
+from featjax.base import machine
 
 
 class Contender(NamedTuple):

@@ -4,21 +4,15 @@ Reproduces Hermann & Lampinen (2020), Figures 6, A.9 and A.10.
 
 from ml_collections import ConfigDict
 
+from featjax.studies import defaults
+
 
 def get_config(preset: str = "quick") -> ConfigDict:
-    config = ConfigDict()
+    config, pick = defaults.binary_network(preset), defaults.by(preset)
 
     # The probability that each feature equals the label.
     config.easy = (0.5, 0.8, 1.0) if preset == "smoke" else (0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
     config.hard = 0.9
-
-    config.train_items = 256
-    config.hidden = (16, 8) if preset == "smoke" else (256, 128, 64, 64)
-    config.negative_slope = 0.2
-    # Full-batch gradient descent. `quick` goes as far as `paper` in fewer, longer steps.
-    config.learning_rate = 0.001 if preset == "paper" else 0.05
-    config.steps = {"smoke": 50, "quick": 1000, "paper": 50_000}[preset]
-    config.seeds = {"smoke": 2, "quick": 10, "paper": 5}[preset]
 
     # Probes read the last hidden layer, on data whose features are independent.
     config.probe_items = 512  # To fit a decoder, and as many again to test it.
@@ -36,13 +30,13 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.nonlinear.items = 512 if preset == "smoke" else 2048
     config.nonlinear.hidden = 64
     config.nonlinear.paper_rate = 0.001 if preset == "paper" else 0.05
-    config.nonlinear.paper_steps = {"smoke": 10, "quick": 400, "paper": 20_000}[preset]
+    config.nonlinear.paper_steps = pick(10, 400, 20_000)
     config.nonlinear.converged_rate = 0.01
     config.nonlinear.converged_steps = 10 if preset == "smoke" else 1000
 
     # One more predictivity, probed throughout training.
     config.dynamics = ConfigDict()
     config.dynamics.easy = 0.65
-    config.dynamics.probes = {"smoke": 3, "quick": 13, "paper": 21}[preset]
+    config.dynamics.probes = pick(3, 13, 21)
 
     return config

@@ -5,13 +5,13 @@ Reproduces Cao, Summerfield & Saxe (2020), Figures S10 and S11.
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from featjax import defaults
+from featjax.studies import defaults
 
 
 def get_config(preset: str = "quick") -> ConfigDict:
-    config = ConfigDict()
+    config, pick = ConfigDict(), defaults.by(preset)
 
-    config.task = defaults.semantic_task(null_tables={"smoke": 3, "quick": 6, "paper": 20}[preset])
+    config.task = defaults.semantic_task(null_tables=pick(3, 6, 20))
 
     config.gamma = 0.05
     config.eta = 0.001
@@ -22,7 +22,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.dynamics = "euler"  # Or "steady".
     config.euler_updates = 99  # The paper's 100 time steps.
     config.dtype = "auto"
-    config.seeds = {"smoke": 1, "quick": 4, "paper": 16}[preset]
+    config.seeds = pick(1, 4, 16)
 
     config.shallow = ConfigDict()
     config.shallow.hidden = (32,)

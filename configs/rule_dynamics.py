@@ -3,24 +3,15 @@ Reproduces Cao, Summerfield & Saxe (2020), Figures S1, S2, S4, S6, S7 and S9, an
 """
 
 from ml_collections import ConfigDict
-from ml_collections.config_dict import placeholder
 
-from featjax import defaults
+from featjax.studies import defaults
 
 
 def get_config(preset: str = "quick") -> ConfigDict:
-    config = ConfigDict()
+    config, pick = defaults.linear_network(preset), defaults.by(preset)
 
-    config.task = defaults.semantic_task(null_tables={"smoke": 3, "quick": 20, "paper": 50}[preset])
-
-    # Placeholders take the values beside them, unless the task could not be learned with those.
-    config.hidden = (32,)
-    config.learning_rate = placeholder(float)  # 0.005.
     config.init_scale = 1e-10
-    config.epochs = placeholder(int)  # 10,000.
-    config.record_every = 10
-    config.dtype = "auto"
-    config.seeds = {"smoke": 1, "quick": 16, "paper": 64}[preset]
+    config.seeds = pick(1, 16, 64)
 
     config.large_init_scale = 0.1  # Figure S6.
 
@@ -34,9 +25,6 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.update_norms.gamma = (-1.0, -0.5, 0.0, 0.5, 1.0)
     config.update_norms.eta = (-0.1, -0.01, -0.001, 0.0, 0.001, 0.01, 0.1)
 
-    # By default oak and flower; on another task, the strongest pair in theory.
-    config.illusion = ConfigDict()
-    config.illusion.item = placeholder(str)
-    config.illusion.property = placeholder(str)
+    config.illusion = defaults.illusion()
 
     return config

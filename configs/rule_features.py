@@ -2,17 +2,14 @@
 An extension that neither paper has: the rules of the one, on the Binary Features of the other.
 """
 
-from typing import Any
-
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
+from featjax.studies import defaults
+
 
 def get_config(preset: str = "quick") -> ConfigDict:
-    def pick(smoke: Any, quick: Any, paper: Any) -> Any:
-        return {"smoke": smoke, "quick": quick, "paper": paper}[preset]
-
-    config = ConfigDict()
+    config, pick = ConfigDict(), defaults.by(preset)
 
     # The grid always includes γ = 0 and ±1, and η = 0 and ± focus_eta: the rules of the claims.
     config.gamma = pick((0.0,), (-0.5, 0.5), (-1.5, -0.75, -0.5, -0.25, 0.25, 0.5, 0.75, 1.5))

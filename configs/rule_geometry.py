@@ -5,22 +5,14 @@ Reproduces Cao, Summerfield & Saxe (2020), Figures 3 to 5 and S8.
 from ml_collections import ConfigDict
 from ml_collections.config_dict import placeholder
 
-from featjax import defaults
+from featjax.studies import defaults
 
 
 def get_config(preset: str = "quick") -> ConfigDict:
-    config = ConfigDict()
+    config, pick = defaults.linear_network(preset), defaults.by(preset)
 
-    config.task = defaults.semantic_task(null_tables={"smoke": 3, "quick": 20, "paper": 50}[preset])
-
-    # Placeholders take the values beside them, unless the task could not be learned with those.
-    config.hidden = (32,)
-    config.learning_rate = placeholder(float)  # 0.005.
     config.init_scale = 1e-10
-    config.epochs = placeholder(int)  # 10,000.
-    config.record_every = 10
-    config.dtype = "auto"
-    config.seeds = {"smoke": 1, "quick": 8, "paper": 32}[preset]
+    config.seeds = pick(1, 8, 32)
 
     # Every pair of these is run; 0 is always added to each.
     smoke = preset == "smoke"
@@ -34,7 +26,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.focus.epoch = placeholder(int)  # When new properties are projected: half the run.
 
     config.time_points = 6 if smoke else 25  # Closer together early on.
-    config.mds_starts = {"smoke": 1, "quick": 1, "paper": 10}[preset]
+    config.mds_starts = pick(1, 1, 10)
     config.shown_items = 16  # Of a larger task, matrices and MDS show this many, evenly spaced.
 
     return config

@@ -1,29 +1,13 @@
-import json
-from pathlib import Path
-
-import numpy as np
 import pytest
+from helpers import repeats
 
 import featjax
 from featjax.datasets import hierarchy
-from featjax.report import style
+from featjax.plots import style
 from featjax.rules.linear import backends
 from featjax.rules.linear.backends import compiled
 
-DATA = Path(__file__).parent / "data"
 RENDERED = style.rendered
-OWN_MODEL = """
-import flax.linen as nn
-
-class Net(nn.Module):
-    num_classes: int
-
-    @nn.compact
-    def __call__(self, x, train=False):
-        x = x.mean(axis=(1, 2))
-        hidden = nn.tanh(nn.Dense(6)(x))
-        return nn.Dense(self.num_classes)(hidden), {"z": x, "<b>$a$": hidden}
-"""
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -32,22 +16,6 @@ def pytest_collection_modifyitems(items):
     for item in items:
         group = "smoke" if "smoke" in item.fixturenames else item.path.stem
         item.add_marker(pytest.mark.xdist_group(group))
-
-
-def damaged(content, rng):
-    """Cut short, or with a few bytes changed."""
-    data = np.frombuffer(content, np.uint8).copy()
-    if rng.random() < 0.2:
-        return data[: rng.integers(len(data))].tobytes()
-    data[rng.integers(len(data), size=3)] = rng.integers(256, size=3)
-    return data.tobytes()
-
-
-def repeats(experiment):
-    """The config key that counts an experiment's independent runs."""
-    if experiment == "vision_similarity":
-        return "runs"
-    return "splits" if experiment.startswith("vision") else "seeds"
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -117,7 +85,3 @@ def form(request, monkeypatch):
     monkeypatch.setattr(backends, "choose", lambda x: chosen.append(choose(x)) or chosen[-1])
     yield request.param
     assert {backend.name.split()[0] for backend in chosen} == {request.param}
-
-
-def reference():
-    return json.loads((DATA / "learning_rules.json").read_text())

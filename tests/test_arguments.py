@@ -3,12 +3,15 @@
 import inspect
 import re
 
+import flax.linen as nn
 import numpy as np
+import optax
 import pytest
-from test_interface import public
+from helpers import public
 
-import featjax
 from featjax import datasets, models, rules
+from featjax.experiment.run_folder import RunFolder
+from featjax.sweeps import engine
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(8, 4)), np.arange(8) % 2
@@ -44,7 +47,8 @@ SOMETIMES = [
 RECORDS = {
     "Representation", "Result", "analysis.Decoding", "analysis.Embedding", "analysis.Interval",
     "analysis.Modes", "datasets.BinaryFeatures", "datasets.Split", "training.Classifier",
-    "training.Runs", "rules.feedback_alignment", "training.LocalRule",
+    "training.Runs", "rules.feedback_alignment", "training.LocalRule", "Job", "Plan", "Workload",
+    "models.Layer", "models.feedforward", "rules.Batch", "rules.Rule",
 }  # fmt: skip
 
 
@@ -58,6 +62,23 @@ def valid(folder):
     return {
         "Claim": claim | {"value": 1.0, "interval": (0.0, 2.0)},
         "Labelled": {"name": "x", "kind": "activations", "values": X},
+        "Experiment": {"plan": print},
+        "claim": dict.fromkeys(("id", "source", "statement", "measure"), "x")
+        | {"samples": [1], "above": 0},
+        "fit": {
+            "model": models.dense_stack((2,)),
+            "task": (X, Y),
+            "rule": rules.backprop(),
+            "optimizer": optax.sgd(1),
+        },
+        "job": {"function": lambda x: x, "grid": {"x": [1]}},
+        "models.Stack": {"layers": [nn.Dense(1)]},
+        "models.dense_stack": {"widths": (2,)},
+        "plots.curves": {"values": curves.error.sel(eta=0)},
+        "plots.rdm": {"values": [1, 2, 3]},
+        "plots.rule_map": {"values": curves.error.sel(epoch=0)},
+        "rules.backprop": {},
+        "rules.contrastive_hebbian": {},
         "dry_run": SMOKE,
         "run": SMOKE,
         "get_config": {"experiment": "rule_space"},
@@ -146,8 +167,10 @@ def outcome(function, arguments):
 def test_wrong_arguments_are_named(name, calls, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     if name in ("run", "dry_run"):
-        monkeypatch.setattr(featjax.runner.RunFolder, "check", lambda *_: 1 / 0)
+        monkeypatch.setattr(RunFolder, "check", lambda *_: 1 / 0)
         calls = calls | {name: {"experiment": "rule_space"}}
+    if name == "fit":
+        monkeypatch.setattr(engine, "execute", lambda *_, **__: 1 / 0)
     function, good = dict(public())[name], calls[name]
     usual, faults = outcome(function, good), []
     rng = np.random.default_rng(len(name))

@@ -1,6 +1,5 @@
-"""The public surface, the direction of imports, and the examples in docstrings and docs."""
+"""The public surface, and the examples in docstrings and docs."""
 
-import ast
 import doctest
 import inspect
 import re
@@ -9,53 +8,24 @@ from pathlib import Path
 import flax.linen as nn
 import numpy as np
 import pytest
+from helpers import CHECKOUT, public
 
-import featjax
-
-CHECKOUT = Path(__file__).parent.parent
-# A module may import from its own row and those below it.
-LAYERS = [
-    {"__main__"},
-    {"cli"},
-    {"forecast"},
-    {"runner"},
-    {"run_folder"},
-    {"studies"},
-    {"configuration", "defaults"},
-    {"probes"},
-    {"training"},
-    {"rules"},
-    {"datasets"},
-    {"models"},
-    {"report"},
-    {"analysis"},
-    {"optim"},
-    {"sweeps"},
-    {"files"},
-    {"machine"},
-    {"checks"},
-]
-
-
-def public():
-    for prefix in ("", "analysis.", "datasets.", "models.", "rules.", "training."):
-        module = getattr(featjax, prefix[:-1]) if prefix else featjax
-        for name in module.__all__:
-            if not inspect.ismodule(value := getattr(module, name)):
-                yield prefix + name, value
+from featjax.cli import program
+from featjax.experiment.run_folder import RunFolder
 
 
 def signature(value):
     parameters = inspect.signature(value).parameters.values()
     if inspect.isclass(value) and issubclass(value, nn.Module):
         parameters = list(parameters)[:-2]  # Flax adds `parent` and `name`.
-    return inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+    plain = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
+    return re.sub(r"=(Loss\(.*?>\)|<(?!factory).*?>+)(?=[,)])", "=…", str(plain))
 
 
 def test_the_reference_lists_every_public_signature():
     """Programs depend on these: a signature may be added to, but not otherwise changed."""
     documented = re.findall(
-        r"^\| `([\w.]+\(.*\))` \|", (CHECKOUT / "docs/api.md").read_text("utf-8"), re.M
+        r"^\| `([\w.]+\([^`]*\))` \|", (CHECKOUT / "docs/api.md").read_text("utf-8"), re.M
     )
     assert sorted(documented) == sorted(f"{name}{signature(value)}" for name, value in public())
 
@@ -81,20 +51,29 @@ def test_the_docs_code_runs(page, tmp_path, monkeypatch, no_figures):
     monkeypatch.chdir(tmp_path)
     for table in re.findall(r"```csv\n(.*?)```", text, re.S):
         Path("norms.csv").write_text(table, "utf-8")
-    for block in re.findall(r"```python\n(.*?)```", text, re.S):
+    blocks = re.findall(r"```python\n(.*?)```", text, re.S)
+    assert len(blocks) == text.count("```py")
+    for block in blocks:
         if file := re.match(r"# (\w+\.py)\n", block):
             Path(file[1]).write_text(block, "utf-8")
         exec(block, names)
-    assert "featjax" in str(names.values())
-    assert "get_config" not in names or names["get_config"]("smoke").seeds == 2
+    # Every command that names one of the page's files is at least understood.
+    for line in re.findall(r"^featjax (run .*\.py.*?)(?: +#.*)?$", text, re.M):
+        with monkeypatch.context() as patch, pytest.raises(StopIteration):
+            patch.setattr(RunFolder, "check", lambda *_: next(iter(())))
+            options = program._parser().parse_args(line.split())
+            program._start(options.experiment, options)
 
 
-def test_imports_point_down():
-    rank = {name: row for row, names in enumerate(LAYERS) for name in names}
-    package = CHECKOUT / "featjax"
-    for path in set(package.rglob("*.py")) - {package / "__init__.py"}:
-        own = path.relative_to(package).parts[0].removesuffix(".py")
-        for node in ast.walk(ast.parse(path.read_bytes())):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("featjax"):
-                for other in node.module.split(".")[1:2] or [alias.name for alias in node.names]:
-                    assert rank[other] >= rank[own], f"{path} imports {other}"
+def test_every_page_with_code_is_run():
+    assert {"README.md", "docs/api.md", "docs/own-experiment.md", "docs/own-rule.md"} <= set(PAGES)
+
+
+def test_the_import_paths_of_version_0_1():
+    from featjax.checks import InputError
+    from featjax.configuration import get_config, resolve
+    from featjax.rules import simulate_rule
+
+    assert resolve("rule_space", get_config("rule_space"), {"seeds": "7"})["seeds"] == 7
+    with pytest.raises(InputError, match="task must be a Task"):
+        simulate_rule(None, print)

@@ -12,20 +12,20 @@ import sys
 import numpy as np
 
 import featjax
-from featjax import configuration
+from featjax.experiment import configuration
 from featjax.probes.features import decodability
 from featjax.studies.vision.decodings import Decoders
-from featjax.studies.vision.setup import Setup, Task
+from featjax.studies.vision.networks import Condition, VisionTraining
 from featjax.training import Network, epochs
 
 
-def follow(setup: Setup, decoders: Decoders, split: int, moments: list[int]) -> None:
-    model, layer = setup.architecture.model, setup.attrs["headline_layer"]
+def follow(training: VisionTraining, decoders: Decoders, split: int, moments: list[int]) -> None:
+    model, layer = training.architecture.model, training.attrs["headline_layer"]
     train, val = (
         epochs.Labelled(images[:], np.unique_inverse(images.labels["shape"])[1].astype(np.int32))
-        for images in setup.split(Task("shape", split, "texture", match=1.0))[:2]
+        for images in training.split(Condition("shape", split, "texture", match=1.0))[:2]
     )
-    probes = {name: setup.split(Task(name, split)) for name in ("shape", "texture")}
+    probes = {name: training.split(Condition(name, split)) for name in ("shape", "texture")}
     options = {"": {**decoders.options, "scale": decoders.scaling == "scaled"}}
 
     def report(epoch: int, accuracy: float, network: Network) -> None:
@@ -33,12 +33,12 @@ def follow(setup: Setup, decoders: Decoders, split: int, moments: list[int]) -> 
         found = [x.accuracy for x in decodability(show, probes, options).values()]
         print(split, epoch, *(f"{x:.3f}" for x in (accuracy, *found)), sep="\t", flush=True)
 
-    state = epochs.start(model, setup.recipe.seed, train.images.shape)
+    state = epochs.start(model, training.recipe.seed, train.images.shape)
     statistics = epochs.channel_statistics(train.images)
     report(0, np.nan, Network(model, state["variables"]))
     for done in range(1, max(moments) + 1):
         state, scores = epochs.run_epoch(
-            model, state, train, val, statistics, setup.recipe, done - 1
+            model, state, train, val, statistics, training.recipe, done - 1
         )
         if done in moments:
             report(done, scores[-1], Network(model, state["variables"], *statistics))
@@ -47,11 +47,14 @@ def follow(setup: Setup, decoders: Decoders, split: int, moments: list[int]) -> 
 def main(moments: str, *overrides: str) -> None:
     name, changes = "vision_redundancy", dict(each.split("=", 1) for each in overrides)
     config = configuration.resolve(name, featjax.get_config(name), changes)
-    setup = Setup.of(config, None)
+    training = VisionTraining.of(config)
     print("split", "epoch", "val", "shape", "texture", sep="\t")
     for split in range(config["splits"]):
         follow(
-            setup, Decoders.of(setup, config["decoder"]), split, list(map(int, moments.split(",")))
+            training,
+            Decoders.of(training, config["decoder"]),
+            split,
+            list(map(int, moments.split(","))),
         )
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from featjax import checks
-from featjax.checks import InputError
+from featjax.base import checks
+from featjax.base.checks import InputError
 from featjax.files.labelled import Labelled
 
 Index = tuple[int, ...]

@@ -1,12 +1,13 @@
 """Measures of learning curves. Leading axes are kept, and NaN means missing."""
 
+import functools
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from featjax import checks
-from featjax.checks import InputError
+from featjax.base import checks
+from featjax.base.checks import InputError
 
 # A curve that falls by less than this share of its start has learned nothing.
 _LEAST_DROP = 0.01
@@ -137,3 +138,13 @@ def _timed(name: str, values: Any, epochs: Any, axis: int) -> tuple[np.ndarray, 
             f"{name} has shape {values.shape}, whose axis {axis} must match epochs {epochs.shape}."
         )
     return values, epochs
+
+
+def diverged(error: np.ndarray, weight_norm: np.ndarray, target_size: float) -> np.ndarray:
+    """Whether each network has blown up by each time, from (network, time) and (…, layer).
+
+    It has once its error is a million times its first, or the targets' own size.
+    """
+    limit = 1e6 * np.maximum(error[:, :1], target_size, dtype=np.float64)
+    finite = (error <= limit) & functools.reduce(np.logical_and, np.isfinite(weight_norm).T).T
+    return ~np.logical_and.accumulate(finite, axis=1)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from featjax import checks, machine
 from featjax.analysis import patterns
+from featjax.base import checks, machine
 from featjax.files import alignment, labelling
 from featjax.files.labelled import Labelled, is_numbering
 

@@ -16,7 +16,7 @@ import numpy as np
 import optax
 from jax import lax
 
-from featjax import optim
+from featjax.analysis import optim
 from featjax.sweeps import worker
 
 _NEGATIVE_SLOPE = 0.2
@@ -168,6 +168,6 @@ def _count(layers: Layers, scored: Sequence[tuple[Examples, jax.Array]]) -> jax.
         z = _logits(layers, x)
         guess = z[0] > 0 if len(z) == 1 else z.argmax(axis=0)
         right = (guess.reshape(len(y), -1, len(x)) == y[:, None]).astype(z.dtype)
-        sound = jnp.isfinite(z.sum(axis=0)).all(axis=-1).reshape(len(y), -1, 1)
-        counts.append(jnp.where(sound, right @ groups.astype(z.dtype), jnp.nan))
+        finite = jnp.isfinite(z.sum(axis=0)).all(axis=-1).reshape(len(y), -1, 1)
+        counts.append(jnp.where(finite, right @ groups.astype(z.dtype), jnp.nan))
     return jnp.concatenate(counts, axis=-1)

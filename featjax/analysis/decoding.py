@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from featjax import checks, machine, optim
-from featjax.analysis import cells, decoder_inputs, decoders
+from featjax.analysis import cells, decoder_inputs, decoders, optim
 from featjax.analysis.decoders import Examples, Recipe
+from featjax.base import checks, machine
 from featjax.sweeps.grid import axis
 
 LEARNING_RATES = (1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
@@ -218,11 +218,11 @@ def _selected(
         right[..., :2].sum(-1).reshape(shape) / len(codes[1]), coords, list(coords)
     )
     baselines = 1 / len(classes), float(np.bincount(codes[-1]).max() / len(codes[-1]))
-    sound = ~curves.isnull().values.any(axis=-1).reshape(-1, 1, 1)
-    if not sound.any():
+    finite = ~curves.isnull().values.any(axis=-1).reshape(-1, 1, 1)
+    if not finite.any():
         warnings.warn("Every decoder diverged. Use scale=True, or lower rates.", stacklevel=3)
         return Decoding(np.nan, np.nan, *baselines, np.nan, np.nan, 0, classes, curves)
-    candidates = np.where(sound, right, -1).reshape(-1, right.shape[-1])
+    candidates = np.where(finite, right, -1).reshape(-1, right.shape[-1])
     best = candidates[:, :2].sum(axis=1).argmax()
     if len(codes) == 3:
         held_out = candidates[best, 2]

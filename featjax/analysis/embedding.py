@@ -7,8 +7,8 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.spatial.distance import pdist, squareform
 
-from featjax import checks
 from featjax.analysis.geometry import patterns_of
+from featjax.base import checks
 
 _MOST_POINTS = 5_000
 _MOST_STEPS, _SETTLED = 300, 1e-6

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from featjax import checks
+from featjax.base import checks
 from featjax.files import dimensions, labelling
 from featjax.files.alignment import aligned
 from featjax.files.labelled import Labelled, Representation

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from featjax import checks
+from featjax.base import checks
 from featjax.files.alignment import paired
 
 # Singular values closer than this share of the largest are equal, or zero.

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from featjax import checks
 from featjax.analysis import moments
+from featjax.base import checks
 from featjax.sweeps import worker
 
 POLICIES = ("error", "uncorrelated")

@@ -7,50 +7,45 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from featjax import checks
+from featjax.analysis import ranks
+from featjax.base import checks
 from featjax.files.matrices import stimuli_in
 
 # Distances this close, relative to their size, are equal but for rounding.
 _TIED = 1e-11
+_BLOCK_VALUES = 2**20
 
 
-def centred_ranks(values: np.ndarray) -> np.ndarray:
-    """Ranks less their mean. Ties share their mean rank."""
-    order = np.argsort(values)
-    ordered = values[order]
-    steps = np.diff(ordered) / _TIED > np.abs(ordered[1:], out=ordered[1:])
-    del ordered
-    edges = np.flatnonzero(np.concatenate([[True], steps, [True]]))
-    middles = (edges[1:] + edges[:-1] - len(values)) / 2
-    counts = np.diff(edges)
-    del edges
-    ranks = np.empty(len(values))
-    ranks[order] = np.repeat(middles, counts)
-    return ranks
-
-
-def _prepared(values: np.ndarray, method: str) -> np.ndarray:
-    """Scores of mean 0, which are all 0 for a constant RDM."""
+def scores(values: np.ndarray, method: str) -> np.ndarray:
+    """Of mean 0, and all 0 for a constant RDM."""
     if method != "pearson":
-        return centred_ranks(values)
+        return ranks.centred_ranks(np, values, _TIED)
     size = np.abs(values).max()
-    scores = (values - values.mean()) / (size or 1)
-    return scores if np.ptp(scores) > _TIED else np.zeros_like(scores)
+    centred = (values - values.mean()) / (size or 1)
+    return centred if np.ptp(centred) > _TIED else np.zeros_like(centred)
 
 
-def _untied_share(ranks: np.ndarray) -> float:
-    counts = np.unique(ranks, return_counts=True)[1].astype(np.float64)
-    return 1 - float(counts @ (counts - 1)) / (len(ranks) * (len(ranks) - 1.0))
+def correlate(vectors: Sequence[np.ndarray], method: str) -> np.ndarray:
+    """Every two vectors of `scores`. They are read in blocks, so they may wait on disk."""
+    count, products = len(vectors[0]), np.zeros((len(vectors), len(vectors)))
+    for start in range(0, count, step := max(_BLOCK_VALUES // len(vectors), 1)):
+        block = np.stack([vector[start : start + step] for vector in vectors], dtype=np.float64)
+        products += block @ block.T
+    return ranks.correlations(np, products / count, count, method)
+
+
+def _untied_share(ranked: np.ndarray) -> float:
+    counts = np.unique(ranked, return_counts=True)[1].astype(np.float64)
+    return 1 - float(counts @ (counts - 1)) / (len(ranked) * (len(ranked) - 1.0))
 
 
 def _compared(a: np.ndarray, b: np.ndarray, method: str) -> float:
-    if method == "rho_a":
-        return 12 * (a @ b) / (len(a) ** 3 - len(a))
-    lengths = math.sqrt((a @ a) * (b @ b))
     if method != "tau_a":
-        return np.clip(a @ b / lengths, -1, 1) if lengths else np.nan
-    if not lengths or a is b:
-        return _untied_share(a) if lengths else 0.0
+        return correlate([a, b], method)[0, 1]
+    if not (a.any() and b.any()):
+        return 0.0
+    if a is b:
+        return _untied_share(a)
     from scipy.stats import kendalltau  # Slow to import.
 
     tau_b = kendalltau(a, b, method="asymptotic").statistic
@@ -62,35 +57,37 @@ def compare_pair(a: np.ndarray, b: np.ndarray, method: str) -> float:
     both = ~(np.isnan(a) | np.isnan(b))
     if both.sum() < 3:
         return np.nan
-    return _compared(_prepared(a[both], method), _prepared(b[both], method), method)
+    return _compared(scores(a[both], method), scores(b[both], method), method)
 
 
 def compare_all(names: Sequence[str], rdms: Iterable[np.ndarray], method: str) -> np.ndarray:
     """Every two condensed RDMs. Each is ranked once, and only its ranks are kept."""
-    scores: list[np.ndarray] = []
+    held: list[np.ndarray] = []
     gaps = []
     for name, values in zip(names, rdms, strict=True):
-        if scores and len(values) != len(scores[0]):
+        if held and len(values) != len(held[0]):
             raise checks.InputError(
-                f"{names[0]} has {_size(len(scores[0]))} and {name} has {_size(len(values))}. "
+                f"{names[0]} has {_size(len(held[0]))} and {name} has {_size(len(values))}. "
                 "RDMs must cover the same stimuli."
             )
         gaps.append(missing := int(np.isnan(values).sum()))
         if len(values) - missing < 3:
             raise checks.InputError(f"{name} has under 3 entries, too few to correlate.")
-        scores.append(values if missing else _prepared(values, method))
+        held.append(values if missing else scores(values, method))
         del values
     if any(gaps):
         counts = (f"{name} lacks {gap:,}" for name, gap in zip(names, gaps, strict=True) if gap)
         warnings.warn(
-            f"Of {len(scores[0]):,} pairs of stimuli, {checks.listing(counts)} (NaN). Each "
+            f"Of {len(held[0]):,} pairs of stimuli, {checks.listing(counts)} (NaN). Each "
             "comparison uses the pairs present in both RDMs.",
             stacklevel=3,
         )
-    matrix = np.empty((len(scores), len(scores)))
-    for i, j in itertools.combinations_with_replacement(range(len(scores)), 2):
+    if method != "tau_a" and not any(gaps):
+        return correlate(held, method)
+    matrix = np.empty((len(held), len(held)))
+    for i, j in itertools.combinations_with_replacement(range(len(held)), 2):
         compare = compare_pair if gaps[i] or gaps[j] else _compared
-        matrix[i, j] = matrix[j, i] = compare(scores[i], scores[j], method)
+        matrix[i, j] = matrix[j, i] = compare(held[i], held[j], method)
     return matrix
 
 

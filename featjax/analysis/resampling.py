@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.spatial.distance import squareform
 
-from featjax import checks
 from featjax.analysis import cells, moments, patterns, rdms, similarity
 from featjax.analysis.statistics import Interval, draws, percentiles
+from featjax.base import checks
 from featjax.files.alignment import by_name
 from featjax.files.labelled import Labelled
 

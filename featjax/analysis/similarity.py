@@ -16,10 +16,10 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from featjax import checks, machine
 from featjax.analysis import cells, patterns, rdms, traced
 from featjax.analysis.moments import CKA_METHODS, METRICS, RDM_METHODS
 from featjax.analysis.patterns import Patterns
+from featjax.base import checks, machine
 from featjax.files.alignment import aligned
 from featjax.files.labelled import Labelled, NamedRdm, Representation
 from featjax.files.labelling import labelled

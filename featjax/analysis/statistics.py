@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from featjax import checks
+from featjax.base import checks
 from featjax.files.labelling import names_of
 
 _RESAMPLES = 4000

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from featjax.analysis import moments
+from featjax.analysis import moments, ranks
 from featjax.analysis.patterns import constant_message, is_constant
 
 _BATCH_VALUES = 2**22
@@ -113,9 +113,9 @@ def compare(a: Any, b: Any, method: str) -> jax.Array:
     if method == "pearson":
         x, y = (_centred(v / _power_of_two(v), axis=0) for v in (a, b))
     else:
-        x, y = ((jnp.add(*_bounds(v)) - count).astype(v.dtype) / count for v in (a, b))
-    scale = (1 - count**-2) / 3 if method == "rho_a" else jnp.sqrt((x * x).mean() * (y * y).mean())
-    return jnp.where(missing, jnp.nan, (x * y).mean() / scale)
+        x, y = (ranks.centred_ranks(jnp, v) for v in (a, b))
+    products = jnp.array([[(first * second).mean() for first in (x, y)] for second in (x, y)])
+    return jnp.where(missing, jnp.nan, ranks.correlations(jnp, products, count, method)[0, 1])
 
 
 def _tau_a(a: jax.Array, b: jax.Array) -> jax.Array:

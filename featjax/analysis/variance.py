@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from featjax import checks
 from featjax.analysis import cells, traced
 from featjax.analysis.patterns import Patterns
+from featjax.base import checks
 from featjax.files.alignment import labels_for
 from featjax.files.labelling import activations
 

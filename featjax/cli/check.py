@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 import featjax
-from featjax import machine
+from featjax.base import machine
 from featjax.datasets import Task, hierarchy
 from featjax.rules.linear import backends, conformance, simulation
 

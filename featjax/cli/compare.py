@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from featjax import analysis, checks
+from featjax import analysis
 from featjax.analysis import moments, patterns, similarity
-from featjax.checks import InputError
+from featjax.base import checks
+from featjax.base.checks import InputError
 from featjax.cli import inputs, output
 from featjax.files import rsatoolbox
 from featjax.files.alignment import aligned, by_name
@@ -104,11 +105,11 @@ def _check_patterns(everything: Sequence[Labelled], options: Namespace) -> None:
 
 
 def _figure(matrix: np.ndarray, rows: list[str], columns: list[str], title: str) -> Any:
-    from featjax.report import plots, style
+    from featjax.plots import charts, style
 
     width, height = (min(0.48 * len(names), 9) + 1.7 for names in (columns, rows))
     figure, ((axes,),) = style.panels(1, 1, (max(width + 0.6, 3.6), height))
-    image = plots.similarity_matrix(axes, matrix, rows, columns)
+    image = charts.similarity_matrix(axes, matrix, rows, columns)
     figure.colorbar(image, ax=axes, label="similarity", shrink=0.7)
     figure.suptitle(title, fontsize=9.5)
     return figure

@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from featjax import analysis, checks
-from featjax.checks import InputError
+from featjax import analysis
+from featjax.base import checks
+from featjax.base.checks import InputError
 from featjax.cli import inputs, output
 from featjax.files.alignment import aligned, by_name
 from featjax.files.cells import Layout
@@ -116,7 +117,7 @@ def _folds(
 
 
 def _figure(rows: list[Any], title: str) -> Any:
-    from featjax.report import plots, style
+    from featjax.plots import charts, style
 
     figure, ((axes,),) = style.panels(1, 1, (5.6, min(0.3 * len(rows), 20) + 0.9))
     layers, names, _, held_out, _, chance, majority = zip(*rows, strict=True)
@@ -133,5 +134,5 @@ def _figure(rows: list[Any], title: str) -> Any:
     ]
     axes.set_yticks(places, labels)
     axes.set(xlim=(0, 1), ylim=(len(rows) - 0.4, -0.6), xlabel="accuracy", title=title)
-    plots.legend(figure, keys)
+    charts.legend(figure, keys)
     return figure

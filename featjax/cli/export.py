@@ -10,8 +10,8 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
-from featjax import checks, machine
-from featjax.checks import InputError
+from featjax.base import checks, machine
+from featjax.base.checks import InputError
 from featjax.cli import output
 from featjax.datasets import Navon, Trifeature
 

@@ -7,8 +7,8 @@ from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from featjax import machine
-from featjax.checks import InputError
+from featjax.base import machine
+from featjax.base.checks import InputError
 from featjax.files import atomic, sources
 
 TABLES, PLOTS = (".csv", ".tsv"), (".png", ".pdf", ".svg")
@@ -59,7 +59,7 @@ def write_table(path: Path, rows: Rows) -> None:
 
 
 def write_plot(path: Path, draw: Callable[[], Any]) -> None:
-    from featjax.report import style  # Slow to import, and most calls draw nothing.
+    from featjax.plots import style  # Slow to import, and most calls draw nothing.
 
     kind = path.suffix.lower()[1:]
     with style.applied():

@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import os
+import re
 import sys
 import textwrap
 import traceback
@@ -11,9 +12,14 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
+from absl import flags
+from absl.flags import argparse_flags
+
 import featjax
-from featjax import checks, configuration
+from featjax.base import checks, code
 from featjax.cli import arguments, stoppable
+from featjax.experiment import configuration, definition
+from featjax.experiment.definition import built_in
 
 _EXAMPLES = """\
 examples:
@@ -22,6 +28,7 @@ examples:
   featjax run rule_space
   featjax run rule_space --preset=paper --config.seeds=4 --workdir=runs/paper
   featjax run rule_space --config=my_config.py
+  featjax run my_study.py --preset=smoke
   featjax run vision_correlation --dry_run
   featjax report runs/rule_space
   featjax compare model.npy brain.mat --method=spearman --out=table.csv
@@ -39,10 +46,28 @@ def _fail(message: str) -> NoReturn:
     sys.exit(2)
 
 
-class _Parser(argparse.ArgumentParser):
-    def __init__(self, **options: Any) -> None:
-        formatter = argparse.RawDescriptionHelpFormatter
-        super().__init__(**options, formatter_class=formatter, allow_abbrev=False)
+class _Parser(argparse_flags.ArgumentParser):
+    """Of the command and of the launchers. It gathers each --config.KEY=VALUE in `overrides`."""
+
+    def __init__(self, inherited_absl_flags: Any = None, **options: Any) -> None:
+        options |= {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
+        super().__init__(inherited_absl_flags=inherited_absl_flags, **options)
+        self._negative_number_matcher = re.compile(r"-\.?\d")  # -1e-3 and -1,1 are values too.
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        try:
+            words = flags.FLAGS.read_flags_from_files(args)
+        except flags.Error as error:
+            _fail(str(error))
+        # Only a parser that runs experiments takes settings, and a bare flag switches one on.
+        keys = {word.partition("=")[0] for word in words if word.startswith("--config.")}
+        keys = keys if self.get_default("dry_run") is not None else set()
+        for key in keys:
+            self.add_argument(key, dest=key, nargs="?", const="True", help=argparse.SUPPRESS)
+        options, rest = super().parse_known_args(words, namespace)
+        given = {key.removeprefix("--config."): getattr(options, key) for key in sorted(keys)}
+        options.overrides = getattr(options, "overrides", given)
+        return options, rest
 
     def error(self, message: str) -> NoReturn:
         _fail(f"{message}. See `{self.prog} --help`.")
@@ -87,10 +112,13 @@ def _parser() -> argparse.ArgumentParser:
     listing = command("list", "show the experiments, or one experiment's settings")
     listing.add_argument("experiment", nargs="?", help="show its settings in each preset")
     run = command("run", "run an experiment, or resume it, and write its report")
-    run.add_argument("experiment", help=", ".join(configuration.config_files()))
+    run.add_argument(
+        "experiment", help=f"{', '.join(definition.config_files())}, or your own FILE.py"
+    )
     _add_run_options(run)
     report = command("report", "redo a run's claims, figures and page from its stored results")
     report.add_argument("workdir", metavar="DIR", help="a run folder")
+    report.add_argument("--experiment", metavar="FILE.py", help="your own, if it has moved")
     command("check", "test this machine's results against the equations, and time it")
     arguments.add_compare(command("compare", "compare representations by RSA or CKA"))
     arguments.add_decode(command("decode", "decode labels from activations"))
@@ -98,44 +126,37 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _take_overrides(argv: Sequence[str]) -> tuple[list[str], dict[str, str]]:
-    """Separates the --config.KEY=VALUE flags, which argparse cannot declare."""
-    words, rest, overrides = list(argv), [], {}
-    while words:
-        word = words.pop(0)
-        if not word.startswith("--config."):
-            rest.append(word)
-            continue
-        key, equals, value = word.removeprefix("--config.").partition("=")
-        if not equals:  # The value is the next word; a bare flag switches a setting on.
-            value = words.pop(0) if words and not words[0].startswith("--") else "True"
-        overrides[key] = value
-    return rest, overrides
-
-
 def _list(experiment: str | None) -> None:
     if experiment is None:
-        for name in configuration.config_files():
-            print(f"{name}\n{textwrap.indent(configuration.description(name), '    ')}\n")
+        for name in definition.config_files():
+            print(f"{name}\n{textwrap.indent(definition.description(name), '    ')}\n")
         print(
             "Each has the presets smoke (seconds), quick (the default) and paper (published size)."
         )
         return
-    configs = [configuration.get_config(experiment, preset) for preset in configuration.PRESETS]
+    own = experiment if built_in(experiment) else definition.find(experiment)
+    configs = [configuration.get_config(own, preset) for preset in configuration.PRESETS]
     columns = [dict(configuration.flattened(config)) for config in configs]
     rows: list[tuple[str, ...]] = [("key", *configuration.PRESETS)]
     rows += [(key, *(str(column[key]) for column in columns)) for key in columns[0]]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    print(f"{configuration.description(experiment)}\n")
+    print(f"{definition.description(own) if isinstance(own, str) else own.description}\n")
     for row in rows:
         print(
             "  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)).rstrip()
         )
-    print(f"\nThe keys are explained in {configuration.config_files()[experiment]}")
+    print(f"\nThe keys are explained in {definition.config_files().get(experiment, experiment)}")
+    if isinstance(own, str):
+        print(f"and in {Path(featjax.__file__).parent / 'studies/defaults.py'}")
 
 
-def _run(experiment: str, options: argparse.Namespace, overrides: dict[str, str]) -> None:
-    checks.choice("experiment", experiment, configuration.config_files())
+def _run(name: str, options: argparse.Namespace) -> None:
+    experiment = name if built_in(name) else definition.find(name)
+    with code.explained(name, "experiment"):
+        _start(experiment, options)
+
+
+def _start(experiment: definition.Named, options: argparse.Namespace) -> None:
     preset = options.preset
     if options.config is None:
         config = configuration.get_config(experiment, *([] if preset is None else [preset]))
@@ -147,7 +168,7 @@ def _run(experiment: str, options: argparse.Namespace, overrides: dict[str, str]
                 raise checks.InputError(f"--preset is {preset!r}, but --config names {tail!r}.")
             path, preset = head, tail
         config = configuration.read_file(Path(path).expanduser(), preset)
-    resolved = configuration.resolve(experiment, config, overrides)
+    resolved = configuration.resolve(experiment, config, options.overrides)
     cluster = options.coordinator, options.processes, options.process_id, options.local_device_ids
     if any(value is not None for value in cluster) and not options.distributed:
         raise checks.InputError("--coordinator and the flags that go with it need --distributed.")
@@ -183,10 +204,10 @@ def _run_distributed(run: Callable[[], "featjax.Result"], cluster: Sequence[Any]
         os._exit(getattr(error, "code", 1))
 
 
-def _report(workdir: str) -> None:
-    from featjax import runner  # Slow to import, and `list` and `--help` do without it.
+def _report(options: argparse.Namespace) -> None:
+    from featjax.experiment import runner  # Slow to import, and `list` and `--help` do without it.
 
-    _show(runner.report(workdir))
+    _show(runner.report(options.workdir, options.experiment))
 
 
 def _show(result: "featjax.Result") -> None:
@@ -215,15 +236,12 @@ def _guarded(action: Callable[[], None], resumable: bool = True) -> None:
 def main(argv: Sequence[str] | None = None) -> None:
     """The `featjax` command."""
     parser = _parser()
-    words, overrides = _take_overrides(sys.argv[1:] if argv is None else argv)
-    options = parser.parse_args(words)
-    if overrides and options.command != "run":
-        parser.error("--config.KEY=VALUE goes with `featjax run`")
+    options = parser.parse_args(sys.argv[1:] if argv is None else argv)
     actions = {
         None: parser.print_help,
         "list": lambda: _list(options.experiment),
-        "run": lambda: _run(options.experiment, options, overrides),
-        "report": lambda: _report(options.workdir),
+        "run": lambda: _run(options.experiment, options),
+        "report": lambda: _report(options),
     }
     if options.command in actions:
         _guarded(actions[options.command])
@@ -234,19 +252,14 @@ def main(argv: Sequence[str] | None = None) -> None:
 
 def launch(experiment: str) -> None:
     """Runs `experiment` as an absl program, with the flags of `featjax run` and absl's own."""
-    from absl import app, flags
-    from absl.flags import argparse_flags
+    from absl import app  # It defines flags, and sets up logging.
 
-    class Parser(_Parser, argparse_flags.ArgumentParser):
-        pass
-
-    def parse(argv: list[str]) -> tuple[argparse.Namespace, dict[str, str]]:
-        parser = Parser(description=configuration.description(experiment))
-        _add_run_options(parser)
-        try:
-            words, overrides = _take_overrides(flags.FLAGS.read_flags_from_files(argv[1:]))
-        except flags.Error as error:
-            _fail(str(error))
-        return parser.parse_args(words), overrides
-
-    app.run(lambda parsed: _guarded(lambda: _run(experiment, *parsed)), flags_parser=parse)
+    parser = _Parser(
+        flags.FLAGS,
+        description=definition.description(experiment) if built_in(experiment) else None,
+    )
+    _add_run_options(parser)
+    app.run(
+        lambda options: _guarded(lambda: _run(experiment, options)),
+        flags_parser=lambda argv: parser.parse_args(argv[1:]),
+    )

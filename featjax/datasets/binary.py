@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featjax import checks
+from featjax.base import checks
 
 _SUBSET = 8
 # The first input of each feature's half. The hard one is one of the two that XOR reads.

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from featjax import checks
+from featjax.base import checks
 from featjax.sweeps import worker
 
 HELD_OUT = 3

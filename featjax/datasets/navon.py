@@ -14,7 +14,7 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-from featjax import checks
+from featjax.base import checks
 from featjax.datasets import images
 from featjax.datasets.images import HELD_OUT, Images, Split
 

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from featjax import checks
-from featjax.checks import InputError
+from featjax.base import checks
+from featjax.base.checks import InputError
 from featjax.datasets.task import Task
 from featjax.files import arrays, cells, long_form
 from featjax.files.limits import Limit, readable, split_names

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from featjax import checks
 from featjax.analysis.modes import Modes, decompose
+from featjax.base import checks
 from featjax.files.alignment import paired
 from featjax.files.labelled import is_numbering
 from featjax.files.labelling import names_of

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from featjax import checks
+from featjax.base import checks
 from featjax.datasets.task import Task
 
 _MOST_ITEMS = 5_000

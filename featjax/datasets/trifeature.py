@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from featjax import checks
+from featjax.base import checks
 from featjax.datasets import images, trifeature_features
 from featjax.datasets.images import HELD_OUT, Images, Split
 from featjax.datasets.trifeature_features import COLORS, MASK_BOX, SHAPES, TEXTURES

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from featjax import checks
-from featjax.checks import InputError
+from featjax.base import checks
+from featjax.base.checks import InputError
 from featjax.files.cells import is_number
 from featjax.files.labelled import Labelled, Names, is_numbering
 from featjax.files.labelling import names_of

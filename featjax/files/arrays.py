@@ -11,8 +11,8 @@ from typing import Any
 import h5py
 import numpy as np
 
-from featjax import checks
-from featjax.checks import InputError
+from featjax.base import checks
+from featjax.base.checks import InputError
 from featjax.files import matlab
 from featjax.files.limits import Limit
 from featjax.files.matlab import Entries

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 
 import charset_normalizer
 
-from featjax import checks
-from featjax.checks import InputError
+from featjax.base import checks
+from featjax.base.checks import InputError
 from featjax.files.limits import Limit
 
 ENDINGS = (".csv", ".tsv", ".txt", ".xlsx")

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from featjax import checks
+from featjax.base import checks
 from featjax.files import matrices
 from featjax.files.labelled import KINDS, Labelled, Names, is_numbering, named_twice, texts, unclear
 

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from featjax import checks
-from featjax.checks import InputError
+from featjax.base import checks
+from featjax.base.checks import InputError
 from featjax.files import dimensions, matrices
 from featjax.files.labelled import (
     KINDS,

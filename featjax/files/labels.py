@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featjax import checks
-from featjax.checks import InputError
+from featjax.base import checks
+from featjax.base.checks import InputError
 from featjax.files import alignment, arrays, cells, numbering, sources, tables
 from featjax.files.cells import Layout, Row
 from featjax.files.dimensions import is_stimulus_axis

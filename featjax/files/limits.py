@@ -6,8 +6,8 @@ from collections.abc import Collection
 from pathlib import Path
 from typing import NamedTuple
 
-from featjax import machine
-from featjax.checks import InputError
+from featjax.base import machine
+from featjax.base.checks import InputError
 
 
 class Limit(NamedTuple):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import filelock
 
-from featjax.checks import InputError
+from featjax.base.checks import InputError
 
 _UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from featjax import checks
-from featjax.checks import InputError
+from featjax.base import checks
+from featjax.base.checks import InputError
 from featjax.files import tables
 from featjax.files.cells import Layout, Row, is_number, read_rows
 from featjax.files.limits import Limit

@@ -11,7 +11,7 @@ import scipy.io
 import scipy.sparse
 from scipy.io.matlab import MatlabFunction, MatlabObject, MatlabOpaque
 
-from featjax.checks import InputError
+from featjax.base.checks import InputError
 from featjax.files.limits import Limit
 
 # An array, or the reason that the entry cannot be one.

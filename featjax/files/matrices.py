@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from featjax import checks
+from featjax.base import checks
 
 # Shares of the largest entry. Float32 leaves up to 5e-4 on the diagonal of 1 − correlation.
 _ASYMMETRY, _ROUNDING = 1e-4, 2e-3

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from featjax import checks
-from featjax.checks import InputError
+from featjax.base import checks
+from featjax.base.checks import InputError
 from featjax.files.cells import Row, is_number
 
 # Headings that mark a first column as names, even if those are numbers.

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from featjax import checks
-from featjax.checks import InputError
+from featjax.base import checks
+from featjax.base.checks import InputError
 from featjax.files import arrays, labelling, matrices, rsatoolbox, sources
 from featjax.files.cells import Layout
 from featjax.files.labelled import KINDS, Labelled, Names, Representation, named_twice, texts

@@ -9,7 +9,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from featjax import checks
+from featjax.base import checks
 from featjax.files import alignment, atomic, labelling
 from featjax.files.labelled import Labelled, texts
 

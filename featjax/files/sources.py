@@ -5,8 +5,8 @@ import os
 from collections.abc import Collection
 from pathlib import Path
 
-from featjax import checks, machine
-from featjax.checks import InputError
+from featjax.base import checks, machine
+from featjax.base.checks import InputError
 from featjax.files import arrays, cells
 from featjax.files.limits import Limit, readable, split_names
 

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from featjax import checks
-from featjax.checks import InputError
+from featjax.base import checks
+from featjax.base.checks import InputError
 from featjax.files import numbering
 from featjax.files.cells import USUAL, Layout, Row, is_number, read_rows
 from featjax.files.limits import Limit
@@ -190,8 +190,8 @@ def without_notes(rows: list[Row], delimiter: str) -> list[Row]:
             return is_note(index)
         below = index + 1
         wordy = delimiter == " " or rows[index].cells[0].startswith("#")
-        apart = wordy or rows[below].number > rows[index].number + 1
-        return apart and not any(map(is_number, rows[below].cells))
+        separate = wordy or rows[below].number > rows[index].number + 1
+        return separate and not any(map(is_number, rows[below].cells))
 
     start = next((i for i in range(len(rows)) if not is_title(i)), 0)
     if not _mostly_text(rows[start].cells[1:]):

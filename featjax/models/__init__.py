@@ -4,5 +4,15 @@ from featjax.models.alexnet import AlexNet
 from featjax.models.mlp import MLP
 from featjax.models.pytorch import load_pytorch
 from featjax.models.resnet import ResNet50
+from featjax.models.stack import Layer, Stack, dense_stack, feedforward
 
-__all__ = ["MLP", "AlexNet", "ResNet50", "load_pytorch"]
+__all__ = [
+    "MLP",
+    "AlexNet",
+    "Layer",
+    "ResNet50",
+    "Stack",
+    "dense_stack",
+    "feedforward",
+    "load_pytorch",
+]

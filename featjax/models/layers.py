@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from featjax import checks
+from featjax.base import checks
 from featjax.models import cpu
 
 

@@ -12,8 +12,8 @@ import numpy as np
 import safetensors
 from flax import traverse_util
 
-from featjax import checks
-from featjax.checks import InputError
+from featjax.base import checks
+from featjax.base.checks import InputError
 from featjax.models.alexnet import AlexNet
 
 _ALEXNET = {

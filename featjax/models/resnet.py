@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax
 
-from featjax import checks
+from featjax.base import checks
 from featjax.models import layers
 from featjax.models.layers import BatchNorm, Conv
 

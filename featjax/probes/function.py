@@ -7,8 +7,8 @@ import numpy as np
 import xarray as xr
 from tqdm import tqdm
 
-from featjax import checks, machine
 from featjax.analysis import decode
+from featjax.base import checks, machine
 from featjax.datasets import Images, Navon, Trifeature
 from featjax.probes.features import GRID, decodability, selected
 from featjax.training import Network

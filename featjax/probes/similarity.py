@@ -44,33 +44,23 @@ def compared(
         held = [
             parked(x) if x is not None and np.isfinite(x).all() else None for x in representations
         ]
-        sound = {i: values for i, values in enumerate(held) if values is not None}
-        named = {f"representation {i}": values for i, values in sound.items()}
+        finite = {i: values for i, values in enumerate(held) if values is not None}
+        named = {f"representation {i}": values for i, values in finite.items()}
         matrices = np.full((len(measures), len(held), len(held)), np.nan)
-        for matrix, measure in zip(matrices, measures if sound else (), strict=False):
+        for matrix, measure in zip(matrices, measures if finite else (), strict=False):
             metric, method = MEASURES[measure]
             prepared = similarity.prepare(named, metric, method, "uncorrelated")
-            matrix[np.ix_(list(sound), list(sound))] = (
-                _cosines([parked(_ranks(each)) for each in prepared])
+            matrix[np.ix_(list(finite), list(finite))] = (
+                # Float32 halves the disk, and moves a correlation by under 1e-7.
+                rdms.correlate(
+                    [parked(rdms.scores(x.rdm(), method).astype(np.float32)) for x in prepared],
+                    method,
+                )
                 if method == "spearman"
                 else similarity.between_all(prepared, method)
             )
             del prepared
         return matrices
-
-
-def _ranks(points: patterns.Patterns) -> np.ndarray:
-    """Float32 halves the disk, and moves a correlation by under 1e-7."""
-    return rdms.centred_ranks(points.rdm()).astype(np.float32)
-
-
-def _cosines(vectors: Sequence[np.ndarray]) -> np.ndarray:
-    products = np.zeros((len(vectors), len(vectors)))
-    for part in patterns.blocks(len(vectors[0]), patterns.BLOCK_VALUES // len(vectors)):
-        block = np.stack([vector[part] for vector in vectors], dtype=np.float64)
-        products += block @ block.T
-    lengths = np.sqrt(np.where(np.diag(products) > 0, np.diag(products), np.nan))
-    return np.clip(products / np.outer(lengths, lengths), -1, 1)
 
 
 def disk_bytes(stimuli: int, widths: Sequence[int], measures: Sequence[str]) -> float:

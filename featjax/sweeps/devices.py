@@ -18,8 +18,9 @@ def count() -> int:
 
 
 def rounded_up(cells: int) -> int:
-    """The least chunk size that holds `cells` and that the devices share evenly."""
-    return -(-cells // count()) * count()
+    """The least chunk size that holds `cells` and that the devices share evenly. A single cell is
+    not shared: it runs on its worker's own device."""
+    return -(-cells // count()) * count() if cells > 1 else 1
 
 
 def sharded(function: Callable[..., Any]) -> Any:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import itertools
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, wait
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +15,7 @@ import numpy as np
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from featjax import machine
+from featjax.base import checks, machine
 from featjax.sweeps import devices, worker
 from featjax.sweeps.grid import Grid
 from featjax.sweeps.hosts import ALONE, Hosts
@@ -30,6 +30,8 @@ Span = tuple[int, int]
 _CPU_CHUNK = (64, 32e6)
 _ACCELERATOR_CHUNK = (16_384, 256e6)
 _CPU_CHUNK_FLOPS = 4e10
+# Outputs may carry their own labels, under names with these endings.
+DIMS, LABELS = ":dims", ":labels"
 
 
 def on_cpu() -> bool:
@@ -64,12 +66,29 @@ def even_chunk(cells: int, largest: int, sharded: bool = True) -> int:
     return -(-cells // (rounds * lanes))
 
 
+def fitted_chunk(
+    cells: int, cell_bytes: Callable[[int], float], largest: int | None = None
+) -> tuple[int, int]:
+    """A chunk size, and how many such chunks fit in memory at once.
+
+    `cell_bytes(size)` compiles for a size, and gives one cell's memory. The size that is tried
+    first is the usual one on a CPU, so that most programs are compiled once.
+    """
+    largest = largest or largest_chunk(1)
+    needed = cell_bytes(even_chunk(cells, min(largest, _CPU_CHUNK[0] * devices.count())))
+    size = even_chunk(cells, min(largest, largest_chunk(needed)))
+    if not on_cpu():
+        return size, workers()
+    machine.require_memory(size * needed, "One cell of this sweep", "Make it smaller.")
+    return size, max(1, int(0.8 * machine.free_memory() / max(size * needed, 1)))
+
+
 @dataclass(frozen=True)
 class Job:
-    """A sweep, ready to run.
+    """A resumable sweep, ready to run. `featjax.job` makes one from a function of a single cell.
 
     Attributes:
-      grid: the cells.
+      axes: the values along each named axis. The cells are their full product.
       work: from a chunk's axis values to named arrays, each with one row a cell. Thread-safe.
       chunk_size: the most cells that `work` is given at once.
       dims: the names of each output's own dimensions, if it has any.
@@ -80,17 +99,25 @@ class Job:
         that one worker takes for a cell.
       recipe: raise it whenever `work` comes to compute other values. Chunks that another recipe
         made are left alone, and made again.
+      cell_bytes: the size of one cell's results, if that is known.
+      digest: identifies the cells and their data, so that a user's run cannot resume on others.
     """
 
-    grid: Grid
+    axes: Mapping[str, Sequence[Any] | np.ndarray]
     work: Callable[[Arrays], Arrays]
-    chunk_size: int
+    chunk_size: int = 1
     dims: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     coords: Mapping[str, Any] = field(default_factory=dict)
     warm_up: Callable[[int], object] = lambda chunk_size: None
     most_workers: int | None = None
     sample: Callable[[], float] | None = None
     recipe: int = 1
+    cell_bytes: float = 0
+    digest: str = ""
+
+    @property
+    def grid(self) -> Grid:
+        return Grid(self.axes)
 
 
 def execute(
@@ -127,14 +154,27 @@ def execute(
 
     def keep(span: Span, arrays: Arrays) -> None:
         for name, array in arrays.items():
-            if name not in outputs:
-                outputs[name] = np.empty((total, *array.shape[1:]), array.dtype)
-            outputs[name][slice(*span)] = array
+            if name.endswith((DIMS, LABELS)):
+                same = np.array_equal(labels.setdefault(name, array), array)
+            else:
+                if name not in outputs:
+                    outputs[name] = np.empty((total, *array.shape[1:]), array.dtype)
+                if not np.can_cast(array.dtype, outputs[name].dtype):  # Such as 0, and then 0.5.
+                    outputs[name] = outputs[name].astype(np.result_type(outputs[name], array))
+                if same := outputs[name].shape[1:] == array.shape[1:]:
+                    outputs[name][slice(*span)] = array
+            if not same or names.setdefault("first", set(arrays)) != set(arrays):
+                raise checks.InputError(
+                    f"The cells' results differ, at {name.partition(':')[0]!r}. Every cell must "
+                    "give the same names, shapes and labels."
+                )
 
     warm_up = functools.cache(lambda: job.warm_up(chunk_size))
     if (own & ~stored).any():
         warm_up()
     outputs: Arrays = {}
+    labels: Arrays = {}
+    names: dict[str, set[str]] = {}
     threads = min(workers(), job.most_workers or workers())
     progress = Progress(
         label, int(sizes[own].sum()), int(sizes[own & stored].sum()), threads, later_seconds
@@ -152,13 +192,16 @@ def execute(
     if parts:
         for span in spans(~own):
             keep(span, parts.awaited(*span))
-    return _labelled(job, outputs).assign_attrs(chunk_size=chunk_size)
+    return _labelled(job, outputs, labels).assign_attrs(chunk_size=chunk_size)
 
 
 def _in_threads(
     function: Callable[[Span], Any], spans: Iterator[Span], threads: int, progress: Progress
 ) -> Iterator[Any]:
     """Yields results as they finish, with a bounded queue so that memory stays bounded too."""
+    if worker.device():  # A sweep within a cell, whose own sweep already fills the machine.
+        yield from map(function, spans)
+        return
     stop = threading.Event()
     with worker.pool(threads, stop, progress.forecast) as submit:
         pending = {submit(function, span) for span in itertools.islice(spans, 2 * threads)}
@@ -169,14 +212,14 @@ def _in_threads(
             yield from (future.result() for future in done)
 
 
-def _labelled(job: Job, outputs: Arrays) -> xr.Dataset:
+def _labelled(job: Job, outputs: Arrays, own: Arrays) -> xr.Dataset:
     variables = {
         name: (
-            (*job.grid.axes, *job.dims.get(name, ())),
+            (*job.axes, *map(str, job.dims.get(name, own.get(name + DIMS, ())))),
             array.reshape(*job.grid.shape, *array.shape[1:]),
         )
         for name, array in outputs.items()
     }
     used = {dim for dims, _ in variables.values() for dim in dims}
-    labels = {**job.grid.axes, **job.coords}
+    labels = {**job.axes, **{key.removesuffix(LABELS): x for key, x in own.items()}, **job.coords}
     return xr.Dataset(variables, {dim: np.asarray(labels[dim]) for dim in labels if dim in used})

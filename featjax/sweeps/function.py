@@ -1,17 +1,21 @@
-"""`featjax.sweep`: any pure JAX function over any named grid."""
+"""`featjax.sweep` and `featjax.job`: any function over any named grid."""
 
+import dataclasses
+import hashlib
+import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
+import pandas as pd
 import xarray as xr
 
-from featjax import checks, machine
-from featjax.sweeps import devices, engine
+from featjax.base import checks, machine
+from featjax.sweeps import engine
 from featjax.sweeps.grid import Grid, axis
-from featjax.sweeps.programs import padded
+from featjax.sweeps.programs import Program
 
 
 def sweep(
@@ -31,7 +35,7 @@ def sweep(
       grid: the numbers along each named axis.
       dims: names for each output's own dimensions; by default `<output>_dim_0` and so on.
       coords: labels for those dimensions.
-      chunk_size: cells evaluated at once; by default what suits the device.
+      chunk_size: cells evaluated at once; by default from the compiled program's memory.
       progress: whether to show a progress bar.
 
     Returns:
@@ -42,48 +46,117 @@ def sweep(
       >>> float(table["sum"].sel(a=2, b=0.5))
       2.5
     """
+    own = job(function, grid, jit=True, dims=dims, coords=coords, chunk_size=chunk_size)
+    return engine.execute(own, label="sweep" if checks.flag("progress", progress) else None)
+
+
+def job(
+    function: Callable[..., Any],
+    grid: Mapping[str, Any],
+    *,
+    jit: bool = False,
+    dims: Mapping[str, Sequence[str]] | None = None,
+    coords: Mapping[str, Any] | None = None,
+    chunk_size: int | None = None,
+) -> engine.Job:
+    """A sweep for an `Experiment` to run, and to resume from its finished cells.
+
+    Args:
+      function, grid, dims, coords, chunk_size: as for `sweep`.
+      jit: whether `function` is pure JAX, to be compiled and vmapped. Otherwise it is ordinary
+        Python, called for one cell at a time on a thread for each core or device. Then an axis may
+        hold text, and the result may be a Dataset, such as `fit`'s, which keeps its labels.
+    """
     if not isinstance(grid, Mapping) or not grid:
         raise checks.InputError("grid must name at least one axis, as in {'gamma': [0, 1]}.")
     checks.instance("function", function, Callable, "a function")
     checks.instance("dims", dims, Mapping | None, "a dict from outputs to their dimensions")
     checks.instance("coords", coords, Mapping | None, "a dict from dimensions to their labels")
-    checks.flag("progress", progress)
-    cells = Grid({name: _axis(name, values) for name, values in grid.items()})
+    size = None if chunk_size is None else checks.integer("chunk_size", chunk_size)
+    cells = Grid({name: _axis(name, x, checks.flag("jit", jit)) for name, x in grid.items()})
+    try:
+        inspect.signature(function).bind(**grid)
+    except TypeError as error:
+        raise checks.InputError(f"function must take the axes of grid by name: {error}.") from None
+    made = (_compiled if jit else _plain)(function, cells, dims or {}, coords or {}, size)
+    return dataclasses.replace(made, digest=_digest(function, cells))
 
-    def named(cell: dict[str, jax.Array]) -> dict[str, jax.Array]:
-        result = function(**cell)
-        outputs = result if isinstance(result, Mapping) else {"value": result}
-        return {name: jax.numpy.asarray(value) for name, value in outputs.items()}
 
-    shapes = jax.eval_shape(jax.vmap(named), cells.cells(0, 1))
-    names = _dimensions(shapes, cells, dims or {}, coords or {})
-    cell_bytes = sum(math.prod(s.shape) * s.dtype.itemsize for s in shapes.values())
-    machine.require_memory(
-        cells.size * cell_bytes, f"A sweep of {cells.size:,} cells", "Use a smaller grid."
-    )
-    if chunk_size is None:
-        size = engine.even_chunk(cells.size, engine.largest_chunk(cell_bytes))
+def _digest(function: Any, cells: Grid) -> str:
+    """Of the axes, and of the arrays and tasks that the function refers to."""
+    values = [*cells.axes.values(), *getattr(function, "args", ())]
+    values += getattr(function, "keywords", {}).values()
+    if inspect.isfunction(function := getattr(function, "func", function)):
+        outside = inspect.getclosurevars(function)
+        values += [x for _, x in sorted((dict(outside.globals) | dict(outside.nonlocals)).items())]
+    parts = (getattr(x, name, x) for x in values for name in ("inputs", "targets"))
+    data = (np.asarray(x) for x in parts if isinstance(x, np.ndarray | pd.DataFrame | xr.DataArray))
+    return hashlib.sha256(b"".join(x.tobytes() for x in data if x.dtype != object)).hexdigest()[:16]
+
+
+def _named(result: Any) -> Mapping[str, Any]:
+    if isinstance(result, Mapping):
+        return result
+    return {getattr(result, "name", None) or "value": result}
+
+
+def _compiled(function: Any, cells: Grid, dims: Any, coords: Any, size: int | None) -> engine.Job:
+    def named(cell: dict[str, jax.Array], _: None = None) -> dict[str, jax.Array]:
+        return {name: jax.numpy.asarray(x) for name, x in _named(function(**cell)).items()}
+
+    first = cells.cells(0, 1)
+    shapes = jax.eval_shape(jax.vmap(named), first)
+    names = _dimensions(shapes, cells, dims, coords)
+    outputs = sum(math.prod(s.shape) * s.dtype.itemsize for s in shapes.values())
+    what = f"A sweep of {cells.size:,} cells"
+    machine.require_memory(cells.size * outputs, what, "Use a smaller grid.")
+    # The caller's settings do not reach other threads by themselves.
+    settings = jax.config.values
+    program = Program(named, settings["jax_enable_x64"], settings["jax_default_matmul_precision"])
+    if size is None:
+        size, most = engine.fitted_chunk(cells.size, lambda n: program.cell_bytes(first, None, n))
     else:
-        size = min(checks.integer("chunk_size", chunk_size), cells.size)
-    batched, rows = (
-        devices.sharded(lambda chunk, _: jax.vmap(named)(chunk)),
-        devices.rounded_up(size),
+        size, most = min(size, cells.size), None
+    return engine.Job(
+        cells.axes,
+        lambda chunk: program(chunk, None, size),
+        size,
+        names,
+        coords,
+        most_workers=most,
+        cell_bytes=outputs,
     )
-    program = batched.lower(padded(cells.cells(0, 1), rows), None).compile()
-    x64 = jax.config.read("jax_enable_x64")
+
+
+def _plain(function: Any, cells: Grid, dims: Any, coords: Any, size: int | None) -> engine.Job:
+    def one(cell: dict[str, Any]) -> engine.Arrays:
+        with jax.enable_x64(x64):
+            results = _named(function(**cell))
+        arrays = {name: np.asarray(values)[None] for name, values in results.items()}
+        if odd := [name for name, values in arrays.items() if values.dtype.kind not in "biufU"]:
+            raise checks.InputError(f"A cell's result {odd[0]!r} must be numbers or text.")
+        own = {name: x for name, x in results.items() if isinstance(x, xr.DataArray)}
+        labels = {
+            f"{dim}{engine.LABELS}": np.array(x[dim].values.tolist())
+            for x in own.values()
+            for dim in x.indexes
+        }
+        names = _dimensions(arrays, cells, {key: x.dims for key, x in own.items()} | dims, coords)
+        return arrays | labels | {key + engine.DIMS: np.array(x, str) for key, x in names.items()}
 
     def work(chunk: engine.Arrays) -> engine.Arrays:
-        count = len(next(iter(chunk.values())))
-        with jax.enable_x64(x64):  # The caller's setting does not reach other threads by itself.
-            return {
-                key: np.asarray(a)[:count] for key, a in program(padded(chunk, rows), None).items()
-            }
+        return one({name: values.item() for name, values in chunk.items()})
 
-    job = engine.Job(cells, work, size, names, coords or {})
-    return engine.execute(job, label="sweep" if progress else None)
+    if size not in (None, 1):
+        raise checks.InputError("chunk_size needs jit=True; plain cells are stored one by one.")
+    x64 = jax.config.read("jax_enable_x64")
+    return engine.Job(cells.axes, work, coords=coords)
 
 
-def _axis(name: str, values: Any) -> np.ndarray:
+def _axis(name: str, values: Any, jit: bool) -> np.ndarray:
+    if not jit and (words := checks.several(values)) and all(isinstance(x, str) for x in words):
+        checks.distinct(name, words)
+        return np.array(words)
     checked = axis(name, values)
     given = np.atleast_1d(values)
     if given.dtype.kind not in "iub":

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from featjax import checks
+from featjax.base import checks
 
 
 def axis(name: str, values: Any) -> np.ndarray:

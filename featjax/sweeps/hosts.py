@@ -11,7 +11,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from featjax import checks
+from featjax.base import checks
 
 T = TypeVar("T")
 

@@ -2,47 +2,88 @@
 
 import threading
 from collections.abc import Callable
-from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array, lax
+from jaxtyping import PyTree
 
-from featjax.sweeps import devices
+from featjax.sweeps import devices, tuning, worker
 
 
-def padded(cells: Any, size: int) -> Any:
+def padded(cells: PyTree, size: int) -> PyTree:
     """Repeats the last cell up to `size`, so that a short chunk needs no program of its own."""
 
     def pad(array: np.ndarray) -> np.ndarray:
-        return np.concatenate([array, np.repeat(array[-1:], size - len(array), axis=0)])
+        missing = size - len(array)
+        return np.concatenate([array, np.repeat(array[-1:], missing, 0)]) if missing else array
 
     return jax.tree.map(pad, cells)
 
 
-class Program:
-    """`function(cell, shared)`, vmapped over chunks and compiled once for each set of shapes."""
+def scan_first(
+    function: Callable[[PyTree, Array], tuple[PyTree, PyTree]], start: PyTree, count: Array, of: int
+) -> tuple[PyTree, PyTree]:
+    """`lax.scan` over the first `count` of so many indices, so that one program serves all."""
 
-    def __init__(self, function: Callable[..., Any], x64: bool) -> None:
-        self._function, self._x64 = jax.vmap(function, in_axes=(0, None)), x64
-        self._compiled: dict[Any, Any] = {}
+    def step(index: Array, both: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
+        carry, row = function(both[0], index)
+        return carry, jax.tree.map(lambda rows, x: rows.at[index].set(x), both[1], row)
+
+    _, shapes = jax.eval_shape(function, start, count)
+    rows = jax.tree.map(lambda x: jnp.zeros((of, *x.shape), x.dtype), shapes)
+    return lax.fori_loop(0, count, step, (start, rows))
+
+
+class Program:
+    """`function(cell, shared)` over chunks of cells, compiled once for each set of shapes.
+
+    GPUs and TPUs round the operands of a product unless they are told its `precision`.
+    """
+
+    def __init__(
+        self,
+        function: Callable[..., PyTree],
+        x64: bool,
+        precision: str | None = "highest",
+        run_once: bool = False,
+    ) -> None:
+        self._cell, self._x64, self._precision = function, x64, precision
+        self._options = tuning.compiler_options(run_once) if run_once else None
+        self._compiled: dict[object, jax.stages.Compiled] = {}
         self._lock = threading.Lock()
 
-    def __call__(self, cells: Any, shared: Any, size: int) -> Any:
+    def _function(self, cells: PyTree, shared: PyTree) -> PyTree:
+        """The one choice between a loop and `vmap`: the sweep is the loop, over chunks of one."""
+        if len(jax.tree.leaves(cells)[0]) > 1:
+            return jax.vmap(self._cell, in_axes=(0, None))(cells, shared)
+        cell = jax.tree.map(lambda x: x[0], cells)
+        return jax.tree.map(lambda x: jnp.asarray(x)[None], self._cell(cell, shared))
+
+    def __call__(self, cells: PyTree, shared: PyTree, size: int) -> PyTree:
         """NumPy results for up to `size` cells."""
-        count = len(jax.tree.leaves(cells)[0])
-        arguments = padded(cells, devices.rounded_up(size)), shared
+        count, cells = len(jax.tree.leaves(cells)[0]), padded(cells, devices.rounded_up(size))
         with jax.enable_x64(self._x64):
-            results = self._compile(arguments)(*arguments)
+            results = self.compiled(cells, shared, size)(cells, shared)
         return jax.tree.map(lambda result: np.asarray(result)[:count], results)
 
-    def warm_up(self, cells: Any, shared: Any, size: int) -> None:
-        with jax.enable_x64(self._x64):
-            self._compile((padded(cells, devices.rounded_up(size)), shared))
-
-    def _compile(self, arguments: tuple[Any, ...]) -> Any:
-        key = tuple((leaf.shape, leaf.dtype) for leaf in jax.tree.leaves(arguments))
-        # GPUs and TPUs round the operands of a product unless told not to.
-        with self._lock, jax.default_matmul_precision("highest"):
+    def compiled(self, cells: PyTree, shared: PyTree, size: int) -> jax.stages.Compiled:
+        arguments = padded(cells, devices.rounded_up(size)), shared
+        leaves, tree = jax.tree.flatten(arguments)
+        key = tree, worker.device() if size == 1 else None, *map(_kind, leaves)
+        with self._lock, jax.enable_x64(self._x64), jax.default_matmul_precision(self._precision):
             if key not in self._compiled:
-                self._compiled[key] = devices.sharded(self._function).lower(*arguments).compile()
+                program = devices.sharded(self._function) if size > 1 else jax.jit(self._function)
+                self._compiled[key] = program.lower(*arguments).compile(self._options)
             return self._compiled[key]
+
+    def cell_bytes(self, cells: PyTree, shared: PyTree, size: int) -> float:
+        """The working memory and the results of one cell, as XLA plans a chunk of this size."""
+        plan = self.compiled(cells, shared, size).memory_analysis()
+        total = plan.temp_size_in_bytes + plan.output_size_in_bytes if plan else 0
+        return total / -(-size // devices.count())
+
+
+def _kind(leaf: Array) -> object:
+    return getattr(leaf, "shape", ()), getattr(leaf, "dtype", type(leaf))

@@ -27,7 +27,7 @@ class Progress:
         self._label, self._workers, self._later = label, workers, later
         self._left = self._due = total - stored
         self._chunks = 0
-        self._untold = threading.Lock()
+        self._first_estimate = threading.Lock()
         self._start = time.perf_counter()
         if label and stored:
             print(f"{label}: {stored:,} of {total:,} cells are already stored", file=sys.stderr)
@@ -55,7 +55,7 @@ class Progress:
 
     def forecast(self, cell_seconds: float) -> None:
         """Prints the first estimate that it is given."""
-        if self._label and self._left > 0 and self._untold.acquire(blocking=False):
+        if self._label and self._left > 0 and self._first_estimate.acquire(blocking=False):
             estimate = self._to_go(cell_seconds * max(self._left / self._workers, 1))
             self._bar.write(f"{self._label}: {estimate}", file=sys.stderr)
 

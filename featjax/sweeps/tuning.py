@@ -1,4 +1,4 @@
-"""`jax.jit` with the compiler options that suit convolutional networks on a CPU."""
+"""Compiler options for a CPU: for convolutional networks, and for programs that run once."""
 
 import contextlib
 import functools
@@ -10,13 +10,15 @@ import jax
 # XLA's newer emitters copy slices one value at a time and compile three times as slowly, and LLVM
 # leaves AVX-512 unused unless asked.
 _CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_prefer_vector_width": 512}
+# Optimising a random generator takes seconds, and running it a millisecond.
+_RUN_ONCE = {"xla_backend_optimization_level": 0}
 
 
 @functools.cache
-def compiler_options() -> dict[str, Any]:
+def compiler_options(run_once: bool = False) -> dict[str, Any]:
     """Those of the options that this JAX knows."""
-    known = {}
-    for name, value in _CPU_OPTIONS.items() if jax.default_backend() == "cpu" else ():
+    known, wanted = {}, _RUN_ONCE if run_once else _CPU_OPTIONS
+    for name, value in wanted.items() if jax.default_backend() == "cpu" else ():
         with contextlib.suppress(jax.errors.JaxRuntimeError):
             jax.jit(lambda: 0).lower().compile({name: value})  # type: ignore[dict-item]
             known[name] = value

@@ -39,6 +39,11 @@ def pool(
         executor.shutdown(cancel_futures=True)
 
 
+def device() -> Any:
+    """This thread's; None outside a sweep."""
+    return getattr(_own, "device", None)
+
+
 def check() -> None:
     """Ends the cell if the sweep was interrupted, or another cell failed."""
     if hasattr(_own, "stop") and _own.stop.is_set():

@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from featjax import checks, machine
+from featjax.base import checks, machine
 from featjax.sweeps import devices, worker
 from featjax.training import epochs as loop
 from featjax.training import store

@@ -1,19 +1,29 @@
-"""The vision paper's training recipe, one epoch at a time. An epoch depends on the last alone."""
+"""The vision paper's recipe: the trainer's step, fed uint8 images an epoch at a time.
+
+An epoch depends on the last alone, so that training can resume from a checkpoint.
+"""
 
 from typing import Any, NamedTuple
 
 import flax.linen as nn
+import flax.struct
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import lax
+from jaxtyping import PyTree
 
-from featjax import checks, optim
+from featjax.analysis import optim
+from featjax.base import checks
 from featjax.models import AlexNet, ResNet50
+from featjax.models.stack import Layer, Layers, parameters
+from featjax.rules.families.interface import Batch, Rule
 from featjax.sweeps import tuning, worker
 from featjax.sweeps.engine import on_cpu
+from featjax.training import trainer
 from featjax.training.network import Network, initial_variables, normalised
+from featjax.training.trainer import Learner
 
 HISTORY = ("train_loss", "train_accuracy", "val_accuracy")
 PRECISIONS = ("float32", "tensorfloat32", "bfloat16")
@@ -68,30 +78,41 @@ def start(model: nn.Module, seed: int, shape: tuple[int, ...]) -> dict[str, Any]
     return jax.tree.map(np.array, {"variables": variables, "moments": moments})
 
 
+class _WithDropout(Rule):
+    """Backpropagation in training mode. Its state is the batch statistics, and the last scores."""
+
+    model: nn.Module = flax.struct.field(False)
+
+    def update(self, layers: Layers, state: PyTree, batch: Batch) -> tuple[Layers, PyTree]:
+        def loss(layers: Layers) -> tuple[jax.Array, PyTree]:
+            options: Any = {
+                "train": True,
+                "rngs": {"dropout": batch.key},
+                "mutable": ["batch_stats"],
+            }
+            variables = {**state[0], "params": parameters(layers)}
+            outputs: Any = self.model.apply(variables, batch.x, **options)
+            (logits, _), updated = outputs
+            value = optax.softmax_cross_entropy_with_integer_labels(logits, batch.y).mean()
+            scores = jnp.stack([value, (logits.argmax(axis=1) == batch.y).mean()])
+            return value, ({**state[0], **updated}, scores)
+
+        return jax.grad(loss, has_aux=True)(layers)
+
+
 def step(
-    model: nn.Module, state: Any, batch: Labelled, statistics: Any, rates: Any, stream: Any
-) -> tuple[Any, jax.Array]:
+    model: nn.Module, state: PyTree, batch: Labelled, statistics: Any, rates: Any, stream: Any
+) -> tuple[PyTree, jax.Array]:
     """The next state, and the batch's loss and accuracy. `stream` is (seed, step number)."""
-    variables = state["variables"]
-    dropout = jax.random.fold_in(jax.random.key(stream[0]), stream[1])
-
-    def loss(params: Any) -> tuple[jax.Array, Any]:
-        outputs: Any = model.apply(
-            {**variables, "params": params},
-            normalised(jnp.asarray(batch.images), *statistics),
-            train=True,
-            rngs={"dropout": dropout},
-            mutable=["batch_stats"],
-        )
-        (logits, _), updated = outputs
-        value = optax.softmax_cross_entropy_with_integer_labels(logits, batch.labels).mean()
-        return value, (updated, jnp.stack([value, (logits.argmax(axis=1) == batch.labels).mean()]))
-
-    gradients, (updated, scores) = jax.grad(loss, has_aux=True)(variables["params"])
-    optimizer = optim.coupled("adam", *rates)
-    updates, moments = optimizer.update(gradients, state["moments"], variables["params"])
-    params = optax.apply_updates(variables["params"], updates)
-    return {"variables": {**variables, **updated, "params": params}, "moments": moments}, scores
+    layers = [Layer(own, name=name) for name, own in state["variables"]["params"].items()]
+    own = state["variables"], None
+    learner = Learner(_WithDropout(model), stream[0], layers, None, None, own, state["moments"])
+    x, y = normalised(jnp.asarray(batch.images), *statistics), jnp.asarray(batch.labels)
+    items = Batch(x, y, key=jax.random.fold_in(jax.random.key(stream[0]), stream[1]))
+    learner, _ = trainer.step(learner, optim.coupled("adam", *rates), items)
+    variables, scores = learner.rule_state
+    variables = {**variables, "params": parameters(learner.layers)}
+    return {"variables": variables, "moments": learner.optimizer_state}, scores
 
 
 @tuning.jit(static_argnums=0, donate_argnums=1)

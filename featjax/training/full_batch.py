@@ -2,9 +2,8 @@
 
 import dataclasses
 import functools
-import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import flax.linen as nn
 import jax
@@ -12,24 +11,27 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import xarray as xr
-from jax import lax
+from jaxtyping import PyTree
 
-from featjax import checks
-from featjax.sweeps import worker
-from featjax.sweeps.engine import on_cpu
-from featjax.training.local import LocalRule
-
-# Steps between chances to stop.
-_STRETCH = 500
-_GRADIENT_DESCENT = optax.sgd(0.05)
+from featjax.base import checks
+from featjax.models.stack import Applied, Layer, feedforward, is_stack, parameters
+from featjax.rules.families.backprop import Backprop
+from featjax.rules.families.contrastive_hebbian import ContrastiveHebbian
+from featjax.rules.families.interface import Batch, Loss
+from featjax.training import examples, measures, trainer
+from featjax.training.local import LOSSES, LocalRule, descent_without_biases
+from featjax.training.trainer import Learner, Records, Shared, Trainer
 
 Network = Callable[[Any], tuple[jax.Array, dict[str, jax.Array]]]
+_GRADIENT_DESCENT = optax.sgd(0.05)
+# The mean over the logits too.
+_MEAN_SIGMOID = Loss(lambda z, y: optax.sigmoid_binary_cross_entropy(z, y).mean(), jax.nn.sigmoid)
 
 
 class Runs(NamedTuple):
     """The final variables, with a leading axis of seeds, and the records by seed and step."""
 
-    variables: Any
+    variables: PyTree
     records: xr.Dataset
 
 
@@ -45,6 +47,8 @@ def train_full_batch(
     rule: LocalRule | None = None,
 ) -> Runs:
     """Trains a model from each seed on the mean cross-entropy, in evaluation mode.
+
+    It is `fit`'s loop, with a dataset for each seed and probes that are ordinary Python.
 
     Args:
       model: has no state but its parameters, as `models.MLP`.
@@ -68,29 +72,60 @@ def train_full_batch(
     )
     if rule is not None:
         rule = _checked(rule, model, optimizer)
-    optimizer = optimizer or _GRADIENT_DESCENT
-    datasets = [data(seed) if callable(data) else data for seed in seeds]
-    inputs, labels = _stacked(model, datasets, real=rule is not None and rule.output == "linear")
-    if rule is not None and rule.output is None:
-        rule = dataclasses.replace(rule, output="softmax" if labels.ndim == 2 else "sigmoid")
-    keys = jnp.stack([jax.random.key(seed) for seed in seeds])
-    state = _start(model, optimizer, keys, inputs[0, :1])
-    records = []
-    for start, stop in itertools.pairwise([0, *sorted({*moments, steps})]):
-        for done in range(start, stop, _STRETCH):
-            worker.check()
-            count = min(_STRETCH, stop - done)
-            state = _advance(model, optimizer, rule, state, inputs, labels, count)
-            jax.block_until_ready(state)
-        if stop in moments:
-            records.append(_recorded(model, rule, state[0], inputs, labels, seeds, probe))
-    variables = {
-        name: (("step", "seed", *(f"{name}_dim_{i}" for i in range(np.ndim(value)))), values)
-        for name, value in (records[0][0] if records else {}).items()
-        for values in [np.array([[run[name] for run in runs] for runs in records])]
+    items, output = _stacked(model, [data(s) if callable(data) else data for s in seeds], rule)
+    halves, real = trainer.seed_halves(seeds), rule is not None and rule.output == "linear"
+    layers = trainer.initial(model, False)(halves, items.x[0, :1], len(seeds))
+    params = parameters(layers) if is_stack(model) else layers[0].params
+    scores = _Scores(
+        model, None, "real" if real else "classes" if output == "softmax" else "binary"
+    )
+    if rule is None:
+        learners = Learner(Backprop(), halves, [Layer(params, Applied(model), name="params")])
+        training = Trainer(optimizer or _GRADIENT_DESCENT, (scores,))
+    else:
+        rule = dataclasses.replace(rule, output=rule.output or output)
+        numbers = rule.equations, rule.learning_rate
+        own, rate = jax.tree.map(lambda x: np.full(len(seeds), jnp.asarray(x)), numbers)
+        learners = Learner(own, halves, layers, rate)
+        shape = dataclasses.replace(rule, gamma=0.0, eta=0.0, learning_rate=0.0)
+        descent = optax.sgd if rule.biases else descent_without_biases
+        training = Trainer(descent, (dataclasses.replace(scores, rule=shape),))
+        items = items.replace(objective=LOSSES[rule.output or output])
+    learners = learners._replace(items=items)
+
+    first = jax.tree.map(lambda x: x[0], (layers, items.x))
+    size = min(
+        trainer.largest_chunk(trainer.size_of(first[0], jax.eval_shape(feedforward, *first))),
+        len(seeds),
+    )
+    pauses = sorted({*moments, steps}) if probe else [steps]
+    chunks = (
+        jax.tree.map(lambda x, i=i: x[i : i + size], learners) for i in range(0, len(seeds), size)
+    )
+    runs = [training.train(chunk, Shared(None), size, [moments], pauses) for chunk in chunks]
+    pieces, probed = [], []
+    for pause, *states in zip(pauses, *runs, strict=True):
+        learners, (records,) = jax.tree.map(lambda *x: np.concatenate(x), *states)
+        variables = _variables(learners.layers)
+        pieces.append(records)
+        if probe is None or pause not in moments:
+            continue
+        for i, seed in enumerate(seeds):
+            own = jax.tree.map(lambda x, i=i: x[i], variables)
+            probed.append(dict(probe(functools.partial(_apply, model, rule, own), seed)))
+    found = {
+        name: np.concatenate([x[name] for x in pieces], axis=1) for name in sorted(records)[::-1]
     }
-    table = xr.Dataset(variables, {"seed": list(seeds), "step": moments})
-    return Runs(state[0], table.transpose("seed", "step", ...))
+    for name in probed[0] if probed else ():
+        values = np.array([each[name] for each in probed])
+        found[name] = values.reshape(len(moments), len(seeds), *values.shape[1:]).swapaxes(0, 1)
+    table = {
+        name: (("seed", "step", *(f"{name}_dim_{i}" for i in range(values.ndim - 2))), values)
+        for name, values in found.items()
+    }
+    return Runs(
+        jax.device_put(variables), xr.Dataset(table, {"seed": list(seeds), "step": moments})
+    )
 
 
 def _checked(rule: Any, model: nn.Module, optimizer: Any) -> LocalRule:
@@ -104,107 +139,43 @@ def _checked(rule: Any, model: nn.Module, optimizer: Any) -> LocalRule:
     return dataclasses.replace(rule, **numbers)
 
 
-def _stacked(
-    model: nn.Module, datasets: list[Sequence[Any]], real: bool
-) -> tuple[jax.Array, jax.Array]:
-    """Every seed's inputs and labels. Sigmoid labels are (item, logit), and softmax's (item,)."""
-    if not all(isinstance(each, Sequence) and len(each) > 1 for each in datasets):
-        raise checks.InputError(
-            "data must be (inputs, labels), or a function from a seed to those."
-        )
-    inputs = checks.array("data's inputs", [each[0] for each in datasets]).astype(np.float32)
-    labels = checks.array("data's labels", [each[1] for each in datasets])
-    logits, _ = jax.eval_shape(model.init_with_output, jax.random.key(0), inputs[0])[0]
-    items, outputs = logits.shape
-    labels = labels[..., None] if outputs == 1 and labels.ndim == 2 else labels
-    if labels.shape[1:] not in ((items,), (items, outputs)):
-        raise checks.InputError(
-            f"The model gives {outputs} logits for each of {items:,} items, but data's labels have "
-            f"shape {labels.shape[1:]}. Set its num_classes to match."
-        )
-    if real and labels.ndim == 3:
-        return jnp.asarray(inputs), jnp.asarray(labels, jnp.float32)
-    classes = outputs if labels.ndim == 2 else 2
-    if not np.isin(labels, range(classes)).all():
-        raise checks.InputError(f"For this model, labels must be whole, from 0 to {classes - 1}.")
-    return jnp.asarray(inputs), jnp.asarray(labels, jnp.int32)
+def _stacked(model: nn.Module, datasets: list[Any], rule: LocalRule | None) -> tuple[Batch, str]:
+    """Every seed's items, and whether the labels are for a "softmax" or a "sigmoid"."""
+    outputs = functools.cache(functools.partial(examples.output_shape, model))
+    batches = [examples.batch("data", each, outputs, np.dtype("float32")) for each in datasets]
+    if len({each.x.shape for each in batches}) > 1:
+        raise checks.InputError("data must give every seed inputs of the same shape.")
+    x, y = jax.tree.map(lambda *own: np.stack(own), *((each.x, each.y) for each in batches))
+    if not (rule and rule.output == "linear") and not np.isin(y, (0, 1)).all():
+        raise checks.InputError("For this model, data's labels must be whole, from 0 to 1.")
+    if np.ndim(datasets[0][1]) == 1 and y.shape[-1] > 1:
+        return Batch(x, y, LOSSES["softmax"]), "softmax"
+    return Batch(x, y, _MEAN_SIGMOID), "sigmoid"
 
 
-def _loss(logits: jax.Array, labels: jax.Array) -> jax.Array:
-    if labels.dtype == jnp.float32:
-        return optax.l2_loss(logits, labels).sum(axis=1).mean()
-    if labels.ndim == 1:
-        return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
-    return optax.sigmoid_binary_cross_entropy(logits, labels).mean()
+def _variables(layers: list[Layer]) -> PyTree:
+    return parameters(layers) if len(layers) == 1 else {"params": parameters(layers)}
 
 
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _start(model: nn.Module, optimizer: Any, keys: jax.Array, example: jax.Array) -> Any:
-    variables = jax.vmap(model.init, (0, None))(keys, example)
-    return variables, jax.vmap(optimizer.init)(variables)
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1))
-def _advance(
-    model: nn.Module, optimizer: Any, rule: Any, state: Any, inputs: Any, labels: Any, steps: Any
-) -> Any:
-    def run(arguments: Any) -> Any:
-        state, x, y = arguments
-
-        def step(_: Any, state: Any) -> Any:
-            variables, moments = state
-            if rule is None:
-                gradients = jax.grad(lambda v: _loss(model.apply(v, x)[0], y))(variables)
-                updates, moments = optimizer.update(gradients, moments, variables)
-            else:
-                updates = rule.update(model, variables, x, y)
-            return optax.apply_updates(variables, updates), moments
-
-        return lax.fori_loop(0, steps, step, state)
-
-    with jax.default_matmul_precision("highest"):
-        # On a CPU, models that take turns stay in the cache.
-        each = functools.partial(lax.map, run) if on_cpu() else jax.vmap(run)
-        return each((state, inputs, labels))
-
-
-def _outputs(model: nn.Module, rule: Any, variables: Any, x: Any) -> Any:
+@functools.partial(jax.jit, static_argnums=0)
+def _apply(model: Any, rule: LocalRule | None, variables: PyTree, x: jax.Array) -> PyTree:
     with jax.default_matmul_precision("highest"):
         return model.apply(variables, x) if rule is None else rule.apply(model, variables, x)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _apply(model: nn.Module, rule: Any, variables: Any, index: Any, x: Any) -> Any:
-    return _outputs(model, rule, jax.tree.map(lambda stacked: stacked[index], variables), x)
+@dataclasses.dataclass(frozen=True)
+class _Scores:
+    model: nn.Module
+    rule: LocalRule | None
+    kind: str
 
-
-@functools.partial(jax.jit, static_argnums=0)
-def _scores(
-    model: nn.Module, rule: Any, variables: Any, inputs: Any, labels: Any
-) -> dict[str, jax.Array]:
-    def score(variables: Any, x: jax.Array, y: jax.Array) -> dict[str, jax.Array]:
-        logits = _outputs(model, rule, variables, x)[0]
-        loss, guess = _loss(logits, y), logits.argmax(axis=1) if y.ndim == 1 else logits > 0
-        accuracy = jnp.where(jnp.isfinite(loss), (guess == y).mean(), jnp.nan)
-        return {"loss": loss} if y.dtype == jnp.float32 else {"loss": loss, "accuracy": accuracy}
-
-    return jax.vmap(score)(variables, inputs, labels)
-
-
-def _recorded(
-    model: nn.Module,
-    rule: Any,
-    variables: Any,
-    inputs: Any,
-    labels: Any,
-    seeds: Sequence[int],
-    probe: Any,
-) -> list[dict[str, Any]]:
-    scores = jax.device_get(_scores(model, rule, variables, inputs, labels))
-    return [
-        {name: values[index] for name, values in scores.items()}
-        | dict(
-            probe(functools.partial(_apply, model, rule, variables, index), seed) if probe else {}
+    def __call__(self, learner: Learner, items: Batch, _: None) -> Records:
+        rule = self.rule and dataclasses.replace(
+            self.rule, gamma=cast(ContrastiveHebbian, learner.rule).gamma
         )
-        for index, seed in enumerate(seeds)
-    ]
+        logits = _apply(self.model, rule, _variables(learner.layers), items.x)[0]
+        loss = {"binary": _MEAN_SIGMOID, "classes": LOSSES["softmax"]}.get(
+            self.kind, items.objective
+        )
+        found = measures.scores(logits, items.replace(objective=loss), self.kind)
+        return {name: value for name, value in found.items() if name != "error"}

@@ -1,20 +1,22 @@
-"""Any rule of the (γ, η) space, as a way to train an `MLP`."""
+"""`contrastive_hebbian` with its own step size, as a way to train an `MLP`."""
 
-from typing import Any
+import functools
 
 import flax.struct
 import jax
 import jax.numpy as jnp
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
 
-from featjax import checks
+from featjax.base import checks
 from featjax.models import MLP
-from featjax.rules import equations, nonlinear
+from featjax.models.stack import layers_of, parameters
+from featjax.rules.families.contrastive_hebbian import ContrastiveHebbian
+from featjax.rules.families.interface import SIGMOID, SOFTMAX, SQUARED_ERROR, Batch
 
-_OUTPUTS = {"sigmoid": jax.nn.sigmoid, "softmax": jax.nn.softmax, "linear": lambda z: z}
-
-
-def _static(default: Any) -> Any:
-    return flax.struct.field(pytree_node=False, default=default)
+LOSSES = {"sigmoid": SIGMOID, "softmax": SOFTMAX, "linear": SQUARED_ERROR}
 
 
 @flax.struct.dataclass
@@ -34,16 +36,16 @@ class LocalRule:
       biases: whether they learn, as weights from a constant input with no Hebbian term.
     """
 
-    gamma: Any = 0.0
-    eta: Any = 0.0
-    learning_rate: Any = 0.05
-    dynamics: str = _static("one_step")
-    dt: float = _static(0.5)
-    euler_updates: int = _static(30)
-    output: str | None = _static(None)
-    biases: bool = _static(True)
+    gamma: float | Array = 0.0
+    eta: float | Array = 0.0
+    learning_rate: float | Array = 0.05
+    dynamics: str = flax.struct.field(False, default="one_step")
+    dt: float = flax.struct.field(False, default=0.5)
+    euler_updates: int = flax.struct.field(False, default=30)
+    output: str | None = flax.struct.field(False, default=None)
+    biases: bool = flax.struct.field(False, default=True)
 
-    def check(self, model: Any) -> None:
+    def check(self, model: object) -> None:
         """Refuses a model that this rule cannot train."""
         if type(model) is not MLP or not model.hidden:
             raise checks.InputError(
@@ -51,7 +53,7 @@ class LocalRule:
             )
         checks.positive("dt", self.dt)
         checks.integer("euler_updates", self.euler_updates)
-        checks.choice("output", self.output or "sigmoid", _OUTPUTS)
+        checks.choice("output", self.output or "sigmoid", LOSSES)
         settles = checks.choice("dynamics", self.dynamics, ("one_step", "euler")) == "euler"
         if not settles and len(model.hidden) > 1:
             raise checks.InputError(
@@ -59,47 +61,36 @@ class LocalRule:
                 "Use dynamics='euler' for a deeper network."
             )
 
-    def update(self, model: MLP, variables: Any, inputs: Any, labels: Any) -> Any:
+    @property
+    def equations(self) -> ContrastiveHebbian:
+        return ContrastiveHebbian(self.gamma, self.eta, self.dynamics, self.dt, self.euler_updates)
+
+    def update(self, model: MLP, variables: PyTree, inputs: ArrayLike, labels: ArrayLike) -> PyTree:
         """The change to add to `variables`, in their structure."""
         self.check(model)
-        x, y = jnp.reshape(inputs, (len(inputs), -1)), jnp.asarray(labels)
+        layers, x, y = layers_of(model, variables["params"]), *map(jnp.asarray, (inputs, labels))
         classes = y.ndim == 1 and model.num_classes > 1
-        network = self._network(model, variables, "softmax" if classes else "sigmoid")
         y = jax.nn.one_hot(y, model.num_classes) if classes else y.reshape(len(x), -1)
-        x, y = (each.astype(network.weights[0].dtype) for each in (x, y))
-        phases = self._phases(network, x, y)
-        rule = equations.Rule(self.gamma, self.eta / len(x), self.learning_rate / len(x))
-        activity = [x, *network.feedforward(x)]
-        kernels = equations.updates(network.weights, x, phases, rule, activity).total()
-        biases = [self.biases * rule.learning_rate * each.sum(axis=0) for each in phases.contrast]
-        layers = zip(_names(model), kernels, biases, strict=True)
-        return {"params": {name: {"kernel": w.T, "bias": b} for name, w, b in layers}}
+        x, y = (each.astype(layers[0].params["kernel"].dtype) for each in (x, y))
+        batch = Batch(x, y, LOSSES[self.output or ("softmax" if classes else "sigmoid")])
+        gradients = parameters(self.equations.update(layers, (), batch)[0])
+        optimizer = (optax.sgd if self.biases else descent_without_biases)(self.learning_rate)
+        changes, _ = optimizer.update(gradients, optimizer.init(gradients))
+        hebbian = parameters(self.equations.hebbian(layers, x))
+        return {"params": jax.tree.map(lambda a, b: a + b / len(x), changes, hebbian)}
 
-    def apply(self, model: MLP, variables: Any, inputs: Any) -> Any:
+    def apply(self, model: MLP, variables: PyTree, inputs: ArrayLike) -> PyTree:
         """The `(logits, activations)` that this rule trains: with "euler", the settled ones."""
         if self.dynamics == "one_step":
             return model.apply(variables, inputs)
         if self.output is None and model.num_classes > 1:
             raise checks.InputError("The output is fed back as it settles, so name it in `output`.")
-        network = self._network(model, variables, "sigmoid")
-        x = jnp.reshape(inputs, (len(inputs), -1)).astype(network.weights[0].dtype)
-        *hidden, _ = self._phases(network, x, jnp.zeros((len(x), model.num_classes), x.dtype)).free
-        return network.drive(-1, hidden[-1]), dict(zip(_names(model), hidden, strict=False))
-
-    def _network(self, model: MLP, variables: Any, usual_output: str) -> nonlinear.Rectifiers:
-        layers = [variables["params"][name] for name in _names(model)]
-        return nonlinear.Rectifiers(
-            [layer["kernel"].T for layer in layers],
-            [layer["bias"] for layer in layers],
-            model.negative_slope,
-            _OUTPUTS[self.output or usual_output],
-        )
-
-    def _phases(self, network: nonlinear.Rectifiers, x: Any, y: Any) -> equations.Phases:
-        if self.dynamics == "one_step":
-            return nonlinear.one_step(network, x, y, self.gamma)
-        return nonlinear.euler(network, x, y, self.gamma, self.dt, self.euler_updates)
+        layers, loss = layers_of(model, variables["params"]), LOSSES[self.output or "sigmoid"]
+        x = jnp.asarray(inputs, layers[0].params["kernel"].dtype)
+        hidden = self.equations.activities(layers, x, loss)[1:-1]
+        return layers[-1](hidden[-1]), dict(zip(parameters(layers), hidden, strict=False))
 
 
-def _names(model: MLP) -> list[str]:
-    return [*(f"hidden{i + 1}" for i in range(len(model.hidden))), "output"]
+def descent_without_biases(rate: float | Array) -> optax.GradientTransformation:
+    biases = functools.partial(jax.tree.map, lambda x: x.ndim == 1)
+    return optax.chain(optax.sgd(rate), optax.masked(optax.set_to_zero(), biases))

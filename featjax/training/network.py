@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from featjax import checks, machine
+from featjax.base import checks, machine
 from featjax.sweeps import tuning, worker
 from featjax.sweeps.programs import padded
 

@@ -12,8 +12,8 @@ from typing import Any
 import filelock
 import jax
 
-from featjax import checks, machine
-from featjax.checks import InputError
+from featjax.base import checks, machine
+from featjax.base.checks import InputError
 from featjax.files import archives, atomic, locks
 from featjax.sweeps import worker
 from featjax.training import descriptions, source_keys

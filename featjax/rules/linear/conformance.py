@@ -11,7 +11,7 @@ import numpy as np
 from featjax.datasets import Task, hierarchy
 from featjax.rules.linear import literal, settings
 from featjax.rules.linear.backends.interface import Backend, Problem
-from featjax.rules.linear.simulator import Simulator, standard_weights
+from featjax.rules.linear.simulator import Cells, Simulator, standard_weights
 
 # Of a record's largest value.
 TOLERANCES = {"float32": 2e-4, "float64": 1e-9}
@@ -35,7 +35,7 @@ class Case:
         """The largest difference from the literal equations, in units of the tolerance."""
         cells = self._cells
         simulator = Simulator(self._settings, backend=backend)
-        simulator.warm_up(len(cells["seed"]))
+        simulator.warm_up(len(cells.seed))
         found, worst = simulator(cells), 0.0
         for index, expected in enumerate(self._expected):
             if found["diverged"][index] != (expected is None):
@@ -52,11 +52,10 @@ class Case:
         return worst / TOLERANCES[self.dtype]
 
     @property
-    def _cells(self) -> dict[str, np.ndarray]:
+    def _cells(self) -> Cells:
         gamma, eta = np.repeat(self.rules, 2, axis=0).T
-        shared = {"learning_rate": self.learning_rate, "init_scale": self.init_scale}
-        cells = {name: np.full(len(gamma), value) for name, value in shared.items()}
-        return cells | {"gamma": gamma, "eta": eta, "seed": np.arange(len(gamma)) % 2}
+        shared = (np.full(len(gamma), x) for x in (self.learning_rate, self.init_scale))
+        return Cells(gamma, eta, np.arange(len(gamma)) % 2, *shared)
 
     @functools.cached_property
     def _settings(self) -> settings.Settings:
@@ -77,7 +76,7 @@ class Case:
     @functools.cached_property
     def _expected(self) -> list[Mapping[str, Any] | None]:
         """Each cell's records, or just the last of them; None if it diverges."""
-        cells = zip(*(self._cells[name] for name in ("gamma", "eta", "seed")), strict=True)
+        cells = zip(self._cells.gamma, self._cells.eta, self._cells.seed, strict=True)
         with np.errstate(all="ignore"):
             return [self._literal(*cell) for cell in cells]
 

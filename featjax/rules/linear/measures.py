@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from featjax import checks
 from featjax.analysis import curves as measure
+from featjax.base import checks
 from featjax.datasets import Task, hierarchy
 
 # A network has converged once all but this share of the removable error is gone.
 TOLERANCE = 1e-3
 
 
-class Yardstick:
+class HallmarkMeasures:
     """What the measures need to know of a task. `hallmarks` describes the arguments.
 
     `capacity` is the width of the narrowest hidden layer: no more modes than that can be learned.
@@ -38,15 +38,17 @@ class Yardstick:
         self.item, self.feature = self._illusory_pair(item, feature)
         self.needed = min(max(needed or capacity, self.modes[-1] + 1), capacity, len(task.modes.s))
 
-    def on(self, task: Task) -> "Yardstick":
+    def on(self, task: Task) -> "HallmarkMeasures":
         """The same choices for another task, as far as they apply to it."""
         if task.properties != self.task.properties:
-            return Yardstick(task, self._capacity, self._levels, None, None)
-        return Yardstick(task, self._capacity, self._levels, self.item, self.feature, self.needed)
+            return HallmarkMeasures(task, self._capacity, self._levels, None, None)
+        return HallmarkMeasures(
+            task, self._capacity, self._levels, self.item, self.feature, self.needed
+        )
 
-    def on_shuffled(self, task: Task) -> "Yardstick":
+    def on_shuffled(self, task: Task) -> "HallmarkMeasures":
         """The same modes of a shuffled table, and the strongest illusion that it has."""
-        other = Yardstick(task, self._capacity, self._levels, None, None, self.needed)
+        other = HallmarkMeasures(task, self._capacity, self._levels, None, None, self.needed)
         other.modes = [min(mode, len(task.modes.s) - 1) for mode in self.modes]
         return other
 
@@ -170,8 +172,8 @@ def hallmarks(
     """Progressive differentiation, stage-like transitions and illusory correlation.
 
     Args:
-      curves: from `simulate`, with error and mode strength. Settling dynamics train the settled
-        output, so for them record "settled_error" and "settled_mode_strength".
+      curves: from `simulate` or `fit`, with error and mode strength. Settling dynamics train the
+        settled output, so in `simulate` record "settled_error" and "settled_mode_strength".
       task: the task that they learned.
       levels: how many groups of equal singular values to follow.
       item: the item of the illusion.
@@ -191,6 +193,7 @@ def hallmarks(
     """
     checks.instance("curves", curves, xr.Dataset, "a Dataset from simulate")
     checks.instance("task", task, Task, "a Task")
+    curves = curves.rename(step="epoch") if "step" in curves.dims else curves
     settles = curves.attrs.get("dynamics", "one_step") != "one_step"
     prefix = "settled_" if settles or "error" not in curves else ""
     names = f"{prefix}error", f"{prefix}mode_strength"
@@ -200,17 +203,17 @@ def hallmarks(
         raise checks.InputError(
             f"The curves have {curves.sizes['mode']} modes and the task has {len(task.modes.s)}."
         )
-    capacity = int(np.min(curves.attrs.get("hidden", len(task.modes.s))))
-    yardstick = Yardstick(task, capacity, levels, item, property)
+    capacity = int(np.min(curves.attrs.get("hidden", ()), initial=len(task.modes.s)))
+    own = HallmarkMeasures(task, capacity, levels, item, property)
     error = curves[names[0]].transpose(..., "epoch")
     strength = curves[names[1]].transpose(*error.dims, "mode")
-    measures = yardstick(error.values, strength.values, curves.epoch.values)
+    measures = own(error.values, strength.values, curves.epoch.values)
     cells = error.isel(epoch=0, drop=True)
     return xr.Dataset(
         {
             name: ((*cells.dims, "level")[: values.ndim], values)
             for name, values in measures.items()
         },
-        {**cells.coords, "level": np.arange(1, len(yardstick.modes) + 1)},
-        {"illusion_item": yardstick.item, "illusion_property": yardstick.feature},
+        {**cells.coords, "level": np.arange(1, len(own.modes) + 1)},
+        {"illusion_item": own.item, "illusion_property": own.feature},
     )

@@ -8,11 +8,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from featjax import checks
-from featjax.checks import InputError
+from featjax.base import checks
+from featjax.base.checks import InputError
 from featjax.datasets import Task
-
-DYNAMICS = ("one_step", "euler", "steady")
+from featjax.rules.families.contrastive_hebbian import DYNAMICS
 
 # What can be recorded at every `record_every` epochs, and its own dimensions.
 CURVES = {

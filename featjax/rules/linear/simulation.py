@@ -6,13 +6,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from featjax import checks
+from featjax.base import checks
 from featjax.datasets import Task
+from featjax.rules.families.interface import Numbers
 from featjax.rules.linear import pacing, settings
 from featjax.rules.linear.simulator import Simulator, standard_weights
 from featjax.sweeps.grid import Grid, axis
-
-Numbers = float | Sequence[float] | Any
 
 
 def simulate(

@@ -5,24 +5,32 @@ import itertools
 import math
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 
-from featjax import machine
-from featjax.rules import equations
+from featjax.analysis.curves import diverged
+from featjax.base import machine
+from featjax.rules.families.contrastive_hebbian import ContrastiveHebbian
+from featjax.rules.families.interface import Batch
 from featjax.rules.linear import backends
 from featjax.rules.linear.backends import trajectory
-from featjax.rules.linear.backends.interface import TERMS, Backend, Networks, Problem, Stops
+from featjax.rules.linear.backends.interface import (
+    TERMS,
+    Backend,
+    Networks,
+    Problem,
+    RuleParameters,
+    Stops,
+)
 from featjax.rules.linear.settings import ACTIVITIES, CURVES, Settings
 from featjax.sweeps import engine, worker
 from featjax.sweeps.engine import Arrays
 from featjax.sweeps.grid import Grid
 
-# A network has diverged once its error is this many times its first, or the targets' own size.
-_BLOWN_UP = 1e6
 # Operations in one call of a back end, on a CPU and elsewhere. Ctrl-C waits for a call to end.
 _CPU_CALL, _ACCELERATOR_CALL = 2e10, 1e13
 _MOST_STOPS = 1024
@@ -36,8 +44,18 @@ def standard_weights(shapes: list[tuple[int, int]], seed: int) -> list[np.ndarra
     return [rng.standard_normal(shape) for shape in shapes]
 
 
+class Cells(NamedTuple):
+    """Networks to simulate, with an entry in each array."""
+
+    gamma: np.ndarray
+    eta: np.ndarray
+    seed: np.ndarray
+    learning_rate: np.ndarray
+    init_scale: np.ndarray
+
+
 class Simulator:
-    """Simulates cells, given as arrays of gamma, eta, learning_rate, init_scale and seed.
+    """Simulates `Cells`.
 
     Making one is cheap, so that its sizes can be checked before anything large exists.
 
@@ -50,8 +68,6 @@ class Simulator:
       backend: makes the back end, in place of the usual choice.
     """
 
-    terms: tuple[str, ...] = TERMS
-
     def __init__(
         self,
         settings: Settings,
@@ -61,7 +77,7 @@ class Simulator:
         backend: Callable[[Problem], Backend] | None = None,
     ) -> None:
         self.settings, self._properties = settings, properties
-        self.problem = self._problem()
+        self.problem = Problem(settings)
         self.backend = (backend or backends.choose)(self.problem)
         self._draw = draw or functools.partial(standard_weights, settings.shapes)
         if (given := settings.weights) is not None:
@@ -73,7 +89,9 @@ class Simulator:
             self.working_bytes, self.problem.operations * settings.epochs
         )
         # Neighbouring chunks of a grid have the same seeds, and a wide task's are dear to draw.
-        self._entered = functools.lru_cache(16)(lambda seed: self._enter(self._draw(seed)))
+        self._entered = functools.lru_cache(16)(
+            lambda seed: self.problem.basis.enter(self._draw(seed))
+        )
 
     @property
     def dims(self) -> dict[str, tuple[str, ...]]:
@@ -92,7 +110,7 @@ class Simulator:
             "epoch": self.epochs,
             "mode": np.arange(1, len(settings.task.modes.s) + 1),
             "layer": np.arange(1, len(settings.shapes) + 1),
-            "term": self.terms,
+            "term": TERMS,
             "snapshot": settings.snapshots,
             "item": settings.task.items,
             "property": settings.task.properties,
@@ -112,7 +130,7 @@ class Simulator:
             "epoch": settings.records,
             "mode": len(settings.task.modes.s),
             "layer": len(settings.shapes),
-            "term": len(self.terms),
+            "term": len(TERMS),
             "snapshot": len(settings.snapshots),
             "item": len(settings.task.items),
         }
@@ -151,7 +169,14 @@ class Simulator:
             "Use fewer or smaller networks, record less, or raise record_every.",
         )
         size = self.chunk_size(grid.size)
-        job = engine.Job(grid, self, size, self.dims, self.coords, self.warm_up)
+        job = engine.Job(
+            grid.axes,
+            lambda cells: self(Cells(**cells)),
+            size,
+            self.dims,
+            self.coords,
+            self.warm_up,
+        )
         return engine.execute(job, label="simulate" if progress else None)
 
     def warm_up(self, chunk_size: int) -> None:
@@ -170,23 +195,20 @@ class Simulator:
         affordable = int(_SAMPLE / (self._size * self.problem.operations)) + 1
         gap = min(affordable, settings.record_every)
         count = min(max(affordable // gap, 1), np.diff(self._calls).max())
-        cells = dict.fromkeys(("gamma", "eta", "learning_rate", "seed"), np.zeros(self._size, int))
-        networks = self._networks(cells | {"init_scale": np.full(self._size, 1e-3)})
+        zeros = np.zeros(self._size, int)
+        networks = self._networks(Cells(zeros, zeros, zeros, zeros, zeros + 1e-3))
         began = time.perf_counter()
-        self.backend.advance(networks, Stops(0, np.full(count, gap), np.zeros(count)))
+        self.backend.advance(networks, Stops(np.full(count, gap), np.zeros(count)))
         return (time.perf_counter() - began) / (self._size * count * gap) * settings.epochs
 
-    def __call__(self, cells: Arrays, *, twin: bool = False) -> Arrays:
+    def __call__(self, cells: Cells, *, twin: bool = False) -> Arrays:
         """The cells' records, NaN from where each diverged.
 
         A `twin` is the same network with a rounding-sized nudge at every recorded epoch.
         """
         dtype = self.settings.dtype
         raw, snapshots = self._train(self._networks(cells), float(np.finfo(dtype).eps) * twin)
-        error = raw["settled_error"]
-        limit = _BLOWN_UP * np.maximum(error[:, :1], self._target_size, dtype=np.float64)
-        finite = (error <= limit) & np.isfinite(functools.reduce(np.add, raw["weight_norm"].T).T)
-        lost = ~np.logical_and.accumulate(finite, axis=1)
+        lost = diverged(raw["settled_error"], raw["weight_norm"], self._target_size)
 
         outputs = {}
         recorded: Any = slice(None)
@@ -205,7 +227,7 @@ class Simulator:
             weights = [np.stack(layer, axis=1) for layer in zip(*snapshots, strict=True)]
             for layer in weights:
                 layer[lost[:, self._snapshot_stops]] = np.nan
-            outputs |= self._snapshots(self._leave(weights, cells["seed"]), cells)
+            outputs |= self._snapshots(self._leave(weights, cells.seed), cells)
         return outputs
 
     def _train(self, networks: Networks, nudge: float) -> tuple[Arrays, list[list[np.ndarray]]]:
@@ -214,7 +236,7 @@ class Simulator:
         nudges = nudge * np.random.default_rng(0).choice([-1, 1], len(gaps))
         for start, stop in zip(self._calls, self._calls[1:], strict=False):
             worker.check()
-            stops = Stops(self._stops[start] - gaps[start], gaps[start:stop], nudges[start:stop])
+            stops = Stops(gaps[start:stop], nudges[start:stop])
             weights, records = self.backend.advance(networks, stops)
             networks = networks._replace(weights=weights)
             pieces.append(records)
@@ -224,7 +246,7 @@ class Simulator:
             records = {name: np.concatenate([p[name] for p in pieces], 1) for name in records}
         return records, snapshots
 
-    def _snapshots(self, weights: list[np.ndarray], cells: Arrays) -> Arrays:
+    def _snapshots(self, weights: list[np.ndarray], cells: Cells) -> Arrays:
         """The weights, (cell, snapshot, out, in), and the real items' activity under them."""
         settings, task = self.settings, self.settings.task
         activity = [task.inputs]
@@ -236,9 +258,11 @@ class Simulator:
             y = y if self._properties else self.problem.basis.outputs.coordinates(y)
             x64 = settings.dtype == np.float64
             with jax.enable_x64(x64), jax.default_matmul_precision("highest"):
-                timing = settings.dt, settings.euler_updates
+                rule = ContrastiveHebbian(
+                    0.0, 0.0, settings.dynamics, settings.dt, settings.euler_updates
+                )
                 layers["free_activity"], layers["clamped_activity"] = _both_phases(
-                    settings.dynamics, weights, task.inputs, y, cells["gamma"], *timing
+                    rule, weights, cells.gamma, Batch(jnp.asarray(task.inputs), jnp.asarray(y))
                 )
         return {
             f"{name}_{i}": np.asarray(layers[name][i - 1], settings.dtype)
@@ -246,19 +270,14 @@ class Simulator:
             for i in range(1, len(weights) + 1)
         }
 
-    def _networks(self, cells: Arrays) -> Networks:
-        given = self.settings.weights is not None
-        seeds, index = np.unique(cells["seed"] * (not given), return_inverse=True)
-        scale = 1 if given else cells["init_scale"][:, None, None]
+    def _networks(self, cells: Cells) -> Networks:
+        given, dtype = self.settings.weights is not None, self.settings.dtype
+        seeds, index = np.unique(cells.seed * (not given), return_inverse=True)
+        scale = 1 if given else cells.init_scale[:, None, None]
         layers = zip(*map(self._entered, seeds.tolist()), strict=True)
-        weights = [(scale * np.stack(layer)[index]).astype(self.settings.dtype) for layer in layers]
-        return Networks(weights, self._parameters(cells))
-
-    def _problem(self) -> Problem:
-        return Problem(self.settings)
-
-    def _enter(self, weights: list[np.ndarray]) -> list[np.ndarray]:
-        return self.problem.basis.enter(weights)
+        weights = [(scale * np.stack(layer)[index]).astype(dtype) for layer in layers]
+        rule = (values.astype(dtype) for values in (cells.gamma, cells.eta, cells.learning_rate))
+        return Networks(weights, RuleParameters(*rule))
 
     def _leave(self, weights: list[np.ndarray], seeds: np.ndarray) -> list[np.ndarray]:
         """Snapshots, (cell, snapshot, out, in), in the task's own basis."""
@@ -270,10 +289,6 @@ class Simulator:
             if self._properties:
                 last.append(basis.outputs.leave(weights[-1][i], start[-1]))
         return [np.stack(first), *weights[1:-1], np.stack(last) if last else weights[-1]]
-
-    def _parameters(self, cells: Arrays) -> Any:
-        values: Any = [cells[name].astype(self.settings.dtype) for name in equations.Rule._fields]
-        return equations.Rule(*values)
 
     @property
     def _units(self) -> list[str]:
@@ -294,10 +309,12 @@ class Simulator:
         return np.searchsorted(self._stops, self.settings.snapshots)
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def _both_phases(dynamics: str, weights: Any, x: Any, y: Any, gamma: Any, *timing: Any) -> Any:
-    def one(weights: equations.Layers, gamma: jax.Array) -> Any:
-        phases = trajectory.phases(dynamics, weights, x, y, gamma, *timing)
-        return list(phases.free), phases.clamped(gamma)
+@jax.jit
+def _both_phases(rule: ContrastiveHebbian, weights: Any, gamma: Any, batch: Batch) -> Any:
+    def one(weights: list[jax.Array], gamma: jax.Array) -> Any:
+        phases = rule.replace(gamma=gamma).phases(
+            trajectory.as_layers([w.T for w in weights]), batch
+        )
+        return phases.free, phases.clamped(gamma)
 
     return jax.vmap(jax.vmap(one, in_axes=(0, None)))(weights, gamma)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from featjax import checks
+from featjax.base import checks
 from featjax.datasets import Task
 from featjax.rules.linear import settings
 

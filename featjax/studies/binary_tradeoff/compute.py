@@ -1,21 +1,21 @@
 """Reliance on each feature, and its decodability, as the easy feature grows more predictive."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from ml_collections import ConfigDict
 
-from featjax import checks
+from featjax import Job, Plan
 from featjax.analysis import decoders
+from featjax.base import checks
 from featjax.datasets.binary import EASY_INPUT, HARD_INPUT
-from featjax.studies import Plan, Sweep, counted, prefixed
-from featjax.studies.binary import setup as binary
+from featjax.studies import Arrays, Sweep, counted, prefixed
+from featjax.studies.binary import mlps as binary
 from featjax.studies.binary.decoder import Decoder
-from featjax.studies.binary.setup import FEATURES, Setup
-from featjax.sweeps.engine import Arrays, Job
-from featjax.sweeps.grid import Grid, axis
+from featjax.studies.binary.mlps import FEATURES, MlpTraining
+from featjax.sweeps.grid import axis
 from featjax.training.full_batch import Network
 
 _TARGETS = (*FEATURES, "easy input", "hard input")
@@ -45,13 +45,13 @@ def _both(config: Mapping[str, Any], group: str, hidden: int = 0) -> list[Decode
     ]
 
 
-def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
-    setup = Setup.of(config)
+def plan(config: ConfigDict) -> Plan:
+    training = MlpTraining.of(config)
     easy = np.sort(axis("easy", [checks.probability("easy", p) for p in config["easy"]]))
     watched = checks.probability("dynamics.easy", config["dynamics"]["easy"])
     # Evenly spaced in √step, since the easy feature is learned early.
     shares = np.linspace(0, 1, checks.integer("dynamics.probes", config["dynamics"]["probes"], 2))
-    moments = np.unique(np.round(shares**2 * setup.steps).astype(int)).tolist()
+    moments = np.unique(np.round(shares**2 * training.steps).astype(int)).tolist()
     items = checks.integer("probe_items", config["probe_items"], minimum=2)
     more_items = checks.integer("nonlinear.items", config["nonlinear"]["items"], minimum=2)
     width = checks.integer("nonlinear.hidden", config["nonlinear"]["hidden"])
@@ -61,7 +61,7 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         data = binary.independent(count, seed, purpose)
         targets = [data.easy, data.hard, *data.inputs[:, [EASY_INPUT, HARD_INPUT]].T]
         return decoders.Examples(
-            setup.last_layer(network, data.inputs), np.array(targets, np.int32)
+            training.last_layer(network, data.inputs), np.array(targets, np.int32)
         )
 
     def probe(network: Network, seed: int) -> Arrays:
@@ -87,20 +87,20 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         return probe(network, seed) | {"hard_decodability": np.array(hard)}
 
     def trained(predictivity: float, seeds: Sequence[int]) -> Arrays:
-        records = setup.train(predictivity, seeds, [setup.steps], final_probe)
+        records = training.train(predictivity, seeds, [training.steps], final_probe)
         return {name: values[:, 0] for name, values in records.items()}
 
     final = Job(
-        Grid({"easy": easy, "seed": setup.seeds}),
+        {"easy": easy, "seed": training.seeds},
         lambda cells: binary.by_group(cells, "easy", trained),
-        setup.chunk_size,
+        training.chunk_size,
         _DIMS,
         _COORDS,
     )
     dynamics = Job(
-        Grid({"seed": setup.seeds}),
-        lambda cells: setup.train(watched, cells["seed"].tolist(), moments, probe),
-        setup.chunk_size,
+        {"seed": training.seeds},
+        lambda cells: training.train(watched, cells["seed"].tolist(), moments, probe),
+        training.chunk_size,
         {name: ("step", *dims) for name, dims in _DIMS.items()},
         {**_COORDS, "step": moments},
     )
@@ -108,17 +108,16 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
     def compute(sweep: Sweep) -> xr.Dataset:
         parts = [sweep("tradeoff", final), prefixed(sweep("dynamics", dynamics), "dynamics")]
         data = xr.merge(parts, join="exact", compat="equals", combine_attrs="drop")
-        return data.assign_attrs(setup.attrs, dynamics_easy=watched)
+        return data.assign_attrs(training.attrs, dynamics_easy=watched)
 
     fits = final.grid.size * (len(_TARGETS) + len(_FORMS))
     fits += dynamics.grid.size * len(moments) * len(_TARGETS)
-    size = 120 * len(setup.seeds) * (len(easy) + len(moments)) + 1000
+    size = 120 * len(training.seeds) * (len(easy) + len(moments)) + 1000
     return Plan(
-        summary=f"{len(easy) + 1} predictivities x {counted(len(setup.seeds), 'seed')} of "
-        f"{setup.steps:,} steps, and {len(_DECODERS) * fits:,} decoders",
+        summary=f"{len(easy) + 1} predictivities x {counted(len(training.seeds), 'seed')} of "
+        f"{training.steps:,} steps, and {len(_DECODERS) * fits:,} decoders",
         result_bytes=size,
-        memory_bytes=2 * size + setup.memory_bytes(items + more_items) + 64 * more_items * width,
-        digest="",
+        memory_bytes=2 * size + training.memory_bytes(items + more_items) + 64 * more_items * width,
         compute=compute,
         jobs={"tradeoff": final, "dynamics": dynamics},
     )

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from featjax.report import plots, style
+from featjax.plots import charts, style
 
 CAPTIONS = {
     "tradeoff": (
@@ -33,25 +33,25 @@ def figures(data: xr.Dataset) -> dict[str, Figure]:
 
 
 def _keys(figure: Figure, keys: dict[str, Any]) -> None:
-    plots.legend(figure, [Line2D([], [], label=label, **line) for label, line in keys.items()])
+    charts.legend(figure, [Line2D([], [], label=label, **line) for label, line in keys.items()])
 
 
-def _both_decoders(axes: Axes, values: xr.DataArray, along: str, colour: str) -> None:
+def _both_decoders(ax: Axes, values: xr.DataArray, along: str, colour: str) -> None:
     for decoder, line in _LINES.items():
         own = values.sel(decoder=decoder)
-        plots.mean_curve(axes, own, along, "seed", color=colour, linestyle=line)
+        charts.mean_curve(ax, own, along, "seed", color=colour, linestyle=line)
 
 
 def _measures(reliance: xr.DataArray, decodability: xr.DataArray, along: str) -> tuple[Figure, Any]:
     figure, (axes,) = style.panels(1, 3, (2.7, 2.5), sharex=True, sharey=True)
     for feature, colour in _COLOURS.items():
-        plots.mean_curve(axes[0], reliance.sel(feature=feature), along, "seed", color=colour)
+        charts.mean_curve(axes[0], reliance.sel(feature=feature), along, "seed", color=colour)
         _both_decoders(axes[1], decodability.sel(target=feature), along, colour)
         _both_decoders(axes[2], decodability.sel(target=f"{feature} input"), along, colour)
     titles = "Reliance on the feature", "Decoding the feature", "Decoding one of its inputs"
     for panel, title in zip(axes, titles, strict=True):
         panel.set(title=title, ylim=(0.35, 1.02))
-        plots.baseline(panel, 0.5, "chance")
+        charts.baseline(panel, 0.5, "chance")
     axes[0].set_ylabel("accuracy")
     _keys(figure, _FEATURE_KEYS | _DECODER_KEYS | {"chance": {"color": "#777", "linestyle": "--"}})
     return figure, axes
@@ -88,7 +88,7 @@ def _nonlinear(data: xr.Dataset) -> Figure:
     )
     axes[1].set(title="Advantage over a linear decoder", ylabel="difference in accuracy")
     for panel, level in zip(axes, (0.5, 0), strict=True):
-        plots.baseline(panel, level, "")
+        charts.baseline(panel, level, "")
         panel.set_xlabel("predictivity of the easy feature")
     _keys(figure, _DECODER_KEYS)
     return figure

@@ -2,7 +2,7 @@
 
 import xarray as xr
 
-from featjax.report.claims import Claim, claim
+from featjax import Claim, claim
 
 _DECODERS = {"paper": "the paper's decoder", "converged": "a converged decoder"}
 

@@ -9,8 +9,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from featjax.report import style
-from featjax.report.plots import legend
+from featjax.plots import style
+from featjax.plots.charts import legend
 
 CAPTIONS = {
     "null": (
@@ -50,11 +50,11 @@ def figures(data: xr.Dataset, own: xr.Dataset, titles: Mapping[str, str]) -> dic
     return {"null": figure}
 
 
-def _spectrum(axes: Axes, data: xr.Dataset) -> None:
+def _spectrum(ax: Axes, data: xr.Dataset) -> None:
     own, null = data.spectrum[:_SHOWN_MODES], data.null_spectrum[:, :_SHOWN_MODES]
     modes = np.arange(1, len(own) + 1)
-    axes.fill_between(modes, null.min("shuffle"), null.max("shuffle"), color=_NULL, linewidth=0.8)
-    axes.plot(modes, own, "o-", color=_OWN, markersize=3, linewidth=0.8)
-    axes.set(xlabel="mode", ylabel="singular value, centred", ylim=(0, None))
-    axes.set_title(f"Modes above the null: {data.attrs['modes_above_null']}")
-    axes.xaxis.set_major_locator(MaxNLocator(5, integer=True))
+    ax.fill_between(modes, null.min("shuffle"), null.max("shuffle"), color=_NULL, linewidth=0.8)
+    ax.plot(modes, own, "o-", color=_OWN, markersize=3, linewidth=0.8)
+    ax.set(xlabel="mode", ylabel="singular value, centred", ylim=(0, None))
+    ax.set_title(f"Modes above the null: {data.attrs['modes_above_null']}")
+    ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))

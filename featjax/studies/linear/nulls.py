@@ -12,13 +12,12 @@ import pandas as pd
 import scipy.special
 import xarray as xr
 
-from featjax import datasets
+from featjax import Claim, Job, claim, datasets
 from featjax.analysis import statistics
 from featjax.analysis.statistics import Interval
-from featjax.report.claims import Claim, claim, number_text
-from featjax.studies.linear.setup import Setup
-from featjax.sweeps.engine import Arrays, Job
-from featjax.sweeps.grid import Grid
+from featjax.plots.style import number_text
+from featjax.studies import Arrays
+from featjax.studies.linear.simulations import Simulation
 
 HALLMARKS = {
     "lag": "lag (epochs)",
@@ -37,19 +36,21 @@ _FINDINGS = {
 _STANDARD_DEVIATIONS = 4
 
 
-def job(setup: Setup, build: Callable[[Setup, Sequence[int]], Job], names: Sequence[str]) -> Job:
-    """An experiment's own sweep, `build(setup, seeds)`, on each shuffled table with its own seed.
+def job(
+    simulation: Simulation, build: Callable[[Simulation, Sequence[int]], Job], names: Sequence[str]
+) -> Job:
+    """An experiment's sweep, `build(simulation, seeds)`, on each shuffled table, seeded by it.
 
     It keeps the measures in `names`, which have no dimensions of their own.
     """
-    pattern = build(setup, [0])
-    axes = {name: values for name, values in pattern.grid.axes.items() if name != "seed"}
+    pattern = build(simulation, [0])
+    axes = {name: values for name, values in pattern.axes.items() if name != "seed"}
     size = pattern.grid.size
 
     def work(cells: Arrays) -> Arrays:
         found = []
         for table in cells["table"].tolist():
-            own = build(setup.shuffled(table), [table])
+            own = build(simulation.shuffled(table), [table])
             own.warm_up(size)
             found.append(own.work(own.grid.cells(0, size)))
         shape = -1, *map(len, axes.values())
@@ -59,7 +60,7 @@ def job(setup: Setup, build: Callable[[Setup, Sequence[int]], Job], names: Seque
         return size * pattern.sample() if pattern.sample else 0
 
     return Job(
-        Grid({"table": range(setup.null_tables)}),
+        {"table": range(simulation.null_tables)},
         work,
         chunk_size=1,
         dims=dict.fromkeys(names, tuple(axes)),

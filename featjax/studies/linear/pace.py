@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from featjax import checks
+from featjax.base import checks
 from featjax.datasets import Task
 from featjax.rules.linear import pacing
 
@@ -35,8 +35,8 @@ class Pace(NamedTuple):
         hidden: tuple[int, ...],
         feedback: float,
         config: Mapping[str, Any],
-    ) -> dict[str, Any]:
-        """The config's values, with placeholders set to reach `mode` for |γ| up to `feedback`."""
+    ) -> tuple[float, float, int]:
+        """The rate, scale and epochs; by default, to reach `mode` for |γ| up to `feedback`."""
         layers = len(hidden) + 1
         rate, scale = (
             None if config[key] is None else checks.positive(key, config[key])
@@ -68,11 +68,7 @@ class Pace(NamedTuple):
         epochs = config["epochs"]
         if epochs is None:
             epochs = self.epochs * min(math.ceil(time(scale) / rate / self.epochs), _LONGEST)
-        return {
-            "learning_rate": rate,
-            "init_scale": scale,
-            "epochs": checks.integer("epochs", epochs),
-        }
+        return rate, scale, checks.integer("epochs", epochs)
 
 
 USUAL = Pace(rate=0.005, epochs=10_000, margin=2)

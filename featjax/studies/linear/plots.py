@@ -11,8 +11,8 @@ from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import MaxNLocator
 
-from featjax.report import style
-from featjax.report.rule_map import DIVERGING
+from featjax.plots import style
+from featjax.plots.rule_maps import DIVERGING
 
 # More lines than this only darken a panel.
 _MOST_SEEDS = 16
@@ -27,14 +27,14 @@ def rule_title(data: xr.Dataset, rule: str) -> str:
     return f"{rule}\n{point}"
 
 
-def mark_if_diverged(axes: Axes, values: xr.DataArray | np.ndarray) -> None:
+def mark_if_diverged(ax: Axes, values: xr.DataArray | np.ndarray) -> None:
     if np.isnan(values).any():
-        axes.text(0.97, 0.5, "diverged", transform=axes.transAxes, ha="right", color="#555")
+        ax.text(0.97, 0.5, "diverged", transform=ax.transAxes, ha="right", color="#555")
 
 
-def epoch_axis(axes: Axes, end: float) -> None:
-    axes.set(xlim=(0, end), xlabel="epoch")
-    axes.xaxis.set_major_locator(MaxNLocator(3, integer=True))
+def epoch_axis(ax: Axes, end: float) -> None:
+    ax.set(xlim=(0, end), xlabel="epoch")
+    ax.xaxis.set_major_locator(MaxNLocator(3, integer=True))
 
 
 def shown_until(times: xr.DataArray, epochs: int) -> float:
@@ -42,28 +42,28 @@ def shown_until(times: xr.DataArray, epochs: int) -> float:
     return min(epochs, 1.15 * float(times.max())) if (times > 0).any() else epochs
 
 
-def error_curves(axes: Axes, error: xr.DataArray, **line: Any) -> None:
+def error_curves(ax: Axes, error: xr.DataArray, **line: Any) -> None:
     """One line for each seed of (seed, epoch)."""
     values = np.atleast_2d(error.transpose(..., "epoch").values)[:_MOST_SEEDS]
-    axes.plot(error.epoch, values.T, **{"color": "k", "alpha": max(0.3, 1 / len(values)), **line})
-    axes.set_ylim(0, 1.08 * max(np.nanmax(values[:, 0], initial=0), 1e-300))
-    mark_if_diverged(axes, values)
+    ax.plot(error.epoch, values.T, **{"color": "k", "alpha": max(0.3, 1 / len(values)), **line})
+    ax.set_ylim(0, 1.08 * max(np.nanmax(values[:, 0], initial=0), 1e-300))
+    mark_if_diverged(ax, values)
 
 
-def level_curves(axes: Axes, strength: xr.DataArray, **line: Any) -> None:
+def level_curves(ax: Axes, strength: xr.DataArray, **line: Any) -> None:
     """One colour for each level of (seed, epoch, level)."""
     for index, level in enumerate(strength.level.values):
         values = np.atleast_2d(strength.sel(level=level).transpose(..., "epoch").values)[
             :_MOST_SEEDS
         ]
         options = {"color": level_colour(index), "alpha": max(0.3, 1 / len(values)), **line}
-        axes.plot(strength.epoch, values.T, **options)
+        ax.plot(strength.epoch, values.T, **options)
 
 
-def limit_strength(axes: Axes, data: xr.Dataset) -> None:
+def limit_strength(ax: Axes, data: xr.Dataset) -> None:
     """Fits the axis to the learned strengths, whatever a diverging network does."""
     top = float(data.learned_strength.max())
-    axes.set_ylim(-0.05 * top, 1.2 * top)
+    ax.set_ylim(-0.05 * top, 1.2 * top)
 
 
 def level_colour(index: int) -> str:
@@ -93,7 +93,7 @@ def rule_curves(
     return figure, axes
 
 
-def mosaic(axes: Axes, matrices: np.ndarray, rows: Sequence[str], epochs: Sequence[int]) -> Any:
+def mosaic(ax: Axes, matrices: np.ndarray, rows: Sequence[str], epochs: Sequence[int]) -> Any:
     """Matrices (row, epoch, height, width) side by side, each scaled to its largest entry."""
     peak = np.abs(matrices).max(axis=(-2, -1), keepdims=True)
     scaled = matrices / np.where(peak == 0, 1, peak)
@@ -101,17 +101,17 @@ def mosaic(axes: Axes, matrices: np.ndarray, rows: Sequence[str], epochs: Sequen
     gap = max(1, max(height, width) // 8)
     tiles = np.pad(scaled, ((0, 0), (0, 0), (0, gap), (0, gap)), constant_values=np.nan)
     sheet = tiles.transpose(0, 2, 1, 3).reshape(len(rows) * (height + gap), -1)[:-gap, :-gap]
-    image = axes.imshow(sheet, cmap=DIVERGING, vmin=-1, vmax=1, interpolation="nearest")
+    image = ax.imshow(sheet, cmap=DIVERGING, vmin=-1, vmax=1, interpolation="nearest")
     for i, j in np.ndindex(scaled.shape[:2]):
         corner = j * (width + gap) - 0.5, i * (height + gap) - 0.5
         lost = bool(np.isnan(scaled[i, j]).any())
-        axes.add_artist(Rectangle(corner, width, height, fill=lost, fc="k", ec="#888", lw=0.4))
-    axes.set_xticks(np.arange(len(epochs)) * (width + gap) + (width - 1) / 2)
-    axes.set_xticklabels([f"{epoch:,}" for epoch in epochs], fontsize=8)
-    axes.set_yticks(np.arange(len(rows)) * (height + gap) + (height - 1) / 2, rows, fontsize=8)
-    axes.set_xlabel("epoch")
-    axes.tick_params(length=0)
-    axes.spines[:].set_visible(False)
+        ax.add_artist(Rectangle(corner, width, height, fill=lost, fc="k", ec="#888", lw=0.4))
+    ax.set_xticks(np.arange(len(epochs)) * (width + gap) + (width - 1) / 2)
+    ax.set_xticklabels([f"{epoch:,}" for epoch in epochs], fontsize=8)
+    ax.set_yticks(np.arange(len(rows)) * (height + gap) + (height - 1) / 2, rows, fontsize=8)
+    ax.set_xlabel("epoch")
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
     return image
 
 

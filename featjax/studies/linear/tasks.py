@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from featjax import checks, datasets
+from featjax import datasets
+from featjax.base import checks
 from featjax.datasets import Task
 
 # At η = 0, (cY, γ/c, λ/c, √c W) has the dynamics of (Y, γ, λ, W). So γ means the same on two tasks

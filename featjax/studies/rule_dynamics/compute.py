@@ -1,25 +1,26 @@
 """The named rules under three conditions, and the paper's smaller demonstrations."""
 
+import dataclasses
 import functools
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from ml_collections import ConfigDict
 
-from featjax import checks
+from featjax import Job, Plan
 from featjax.analysis import coupling, mode_weights, onsets
+from featjax.base import checks
 from featjax.datasets import Task
 from featjax.datasets.trees import orthonormal
 from featjax.rules import gradient_descent_curves, initial_weights
-from featjax.rules.linear.simulator import Simulator
+from featjax.rules.linear.simulator import Cells, Simulator
 from featjax.rules.linear.theory import is_whitened
-from featjax.studies import Plan, Sweep, prefixed
+from featjax.studies import Arrays, Sweep, prefixed
 from featjax.studies.linear import nulls, tasks
-from featjax.studies.linear import setup as linear
-from featjax.studies.linear.setup import RULES, TRAINED, Setup
-from featjax.sweeps.engine import Arrays, Job
+from featjax.studies.linear import simulations as linear
+from featjax.studies.linear.simulations import RULES, TRAINED, Simulation
 from featjax.sweeps.grid import axis
 
 _SHOWN_MODES, _SHOWN_UNITS = 8, 32
@@ -30,7 +31,7 @@ _FEEDBACK_RULES = ["gradient descent", "contrastive Hebbian", "quasi-predictive 
 Work = tuple[Job, Simulator]
 
 
-def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
+def plan(config: ConfigDict) -> Plan:
     linear.one_hidden_layer(config)
     seeds = checks.seeds(config["seeds"])
     grids = {
@@ -40,26 +41,26 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         for group in ("decoupling", "update_norms")
     }
     feedback = max(1.0, *(np.abs(grid["gamma"]).max() for grid in grids.values()))
-    setup = Setup.of(config, feedback)
-    task = setup.task
+    simulation = Simulation.of(config, feedback)
+    task = simulation.task
     large = checks.positive("large_init_scale", config["large_init_scale"])
     conditions = {
-        "standard": setup,
-        "orthonormal": setup.but(tasks.with_orthonormal_code(task)),
-        "large": setup.but(init_scale=large),
+        "standard": simulation,
+        "orthonormal": simulation.on(tasks.with_orthonormal_code(task)),
+        "large": dataclasses.replace(simulation, init_scale=large),
     }
     norms = grids["update_norms"]
     work = {name: _named_rules(each, seeds) for name, each in conditions.items()} | {
-        "theory": _theory(setup, seeds),
-        "illusions": _illusions(setup, seeds),
-        "decoupling": _decoupling(setup, {**grids["decoupling"], "seed": seeds}),
-        "gamma_norms": _update_norms(setup, {"gamma": norms["gamma"], "seed": [0]}, eta=0.0),
-        "eta_norms": _update_norms(setup, {"eta": norms["eta"], "seed": seeds}, gamma=0.0),
-        "autoencoder": _autoencoder(setup, seeds),
+        "theory": _theory(simulation, seeds),
+        "illusions": _illusions(simulation, seeds),
+        "decoupling": _decoupling(simulation, {**grids["decoupling"], "seed": seeds}),
+        "gamma_norms": _update_norms(simulation, {"gamma": norms["gamma"], "seed": [0]}),
+        "eta_norms": _update_norms(simulation, {"eta": norms["eta"], "seed": seeds}),
+        "autoencoder": _autoencoder(simulation, seeds),
     }
     jobs = {name: job for name, (job, _) in work.items()}
-    if setup.null_tables:
-        jobs["null"] = nulls.job(setup, lambda *own: _named_rules(*own)[0], [*nulls.HALLMARKS])
+    if simulation.null_tables:
+        jobs["null"] = nulls.job(simulation, lambda *own: _named_rules(*own)[0], [*nulls.HALLMARKS])
 
     def compute(sweep: Sweep) -> xr.Dataset:
         done = {name: sweep(name, job) for name, job in jobs.items()}
@@ -68,7 +69,7 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
             named.assign_coords(condition=list(conditions)),
             prefixed(done["theory"], "theory"),
             prefixed(done["illusions"], "illusion", "rule").assign_coords(
-                probe=setup.yardstick.probes()
+                probe=simulation.hallmarks.probes()
             ),
             prefixed(done["decoupling"], "decoupling", "gamma", "eta"),
             done["gamma_norms"].isel(seed=0, drop=True).rename(update_norm="update_norm_by_gamma"),
@@ -78,58 +79,59 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
             *([prefixed(done["null"], "null")] if "null" in done else []),
         ]
         merged = xr.merge(parts, join="exact", compat="equals", combine_attrs="drop")
-        return setup.labelled(merged).assign_attrs(large_init_scale=large)
+        return simulation.labelled(merged).assign_attrs(large_init_scale=large)
 
     networks = sum(job.grid.size for job, _ in work.values())
     # No network keeps more than two curves for each shown mode, in float64 at most.
     size = networks * work["standard"][1].settings.records * 16 * _SHOWN_MODES
     return Plan(
-        summary=f"{networks:,} networks, most of {setup.options['epochs']:,} epochs{setup.summary}",
+        summary=f"{networks:,} networks, most of {simulation.epochs:,} epochs{simulation.summary}",
         result_bytes=size,
         memory_bytes=2 * size
         + max(each.memory_bytes(job.grid.size) for job, each in work.values()),
-        digest=setup.digest,
+        digest=simulation.digest,
         compute=compute,
         jobs=jobs,
     )
 
 
-def _named_rules(setup: Setup, seeds: Any) -> Work:
+def _named_rules(simulation: Simulation, seeds: Any) -> Work:
     """Figures S4 and S6."""
-    job = setup.hallmarks_job({"rule": list(RULES), "seed": seeds}, curves=True)
-    return job, setup.simulator(TRAINED)
+    job = simulation.hallmarks_job({"rule": list(RULES), "seed": seeds}, curves=True)
+    return job, simulation.simulator(TRAINED)
 
 
-def _theory(setup: Setup, seeds: Any) -> Work:
+def _theory(simulation: Simulation, seeds: Any) -> Work:
     """The closed form from each seed's own weights; missing unless the inputs are whitened."""
-    simulator, options, modes = setup.simulator(TRAINED), setup.options, setup.yardstick.modes
-    applies = functools.cache(lambda: is_whitened(setup.task))
+    simulator, modes = simulation.simulator(TRAINED), simulation.hallmarks.modes
+    applies = functools.cache(lambda: is_whitened(simulation.task))
 
     def predicted(seed: int) -> np.ndarray:
         if not applies():
             return np.full((len(simulator.epochs), len(modes)), np.nan)
         weights = initial_weights(
-            setup.task, seed, hidden=options["hidden"], init_scale=options["init_scale"]
+            simulation.task, seed, hidden=simulation.hidden, init_scale=simulation.init_scale
         )
-        rate = options["learning_rate"]
-        curves = gradient_descent_curves(setup.task, weights, simulator.epochs, rate)
+        curves = gradient_descent_curves(
+            simulation.task, weights, simulator.epochs, simulation.learning_rate
+        )
         return curves.mode_strength.values[:, modes]
 
-    def measure(cells: Arrays) -> Arrays:
-        strength = np.stack([predicted(seed) for seed in cells["seed"]])
-        onset = onsets(strength, setup.yardstick.learned[modes], simulator.epochs)
+    def measure(cells: Cells) -> Arrays:
+        strength = np.stack([predicted(seed) for seed in cells.seed])
+        onset = onsets(strength, simulation.hallmarks.learned[modes], simulator.epochs)
         return {"level_strength": strength, "onset": onset}
 
-    return setup.job(simulator, {"seed": seeds}, measure, runs=0), simulator
+    return simulation.job(simulator, {"seed": seeds}, measure, runs=0), simulator
 
 
-def _illusions(setup: Setup, seeds: Any) -> Work:
+def _illusions(simulation: Simulation, seeds: Any) -> Work:
     """Figure S7: the activation of properties that the item lacks, and each level's share."""
-    simulator, yardstick = setup.simulator(TRAINED), setup.yardstick
-    loadings = np.stack([yardstick.loadings(yardstick.item, name) for name in yardstick.probes()])
-    groups = setup.task.modes.levels[: len(yardstick.modes)]
+    simulator, hallmarks = simulation.simulator(TRAINED), simulation.hallmarks
+    loadings = np.stack([hallmarks.loadings(hallmarks.item, name) for name in hallmarks.probes()])
+    groups = simulation.task.modes.levels[: len(hallmarks.modes)]
 
-    def measure(cells: Arrays) -> Arrays:
+    def measure(cells: Cells) -> Arrays:
         strength = simulator(cells)[TRAINED[1]]
         shares = [strength[..., group] @ loadings[:, group].T for group in groups]
         return {
@@ -138,27 +140,29 @@ def _illusions(setup: Setup, seeds: Any) -> Work:
         }
 
     dims = {"activation": ("epoch", "probe"), "share": ("epoch", "probe", "level")}
-    return setup.job(simulator, {"rule": _FEEDBACK_RULES, "seed": seeds}, measure, dims), simulator
+    return simulation.job(
+        simulator, {"rule": _FEEDBACK_RULES, "seed": seeds}, measure, dims
+    ), simulator
 
 
-def _decoupling(setup: Setup, axes: Mapping[str, Any]) -> Work:
+def _decoupling(simulation: Simulation, axes: Mapping[str, Any]) -> Work:
     """Figure S2: W̄₁ and W̄₂ start diagonal, in a random basis R of the hidden layer."""
-    (width,), modes = setup.options["hidden"], setup.task.modes
+    (width,), modes = simulation.hidden, simulation.task.modes
     rank = min(width, len(modes.s))
     shown = min(rank, _SHOWN_MODES)
-    moments = sorted({max(1, round(moment * setup.options["epochs"])) for moment in _MOMENTS})
+    moments = sorted({max(1, round(moment * simulation.epochs)) for moment in _MOMENTS})
 
     def draw(seed: int) -> list[np.ndarray]:
         hidden = orthonormal(width, seed)[:, :rank] * np.sqrt(width)  # As long as random weights.
         return [hidden @ modes.v[:, :rank].T, modes.u[:, :rank] @ hidden.T]
 
     # Weights that only decay leave float32's range, and their pattern is still drawn.
-    longer = setup.but(epochs=moments[-1], dtype="float64")
+    longer = dataclasses.replace(simulation, epochs=moments[-1], dtype="float64")
     simulator = longer.simulator((), moments, draw, properties=True)
 
-    def measure(cells: Arrays) -> Arrays:
+    def measure(cells: Cells) -> Arrays:
         records = simulator(cells)
-        rotation = np.stack([orthonormal(width, seed) for seed in cells["seed"]])[:, None]
+        rotation = np.stack([orthonormal(width, seed) for seed in cells.seed])[:, None]
         layers = mode_weights(records["weights_1"], records["weights_2"], modes, rotation)
         return {
             "coupling": np.stack([coupling(layer[..., :rank, :rank]) for layer in layers], axis=-1),
@@ -171,29 +175,31 @@ def _decoupling(setup: Setup, axes: Mapping[str, Any]) -> Work:
     return longer.job(simulator, axes, measure, dims), simulator
 
 
-def _update_norms(setup: Setup, axes: Mapping[str, Any], **fixed: Any) -> Work:
+def _update_norms(simulation: Simulation, axes: Mapping[str, Any]) -> Work:
     """Figure S9."""
-    simulator = setup.simulator(["update_norm"])
+    simulator = simulation.simulator(["update_norm"])
 
-    def measure(cells: Arrays) -> Arrays:
+    def measure(cells: Cells) -> Arrays:
         return {"update_norm": simulator(cells)["update_norm"]}
 
-    return setup.job(simulator, axes, measure, **fixed), simulator
+    return simulation.job(simulator, axes, measure), simulator
 
 
-def _autoencoder(setup: Setup, seeds: Any) -> Work:
+def _autoencoder(simulation: Simulation, seeds: Any) -> Work:
     """Section 1.5: the share of an autoencoder's hidden activity that γ = −1 leaves.
 
     The argument needs zero error, so this is a one-hot task that the hidden layer can hold, trained
     in float64 at the paper's rate, whatever the run's own task is.
     """
-    size = min(len(setup.task.items), *setup.options["hidden"])
+    size = min(len(simulation.task.items), *simulation.hidden)
     epochs = 20_000
     identity = Task(np.eye(size), np.eye(size))
-    own = setup.but(identity, learning_rate=0.005, epochs=epochs, dtype="float64")
+    own = dataclasses.replace(
+        simulation.on(identity), learning_rate=0.005, epochs=epochs, dtype="float64"
+    )
     simulator = own.simulator(["error"], [epochs], properties=True)
 
-    def measure(cells: Arrays) -> Arrays:
+    def measure(cells: Cells) -> Arrays:
         records = simulator(cells)
         hidden, w2 = records["weights_1"][:, 0], records["weights_2"][:, 0]
         left, whole = (

@@ -8,8 +8,8 @@ import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from featjax.report import style
-from featjax.report.plots import labelled_matrix, legend
+from featjax.plots import style
+from featjax.plots.charts import labelled_matrix, legend
 from featjax.studies.linear import null_plots, nulls, plots
 
 CAPTIONS = {

@@ -3,7 +3,7 @@
 import pandas as pd
 import xarray as xr
 
-from featjax.report.claims import Claim, claim
+from featjax import Claim, claim
 from featjax.studies.linear import criteria, nulls
 
 _DESCENT, _PREDICTIVE = "gradient descent", "quasi-predictive coding"

@@ -1,24 +1,24 @@
 """Every rule against gradient descent, from the same weights and on the same data."""
 
+import dataclasses
 import functools
-import itertools
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
 
 import numpy as np
+import optax
 import xarray as xr
+from ml_collections import ConfigDict
 
-from featjax import checks
+from featjax import Job, Plan, fit
+from featjax.base import checks
 from featjax.datasets import binary_features
-from featjax.studies import Plan, Sweep, counted
-from featjax.studies.binary import setup as binary
+from featjax.rules import contrastive_hebbian
+from featjax.studies import Arrays, Sweep, counted
+from featjax.studies.binary import mlps as binary
 from featjax.studies.binary.decoder import Decoder
-from featjax.studies.binary.setup import FEATURES, Setup
-from featjax.studies.rule_features import learning
-from featjax.studies.rule_features.measures import MEASURES, Probe, compared, switch
-from featjax.sweeps.engine import Arrays, Job
-from featjax.sweeps.grid import Grid, axis
+from featjax.studies.binary.mlps import FEATURES, MlpTraining
+from featjax.studies.linear.simulations import RulePoint
+from featjax.studies.rule_features.measures import MEASURES, History, Probe, compared, switch
+from featjax.sweeps.grid import axis
 from featjax.training import LocalRule
 
 EQUAL, MATCHED = COMPARISONS = ("equal steps", "matched accuracy")
@@ -31,60 +31,69 @@ _DIMS = {
 }
 
 
-def named_rules(eta: float) -> dict[str, tuple[float, float]]:
+def named_rules(eta: float) -> dict[str, RulePoint]:
     return {
-        "contrastive Hebbian": (1.0, 0.0),
-        "quasi-predictive coding": (-1.0, 0.0),
-        "Hebbian": (0.0, eta),
-        "anti-Hebbian": (0.0, -eta),
-        "predictive Hebbian": (-1.0, eta),
+        "contrastive Hebbian": RulePoint(1.0, 0.0),
+        "quasi-predictive coding": RulePoint(-1.0, 0.0),
+        "Hebbian": RulePoint(0.0, eta),
+        "anti-Hebbian": RulePoint(0.0, -eta),
+        "predictive Hebbian": RulePoint(-1.0, eta),
     }
 
 
-def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
-    setup, focus = Setup.of(config), checks.positive("focus_eta", config["focus_eta"])
+def plan(config: ConfigDict) -> Plan:
+    training, focus = MlpTraining.of(config), checks.positive("focus_eta", config["focus_eta"])
     easy = np.sort(axis("easy", [checks.probability("easy", p) for p in config["easy"]]))
     gamma = np.union1d(axis("gamma", config["gamma"]), [-1, 0, 1])
     eta = np.union1d(axis("eta", config["eta"]), [-focus, 0, focus])
-    dynamics = config["dynamics"] or ("euler" if len(setup.model.hidden) > 1 else "one_step")
+    dynamics = config["dynamics"] or ("euler" if len(training.model.hidden) > 1 else "one_step")
     rule = LocalRule(0, 0, config["learning_rate"], dynamics, config["dt"], config["euler_updates"])
-    rule.check(setup.model)
+    rule.check(training.model)
     shares = np.linspace(0, 1, checks.integer("checkpoints", config["checkpoints"], 2, 10_000))
-    steps = np.unique(np.round(shares**2 * setup.steps).astype(int))
+    steps = np.unique(np.round(shares**2 * training.steps).astype(int))
     items = checks.integer("probe_items", config["probe_items"], minimum=4)
     rate = checks.positive("decoder.learning_rate", config["decoder"]["learning_rate"])
     decoder = Decoder("adam", rate, checks.integer("decoder.steps", config["decoder"]["steps"]))
-    # Gradient descent goes first, since every rule is compared with it.
-    grid = list(itertools.product(gamma, eta))
-    points = sorted(grid, key=any)
+    rules = contrastive_hebbian(
+        gamma, eta, dynamics=dynamics, dt=rule.dt, euler_updates=rule.euler_updates
+    )
 
     def work(cells: Arrays) -> Arrays:
         seed = cells["seed"].item()
         data = binary_features(
-            setup.items, cells["easy"].item(), setup.hard, (seed, binary.TRAINING)
+            training.items, cells["easy"].item(), training.hard, (seed, binary.TRAINING)
         )
-        fit, test = (
-            binary.independent(items, seed, use) for use in (binary.FITTING, binary.TESTING)
-        )
-        probe = Probe(setup, decoder, steps, fit, test, seed)
-        histories = learning.histories(setup.model, rule, np.array(points), data, seed, steps)
-        descent = next(histories)
+        probes = (binary.independent(items, seed, use) for use in (binary.FITTING, binary.TESTING))
+        probe = Probe(training, decoder, steps, next(probes), next(probes), seed)
+        curves = fit(
+            training.model,
+            data,
+            rules,
+            training.optimizer,
+            steps=training.steps,
+            seeds=[seed],
+            loss=optax.sigmoid_binary_cross_entropy,
+            record_every=steps,
+            snapshots=steps,
+        ).squeeze("seed")
+
+        def history(gamma: float, eta: float) -> History:
+            own = curves.sel(gamma=gamma, eta=eta)
+            kept = {str(name): x.values for name, x in own.items() if "snapshot" in x.dims}
+            return History(dataclasses.replace(rule, gamma=float(gamma)), kept, own.accuracy.values)
+
+        descent = history(0, 0)
         reference = functools.cache(functools.partial(probe, descent))
-        rows = {
-            point: compared(probe, history, descent, reference)
-            for point, history in zip(points, itertools.chain([descent], histories), strict=True)
-        }
+        rows = [compared(probe, history(g, e), descent, reference) for g in gamma for e in eta]
         arrays = {
-            name: np.reshape(
-                [rows[point][name] for point in grid], (len(gamma), len(eta), *x.shape)
-            )
-            for name, x in rows[0, 0].items()
+            name: np.reshape([row[name] for row in rows], (len(gamma), len(eta), *x.shape))
+            for name, x in rows[0].items()
         }
         arrays |= {f"untrained_{name}": x for name, x in reference(0)[0].items()}
         return {name: np.asarray(arrays[name], np.float32)[None] for name in _DIMS}
 
     coords = {"gamma": gamma, "eta": eta, "comparison": COMPARISONS, "feature": FEATURES}
-    job = Job(Grid({"easy": easy, "seed": setup.seeds}), work, 1, _DIMS, coords)
+    job = Job({"easy": easy, "seed": training.seeds}, work, 1, _DIMS, coords)
 
     def compute(sweep: Sweep) -> xr.Dataset:
         data = sweep("rules", job)
@@ -92,20 +101,18 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         data["switch"], data["reference_switch"] = map(
             switch, (data.reliance, data.reference_reliance)
         )
-        data.attrs = {**setup.attrs, "dynamics": dynamics, "focus_eta": focus}
+        data.attrs = {**training.attrs, "dynamics": dynamics, "focus_eta": focus}
         return data
 
-    networks, widths = job.grid.size * len(grid), np.array([32, *setup.model.hidden, 1], float)
-    block = learning.block_size(len(grid))
-    kept = 12 * len(steps) * (block + 2) * (widths[1:] @ (widths[:-1] + 1))
+    points, widths = len(gamma) * len(eta), np.array([32, *training.model.hidden, 1], float)
+    networks = job.grid.size * points
+    kept = 8 * len(steps) * (points + 3) * (widths[1:] @ (widths[:-1] + 1))
     return Plan(
         summary=f"{len(gamma)} gamma x {len(eta)} eta x {len(easy)} predictivities x "
-        f"{counted(len(setup.seeds), 'seed')}: {networks:,} networks of {setup.steps:,} steps",
+        f"{counted(len(training.seeds), 'seed')}: {networks:,} networks of "
+        f"{training.steps:,} steps",
         result_bytes=150 * networks + 2000,
-        memory_bytes=450 * networks
-        + kept
-        + block * setup.memory_bytes(2 * items) / setup.chunk_size,
-        digest="",
+        memory_bytes=450 * networks + kept + training.memory_bytes(2 * items),
         compute=compute,
         jobs={"rules": job},
     )

@@ -8,9 +8,9 @@ from matplotlib.axes import Axes
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
-from featjax.report import plots, style
-from featjax.report.rule_map import DIVERGING, RuleMap
-from featjax.studies.binary.setup import FEATURES
+from featjax.plots import charts, style
+from featjax.plots.rule_maps import DIVERGING, RuleMap
+from featjax.studies.binary.mlps import FEATURES
 from featjax.studies.rule_features.compute import EQUAL, MATCHED, named_rules
 from featjax.studies.rule_features.verdicts import lead
 
@@ -51,16 +51,14 @@ class _Maps:
     equal: xr.Dataset
     matched: xr.Dataset
 
-    def _level(self, axes: Axes, values: xr.DataArray, title: str, label: str, low: float) -> None:
-        self.plane.draw(axes, self.plane.mean(values), title, label, Normalize(low, 1))
+    def _level(self, ax: Axes, values: xr.DataArray, title: str, label: str, low: float) -> None:
+        self.plane.draw(ax, self.plane.mean(values), title, label, Normalize(low, 1))
 
-    def _change(
-        self, axes: Axes, values: xr.DataArray, title: str, label: str, limit: float
-    ) -> None:
+    def _change(self, ax: Axes, values: xr.DataArray, title: str, label: str, limit: float) -> None:
         norm = Normalize(-limit, limit)
-        self.plane.draw(axes, self.plane.mean(values), title, label, norm, DIVERGING)
-        _, low, high = plots.intervals(values.transpose("eta", "gamma", "seed"), "seed")
-        self.plane.dots(axes, (low > 0) | (high < 0))
+        self.plane.draw(ax, self.plane.mean(values), title, label, norm, DIVERGING)
+        _, low, high = charts.intervals(values.transpose("eta", "gamma", "seed"), "seed")
+        self.plane.dots(ax, (low > 0) | (high < 0))
 
     def _beyond_descent(self, name: str) -> xr.DataArray:
         return self.matched[name] - self.matched[f"reference_{name}"]
@@ -125,10 +123,12 @@ def _named_rules(data: xr.Dataset, rules: dict[str, tuple[float, float]]) -> Fig
         axes, curves.items(), (EQUAL, EQUAL, MATCHED), strict=True
     ):
         keys = [
-            plots.mean_curve(panel, values.sel(gamma=g, eta=e), "easy", "seed", label=rule, color=c)
+            charts.mean_curve(
+                panel, values.sel(gamma=g, eta=e), "easy", "seed", label=rule, color=c
+            )
             for (rule, (g, e)), c in zip(rules.items(), colours, strict=True)
         ]
         panel.set(title=f"At {name}", xlabel="predictivity of the easy feature", ylabel=label)
-    plots.baseline(axes[1], 0, "no preference")
-    plots.legend(figure, keys)
+    charts.baseline(axes[1], 0, "no preference")
+    charts.legend(figure, keys)
     return figure

@@ -2,19 +2,18 @@
 
 import functools
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import xarray as xr
+from jaxtyping import PyTree
 
 from featjax.analysis import decoders, patterns
 from featjax.datasets import BinaryFeatures
+from featjax.studies import Arrays
 from featjax.studies.binary.decoder import Decoder
-from featjax.studies.binary.setup import Setup
-from featjax.studies.rule_features import learning
-from featjax.studies.rule_features.learning import History
-from featjax.sweeps.engine import Arrays
+from featjax.studies.binary.mlps import MlpTraining
 from featjax.training import LocalRule
 
 MEASURES = {
@@ -32,13 +31,43 @@ def _outputs(model: Any, rule: LocalRule, variables: Any, inputs: Any) -> Any:
         return rule.apply(model, variables, inputs)
 
 
+class History(NamedTuple):
+    """One rule's snapshots, and its training accuracy at each; NaN once it has diverged."""
+
+    rule: LocalRule
+    snapshots: Arrays
+    accuracy: np.ndarray
+
+    def at(self, checkpoint: int) -> PyTree:
+        """The MLP's variables."""
+        own = {name: values[checkpoint] for name, values in self.snapshots.items()}
+        names = [*(f"hidden{i}" for i in range(1, len(own) // 2)), "output"]
+        layers = enumerate(names, start=1)
+        return {
+            "params": {
+                x: {"kernel": own[f"weights_{i}"].T, "bias": own[f"bias_{i}"]} for i, x in layers
+            }
+        }
+
+
+def matched(first: np.ndarray, second: np.ndarray) -> tuple[int, int]:
+    """Checkpoints at which two histories of accuracy agree.
+
+    The one that ends lower stays at its end. The other goes back to where it was closest to
+    that, the latest such checkpoint if several are.
+    """
+    level, last = min(first[-1], second[-1]), len(first) - 1
+    a, b = (last - int(np.abs(each - level)[::-1].argmin()) for each in (first, second))
+    return a, b
+
+
 # A network's measures, and its test patterns unless it has diverged.
 Probed = tuple[Arrays, patterns.Patterns | None]
 
 
 @dataclass(frozen=True)
 class Probe:
-    setup: Setup
+    training: MlpTraining
     decoder: Decoder
     steps: np.ndarray
     fit: BinaryFeatures
@@ -47,9 +76,11 @@ class Probe:
 
     def __call__(self, history: History, checkpoint: int) -> Probed:
         network = functools.partial(
-            _outputs, self.setup.model, history.rule, history.at(checkpoint)
+            _outputs, self.training.model, history.rule, history.at(checkpoint)
         )
-        fit, test = (self.setup.last_layer(network, each.inputs) for each in (self.fit, self.test))
+        fit, test = (
+            self.training.last_layer(network, each.inputs) for each in (self.fit, self.test)
+        )
         if np.isnan(history.accuracy[checkpoint]) or not np.abs([fit, test]).max() < _BLOWN_UP:
             return {name: np.full([2] * len(dims), np.nan) for name, dims in MEASURES.items()}, None
         mean = fit.mean(axis=0)
@@ -76,9 +107,9 @@ class Probe:
 def compared(probe: Probe, history: History, descent: History, reference: Any) -> Arrays:
     """By comparison: the rule's measures, gradient descent's, and the RSA between the two."""
     last, own = len(probe.steps) - 1, functools.cache(functools.partial(probe, history))
-    sound, rows = own(last)[1] and reference(last)[1], []
-    matched = learning.matched(history.accuracy, descent.accuracy) if sound else (last, last)
-    for a, b in (last, last), matched:
+    finite, rows = own(last)[1] and reference(last)[1], []
+    equal_fit = matched(history.accuracy, descent.accuracy) if finite else (last, last)
+    for a, b in (last, last), equal_fit:
         (first, x), (second, y) = own(a), reference(b)
         similarity = patterns.correlate([x, y], "pearson")[0, 1] if x and y else np.nan
         renamed = {f"reference_{name}": values for name, values in second.items()}

@@ -8,7 +8,7 @@ import re
 
 import xarray as xr
 
-from featjax.report.claims import Claim, claim
+from featjax import Claim, claim
 from featjax.studies.rule_features.compute import EQUAL, MATCHED, named_rules
 
 _SAME_FIT = 0.02

@@ -1,7 +1,8 @@
 """The geometry of the hidden codes that the rules learn."""
 
+from featjax import Experiment
 from featjax.studies.rule_geometry.compute import plan
 from featjax.studies.rule_geometry.drawing import CAPTIONS, figures
 from featjax.studies.rule_geometry.verdicts import claims, tables
 
-__all__ = ["CAPTIONS", "claims", "figures", "plan", "tables"]
+experiment = Experiment(plan, claims, figures, captions=CAPTIONS, tables=tables)

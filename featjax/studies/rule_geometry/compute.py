@@ -1,23 +1,23 @@
 """Hidden codes over time, for every rule of a small grid."""
 
-import dataclasses
 import functools
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from ml_collections import ConfigDict
 
-from featjax import analysis, checks
-from featjax.studies import Plan, Sweep, counted, prefixed
+from featjax import Job, Plan, analysis
+from featjax.base import checks
+from featjax.rules.linear.simulator import Cells
+from featjax.studies import Arrays, Sweep, counted, prefixed
 from featjax.studies.linear import nulls
-from featjax.studies.linear import setup as linear
-from featjax.studies.linear.setup import RECIPE, Setup
+from featjax.studies.linear import simulations as linear
+from featjax.studies.linear.simulations import RECIPE, RulePoint, Simulation
 from featjax.studies.rule_geometry import induction
-from featjax.sweeps.engine import Arrays, Job
-from featjax.sweeps.grid import Grid, axis
+from featjax.sweeps.grid import axis
 
 _MOST_POINTS = 2_000
 _DIMS = {
@@ -29,25 +29,25 @@ _DIMS = {
 }
 
 
-def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
+def plan(config: ConfigDict) -> Plan:
     linear.one_hidden_layer(config)
     rules = {
         key: np.union1d(axis(key, config[key]), [0.0, config["focus"][key]])
         for key in ("gamma", "eta")
     }
     seeds = checks.seeds(config["seeds"])
-    setup = Setup.of(config, np.abs(rules["gamma"]).max())
-    task = setup.task
+    simulation = Simulation.of(config, np.abs(rules["gamma"]).max())
+    task = simulation.task
     shown = checks.integer("shown_items", config["shown_items"], minimum=2)
     items, features = (linear.spread(len(names), shown) for names in (task.items, task.properties))
     points = checks.integer("time_points", config["time_points"], 2, _MOST_POINTS // len(items))
     starts = checks.integer("mds_starts", config["mds_starts"])
-    epochs = setup.options["epochs"]
+    epochs = simulation.epochs
     # Closer together early on, where the strong Hebbian rules do all their learning.
     times = np.unique((np.linspace(0, 1, points) ** 2 * epochs).round().astype(int))
-    simulator = setup.simulator(["error"], times, properties=True)
+    simulator = simulation.simulator(["error"], times, properties=True)
 
-    def measure(cells: Arrays) -> Arrays:
+    def measure(cells: Cells) -> Arrays:
         records = simulator(cells)
         hidden = task.inputs @ records["weights_1"].mT
         measures = {
@@ -62,18 +62,16 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         }
         return measures | {"diverged": records["diverged"]}
 
-    job = setup.job(simulator, {**rules, "seed": seeds}, measure, _DIMS)
     names = {"item": np.array(task.items)[items], "property": np.array(task.properties)[features]}
     names |= {f"other_{dim}": labels for dim, labels in names.items()}
-    job = dataclasses.replace(job, coords={**job.coords, **names})
-    focus = dict(config["focus"])
-    chosen = epochs // 2 if focus["epoch"] is None else focus["epoch"]
-    focus["epoch"] = checks.integer("focus.epoch", chosen, 0, epochs)
-    jobs = {"networks": job, "induction": induction.job(setup, seeds, focus, items)}
-    if setup.null_tables:
+    job = simulation.job(simulator, {**rules, "seed": seeds}, measure, _DIMS, coords=names)
+    focus, when = RulePoint(config.focus.gamma, config.focus.eta), config.focus.epoch
+    when = checks.integer("focus.epoch", epochs // 2 if when is None else when, 0, epochs)
+    jobs = {"networks": job, "induction": induction.job(simulation, seeds, focus, when, items)}
+    if simulation.null_tables:
         jobs["null"] = nulls.job(
-            setup,
-            lambda own, seeds: induction.job(own, seeds, focus, items),
+            simulation,
+            lambda own, seeds: induction.job(own, seeds, focus, when, items),
             ["behaviour_correlation"],
         )
 
@@ -95,21 +93,21 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         data = data.drop_vars("hidden").assign(
             {**embedded.data_vars, "target_similarity": (("item", "other_item"), behaviour)}
         )
-        return setup.described(data).assign_attrs({f"focus_{k}": x for k, x in focus.items()})
+        return simulation.described(data).assign_attrs(
+            focus_gamma=focus.gamma, focus_eta=focus.eta, focus_epoch=when
+        )
 
     cells = len(rules["gamma"]) * len(rules["eta"])
-    size = (
-        8 * cells * len(seeds) * len(times) * len(items) * (len(items) + setup.options["hidden"][0])
-    )
+    size = 8 * cells * len(seeds) * len(times) * len(items) * (len(items) + simulation.hidden[0])
     size += 16 * len(seeds) * len(items) * (induction.MOMENTS + len(items))
     return Plan(
         summary=(
             f"{cells} rules x {counted(len(seeds), 'seed')} of {epochs:,} epochs, and an "
-            f"MDS of {len(times) * len(items)} points for each rule{setup.summary}"
+            f"MDS of {len(times) * len(items)} points for each rule{simulation.summary}"
         ),
         result_bytes=size,
         memory_bytes=2 * size + simulator.memory_bytes(cells * len(seeds)),
-        digest=setup.digest,
+        digest=simulation.digest,
         compute=compute,
         jobs={**jobs, "mds": _embedding(rules, simulated, starts)},
     )
@@ -120,9 +118,9 @@ def _embedding(rules: Mapping[str, Any], hidden: Callable[..., np.ndarray], star
 
     def work(cells: Arrays) -> Arrays:
         patterns = hidden(cells["gamma"][0], cells["eta"][0])
-        sound = np.isfinite(patterns).all(axis=(1, 2))
+        finite = np.isfinite(patterns).all(axis=(1, 2))
         points = np.full((*patterns.shape[:2], 2), np.nan)
-        points[sound], stress = analysis.mds(patterns[sound], starts=starts)
+        points[finite], stress = analysis.mds(patterns[finite], starts=starts)
         return {"embedding": points[None], "stress": np.array([stress])}
 
     def sample() -> float:
@@ -131,6 +129,4 @@ def _embedding(rules: Mapping[str, Any], hidden: Callable[..., np.ndarray], star
         return starts * (time.perf_counter() - began)
 
     dims = {"embedding": ("snapshot", "item", "dimension")}
-    return Job(
-        Grid(rules), work, 1, dims, {}, lambda _: hidden(0.0, 0.0), sample=sample, recipe=RECIPE
-    )
+    return Job(rules, work, 1, dims, {}, lambda _: hidden(0.0, 0.0), sample=sample, recipe=RECIPE)

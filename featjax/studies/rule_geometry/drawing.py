@@ -8,10 +8,10 @@ import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from featjax.report import style
-from featjax.report.plots import labelled_matrix
+from featjax.plots import style
+from featjax.plots.charts import labelled_matrix
 from featjax.studies.linear import null_plots, plots
-from featjax.studies.linear.setup import spread
+from featjax.studies.linear.simulations import spread
 from featjax.studies.rule_geometry.verdicts import MEASURES, by_learner
 
 CAPTIONS = {

@@ -1,14 +1,13 @@
 """Figure 5: what gradient descent and the rule in focus infer from a new property."""
 
-import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
-from featjax import analysis
-from featjax.studies.linear.setup import Setup
-from featjax.sweeps.engine import Arrays, Job
+from featjax import Job, analysis
+from featjax.rules.linear.simulator import Cells
+from featjax.studies import Arrays
+from featjax.studies.linear.simulations import RulePoint, Simulation
 
 LEARNERS = ("gradient descent", "focus")
 MOMENTS = 101
@@ -20,15 +19,16 @@ _DIMS = {
 }
 
 
-def job(setup: Setup, seeds: Sequence[int], focus: Mapping[str, Any], shown: np.ndarray) -> Job:
+def job(
+    simulation: Simulation, seeds: Sequence[int], focus: RulePoint, epoch: int, shown: np.ndarray
+) -> Job:
     """Every item takes part, and those that are `shown` are kept."""
-    task, evenly = setup.task, np.linspace(0, setup.options["epochs"], MOMENTS).round()
-    moments = np.union1d(evenly.astype(int), [focus["epoch"]])
-    simulator, then = setup.simulator((), moments), np.searchsorted(moments, focus["epoch"])
+    task, evenly = simulation.task, np.linspace(0, simulation.epochs, MOMENTS).round()
+    moments = np.union1d(evenly.astype(int), [epoch])
+    simulator, then = simulation.simulator((), moments), np.searchsorted(moments, epoch)
 
-    def measure(cells: Arrays) -> Arrays:
-        rule = {key: focus[key] * (cells["learner"] == "focus") for key in ("gamma", "eta")}
-        records = simulator(cells | rule)
+    def measure(cells: Cells) -> Arrays:
+        records = simulator(cells)
         hidden = task.inputs @ records["weights_1"].mT
         outputs = hidden[:, then] @ records["weights_2"][:, then].mT
         # Row i of the projection is a new property of item i, so each item gains its column.
@@ -43,6 +43,8 @@ def job(setup: Setup, seeds: Sequence[int], focus: Mapping[str, Any], shown: np.
             "behaviour_correlation": analysis.behaviour_correlation(hidden[:, -1], task.targets),
         }
 
-    own = setup.job(simulator, {"learner": LEARNERS, "seed": seeds}, measure, _DIMS)
     names = np.array(task.items)[shown]
-    return dataclasses.replace(own, coords={"moment": moments, "item": names, "other_item": names})
+    axes, coords = {"learner": LEARNERS, "seed": seeds}, {"item": names, "other_item": names}
+    return simulation.job(
+        simulator, axes, measure, _DIMS, rule=focus, coords=coords | {"moment": moments}
+    )

@@ -3,7 +3,7 @@
 import pandas as pd
 import xarray as xr
 
-from featjax.report.claims import Claim, claim
+from featjax import Claim, claim
 from featjax.studies.linear import nulls
 from featjax.studies.linear.plots import rule_text
 from featjax.studies.rule_geometry.induction import LEARNERS

@@ -1,24 +1,25 @@
 """Simulates the grid and the named rules, reducing each chunk to its measures."""
 
+import copy
 import functools
 import math
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from ml_collections import ConfigDict
 
-from featjax import checks, configuration
+from featjax import Plan, get_config
 from featjax.analysis import behaviour_correlation
 from featjax.analysis.curves import balance
-from featjax.rules.linear.simulator import Simulator
-from featjax.studies import Plan, Sweep, counted, prefixed
+from featjax.base import checks
+from featjax.rules.linear.simulator import Cells, Simulator
+from featjax.studies import Arrays, Sweep, counted, prefixed
 from featjax.studies.linear import nulls, tasks
-from featjax.studies.linear.setup import RULES, TRAINED, Setup
-from featjax.sweeps.engine import Arrays
-from featjax.sweeps.grid import Grid, axis
+from featjax.studies.linear.simulations import RULES, TRAINED, Simulation
+from featjax.sweeps.grid import axis
 
 _NAMED = [name for name in RULES if name != "strong anti-Hebbian"]
 _LONGEST_AXIS = 100_000
@@ -46,31 +47,33 @@ _DESCRIPTIONS = {
 }
 
 
-def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
+def plan(config: ConfigDict) -> Plan:
     axes = _axes(config)
     named_axes = {"rule": _NAMED, "seed": checks.seeds(config["named_seeds"], "named_seeds")}
-    setup = Setup.of(config, feedback=max(1.0, np.abs(axes["gamma"]).max()))
+    simulation = Simulation.of(config, feedback=max(1.0, np.abs(axes["gamma"]).max()))
     record = [*TRAINED, "weight_norm", "update_norm"]
-    if setup.options["dynamics"] != "one_step":
+    if simulation.dynamics != "one_step":
         record.append("free_activity")
-    simulator = setup.simulator(record, snapshots=[setup.options["epochs"]])
-    twins, has_null = config["find_chaos"], setup.null_tables > 0
+    simulator = simulation.simulator(record, snapshots=[simulation.epochs])
+    twins, has_null = config["find_chaos"], simulation.null_tables > 0
     copies = 1 + twins + has_null
-    if config["thin_grid"] and not tasks.is_the_papers(setup.task):
-        axes = _thinned(config, copies * simulator.problem.operations * setup.options["epochs"])
+    if config["thin_grid"] and not tasks.is_the_papers(simulation.task):
+        axes = _thinned(config, copies * simulator.problem.operations * simulation.epochs)
     cells, named_cells = (math.prod(map(len, a.values())) for a in (axes, named_axes))
-    measure = functools.partial(_measure, setup, simulator, twins)
+    measure = functools.partial(_measure, simulation, simulator, twins)
     jobs = {
-        "named": setup.job(simulator, named_axes, functools.partial(measure, True), runs=1 + twins),
-        "grid": setup.job(simulator, axes, functools.partial(measure, False), runs=1 + twins),
+        "named": simulation.job(
+            simulator, named_axes, functools.partial(measure, True), runs=1 + twins
+        ),
+        "grid": simulation.job(simulator, axes, functools.partial(measure, False), runs=1 + twins),
     }
     if has_null:
         jobs["null"] = nulls.job(
-            setup,
+            simulation,
             lambda own, seeds: own.hallmarks_job({"rule": _NAMED, "seed": seeds}),
             [*nulls.HALLMARKS],
         )
-        jobs["shuffled_grid"] = setup.shuffled(0).hallmarks_job(axes)
+        jobs["shuffled_grid"] = simulation.shuffled(0).hallmarks_job(axes)
 
     def compute(sweep: Sweep) -> xr.Dataset:
         done = {name: sweep(name, job) for name, job in jobs.items()}
@@ -81,22 +84,22 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         if has_null:
             shuffled = done["shuffled_grid"][[*nulls.HALLMARKS, "final_error", "diverged"]]
             data = data.merge(prefixed(done["null"], "null")).merge(prefixed(shuffled, "shuffled"))
-        return setup.labelled(data)
+        return simulation.labelled(data)
 
-    levels = len(setup.yardstick.modes)
+    levels = len(simulation.hallmarks.modes)
     curves = named_cells * simulator.settings.records * (1 + levels)
     size = 4 * (cells * (11 + levels) * (1 + has_null) + curves)
-    networks = cells * copies + named_cells * (1 + twins) + len(_NAMED) * setup.null_tables
+    networks = cells * copies + named_cells * (1 + twins) + len(_NAMED) * simulation.null_tables
     return Plan(
         summary=(
             f"{len(axes['gamma'])} gamma x {len(axes['eta'])} eta x "
             f"{counted(len(axes['seed']), 'seed')} and {len(_NAMED)} named rules: {networks:,} "
-            f"networks{', twins included,' * twins} of {setup.options['epochs']:,} epochs"
-            f"{setup.summary}"
+            f"networks{', twins included,' * twins} of {simulation.epochs:,} epochs"
+            f"{simulation.summary}"
         ),
         result_bytes=size,
         memory_bytes=1.5 * size + (1 + twins) * simulator.memory_bytes(max(cells, named_cells)),
-        digest=setup.digest,
+        digest=simulation.digest,
         compute=compute,
         jobs=jobs,
     )
@@ -107,16 +110,21 @@ def _axes(config: Mapping[str, Any]) -> dict[str, Any]:
     return {"gamma": gamma, "eta": eta, "seed": checks.seeds(config["seeds"])}
 
 
-def _thinned(config: Mapping[str, Any], cell_operations: float) -> dict[str, Any]:
+def _shape(axes: Mapping[str, Any]) -> tuple[int, ...]:
+    return tuple(map(len, axes.values()))
+
+
+def _thinned(config: ConfigDict, cell_operations: float) -> dict[str, Any]:
     """The axes, with "quick"'s own values given up in turn until the grid is within the budget."""
-    quick = dict(configuration.flattened(configuration.get_config("rule_space", "quick")))
-    values, axes = dict(configuration.flattened(config)), _axes(config)
-    asked = Grid(axes).shape
+    config, quick, axes = copy.deepcopy(config), get_config("rule_space", "quick"), _axes(config)
+    asked = _shape(axes)
     for step in _THINNER:
-        if Grid(axes).size * cell_operations > _QUICK_OPERATIONS:
-            values |= {key: value for key, value in step.items() if values[key] == quick[key]}
-            axes = _axes(configuration.resolve("rule_space", values))
-    if (shape := Grid(axes).shape) != asked:
+        if math.prod(_shape(axes)) * cell_operations > _QUICK_OPERATIONS:
+            config.update_from_flattened_dict(
+                {k: x for k, x in step.items() if config[k] == quick[k]}
+            )
+            axes = _axes(config)
+    if (shape := _shape(axes)) != asked:
         before, after = (" x ".join(map(str, each)) for each in (asked, shape))
         warnings.warn(
             f"This task is large, so the grid of gamma x eta x seeds is {after}, not {before}. "
@@ -155,21 +163,21 @@ def _eta(config: Mapping[str, Any]) -> np.ndarray:
 
 
 def _measure(
-    setup: Setup, simulator: Simulator, twins: bool, curves: bool, cells: Arrays
+    simulation: Simulation, simulator: Simulator, twins: bool, curves: bool, cells: Cells
 ) -> Arrays:
     """A chunk's measures; with `curves`, its error and each level's strength too."""
-    task, records = setup.task, simulator(cells)
-    measures = setup.measured(records, simulator.epochs, curves)
+    task, records = simulation.task, simulator(cells)
+    measures = simulation.measured(records, simulator.epochs, curves)
 
     contrastive, hebbian, total = records["update_norm"][:, -1, 0].T
-    still = _STILL * math.sqrt(setup.yardstick.learned[0])
+    still = _STILL * math.sqrt(simulation.hallmarks.learned[0])
     measures["update_balance"] = balance(contrastive, hebbian, total, still)
     first, *_, last = records["weight_norm"].sum(axis=1, dtype=np.float64).T
     measures["weight_balance"] = balance(first, last, first + last, 0)
-    if setup.options["dynamics"] == "one_step":
+    if simulation.dynamics == "one_step":
         hidden = task.inputs @ records["weights_1"][:, 0].mT
     else:
-        hidden = records[f"free_activity_{len(setup.options['hidden'])}"][:, 0]
+        hidden = records[f"free_activity_{len(simulation.hidden)}"][:, 0]
     r = behaviour_correlation(hidden, task.targets)
     # Where nothing was learned, the hidden activity is vanishing and its pattern means nothing.
     measures["behaviour_correlation"] = np.where(np.isnan(measures["plateaus"]), np.nan, r)
@@ -177,7 +185,7 @@ def _measure(
     measures = {name: values.astype(np.float32) for name, values in measures.items()}
     measures["diverged"] = records["diverged"]
     if twins:
-        apart = np.abs(simulator(cells, twin=True)[TRAINED[0]] - records[TRAINED[0]]).max(axis=1)
+        gap = np.abs(simulator(cells, twin=True)[TRAINED[0]] - records[TRAINED[0]]).max(axis=1)
         # NaN where only the twin diverged, which counts.
-        measures["chaotic"] = ~records["diverged"] & ~(apart <= _CHAOS * np.sum(task.targets**2))
+        measures["chaotic"] = ~records["diverged"] & ~(gap <= _CHAOS * np.sum(task.targets**2))
     return measures

@@ -8,9 +8,9 @@ from matplotlib.colors import BoundaryNorm, LogNorm, Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from featjax.report import style
-from featjax.report.plots import legend
-from featjax.report.rule_map import DIVERGING, SEQUENTIAL, RuleMap, bulk
+from featjax.plots import style
+from featjax.plots.charts import legend
+from featjax.plots.rule_maps import DIVERGING, SEQUENTIAL, RuleMap, bulk
 from featjax.studies.linear import null_plots, nulls, plots
 from featjax.studies.rule_space.verdicts import named
 

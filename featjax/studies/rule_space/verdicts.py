@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from featjax.report.claims import Claim, claim
+from featjax import Claim, claim
 from featjax.studies.linear import criteria, nulls
 
 # Rules count as strong from these magnitudes, and as near gradient descent up to these.

@@ -1,20 +1,15 @@
 """The network that a config names: one of the paper's, or the user's own."""
 
 import dataclasses
-import functools
-import importlib
-import importlib.util
 import math
-import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from featjax import checks
+from featjax.base import checks, code
 from featjax.models import AlexNet, ResNet50
 from featjax.training.classifier import weight_bytes
 
@@ -57,7 +52,9 @@ def build(name: str, settings: Mapping[str, Any], classes: int, size: int) -> Ar
     """`settings` may hold more than the model's options. `size` is the images' side."""
     if is_own(name):
         try:
-            return _measured(_imported(name)(num_classes=classes), classes, size)
+            source, _, attribute = name.rpartition(":")
+            model = getattr(code.load(source, "model", reuse=True), attribute)
+            return _measured(model(num_classes=classes), classes, size)
         except (Exception, SystemExit) as error:
             reason = str(error).partition("\n")[0]
             kind = "" if isinstance(error, checks.InputError) else f"{type(error).__name__}: "
@@ -71,26 +68,6 @@ def build(name: str, settings: Mapping[str, Any], classes: int, size: int) -> Ar
     return _measured(model, classes, size)._replace(
         headline=_HEADLINES[name], working_floats=per_pixel * size**2
     )
-
-
-def _imported(name: str) -> Any:
-    """From "file.py:Class" or "package.module:Class"."""
-    source, _, attribute = name.rpartition(":")
-    if not source.endswith(".py"):
-        return getattr(importlib.import_module(source), attribute)
-    path = Path(source).expanduser().absolute()
-    if not path.is_file():
-        raise checks.InputError(f"There is no file at {path}.")
-    return getattr(_executed(path, path.read_bytes()), attribute)
-
-
-@functools.cache
-def _executed(path: Path, content: bytes) -> Any:
-    """Once for each content, and never from bytecode, which may outlive a quick edit."""
-    spec: Any = importlib.util.spec_from_file_location(f"_model_{hash((path, content)):x}", path)
-    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    exec(compile(content, path, "exec"), vars(module))
-    return module
 
 
 def _measured(model: Any, classes: int, size: int) -> Architecture:

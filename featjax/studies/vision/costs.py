@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from featjax import machine
-from featjax.studies.vision.setup import UNTRAINED, Setup, Task
+from featjax.base import machine
+from featjax.studies.vision.networks import UNTRAINED, Condition, VisionTraining
 from featjax.sweeps import devices, engine
 from featjax.training import Network
 from featjax.training import epochs as loop
@@ -32,32 +32,32 @@ def seconds_of(work: Callable[[], object], workers: int) -> float:
     return max(wall / workers, cpu / machine.cores())
 
 
-def distinct_models(setup: Setup, tasks: Iterable[Task]) -> dict[Path, Task]:
+def distinct_models(training: VisionTraining, tasks: Iterable[Condition]) -> dict[Path, Condition]:
     """By their place in the store. Two tasks may need the same model."""
-    return {setup.stored_path(task): task for task in tasks if task.target != UNTRAINED}
+    return {training.stored_path(task): task for task in tasks if task.target != UNTRAINED}
 
 
-def store_bytes(setup: Setup, models: int) -> float:
+def store_bytes(training: VisionTraining, models: int) -> float:
     """For this many more models, and the checkpoints of those in training."""
-    return setup.architecture.weight_bytes * (models + 8 * bool(models))
+    return training.architecture.weight_bytes * (models + 8 * bool(models))
 
 
 @dataclass(frozen=True)
 class Rates:
-    """Times of one setup's steps. Nothing is measured until one is asked for."""
+    """Times of one training's steps. Nothing is measured until one is asked for."""
 
-    setup: Setup
+    training: VisionTraining
     workers: int
 
     @functools.cached_property
     def _per_image(self) -> Sequence[float]:
         """Seconds to render, to run forwards, and to train on."""
-        setup, model = self.setup, self.setup.architecture.model
-        pool = setup.split(Task("shape", 0)).train
+        training, model = self.training, self.training.architecture.model
+        pool = training.split(Condition("shape", 0)).train
         # Deep networks take far longer for each pixel.
-        pixels = max(setup.dataset.size**2, setup.architecture.working_floats / 32)
+        pixels = max(training.dataset.size**2, training.architecture.working_floats / 32)
         count = int(np.clip(_SAMPLE_PIXELS // pixels, 2, len(pool)))
-        count -= count % min(count, setup.recipe.batch_size)
+        count -= count % min(count, training.recipe.batch_size)
         rows = np.linspace(0, len(pool) - 1, count).astype(int)
         sample = loop.Labelled(pool[rows], np.zeros(count, np.int32))
         statistics = loop.channel_statistics(sample.images)
@@ -66,16 +66,16 @@ class Rates:
         steps = (
             lambda: pool[rows],
             lambda: network.logits(sample.images),
-            lambda: loop.run_epoch(model, state, sample, sample, statistics, setup.recipe, 0),
+            lambda: loop.run_epoch(model, state, sample, sample, statistics, training.recipe, 0),
         )
         render, forward, epoch = (seconds_of(step, self.workers) / count for step in steps)
         return render, forward, max(epoch - forward, forward)
 
-    def extracting(self, images: int) -> float:
+    def to_extract(self, images: int) -> float:
         render, forward, _ = self._per_image
         return images * (render + forward)
 
-    def training(self, task: Task) -> float:
+    def to_train(self, task: Condition) -> float:
         render, forward, step = self._per_image
-        train, val = map(len, self.setup.split(task)[:2])
-        return (train + val) * render + self.setup.recipe.epochs * (train * step + val * forward)
+        train, val = map(len, self.training.split(task)[:2])
+        return (train + val) * render + self.training.recipe.epochs * (train * step + val * forward)

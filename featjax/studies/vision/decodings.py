@@ -9,14 +9,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from featjax import checks
+from featjax import Job, Plan, Workload
 from featjax.analysis import decoding
+from featjax.base import checks
 from featjax.probes.features import GRID, decodability, selected
-from featjax.studies import Plan, Sweep, Workload, counted
+from featjax.studies import Arrays, Sweep, counted
 from featjax.studies.vision import costs
-from featjax.studies.vision.setup import UNTRAINED, Setup, Task
-from featjax.sweeps.engine import Arrays, Job
-from featjax.sweeps.grid import Grid
+from featjax.studies.vision.networks import UNTRAINED, Condition, VisionTraining
 from featjax.training import store
 from featjax.training.epochs import HISTORY
 
@@ -25,7 +24,7 @@ _CELL = ("scaling", "layer", "feature")
 _DIMS = {"grid": (*_CELL, *GRID), "held_out": _CELL, **dict.fromkeys(HISTORY, ("epoch",))}
 
 # A sweep's axes, and the task of a cell from its values.
-Design = tuple[Mapping[str, Sequence[Any]], Callable[..., Task]]
+Design = tuple[Mapping[str, Sequence[Any]], Callable[..., Condition]]
 
 
 @dataclass(frozen=True)
@@ -37,55 +36,57 @@ class Decoders:
       scaling: of the activations. The untrained network is decoded in all `untrained_scalings`.
     """
 
-    setup: Setup
+    training: VisionTraining
     options: Mapping[str, Any]
     scaling: str
     untrained_scalings: Sequence[str]
 
     @classmethod
-    def of(cls, setup: Setup, config: Mapping[str, Any]) -> "Decoders":
+    def of(cls, training: VisionTraining, config: Mapping[str, Any]) -> "Decoders":
         rates, decays = decoding.checked_grid(config["learning_rates"], config["weight_decays"])
         options = {
             "learning_rates": rates,
             "weight_decays": decays,
             "epochs": checks.integer("decoder.epochs", config["epochs"]),
             "batch_size": checks.integer("decoder.batch_size", config["batch_size"]),
-            "seed": setup.recipe.seed,
+            "seed": training.recipe.seed,
         }
         scaling = checks.choice("decoder.scaling", config["scaling"], SCALINGS)
         return cls(
-            setup, options, scaling, SCALINGS if config.get("compare_scalings") else [scaling]
+            training, options, scaling, SCALINGS if config.get("compare_scalings") else [scaling]
         )
 
     @property
     def coords(self) -> dict[str, Any]:
         return {
             "scaling": SCALINGS,
-            "layer": list(self.setup.units),
-            "feature": list(self.setup.dataset.features),
+            "layer": list(self.training.units),
+            "feature": list(self.training.dataset.features),
             "decoder_rate": self.options["learning_rates"],
             "decoder_decay": self.options["weight_decays"],
-            "epoch": np.arange(1, self.setup.recipe.epochs + 1),
+            "epoch": np.arange(1, self.training.recipe.epochs + 1),
         }
 
     def count(self, dims: Sequence[str]) -> int:
         return math.prod(len(self.coords[dim]) for dim in dims)
 
-    def scalings(self, task: Task) -> Sequence[str]:
+    def scalings(self, task: Condition) -> Sequence[str]:
         return self.untrained_scalings if task.target == UNTRAINED else [self.scaling]
 
-    def __call__(self, task: Task) -> Arrays:
+    def __call__(self, task: Condition) -> Arrays:
         """The training history, and accuracies that are NaN for the scalings not asked for.
 
         Decoders always learn from uncorrelated images of the split's kept classes.
         """
-        network, history = self.setup.network(task)
+        network, history = self.training.network(task)
         coords = self.coords
         arrays = {
             name: np.full([len(coords[dim]) for dim in _DIMS[name]], np.nan)
             for name in ("grid", "held_out")
         }
-        splits = {name: self.setup.split(Task(name, task.split)) for name in coords["feature"]}
+        splits = {
+            name: self.training.split(Condition(name, task.split)) for name in coords["feature"]
+        }
         options = {
             name: {**self.options, "scale": name == "scaled"} for name in self.scalings(task)
         }
@@ -97,17 +98,17 @@ class Decoders:
 
     def cell_bytes(self) -> float:
         """The most of the host's memory that one model needs, in training or else in decoding."""
-        train, val, _ = self.setup.split(Task("shape", 0))
-        units, classes = self.setup.units.values(), self.setup.attrs["classes"]
+        train, val, _ = self.training.split(Condition("shape", 0))
+        units, classes = self.training.units.values(), self.training.attrs["classes"]
         bank = decoding.bank_bytes(max(units), len(train), self.count(GRID), classes)
         held = 4 * (len(train) + len(val)) * (sum(units) + max(units))
-        return max(self.setup.training_bytes(), held + bank + 3e8)
+        return max(self.training.training_bytes(), held + bank + 3e8)
 
     def seconds(self, workers: int) -> float:
         """To decode every feature from every layer, in one scaling."""
-        train, val = map(len, self.setup.split(Task("shape", 0))[:2])
-        classes, rng, total = self.setup.attrs["classes"], np.random.default_rng(0), 0.0
-        for units in self.setup.units.values():
+        train, val = map(len, self.training.split(Condition("shape", 0))[:2])
+        classes, rng, total = self.training.attrs["classes"], np.random.default_rng(0), 0.0
+        for units in self.training.units.values():
             rows = min(train, max(2**22 // units, 128))
             x, y = rng.random((rows, units), np.float32), np.arange(rows) % classes
             fit = functools.partial(decoding.decode, x, y, x[: rows * val // train])
@@ -131,21 +132,21 @@ def plan(
     extra_bytes: float = 0,
 ) -> Plan:
     """A plan with a sweep for each design. `combine` makes one Dataset of theirs, by name."""
-    setup, workers = decoders.setup, costs.workers(decoders.cell_bytes())
+    training, workers = decoders.training, costs.workers(decoders.cell_bytes())
     jobs = {name: _job(decoders, *design, workers) for name, design in designs.items()}
     tasks = {
         name: _tasks(jobs[name].grid.cells(0, jobs[name].grid.size), task_of)
         for name, (_, task_of) in designs.items()
     }
     every = [task for own in tasks.values() for task in own]
-    models = costs.distinct_models(setup, every)
+    models = costs.distinct_models(training, every)
 
-    def grids(tasks: Sequence[Task]) -> int:
+    def grids(tasks: Sequence[Condition]) -> int:
         return sum(len(decoders.scalings(task)) for task in tasks) * decoders.count(_CELL[1:])
 
     def compute(sweep: Sweep) -> xr.Dataset:
         data = combine({name: _with_accuracy(sweep(name, job)) for name, job in jobs.items()})
-        data.attrs = {**setup.attrs, "scaling": decoders.scaling}
+        data.attrs = {**training.attrs, "scaling": decoders.scaling}
         return data
 
     def workload(finished: Mapping[str, np.ndarray]) -> Workload:
@@ -155,13 +156,13 @@ def plan(
             for task, done in zip(tasks[name], finished[name], strict=True)
             if not done
         ]
-        needed = costs.distinct_models(setup, left)
+        needed = costs.distinct_models(training, left)
         missing = [task for path, task in needed.items() if not path.exists()]
-        rates, seconds = costs.Rates(setup, workers), 0.0
+        rates, seconds = costs.Rates(training, workers), 0.0
         if left:
-            train, val, _ = setup.split(Task("shape", 0))
-            seconds = sum(map(rates.training, missing))
-            seconds += len(left) * rates.extracting(
+            train, val, _ = training.split(Condition("shape", 0))
+            seconds = sum(map(rates.to_train, missing))
+            seconds += len(left) * rates.to_extract(
                 len(train) + decoders.count(["feature"]) * len(val)
             )
             seconds += decoders.seconds(workers) * grids(left) / decoders.count(_CELL[1:])
@@ -170,22 +171,22 @@ def plan(
             "models": (len(models), len(models) - len(missing)),
             "decoders": (grids(every) * settings, (grids(every) - grids(left)) * settings),
         }
-        return Workload(counts, seconds, costs.store_bytes(setup, len(missing)), workers)
+        return Workload(counts, seconds, costs.store_bytes(training, len(missing)), workers)
 
     def check() -> None:
         if missing := sum(not path.exists() for path in models):
-            store.require_room(setup.cache, costs.store_bytes(setup, missing))
+            store.require_room(training.cache, costs.store_bytes(training, missing))
 
-    numbers = decoders.count(_CELL) * (decoders.count(GRID) + 2) + 3 * setup.recipe.epochs
+    numbers = decoders.count(_CELL) * (decoders.count(GRID) + 2) + 3 * training.recipe.epochs
     size = 8 * len(every) * numbers + extra_bytes + 2000
     return Plan(
-        summary=f"{setup.attrs['architecture']} on {setup.attrs['dataset']} at "
-        f"{setup.dataset.size} px: {counted(len(models), 'model')} of "
-        f"{counted(setup.recipe.epochs, 'epoch')}, and {grids(every):,} grids of "
+        summary=f"{training.attrs['architecture']} on {training.attrs['dataset']} at "
+        f"{training.dataset.size} px: {counted(len(models), 'model')} of "
+        f"{counted(training.recipe.epochs, 'epoch')}, and {grids(every):,} grids of "
         f"{counted(decoders.count(GRID), 'decoder')}",
         result_bytes=size,
         memory_bytes=2 * size + decoders.cell_bytes(),
-        digest=setup.digest,
+        digest=training.digest,
         compute=compute,
         jobs=jobs,
         workload=workload,
@@ -193,18 +194,18 @@ def plan(
     )
 
 
-def _tasks(cells: Arrays, task_of: Callable[..., Task]) -> list[Task]:
+def _tasks(cells: Arrays, task_of: Callable[..., Condition]) -> list[Condition]:
     return list(map(task_of, *(values.tolist() for values in cells.values())))
 
 
 def _job(
-    decoders: Decoders, axes: Mapping[str, Any], task_of: Callable[..., Task], workers: int
+    decoders: Decoders, axes: Mapping[str, Any], task_of: Callable[..., Condition], workers: int
 ) -> Job:
     def work(cells: Arrays) -> Arrays:
         (task,) = _tasks(cells, task_of)
         return {name: values[None] for name, values in decoders(task).items()}
 
-    return Job(Grid(axes), work, 1, _DIMS, decoders.coords, most_workers=workers)
+    return Job(axes, work, 1, _DIMS, decoders.coords, most_workers=workers)
 
 
 def _with_accuracy(data: xr.Dataset) -> xr.Dataset:

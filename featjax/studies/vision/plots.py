@@ -7,8 +7,8 @@ import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from featjax.report import plots, style
-from featjax.studies.vision.setup import UNTRAINED
+from featjax.plots import charts, style
+from featjax.studies.vision.networks import UNTRAINED
 
 COLOURS = {"shape": style.COLOURS[0], "texture": style.COLOURS[1], "color": style.COLOURS[2]}
 TRAINING_CAPTION = "Each split's training. The network that is decoded is the one at the dot."
@@ -35,10 +35,10 @@ def bars(
     places, width = _places(data)
     for panel, (title, accuracy) in zip(axes, panels.items(), strict=True):
         keys = [
-            plots.bars(
+            charts.bars(
                 panel,
                 centres,
-                plots.intervals(accuracy.sel(feature=feature), "split"),
+                charts.intervals(accuracy.sel(feature=feature), "split"),
                 width=width,
                 color=COLOURS[feature],
                 label=feature,
@@ -46,11 +46,11 @@ def bars(
             for centres, feature in zip(places, data.feature.values, strict=True)
         ]
         level = (0, UNTRAINED) if change else (1 / data.attrs["classes"], "chance")
-        keys.append(plots.baseline(panel, *level))
+        keys.append(charts.baseline(panel, *level))
         panel.set_xticks(range(data.sizes["layer"]), map(style.literal, data.layer.values))
         panel.set(title=title, ylim=(-1, 1) if change else (0, 1.02))
     axes[0].set_ylabel("change in accuracy" if change else "decoding accuracy")
-    plots.legend(figure, keys)
+    charts.legend(figure, keys)
     return figure, axes
 
 
@@ -83,12 +83,12 @@ def training(data: xr.Dataset) -> Figure:
         keys = [
             panel.plot(data.epoch, own.train_accuracy, color="#aaa", label="training")[0],
             panel.plot(data.epoch, val, color=colour, label="validation")[0],
-            plots.baseline(panel, 1 / data.attrs["classes"], "chance"),
+            charts.baseline(panel, 1 / data.attrs["classes"], "chance"),
         ]
         best = np.nan_to_num(val).argmax(axis=0)
         panel.plot(best + 1, val[best, range(len(best))], "o", color=colour, markersize=4)
         panel.set(title=f"trained on {target}", xlabel="epoch", ylim=(0, 1.03))
         panel.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
     axes[0].set_ylabel("accuracy")
-    plots.legend(figure, keys)
+    charts.legend(figure, keys)
     return figure

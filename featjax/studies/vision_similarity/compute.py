@@ -2,47 +2,55 @@
 
 import functools
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from ml_collections import ConfigDict
 
-from featjax import checks
+from featjax import Job, Plan, Workload
+from featjax.base import checks
 from featjax.probes.similarity import MEASURES
-from featjax.studies import Plan, Sweep, Workload, counted
+from featjax.studies import Arrays, Sweep, counted
 from featjax.studies.vision import costs
-from featjax.studies.vision.setup import DATASETS, UNTRAINED, Setup, Task, matches_from, pair_from
+from featjax.studies.vision.networks import (
+    DATASETS,
+    UNTRAINED,
+    Condition,
+    VisionTraining,
+    matches_from,
+    pair_from,
+)
 from featjax.studies.vision_similarity.panels import Panel
-from featjax.sweeps.engine import Arrays, Job
-from featjax.sweeps.grid import Grid
 from featjax.training import store
 
 
-def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
+def plan(config: ConfigDict) -> Plan:
     datasets = [checks.choice("dataset", name, DATASETS) for name in _listed(config, "datasets")]
     kinds = _listed(config, "architectures")
     measures = [checks.choice("measure", name, MEASURES) for name in _listed(config, "measures")]
     runs = checks.integer("runs", config["runs"], 2, 1000)
     pair = pair_from("pair", config["pair"])
-    setups = {
-        (name, kind): Setup.of({**config, "dataset": name, "architecture": kind}, cache_dir)
+    trainings = {
+        (name, kind): VisionTraining.of({**config, "dataset": name, "architecture": kind})
         for name in datasets
         for kind in kinds
     }
 
-    def panel(name: str, kinds: list[str], tasks: list[Task]) -> Panel:
-        own = [setups[name, kind] for kind in kinds]
+    def panel(name: str, kinds: list[str], tasks: list[Condition]) -> Panel:
+        own = [trainings[name, kind] for kind in kinds]
         renders = checks.integer(f"probe_renders.{name}", config["probe_renders"][name], 1, 10_000)
         return Panel(own, tasks, runs, own[0].dataset.images(renders), measures)
 
     uncorrelated = {
-        name: panel(name, kinds, [Task(target, 0) for target in (UNTRAINED, *features)])
+        name: panel(name, kinds, [Condition(target, 0) for target in (UNTRAINED, *features)])
         for name in datasets
-        for features in [setups[name, kinds[0]].dataset.features]
+        for features in [trainings[name, kinds[0]].dataset.features]
     }
     correlated = {
-        (kind, p): panel("trifeature", [kind], [Task(a, 0, b, p) for a, b in (pair, pair[::-1])])
+        (kind, p): panel(
+            "trifeature", [kind], [Condition(a, 0, b, p) for a, b in (pair, pair[::-1])]
+        )
         for kind in (kinds if "trifeature" in datasets else ())
         for p in matches_from(config, kind)
     }
@@ -52,15 +60,15 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         for (kind, p), each in correlated.items()
     }
     models = {path: model for each in panels.values() for path, model in each.models().items()}
-    queue, cache = list(models.values()), setups[datasets[0], kinds[0]].cache
-    training_bytes = max(setup.training_bytes() for setup in setups.values())
+    queue, cache = list(models.values()), trainings[datasets[0], kinds[0]].cache
+    training_bytes = max(training.training_bytes() for training in trainings.values())
     workers = costs.workers(training_bytes)
 
     def train(cells: Arrays) -> Arrays:
-        setup, task = queue[cells["model"].item()]
-        return {"trained": np.array([setup.network(task)[0] is not None])}
+        training, task = queue[cells["model"].item()]
+        return {"trained": np.array([training.network(task)[0] is not None])}
 
-    jobs = {"models": Job(Grid({"model": range(len(queue))}), train, 1, most_workers=workers)}
+    jobs = {"models": Job({"model": range(len(queue))}, train, 1, most_workers=workers)}
     jobs |= {name: each.job() for name, each in panels.items()}
 
     def compute(sweep: Sweep) -> xr.Dataset:
@@ -70,22 +78,22 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
         if correlated:
             data = data.merge(_by_match(data, dict(zip(correlated, done.values(), strict=True))))
         sizes = {f"{name}_stimuli": len(each.stimuli) for name, each in uncorrelated.items()}
-        sizes |= {f"{name}_image_size": setups[name, kinds[0]].dataset.size for name in datasets}
-        layers = [kind for kind in kinds for _ in setups[datasets[0], kind].units]
+        sizes |= {f"{name}_image_size": trainings[name, kinds[0]].dataset.size for name in datasets}
+        layers = [kind for kind in kinds for _ in trainings[datasets[0], kind].units]
         return data.assign_coords(architecture=("layer", layers)).assign_attrs(sizes)
 
-    def cache_bytes(missing: list[tuple[Setup, Task]], left: list[Panel]) -> float:
-        kept = sum(setup.architecture.weight_bytes for setup, _ in missing)
-        checkpoints = max((costs.store_bytes(setup, 1) for setup, _ in missing), default=0)
+    def cache_bytes(missing: list[tuple[VisionTraining, Condition]], left: list[Panel]) -> float:
+        kept = sum(training.architecture.weight_bytes for training, _ in missing)
+        checkpoints = max((costs.store_bytes(training, 1) for training, _ in missing), default=0)
         return kept + max([checkpoints, *(each.disk_bytes() for each in left)])
 
     def workload(finished: Mapping[str, np.ndarray]) -> Workload:
         left = [each for name, each in panels.items() if not finished[name].all()]
         needed = {path for each in left for path in each.models()}
         missing = [models[path] for path in needed if not path.exists()]
-        rates = {id(setup): costs.Rates(setup, workers) for setup in setups.values()}
-        seconds = sum(rates[id(setup)].training(task) for setup, task in missing)
-        seconds += sum(each.seconds(lambda setup: rates[id(setup)]) for each in left)
+        rates = {id(training): costs.Rates(training, workers) for training in trainings.values()}
+        seconds = sum(rates[id(training)].to_train(task) for training, task in missing)
+        seconds += sum(each.seconds(lambda training: rates[id(training)]) for each in left)
         counts = {"models": (len(models), len(models) - len(missing)), "decoders": (0, 0)}
         return Workload(counts, seconds, cache_bytes(missing, left), workers)
 
@@ -96,7 +104,7 @@ def plan(config: Mapping[str, Any], cache_dir: Path | None = None) -> Plan:
     largest = max(len(each.widths) for each in panels.values())
     size = 8 * len(measures) * (len(datasets) * largest**2 + 4 * len(correlated) * largest * runs)
     stimuli = " and ".join(f"{len(each.stimuli):,} {name}" for name, each in uncorrelated.items())
-    digests = dict.fromkeys(setup.digest for setup in setups.values())
+    digests = dict.fromkeys(training.digest for training in trainings.values())
     return Plan(
         summary=f"{counted(len(models), 'model')} in {runs} runs, compared on {stimuli} images",
         result_bytes=size + 5000,

@@ -6,7 +6,7 @@ matrices is never used.
 
 import xarray as xr
 
-from featjax.studies.vision.setup import UNTRAINED
+from featjax.studies.vision.networks import UNTRAINED
 
 # Section 5: similarity between two Trifeature runs, and its 95% interval.
 PAPER = {

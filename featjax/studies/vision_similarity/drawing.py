@@ -7,9 +7,9 @@ import xarray as xr
 from matplotlib.figure import Figure
 
 from featjax.analysis import bootstrap_runs
-from featjax.report import plots, style
+from featjax.plots import charts, style
+from featjax.studies.vision.networks import UNTRAINED
 from featjax.studies.vision.plots import COLOURS
-from featjax.studies.vision.setup import UNTRAINED
 from featjax.studies.vision_similarity import contrasts
 from featjax.studies.vision_similarity.contrasts import PAPER, pooled
 
@@ -65,8 +65,8 @@ def _views(data: xr.Dataset) -> Figure:
     )
     colours = dict(zip(tasks, (style.COLOURS[4], "#999", style.COLOURS[3]), strict=True))
     names, by_task = contrasts.tasks_of(similarity), _by_task(similarity)
-    plots.grouped_bars(pairs, by_task, names, {task: _COLOURS[task] for task in names})
-    plots.grouped_bars(kinds, estimates, [x.replace(" ", "\n") for x in layers], colours)
+    charts.grouped_bars(pairs, by_task, names, {task: _COLOURS[task] for task in names})
+    charts.grouped_bars(kinds, estimates, [x.replace(" ", "\n") for x in layers], colours)
     lowest = min(np.nanmin(each, initial=0) for each in (estimates, by_task))
     kinds.set(ylabel=_MEASURES[data.measure.item()], ylim=(1.2 * lowest, None))
     pairs.set_xlabel("one network's task; the colour is the other's")
@@ -85,7 +85,7 @@ def _paper(similarity: xr.DataArray) -> Figure:
         "here, all layers": style.COLOURS[0],
         "here, same layer": style.COLOURS[4],
     }
-    drawn = plots.grouped_bars(axes, estimates, list(PAPER), kinds)
+    drawn = charts.grouped_bars(axes, estimates, list(PAPER), kinds)
     for (task, kind), top in np.ndenumerate(np.fmax(estimates[0], estimates[2])):
         place, text = drawn[kind][task].get_center()[0], f"{estimates[0, task, kind]:.3f}"
         axes.text(place, np.nan_to_num(top) + 0.02, text, ha="center", fontsize=8)
@@ -114,7 +114,7 @@ def _measures(similarity: xr.DataArray) -> Figure:
     for (row, column), panel in np.ndenumerate(axes):
         own = similarity.isel(dataset=row, measure=column)
         tasks = contrasts.tasks_of(own)
-        image = plots.similarity_matrix(panel, _by_task(own)[0], tasks, tasks)
+        image = charts.similarity_matrix(panel, _by_task(own)[0], tasks, tasks)
         panel.set_title(f"{own.dataset.item().title()}, {_MEASURES[own.measure.item()]}")
     figure.colorbar(image, ax=axes, label="similarity", shrink=0.7)
     return figure

@@ -5,9 +5,9 @@ Unless a claim says otherwise, it pools layers and architectures, as Figure 7b d
 
 import xarray as xr
 
+from featjax import Claim, claim
 from featjax.analysis import bootstrap_runs
-from featjax.report.claims import Claim, claim
-from featjax.studies.vision.setup import UNTRAINED
+from featjax.studies.vision.networks import UNTRAINED
 from featjax.studies.vision_similarity import contrasts
 from featjax.studies.vision_similarity.contrasts import PAPER, pooled, within
 

@@ -11,10 +11,12 @@ and B = bᵀb, it has G = a B and P (a + γ G) = b (A + γ A B).
 import jax.numpy as jnp
 from jax import Array
 
-from featjax.rules.equations import Layers, Rule
+from featjax.rules.linear.backends.interface import RuleParameters
 
 
-def epoch(weights: Layers, s: Array, rule: Rule, wide: bool) -> tuple[Layers, Array]:
+def epoch(
+    weights: list[Array], s: Array, rule: RuleParameters, wide: bool
+) -> tuple[list[Array], Array]:
     """The next (a, b), and the norms of a's contrastive, Hebbian and total update and of b's."""
     a, b = weights
     gamma, eta, learning_rate = rule

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
+from jax import Array
 
 from featjax.rules.linear.basis import Basis, most_widths
 from featjax.rules.linear.settings import CURVES, Settings
@@ -83,23 +84,29 @@ class Problem:
         return [rng.choice(signs, (b, a)) for a, b in itertools.pairwise(self.widths)]
 
 
+class RuleParameters(NamedTuple):
+    """A point in the space of rules, and its step size."""
+
+    gamma: Array | np.ndarray
+    eta: Array | np.ndarray
+    learning_rate: Array | np.ndarray
+
+
 class Networks(NamedTuple):
     """A chunk: each layer's weights, (network, out, in), and the rule's arrays, (network,)."""
 
     weights: list[np.ndarray]
-    rule: Any
+    rule: RuleParameters
 
 
 class Stops(NamedTuple):
     """The epochs at which to record.
 
     Attributes:
-      start: the epochs done so far.
       gaps: for each stop, the epochs since the one before.
       nudges: on the way to each stop, first multiply every weight by 1 + nudge × its push.
     """
 
-    start: Any
     gaps: Any
     nudges: Any
 

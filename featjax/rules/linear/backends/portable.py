@@ -2,14 +2,11 @@
 
 import functools
 import itertools
-from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 
-from featjax.rules.equations import Rule
-from featjax.rules.linear.backends.interface import Networks, Problem, Stops
+from featjax.rules.linear.backends.interface import Networks, Problem, RuleParameters, Stops
 from featjax.rules.linear.backends.trajectory import Shared, Trajectory
 from featjax.sweeps import engine
 from featjax.sweeps.programs import Program
@@ -38,26 +35,17 @@ class Portable:
         values = x, y, real(settings.task.modes.s), problem.pushes, real(settings.dt)
         with jax.enable_x64(self._x64), jax.ensure_compile_time_eval():
             self._shared = Shared(*jax.device_put([*values, np.int32(settings.euler_updates)]))
-        self._program = self._compiled()
+        trajectory = Trajectory(settings.dynamics, problem.diagonal, problem.wide, problem.record)
+        self._program = _program(trajectory, self._x64)
         weights = [real(np.zeros((1, b, a))) for a, b in itertools.pairwise(problem.widths)]
-        example = Networks(weights, self._example_rule(lambda: real([0])))
-        self._program.warm_up(example, self._arguments(Stops(0, [], [])), networks)
-
-    def _compiled(self) -> Program:
-        problem = self._problem
-        dynamics = problem.settings.dynamics
-        return _program(
-            Trajectory(dynamics, problem.diagonal, problem.wide, problem.record), self._x64
-        )
-
-    def _example_rule(self, zero: Callable[[], Any]) -> Any:
-        return Rule(zero(), zero(), zero())
+        example = Networks(weights, RuleParameters(*real(np.zeros((3, 1)))))
+        self._program.compiled(example, self._arguments(Stops([], [])), networks)
 
     def _arguments(self, stops: Stops) -> tuple[Shared, Stops, np.int32]:
         padding = 0, self._stops - len(stops.gaps)
         gaps = np.pad(np.asarray(stops.gaps, np.int32), padding)
         nudges = np.pad(np.asarray(stops.nudges, self._problem.settings.dtype), padding)
-        return self._shared, Stops(np.int32(stops.start), gaps, nudges), np.int32(len(stops.gaps))
+        return self._shared, Stops(gaps, nudges), np.int32(len(stops.gaps))
 
     def advance(
         self, networks: Networks, stops: Stops

@@ -1,0 +1,29 @@
+from . import analysis as analysis
+from . import datasets as datasets
+from . import models as models
+from . import plots as plots
+from . import rules as rules
+from . import training as training
+from .experiment.claims import Claim as Claim
+from .experiment.claims import claim as claim
+from .experiment.configuration import get_config as get_config
+from .experiment.definition import Experiment as Experiment
+from .experiment.forecast import dry_run as dry_run
+from .experiment.plans import Plan as Plan
+from .experiment.plans import Workload as Workload
+from .experiment.runner import Result as Result
+from .experiment.runner import load as load
+from .experiment.runner import run as run
+from .files.labelled import Labelled as Labelled
+from .files.labelled import Representation as Representation
+from .files.labelling import label as label
+from .files.representations import read as read
+from .files.representations import read_representations as read_representations
+from .files.rsatoolbox import write_rdms as write_rdms
+from .probes.function import probe as probe
+from .sweeps.engine import Job as Job
+from .sweeps.function import job as job
+from .sweeps.function import sweep as sweep
+from .training.fitting import fit as fit
+
+__version__: str

@@ -1,0 +1,1 @@
+"""What every experiment gets: configs, the runner, its folder, dry runs, claims and the page."""

@@ -1,0 +1,257 @@
+"""The run folder: what it holds, and who may write to it. `docs/run-folder.md` has the format."""
+
+import contextlib
+import importlib.metadata
+import json
+import os
+import platform
+import re
+import secrets
+import time
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+import h5py
+import jax
+import xarray as xr
+
+from featjax.base import __version__, checks
+from featjax.base.checks import InputError
+from featjax.experiment import configuration
+from featjax.experiment.claims import Claim
+from featjax.experiment.definition import Found
+from featjax.files import atomic, locks
+from featjax.sweeps.hosts import Hosts
+
+FORMAT_VERSION = 1
+_VISIBLE_SECONDS = 65
+_PACKAGES = ("flax", "jax", "jaxlib", "numpy", "optax", "scipy", "xarray")
+
+T = TypeVar("T")
+
+
+def once_visible(read: Callable[[], T]) -> T:
+    """Retries, since a network file system can take a while to show another host's new file."""
+    deadline = time.monotonic() + _VISIBLE_SECONDS
+    while time.monotonic() < deadline:
+        with contextlib.suppress(InputError):
+            return read()
+        time.sleep(0.2)
+    return read()
+
+
+def file_name(name: str) -> str:
+    """A user's name for a sweep, a figure or an experiment, as a name within a folder."""
+    return re.sub(r'^\.|[%/\\<>:"|?*\x00-\x1f]', lambda x: f"%{ord(x[0]):02X}", name)
+
+
+def _is_of(header: Mapping[str, Any], experiment: Found) -> bool:
+    own = experiment.source is not None
+    return (header.get("experiment"), "source" in header) == (experiment.name, own)
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        if not isinstance(path, str | os.PathLike) or path == "":
+            raise InputError(f"workdir must be a folder's path, not {path!r}.")
+        self.path = Path(path).expanduser()
+        self.config = self.path / "config.json"
+        self.results = self.path / "results.nc"
+        self.claims = self.path / "claims.json"
+        self.figures = self.path / "figures"
+        self.report = self.path / "report.html"
+        self.parts = self.path / "parts"
+
+    def parts_of(self, sweep: str) -> Path:
+        return self.parts / file_name(sweep)
+
+    def figure(self, name: str, kind: str) -> Path:
+        return self.figures / f"{file_name(name)}.{kind}"
+
+    def read_header(self) -> dict[str, Any]:
+        """The contents of `config.json`."""
+        if not self.config.is_file():
+            raise InputError(f"{self.path} is not a run folder: it has no config.json.")
+        try:
+            header = json.loads(self.config.read_bytes())
+            newer = header["format_version"] > FORMAT_VERSION
+            whole = newer or (isinstance(header["config"], dict) and header["experiment"])
+        except (ValueError, KeyError, TypeError):
+            whole = False
+        if not whole:
+            raise InputError(f"{self.config} is damaged or not featjax's. Use another workdir.")
+        if newer:
+            raise InputError(
+                f"{self.path} has format version {header['format_version']}, and this featjax "
+                f"reads up to {FORMAT_VERSION}. Upgrade featjax."
+            )
+        return header
+
+    def as_begun(self, experiment: Found, config: dict[str, Any]) -> dict[str, Any]:
+        """`config`, but for defaults that are newer than this folder's run. Those keep the values
+        under which it began, so that repeating its command resumes it."""
+        header = self.read_header() if os.path.isfile(self.config) else {}  # noqa: PTH113
+        if not _is_of(header, experiment):
+            return config
+        written = dict(configuration.flattened(header["config"]))
+        begun = dict(configuration.flattened(configuration.stored(experiment, header["config"])))
+        values = dict(configuration.flattened(config))
+        for preset in configuration.PRESETS if set(values) - set(written) else ():
+            for key, usual in configuration.flattened(configuration.get_config(experiment, preset)):
+                if key not in written and values[key] == usual:
+                    values[key] = begun[key]
+        return configuration.resolve(experiment, values)
+
+    def check(self, experiment: Found, config: Mapping[str, Any], digest: str) -> None:
+        """Refuses a folder that holds anything but this run. Writes nothing."""
+        try:
+            begun = self.config.exists()
+        except OSError as error:
+            raise self._unwritable(error) from None
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file, not a folder. Use another workdir.")
+        if not begun:
+            own = (self.results, self.claims, self.figures, self.report, self.parts)
+            if taken := [path.name for path in own if path.exists()]:
+                raise InputError(
+                    f"{self.path} holds {checks.listing(taken)} but no config.json, and a run "
+                    "would write over them. Use another workdir."
+                )
+            return
+        header = self.read_header()
+        if not _is_of(header, experiment):
+            raise InputError(
+                f"{self.path} holds a {header['experiment']} run. Use another workdir."
+            )
+        stored = dict(configuration.flattened(configuration.stored(experiment, header["config"])))
+        differences = [
+            f"{key} ({stored[key]} there, {value} here)"
+            for key, value in configuration.flattened(config)
+            if stored[key] != value
+        ]
+        if differences:
+            raise InputError(
+                f"{self.path} holds a run with another config: {checks.listing(differences, 12)}. "
+                "Use another workdir."
+            )
+        if header.get("input_digest") != digest:
+            what = "input files have" if experiment.source is None else "plan's code or data have"
+            raise InputError(
+                f"The {what} changed since the run in {self.path} began. Use another workdir."
+            )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Makes the folder and keeps other runs out. The lock ends with the process."""
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            if not os.access(self.path, os.W_OK | os.X_OK):
+                raise PermissionError(0, "Permission denied")
+            lock = locks.lock(self.path, 0, "workdir")
+            lock.acquire()
+        except filelock.Timeout:
+            raise InputError(
+                f"Another run is using {self.path}. Wait for it, or use another workdir."
+            ) from None
+        except OSError as error:
+            raise self._unwritable(error) from None
+        try:
+            atomic.remove_unfinished(self.path)
+            atomic.remove_unfinished(self.figures)
+            yield
+        finally:
+            lock.release()
+
+    def _unwritable(self, error: OSError) -> InputError:
+        return InputError(f"Cannot write to {self.path}: {error.strerror}. Use another workdir.")
+
+    @contextlib.contextmanager
+    def begun(
+        self, experiment: Found, config: Mapping[str, Any], digest: str, hosts: Hosts
+    ) -> Iterator[None]:
+        """Holds the folder for this run. The first process locks it, and the others join it."""
+        mark = self.path / f".run-{hosts.from_first(secrets.randbits(31))}"
+
+        def begin() -> None:
+            held.enter_context(self.locked())
+            self._write_header(experiment, config, digest)
+            for stale in self.path.glob(".run-*"):
+                stale.unlink()
+            if hosts.count > 1:
+                mark.touch()
+                held.callback(mark.unlink, missing_ok=True)
+
+        def join() -> None:
+            if not mark.exists():
+                raise InputError(
+                    f"{self.path} is not the first process's folder. Every process needs the same "
+                    "workdir, on a file system that they share."
+                )
+
+        with contextlib.ExitStack() as held:
+            hosts.together(lambda: begin() if hosts.first else None)
+            hosts.together(lambda: None if hosts.first else once_visible(join))
+            hosts.together(lambda: self.check(experiment, config, digest))
+            yield
+
+    def _write_header(self, experiment: Found, config: Mapping[str, Any], digest: str) -> None:
+        """Writes `config.json`, unless this run already has."""
+        self.check(experiment, config, digest)
+        if self.config.exists():
+            return
+        versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+        device = jax.local_devices()[0]
+        header = {
+            "format_version": FORMAT_VERSION,
+            "experiment": experiment.name,
+            **({} if experiment.source is None else {"source": experiment.source}),
+            "config": config,
+            "input_digest": digest,
+            "versions": {
+                "featjax": __version__,
+                "python": platform.python_version(),
+                **versions,
+            },
+            "device": {"platform": device.platform, "kind": device.device_kind},
+        }
+        atomic.write_json(self.config, header)
+
+    def write_results(self, data: xr.Dataset) -> None:
+        numbers = (name for name, x in data.items() if x.dtype.kind in "fiub" and x.size > 1)
+        checksums = {name: {"fletcher32": True} for name in numbers}
+        # Through a Python file, so that a full disk is an ordinary OSError.
+        with atomic.replacing(self.results) as temporary, temporary.open("w+b") as file:
+            data.to_netcdf(file, engine="h5netcdf", encoding=checksums)
+
+    def has_results(self) -> bool:
+        """Whether they are there and whole."""
+        try:
+            self.read_results()
+        except InputError:
+            return False
+        return True
+
+    def read_results(self) -> xr.Dataset:
+        """Raises `InputError` if they are absent or damaged."""
+        try:
+            with self.results.open("rb") as file:
+                with h5py.File(file) as raw:  # h5netcdf cannot clean up after a damaged root.
+                    dict(raw.attrs)
+                return xr.load_dataset(file, engine="h5netcdf")
+        except (OSError, ValueError, KeyError, RuntimeError, TypeError) as error:
+            state = "is damaged" if self.results.exists() else "is not there yet"
+            raise InputError(
+                f"{self.results} {state}. Repeat the command that began this run to finish it."
+            ) from error
+
+    def write_claims(self, claims: list[Claim]) -> None:
+        atomic.write_json(self.claims, [claim.to_dict() for claim in claims])
+
+    def read_claims(self) -> list[Claim] | None:
+        """None if they are absent or damaged: they can be measured again."""
+        try:
+            return [Claim.from_dict(entry) for entry in json.loads(self.claims.read_bytes())]
+        except (FileNotFoundError, ValueError, KeyError, TypeError):
+            return None

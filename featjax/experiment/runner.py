@@ -1,0 +1,269 @@
+"""Running an experiment into a run folder, and opening one again."""
+
+import dataclasses
+import os
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from matplotlib.figure import Figure
+from ml_collections import ConfigDict
+
+from featjax.base import checks, code, machine
+from featjax.experiment import configuration, page
+from featjax.experiment.claims import Claim, table
+from featjax.experiment.definition import Experiment, Found, Named, config_files, find
+from featjax.experiment.plans import Plan
+from featjax.experiment.run_folder import RunFolder, file_name, once_visible
+from featjax.files import atomic
+from featjax.plots import style
+from featjax.sweeps import engine, estimates, parts
+from featjax.sweeps.engine import Job
+from featjax.sweeps.hosts import ALONE, Hosts
+from featjax.sweeps.progress import duration_text
+
+# Figures, the page, and the space that small files round up to.
+_REPORT_BYTES = 20e6
+
+
+@dataclasses.dataclass(frozen=True, repr=False, eq=False)
+class Result:
+    """A finished run.
+
+    Attributes:
+      experiment: its name.
+      config: the settings that it ran with.
+      data: the contents of `results.nc`.
+      claims: the paper's statements, as measured on `data`.
+      workdir: its folder.
+      source: the user's `Experiment`, or its file; None for a built-in.
+    """
+
+    experiment: str
+    config: ConfigDict
+    data: xr.Dataset
+    claims: list[Claim]
+    workdir: Path
+    source: Experiment | str | None = None
+
+    def figures(self) -> dict[str, Figure]:
+        """Draws the experiment's figures afresh."""
+        with style.applied():
+            return _made("figures", self._definition().figures, self.data, Figure)
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        """Its tables by heading, such as a user's task's hallmarks beside their null."""
+        return _made("tables", self._definition().tables, self.data, pd.DataFrame)
+
+    def _definition(self) -> Found:
+        if self.source == "":
+            raise checks.InputError(
+                f"The experiment in {self.workdir} was defined in Python. Pass it to `load`."
+            )
+        return find(self.source or self.experiment)
+
+    def _shown_tables(self) -> dict[str, pd.DataFrame]:
+        """Looking at a folder never runs a file that it names."""
+        return {} if isinstance(self.source, str) else self.tables()
+
+    def __repr__(self) -> str:
+        tables = (f"{k}\n{rows.to_string(index=False)}" for k, rows in self._shown_tables().items())
+        return "\n\n".join([f"{self.experiment} in {self.workdir}", *tables, table(self.claims)])
+
+    def _repr_html_(self) -> str:
+        return page.claims_table(self.claims) + page.results_tables(self._shown_tables())
+
+
+def _made(what: str, make: Any, data: xr.Dataset, kind: type) -> dict[str, Any]:
+    made = make(data) if make else {}
+    if not isinstance(made, Mapping) or not all(isinstance(x, kind) for x in made.values()):
+        raise checks.InputError(f"{what}(data) must return a dict with a {kind.__name__} by name.")
+    return {str(name): each for name, each in made.items()}
+
+
+def run(
+    experiment: Named,
+    config: Any = None,
+    workdir: str | os.PathLike[str] | None = None,
+    *,
+    progress: bool = True,
+    cache_dir: str | os.PathLike[str] | None = None,
+    distributed: bool = False,
+) -> Result:
+    """Runs an experiment, or the rest of it if `workdir` holds an unfinished run of this config.
+
+    Args:
+      experiment: a name from `featjax list`, a .py file that defines an `Experiment`, or one.
+      config: from `get_config`; by default the quick preset.
+      workdir: the run folder; by default `runs/<experiment>`.
+      progress: whether to print the run's size, a time estimate and a progress bar.
+      cache_dir: where the vision experiments store trained models, to share them between runs; by
+        default FEATJAX_CACHE_DIR, or else featjax's folder in the user's cache.
+      distributed: whether to share the work among the processes of `jax.distributed`, which is
+        started if need be. Each makes this same call, on a `workdir` that they all can reach.
+
+    Raises:
+      ValueError: before any work, for a bad config or a folder that holds another run.
+    """
+    hosts = Hosts.joined() if checks.flag("distributed", distributed) else ALONE
+    progress = checks.flag("progress", progress) and hosts.first
+
+    def checked() -> tuple[Found, dict[str, Any], RunFolder, Plan]:
+        found, resolved, folder, plan = prepared(experiment, config, workdir, cache_dir)
+        machine.require_memory(plan.memory_bytes, "This run", "Use fewer seeds, or smaller sizes.")
+        if not folder.results.exists():
+            if plan.check:
+                plan.check()
+            machine.require_disk(disk_bytes(plan, folder), folder.path)
+        return found, resolved, folder, plan
+
+    found, resolved, folder, plan = hosts.together(checked)
+
+    def sweep(name: str, job: Job) -> xr.Dataset:
+        label = name if hosts.count == 1 else f"{name} (the first of {hosts.count} processes)"
+        later = list(plan.jobs)[list(plan.jobs).index(name) + 1 :] if name in plan.jobs else None
+        known = later is not None and set(later) <= set(seconds)
+        rest = sum(seconds[each] for each in later or ()) if known else None
+        return engine.execute(job, folder.parts_of(name), label if progress else None, hosts, rest)
+
+    seconds: dict[str, float] = {}
+
+    with folder.begun(found, resolved, plan.digest, hosts):
+        if progress:
+            print(f"{found.name}: {plan.summary}", file=sys.stderr)
+        if not hosts.from_first(hosts.first and folder.has_results()):
+            if hosts.first:
+                folder.report.unlink(missing_ok=True)
+            if progress and all(job.sample for job in plan.jobs.values()):
+                for name, done in finished_cells(plan, folder).items():
+                    seconds[name] = (
+                        estimates.seconds(plan.jobs[name], int((~done).sum())) / hosts.count
+                    )
+                print(
+                    f"{found.name}: about {duration_text(sum(seconds.values()))} to go in all",
+                    file=sys.stderr,
+                )
+            data = plan.results(sweep)
+            hosts.together(lambda: folder.write_results(data) if hosts.first else None)
+            del data
+        # A user may have edited their claims or figures since they were stored.
+        edited = found.source is not None
+        if not hosts.first:
+            return once_visible(lambda: _open(folder, found, stored_claims=not edited))
+        result = _open(folder, found, stored_claims=not edited)
+        if edited or not _is_published(folder):
+            _publish(folder, result)
+    return result
+
+
+def prepared(
+    experiment: Named, config: Any, workdir: Any, cache_dir: Any
+) -> tuple[Found, dict[str, Any], RunFolder, Plan]:
+    """The experiment, its resolved config, its folder and its plan, checked. Writes nothing."""
+    found = find(experiment)
+    config = configuration.resolve(found, {} if config is None else config)
+    folder = RunFolder(Path("runs", file_name(found.name)) if workdir is None else workdir)
+    config = folder.as_begun(found, config)
+    cache = {} if cache_dir is None else {"cache_dir": checks.path("cache_dir", cache_dir)}
+    made = found.plan(ConfigDict(config | cache))
+    checks.instance("The result of plan", made, Plan | Job, "a featjax.job or a Plan")
+    plan = made if isinstance(made, Plan) else Plan({"cells": made})
+    cells = [job.grid.size for job in plan.jobs.values()]
+    own = [code.fingerprint(found.plan), *(job.digest for job in plan.jobs.values())]
+    plan = dataclasses.replace(
+        plan,
+        summary=plan.summary or f"{sum(cells):,} cell{'s' * (sum(cells) != 1)}",
+        result_bytes=plan.result_bytes or np.dot(cells, [x.cell_bytes for x in plan.jobs.values()]),
+        digest=plan.digest + ("" if found.source is None else "".join(own)),
+    )
+    folder.check(found, config, plan.digest)
+    return found, config, folder, plan
+
+
+def finished_cells(plan: Plan, folder: RunFolder) -> dict[str, np.ndarray]:
+    """For each sweep, which of its cells are stored."""
+    jobs = plan.jobs.items()
+    return {name: parts.finished(folder.parts_of(name), j.grid.size, j.recipe) for name, j in jobs}
+
+
+def disk_bytes(plan: Plan, folder: RunFolder) -> float:
+    """What an unfinished run has yet to write to its folder."""
+    stored = sum(path.stat().st_size for path in folder.parts.glob("*/*.npz"))
+    return max(2 * plan.result_bytes - stored, 0) + _REPORT_BYTES
+
+
+def load(workdir: str | os.PathLike[str], experiment: Named | None = None) -> Result:
+    """The finished run in `workdir`. A user's `experiment` is needed only to draw it again, and
+    only if it is not in the file from which it ran."""
+    return _open(
+        RunFolder(workdir), None if experiment is None else find(experiment), stored_claims=True
+    )
+
+
+def report(workdir: str | os.PathLike[str], experiment: Named | None = None) -> Result:
+    """Measures the claims, and draws the figures and the page again, from stored results."""
+    folder = RunFolder(workdir)
+    source = experiment or folder.read_header().get("source")
+    result = _open(folder, source and find(source), stored_claims=False)
+    with folder.locked():
+        _publish(folder, result)
+    return result
+
+
+def _open(folder: RunFolder, found: Any, stored_claims: bool) -> Result:
+    header, data = folder.read_header(), folder.read_results()
+    name, config, source = header["experiment"], header["config"], header.get("source")
+    if found and found.name != name:
+        raise checks.InputError(
+            f"{folder.path} holds a run of {name}, not of experiment {found.name}."
+        )
+    if source is None:
+        checks.choice("experiment", name, config_files())
+        if config.get("task", {}).get("path") is not None:
+            config = configuration.stored(name, config)
+    own = None if source is None else found or str(source)
+    result = Result(name, ConfigDict(config), data, [], folder.path, own)
+    claims: Any = folder.read_claims() if stored_claims else None
+    if claims is None:
+        judge = result._definition().claims
+        claims = checks.instance("claims(data)", judge(data) if judge else [], Iterable, "a list")
+    result.claims.extend(checks.instance("Each claim", x, Claim, "a Claim") for x in claims)
+    return result
+
+
+def _is_published(folder: RunFolder) -> bool:
+    """Whether the claims, the page and every figure on it are there."""
+    html = folder.report.read_text("utf-8", "replace") if folder.report.exists() else ""
+    files = (folder.figure(x, kind) for x in page.figure_names(html) for kind in ("png", "pdf"))
+    whole = html.endswith("</html>\n") and all(map(Path.exists, files))
+    return whole and bool(folder.read_claims())
+
+
+def _publish(folder: RunFolder, result: Result) -> None:
+    """Writes the page last, so that its presence means that the rest is there."""
+    folder.write_claims(result.claims)
+    images = {}
+    for name, figure in result.figures().items():
+        files = style.rendered(figure)
+        for kind, content in files.items():
+            atomic.write_bytes(folder.figure(name, kind), content)
+        images[name] = files["png"]
+    header, found = folder.read_header(), result._definition()
+    html = page.render(
+        title=result.experiment,
+        description=found.description,
+        claims=result.claims,
+        results=result.tables(),
+        images=images,
+        captions=found.captions or {},
+        tables={
+            "Values used": result.data.attrs,
+            "Config": dict(configuration.flattened(header["config"])),
+            "Software and device": {**header.get("versions", {}), **header.get("device", {})},
+        },
+    )
+    atomic.write_bytes(folder.report, html.encode())

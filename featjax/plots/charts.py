@@ -1,0 +1,172 @@
+"""Panels that any experiment or command may draw."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.colors import Colormap
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+from scipy.spatial.distance import squareform
+
+from featjax.analysis import statistics
+from featjax.base import checks
+from featjax.files.labelled import Labelled
+from featjax.files.labelling import labelled
+from featjax.plots import style
+from featjax.plots.rule_maps import DIVERGING, SEQUENTIAL
+
+_MOST_NUMBERS, _MOST_NAMES = 12, 40
+
+
+def legend(figure: Figure, handles: list[Any]) -> None:
+    figure.legend(handles=handles, loc="outside lower center", ncols=min(len(handles), 6))
+
+
+def intervals(values: xr.DataArray, over: str) -> np.ndarray:
+    """The mean over a dimension and its 95% interval: three arrays of the other dimensions."""
+    samples = values.transpose(..., over).values.astype(np.float64)
+    return np.moveaxis(np.apply_along_axis(statistics.of_samples, -1, samples), -1, 0)
+
+
+def mean_curve(ax: Axes, values: xr.DataArray, along: str, over: str, **line: Any) -> Any:
+    """The mean's line, in a band of its 95% interval."""
+    mean, low, high = intervals(values, over)
+    (drawn,) = ax.plot(values[along], mean, **line)
+    ax.fill_between(values[along], low, high, color=drawn.get_color(), alpha=0.18, linewidth=0)
+    return drawn
+
+
+def bars(ax: Axes, places: Any, estimates: np.ndarray, **bar: Any) -> Any:
+    """From the values, and the low and high ends of their intervals."""
+    value, low, high = estimates
+    ax.vlines(places, low, high, color="k", linewidth=0.9, zorder=3)
+    return ax.bar(places, value, **bar)
+
+
+def grouped_bars(
+    ax: Axes, estimates: np.ndarray, groups: list[str], kinds: dict[str, str]
+) -> list[Any]:
+    """Values up to 1, by (value and interval, group, kind). `kinds` gives each one's colour."""
+    width, drawn = 0.8 / len(kinds), []
+    for i, (label, colour) in enumerate(kinds.items()):
+        places = np.arange(len(groups)) + (i - (len(kinds) - 1) / 2) * width
+        drawn.append(bars(ax, places, estimates[..., i], width=width, color=colour, label=label))
+    ax.set_xticks(range(len(groups)), groups)
+    ax.set_yticks(np.linspace(0, 1, 6))
+    ax.set_ylim(np.nanmin(estimates, initial=0), 1.22)
+    ax.legend(loc="upper center", ncols=len(kinds), columnspacing=0.9, handlelength=1)
+    return drawn
+
+
+def baseline(ax: Axes, level: float, label: str) -> Any:
+    return ax.axhline(level, color="#777", linestyle="--", linewidth=0.9, label=label, zorder=2)
+
+
+def similarity_matrix(
+    ax: Axes, matrix: np.ndarray, rows: Iterable[Any], columns: Iterable[Any]
+) -> Any:
+    """Values from −1 to 1, written out if there is room."""
+    image = labelled_matrix(ax, matrix, rows, columns, limit=1, longest=28)
+    if max(matrix.shape) <= _MOST_NUMBERS:
+        for (i, j), value in np.ndenumerate(matrix):
+            text = f"{value:z.2f}".replace("-", "−")
+            colour = "k" if abs(value) < 0.6 else "w"
+            ax.text(j, i, text, ha="center", va="center", color=colour, fontsize=7.5)
+    return image
+
+
+def labelled_matrix(
+    ax: Axes,
+    matrix: np.ndarray,
+    rows: Iterable[Any],
+    columns: Iterable[Any],
+    limit: float = 0,
+    longest: int = 18,
+) -> Any:
+    """A signed matrix with named rows and columns; black if it diverged."""
+    limit = limit or float(np.abs(np.nan_to_num(matrix)).max()) or 1.0
+    colours = DIVERGING.with_extremes(bad="k")
+    image = ax.imshow(matrix, cmap=colours, vmin=-limit, vmax=limit, interpolation="nearest")
+    _name_ticks(ax, rows, columns, longest)
+    return image
+
+
+def _name_ticks(ax: Axes, rows: Iterable[Any], columns: Iterable[Any], longest: int) -> None:
+    down, across = ([style.literal(name, longest) for name in names] for names in (rows, columns))
+    size = 8 if max(len(down), len(across)) <= 16 else 6
+    ax.set_yticks(range(len(down)), down, fontsize=size)
+    upright = max(map(len, across), default=0) <= 2 and len(across) <= 12
+    ax.set_xticks(range(len(across)), across, fontsize=size, rotation=0 if upright else 90)
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(True)
+
+
+def curves(
+    values: xr.DataArray,
+    x: str | None = None,
+    hue: str | None = None,
+    *,
+    over: str = "seed",
+    ax: Axes | None = None,
+    cmap: str | Colormap | None = None,
+    xlabel: str | None = None,
+    ylabel: str | None = None,
+) -> Axes:
+    """The mean `over` seeds in its 95% interval, along `x`, with a line for each label of `hue`.
+
+    By default `x` is the last of the other dimensions, and `hue` the one before it.
+    """
+    checks.instance("values", values, xr.DataArray, "a DataArray")
+    if checks.instance("over", over, str, "a dimension's name") not in values.dims:
+        values = values.drop_vars(over, errors="ignore").expand_dims(over)
+    checks.instance("hue", hue, str | None, "a dimension's name")
+    dims = [str(dim) for dim in values.dims if dim != over]
+    x = checks.choice("x", next((d for d in dims[::-1] if d != hue), "") if x is None else x, dims)
+    rest = [dim for dim in dims if dim != x]
+    if len(rest) > 1 or (hue is not None and [hue] != rest):
+        raise checks.InputError(
+            f"values is over {checks.listing(values.dims)}, but curves are over x, hue and {over}."
+        )
+    lines = [values.isel({rest[0]: i}) for i in range(values.sizes[rest[0]])] if rest else [values]
+    shades = style.colours(cmap, SEQUENTIAL)(np.linspace(0, 0.92, len(lines)))
+    with style.drawing_in(ax, (3.8, 2.6)) as ax:
+        for line, shade in zip(lines, shades, strict=True):
+            own = {"color": shade} if cmap or len(lines) > len(style.COLOURS) else {}
+            name = style.literal(line[rest[0]].item()) if rest else None
+            mean_curve(ax, line, x, over, label=name, **own)
+        ax.set(xlabel=_text("xlabel", xlabel, x), ylabel=_text("ylabel", ylabel, values.name))
+        if rest:
+            ax.legend(title=style.literal(rest[0]))
+    return ax
+
+
+def rdm(
+    values: ArrayLike | Labelled,
+    *,
+    ax: Axes | None = None,
+    cmap: str | Colormap | None = None,
+    labels: Sequence[str] | None = None,
+    label: str = "dissimilarity",
+) -> Axes:
+    """An RDM, square or condensed. `labels` name the stimuli, and `label` the colour bar."""
+    source = labelled("values", values, "distances")
+    if source.axes or not source.count:
+        raise checks.InputError("values must be one RDM. Select one of a stack first.")
+    names = source.stimuli if labels is None else checks.names("labels", labels)
+    if names is not None and len(names) != source.count:
+        raise checks.InputError(f"labels has {len(names)} names, for {source.count} stimuli.")
+    with style.drawing_in(ax, (3.8, 3.2)) as ax:
+        image = ax.imshow(squareform(source.at(())), style.colours(cmap, SEQUENTIAL))
+        if names is not None and len(names) <= _MOST_NAMES:
+            _name_ticks(ax, names, names, 18)
+        ax.figure.colorbar(image, ax=ax, label=_text("label", label, ""))
+    return ax
+
+
+def _text(name: str, given: Any, usual: Any) -> str:
+    return (
+        style.literal(usual or "") if given is None else checks.instance(name, given, str, "text")
+    )

@@ -1,0 +1,178 @@
+"""A measure drawn over a plane of two parameters, by default (γ, η)."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.colors import Colormap, ListedColormap, Normalize
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch, PathPatch
+from matplotlib.path import Path
+from matplotlib.scale import SymmetricalLogScale
+
+from featjax.plots.style import literal, power, signed
+
+_MISSING, _DIVERGED, _CHAOS_HATCH = "#c4c4c4", "black", "//////"
+_MARKERS = "osD^vP"
+_LABELS = {"gamma": "γ (top-down feedback)", "eta": "η (Hebbian strength)"}
+# The height of the linear part of a logarithmic axis, in decades on each side of zero.
+_LINEAR = 0.3
+
+# Without its darkest end, which could pass for a diverged cell.
+SEQUENTIAL = ListedColormap(matplotlib.colormaps["viridis"](np.linspace(0.12, 1, 256)))
+DIVERGING = ListedColormap(matplotlib.colormaps["RdBu_r"](np.linspace(0.06, 0.94, 256)))
+
+
+def bulk(values: np.ndarray) -> dict[str, Any]:
+    """A colour scale from zero over all but the outliers, with arrows where it clips."""
+    finite = values[np.isfinite(values)]
+    low, high = np.percentile(finite, [2, 98]) if finite.size else (0, 1)
+    low, high = (low if low < -0.1 * abs(high) else 0), (high if high > 0 else 1)
+    under, over = bool((finite < low).any()), bool((finite > high).any())
+    extend = ("neither", "max", "min", "both")[2 * under + over]
+    return {"norm": Normalize(low, high), "extend": extend}
+
+
+class _Scale:
+    """A parameter's axis: symmetric-logarithmic for η, and for values that span decades."""
+
+    def __init__(self, name: str, values: np.ndarray) -> None:
+        self.name, self.values = name, values
+        sizes = np.abs(values[values != 0])
+        self._smallest = float(min(sizes, default=1.0))
+        uneven = len(values) > 2 and np.diff(values).max() > 5 * np.diff(values).min()
+        self._log = name == "eta" or (uneven and sizes.max() > 9 * self._smallest)
+        if self._log:
+            threshold = (
+                self._smallest if values.min() <= 0 <= values.max() else self._smallest / 100
+            )
+            self._scale = SymmetricalLogScale(None, linthresh=threshold, linscale=_LINEAR)
+            to_axis = self._scale.get_transform()
+            self.edges = to_axis.inverted().transform(
+                _edges(to_axis.transform(values), threshold / 4)
+            )
+        else:
+            self.edges = _edges(values, lone=0.5)
+
+    def apply(self, ax: Axes, side: str) -> None:
+        settings = {"label": _LABELS.get(self.name, literal(self.name)), "lim": self.edges[[0, -1]]}
+        if self._log:
+            ax.set(**{f"{side}scale": self._scale})
+            getattr(ax, f"set_{side}ticks")(*self._ticks())
+        ax.set(**{side + key: value for key, value in settings.items()})
+
+    def _ticks(self) -> tuple[Any, list[str]]:
+        largest = np.abs(self.edges).max()
+        # The smallest decade would crowd the label of zero.
+        first = int(np.ceil(np.log10(self._smallest * 2)))
+        powers = range(first, int(np.floor(np.log10(largest))) + 1)
+        if len(powers) < 2 or len(self.values) <= 7:
+            places = self._scale.get_transform().transform(self.values)
+            beside_zero = (places != 0) & (np.abs(places) < np.ptp(places) / 12) & (0 in places)
+            shown = self.values[~beside_zero]
+            return shown, [signed(float(f"{value:.2g}")) for value in shown]
+        decades = [10.0**exponent for exponent in powers[:: -(-len(powers) // 6)]]
+        ticks = [0.0, *decades, *(-decade for decade in decades)]
+        return ticks, [power(tick) for tick in ticks]
+
+
+class RuleMap:
+    """Draws maps that share a grid, its diverged and chaotic cells, and its named rules.
+
+    `diverged` and `chaotic` are over (x, y, seed), and `named` holds (name, x, y).
+    """
+
+    def __init__(
+        self,
+        diverged: xr.DataArray,
+        chaotic: xr.DataArray | None,
+        named: Iterable[tuple[str, float, float]],
+        x: str = "gamma",
+        y: str = "eta",
+    ) -> None:
+        self._x, self._y = (_Scale(name, diverged[name].values) for name in (x, y))
+        self._diverged = self.mean(diverged) >= 0.5
+        self._chaotic = None if chaotic is None else (self.mean(chaotic) >= 0.5) & ~self._diverged
+        self._named = list(named)
+
+    def mean(self, values: xr.DataArray) -> np.ndarray:
+        """Over seeds, as (y, x); missing unless at least half of them have a value."""
+        present = values.notnull().mean("seed") >= 0.5
+        return values.mean("seed").where(present).transpose(self._y.name, self._x.name).values
+
+    def draw(
+        self,
+        ax: Axes,
+        values: np.ndarray,
+        title: str,
+        label: str,
+        norm: Normalize,
+        cmap: Colormap = SEQUENTIAL,
+        **bar: Any,
+    ) -> None:
+        """One map of `values`, (y, x), with its colour bar."""
+        x, y = self._x.edges, self._y.edges
+        ax.set_facecolor(_MISSING)
+        mesh = ax.pcolormesh(x, y, self._shown(values), cmap=cmap, norm=norm, rasterized=True)
+        lost = np.ma.masked_where(~self._diverged, np.zeros(values.shape))
+        ax.pcolormesh(x, y, lost, cmap=ListedColormap([_DIVERGED]), rasterized=True)
+        if self._chaotic is not None and self._chaotic.any():
+            squares = [
+                [(x[j], y[i]), (x[j + 1], y[i]), (x[j + 1], y[i + 1]), (x[j], y[i + 1])]
+                for i, j in np.argwhere(self._chaotic)
+            ]
+            region = Path.make_compound_path_from_polys(np.array(squares))
+            ax.add_artist(PathPatch(region, fill=False, ec="#222", lw=0, hatch=_CHAOS_HATCH))
+        for (_, *point), marker in zip(self._named, _MARKERS, strict=False):
+            ax.plot(*point, **_marked(marker), zorder=5)
+        self._x.apply(ax, "x")
+        self._y.apply(ax, "y")
+        ax.minorticks_off()
+        ax.set_title(title)
+        ax.spines[:].set_visible(True)
+        ax.figure.colorbar(mesh, ax=ax, label=label, pad=0.02, **bar).minorticks_off()
+
+    def contours(self, ax: Axes, values: np.ndarray, levels: Sequence[float]) -> None:
+        shown = self._shown(values)
+        inside = [level for level in levels if shown.count() and shown.min() < level < shown.max()]
+        if min(values.shape) > 1 and inside:
+            x, y = self._x.values, self._y.values
+            lines = ax.contour(x, y, shown, inside, colors="w", linewidths=0.8)
+            ax.clabel(lines, fmt=signed, fontsize=7)
+
+    def dots(self, ax: Axes, where: np.ndarray) -> None:
+        rows, columns = np.nonzero(where & ~self._diverged)
+        ax.plot(self._x.values[columns], self._y.values[rows], "k.", markersize=2.5, zorder=6)
+
+    def legend(self, figure: Figure, missing: str | None = "too little learned to measure") -> None:
+        handles: list[Any] = [
+            Line2D([], [], label=name, **_marked(marker))
+            for (name, _, _), marker in zip(self._named, _MARKERS, strict=False)
+        ]
+        handles.append(Patch(facecolor=_DIVERGED, label="diverged"))
+        if missing:
+            handles.append(Patch(facecolor=_MISSING, label=missing))
+        if self._chaotic is not None:
+            handles.append(
+                Patch(facecolor="w", edgecolor="#222", hatch=_CHAOS_HATCH, label="chaotic")
+            )
+        figure.legend(handles=handles, loc="outside lower center", ncols=5)
+
+    def _shown(self, values: np.ndarray) -> np.ma.MaskedArray:
+        return np.ma.masked_where(self._diverged | np.isnan(values), values)
+
+
+def _marked(marker: str) -> dict[str, Any]:
+    return {"marker": marker, "mfc": "w", "mec": "k", "mew": 0.9, "ms": 6, "linestyle": "none"}
+
+
+def _edges(centres: np.ndarray, lone: float) -> np.ndarray:
+    """Cell boundaries midway between centres; a single cell reaches `lone` to each side."""
+    if len(centres) == 1:
+        return centres + np.array([-lone, lone])
+    middles = (centres[1:] + centres[:-1]) / 2
+    return np.concatenate([[2 * centres[0] - middles[0]], middles, [2 * centres[-1] - middles[-1]]])

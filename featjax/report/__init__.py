@@ -1,1 +1,0 @@
-"""What a run shows: claims, figures and the page."""

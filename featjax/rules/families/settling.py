@@ -1,0 +1,36 @@
+"""The solvers that rules with dynamics share."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+from jaxtyping import Float, PyTree
+
+
+def settle(
+    velocity: Callable[[PyTree], PyTree], start: PyTree, dt: ArrayLike, steps: ArrayLike
+) -> PyTree:
+    """Forward Euler on dz/dt = velocity(z). All of z moves together."""
+
+    def step(_: Array, z: PyTree) -> PyTree:
+        return jax.tree.map(lambda z, v: z + dt * v, z, velocity(z))
+
+    return lax.fori_loop(0, steps, step, start)
+
+
+def solve_positive(k: Float[Array, "n n"], right: Float[Array, "n m"]) -> Float[Array, "n m"]:
+    """K⁻¹ right for a symmetric K, or NaN if K is not positive definite.
+
+    Gauss-Jordan elimination, whose pivots are all positive exactly then. LAPACK would cost more
+    in calls than in arithmetic at this size.
+    """
+    size = len(k)
+
+    def eliminate(i: Array, table: Array) -> Array:
+        row, column = table[i], table[:, i]
+        row = row / jnp.where(row[i] > 0, row[i], jnp.nan)
+        return jnp.where((jnp.arange(size) == i)[:, None], row, table - column[:, None] * row)
+
+    return lax.fori_loop(0, size, eliminate, jnp.hstack([k, right]))[:, size:]

@@ -1,0 +1,259 @@
+"""The similarity between runs trained on the easy feature, the hard one, both, or neither.
+
+The statements of section 5 about the binary tasks.
+
+Runs with one seed share their initial weights, so only different seeds are compared, and
+intervals resample seeds rather than pairs.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.figure import Figure
+from ml_collections import ConfigDict
+from scipy.spatial.distance import squareform
+
+from featjax import Claim, Experiment, Job, Plan, claim
+from featjax.analysis import bootstrap_runs, patterns, rdm, similarity, statistics
+from featjax.base import checks
+from featjax.plots import charts, style
+from featjax.probes.similarity import MEASURES, compared
+from featjax.studies import Arrays, Sweep, counted
+from featjax.studies.binary import mlps as binary
+from featjax.studies.binary.mlps import FEATURES, MlpTraining
+from featjax.training.full_batch import Network
+
+CONDITIONS = ("untrained", "unpredictive", "predictive", "multitask")
+_MEASURES = {
+    "correlation": ("Fig. 8", "RSA"),
+    "euclidean": ("Fig. A.13", "Euclidean RSA"),
+    "cka": ("Fig. A.13", "CKA"),
+    "spearman": ("Section B.4", "Spearman RSA"),
+}
+_TASKS = ("unpredictive", "predictive", "multitask")
+CAPTIONS = {
+    "similarity": (
+        "RSA between the last hidden layers of runs with different seeds (Fig. 8), with 95% "
+        "intervals over seeds. On the right, how much of each representation a feature explains."
+    ),
+    "other_measures": "Mean similarity between runs, by other measures (Fig. A.13).",
+    "xor": "Two ways in which two hidden units can compute XOR, and their RDMs (Fig. A.14).",
+}
+_TITLES = {"euclidean": "Euclidean RSA", "cka": "Linear CKA", "spearman": "Spearman RSA"}
+
+
+def plan(config: ConfigDict) -> Plan:
+    training = MlpTraining.of(config)
+    easy = {key: checks.probability(f"easy.{key}", p) for key, p in config["easy"].items()}
+    items = checks.integer("probe_items", config["probe_items"], minimum=4)
+    stimuli = binary.independent(items, 0, binary.SIMILARITY)  # The same for every run.
+
+    def trained(condition: str, seeds: Sequence[int]) -> Arrays:
+        def probe(network: Network, seed: int) -> Arrays:
+            logits = np.asarray(network(stimuli.inputs)[0])  # One output, or one for each feature.
+            agreement = np.where(np.isfinite(logits), (logits > 0) == stimuli.labels, np.nan)
+            return {
+                "reliance": agreement.mean(axis=0),
+                "activations": training.last_layer(network, stimuli.inputs),
+            }
+
+        predictivity = None if condition == "multitask" else easy.get(condition, 0.5)
+        steps = 0 if condition == "untrained" else training.steps
+        records = training.train(predictivity, seeds, [steps], probe)
+        return {name: values[:, 0] for name, values in records.items()}
+
+    # The untrained runs go last, or the early estimate of time would be of them.
+    job = Job(
+        {"condition": CONDITIONS[::-1], "seed": training.seeds},
+        lambda cells: binary.by_group(cells, "condition", trained),
+        training.chunk_size,
+        {"reliance": ("feature",), "activations": ("stimulus", "unit")},
+        {"feature": FEATURES},
+    )
+
+    def compute(sweep: Sweep) -> xr.Dataset:
+        data = sweep("runs", job).sel(condition=list(CONDITIONS))
+        data = data.assign(_measures(data.activations.values, stimuli.labels.T))
+        data = data.drop_vars("activations").assign_coords(
+            measure=list(MEASURES), other_condition=list(CONDITIONS), other_seed=data.seed.values
+        )
+        data.attrs = {**training.attrs, **{f"easy_{key}": value for key, value in easy.items()}}
+        return data.merge(_xor_solutions())
+
+    runs = job.grid.size
+    size = 8 * len(MEASURES) * runs**2 + 60 * runs + 1000
+    held = runs * items * (20 * training.model.hidden[-1] + 4 * items)  # Patterns, and RDMs' ranks.
+    return Plan(
+        summary=f"3 tasks x {counted(len(training.seeds), 'seed')} of {training.steps:,} steps",
+        result_bytes=size,
+        memory_bytes=3 * size + training.memory_bytes(items) + held + 3e8,
+        compute=compute,
+        jobs={"runs": job},
+    )
+
+
+def _measures(activations: np.ndarray, features: np.ndarray) -> dict[str, Any]:
+    """From (condition, seed, stimulus, unit). A run that diverged gives NaN."""
+    shape, runs = activations.shape[:2], activations.reshape(-1, *activations.shape[2:])
+    finite = np.flatnonzero(np.isfinite(runs).all(axis=(1, 2)))
+    matrices = compared(runs, list(MEASURES), None)
+    shares = np.full((len(runs), len(features)), np.nan)
+    for i in finite:
+        points = patterns.Patterns("a run", runs[i], "sqeuclidean")
+        shares[i] = [points.share_between(np.unique(y, return_inverse=True)[1]) for y in features]
+    constant = [patterns.is_constant(run, "correlation").sum() for run in runs]
+    dims = "condition", "seed"
+    return {
+        "similarity": (
+            ("measure", *dims, "other_condition", "other_seed"),
+            matrices.reshape(-1, *shape, *shape),
+        ),
+        "variance_explained": ((*dims, "feature"), shares.reshape(*shape, -1)),
+        "constant_patterns": (dims, np.reshape(constant, shape)),
+    }
+
+
+def _xor_solutions() -> xr.Dataset:
+    """Two ways for two hidden units to compute XOR (Fig. A.14)."""
+    x1, x2 = np.array([[0, 0, 1, 1], [0, 1, 0, 1]])
+    codes = np.array([[x1 & x2, x1 | x2], [x1 > x2, x1 < x2]], float).transpose(0, 2, 1)
+    return xr.Dataset(
+        {
+            "xor_code": (("xor_solution", "xor_input", "xor_unit"), codes),
+            "xor_rdm": (("xor_solution", "xor_pair"), [rdm(code, "euclidean") for code in codes]),
+            "xor_similarity": similarity.rsa(codes[0], codes[1], "euclidean"),
+        },
+        {"xor_solution": ["AND, OR", "only x₁, only x₂"], "xor_input": ["00", "01", "10", "11"]},
+    )
+
+
+def claims(data: xr.Dataset) -> list[Claim]:
+    shares = data.variance_explained.sel(condition="multitask")
+    return [
+        *(entry for measure in _MEASURES for entry in _of_measure(data, measure)),
+        claim(
+            "easy_dominates_multitask",
+            "Section 5",
+            "The easy feature dominates the multi-task network's representation",
+            "its share of the variance less the hard feature's",
+            shares.sel(feature="easy") - shares.sel(feature="hard"),
+            above=0,
+        ),
+        claim(
+            "xor_solutions_disagree",
+            "Fig. A.14",
+            "Two exact solutions of XOR have opposed geometries",
+            "the correlation of their Euclidean RDMs",
+            data.xor_similarity,
+            below=0,
+            estimate=statistics.exactly,
+        ),
+    ]
+
+
+def _of_measure(data: xr.Dataset, measure: str) -> list[Claim]:
+    source, name = _MEASURES[measure]
+
+    def pairs(first: str, second: str) -> xr.DataArray:
+        return data.similarity.sel(
+            measure=measure, condition=first, other_condition=second, drop=True
+        )
+
+    def towards_easy(condition: str) -> xr.DataArray:
+        return pairs(condition, "predictive") - pairs(condition, "unpredictive")
+
+    same = sum(pairs(task, task) for task in _TASKS) / 3
+    different = sum(itertools.starmap(pairs, itertools.combinations(_TASKS, 2))) / 3
+    closer = "its similarity to the predictive task's runs less that to the unpredictive task's"
+    statements = {
+        "same_task_is_most_similar": (
+            "runs of one task are more alike than runs of different tasks",
+            "the difference between those means",
+            same - different,
+        ),
+        "easy_is_more_consistent": (
+            "runs agree more when the easy feature is predictive than when it is not",
+            "the difference in similarity between runs",
+            pairs("predictive", "predictive") - pairs("unpredictive", "unpredictive"),
+        ),
+        "multitask_resembles_easy": (
+            "the multi-task network resembles one trained on the easy feature",
+            closer,
+            towards_easy("multitask"),
+        ),
+        "untrained_resembles_easy": (
+            "the untrained network resembles one trained on the easy feature",
+            closer,
+            towards_easy("untrained"),
+        ),
+    }
+    return [
+        claim(
+            f"{id}_{measure}",
+            source,
+            f"By {name}, {text}",
+            what,
+            values,
+            above=0,
+            estimate=bootstrap_runs,
+        )
+        for id, (text, what, values) in statements.items()
+    ]
+
+
+def figures(data: xr.Dataset) -> dict[str, Figure]:
+    return {"similarity": _similarity(data), "other_measures": _others(data), "xor": _xor(data)}
+
+
+def _names(data: xr.Dataset) -> list[str]:
+    easy = (f"easy {data.attrs[f'easy_{key}']:g}" for key in ("unpredictive", "predictive"))
+    return ["untrained", *easy, "multi-task"]
+
+
+def _estimates(data: xr.Dataset, measure: str) -> np.ndarray:
+    """(value and interval, condition, other condition)."""
+    pairs = data.similarity.sel(measure=measure).transpose("condition", "other_condition", ...)
+    return np.array([list(map(bootstrap_runs, row)) for row in pairs.values]).transpose(2, 0, 1)
+
+
+def _similarity(data: xr.Dataset) -> Figure:
+    figure, ((pairs, shares),) = style.panels(1, 2, (4.1, 2.7), width_ratios=(3, 2.2))
+    names = _names(data)
+    colours = dict(zip(names, ["#999", *np.take(style.COLOURS, [1, 0, 4])], strict=False))
+    charts.grouped_bars(pairs, _estimates(data, "correlation"), names, colours)
+    pairs.set(title="Similarity to the runs of each kind", ylabel="correlation between RDMs")
+    features = {"easy feature": style.COLOURS[2], "hard feature": style.COLOURS[3]}
+    charts.grouped_bars(shares, charts.intervals(data.variance_explained, "seed"), names, features)
+    shares.set(title="Variance that each feature explains", ylabel="share")
+    return figure
+
+
+def _others(data: xr.Dataset) -> Figure:
+    figure, (axes,) = style.panels(1, len(_TITLES), (2.7, 2.3))
+    for panel, (measure, title) in zip(axes, _TITLES.items(), strict=True):
+        image = charts.similarity_matrix(panel, _estimates(data, measure)[0], *[_names(data)] * 2)
+        panel.set_title(title)
+    figure.colorbar(image, ax=axes, label="similarity", shrink=0.8)
+    return figure
+
+
+def _xor(data: xr.Dataset) -> Figure:
+    figure, axes = style.panels(2, 2, (2.3, 2.0))
+    inputs = data.xor_input.values
+    for (code, distances), name in zip(axes, data.xor_solution.values, strict=True):
+        own = data.sel(xor_solution=name)
+        charts.labelled_matrix(code, own.xor_code.values.T, name.split(", "), inputs, limit=1.5)
+        code.set(title="Hidden units (dark is on)", xlabel="input x₁x₂")
+        matrix = squareform(own.xor_rdm.values)
+        image = charts.labelled_matrix(distances, matrix, inputs, inputs, limit=1.5)
+        distances.set_title("RDM")
+    bar = figure.colorbar(image, ax=axes, label="Euclidean distance", shrink=0.6)
+    bar.ax.set_ylim(0, 1.5)
+    figure.suptitle(f"The RDMs correlate at {style.signed(round(data.xor_similarity.item(), 3))}")
+    return figure
+
+
+experiment = Experiment(plan, claims, figures, captions=CAPTIONS)

@@ -1,0 +1,179 @@
+"""Every feature decoded from networks whose target is correlated with another feature.
+
+The statements of section 4.2. Every interval is over splits.
+"""
+
+from collections.abc import Mapping
+
+import xarray as xr
+from matplotlib.figure import Figure
+from ml_collections import ConfigDict
+
+from featjax import Claim, Experiment, Plan, claim
+from featjax.base import checks
+from featjax.plots import charts, style
+from featjax.studies import prefixed
+from featjax.studies.vision import decodings
+from featjax.studies.vision.criteria import CEILING, SUBSTANTIAL, figure, size_of
+from featjax.studies.vision.networks import (
+    UNTRAINED,
+    Condition,
+    VisionTraining,
+    matches_from,
+    pairs_from,
+)
+from featjax.studies.vision.plots import COLOURS, entitle
+from featjax.training.epochs import HISTORY
+
+# The paper's "high correlations" are above this, and it names the highest.
+_MODERATE, _HIGH = 0.7, 0.9
+# A feature that gains less than this is "preserved".
+_PRESERVED = SUBSTANTIAL / 2
+CAPTIONS = {
+    "change": (
+        "Decoding accuracy less the untrained network's (Figs. 5 and A.3), for the target (solid) "
+        "and the feature that is correlated with it (dashed). Means over splits, with 95% "
+        "intervals. Yellow is enhancement, and red is suppression."
+    ),
+    "accuracy": "The accuracies themselves (Figs. A.4 and A.5). Dotted lines are untrained levels.",
+    "training": "How well each task is learned: the validation accuracy of the epoch that is kept.",
+}
+_MATCH = "probability of a match"
+
+
+def plan(config: ConfigDict) -> Plan:
+    training, splits = VisionTraining.of(config), decodings.splits_from(config)
+    if not (matches := matches_from(config, config["architecture"])):
+        raise checks.InputError("matches is empty; give at least one probability.")
+    roles = {
+        f"{target} with {correlate}": (target, correlate)
+        for pair in pairs_from(config)
+        for target, correlate in (pair, pair[::-1])
+    }
+
+    def task(name: str, match: float, split: int) -> Condition:
+        return Condition(roles[name][0], split, roles[name][1], match)
+
+    def combine(done: Mapping[str, xr.Dataset]) -> xr.Dataset:
+        before = prefixed(done[UNTRAINED].drop_vars(HISTORY), UNTRAINED)
+        data = done["models"].merge(before, join="exact", compat="equals")
+        target, correlate = map(list, zip(*roles.values(), strict=True))
+        return data.assign_coords(target=("task", target), correlate=("task", correlate))
+
+    designs: dict[str, decodings.Design] = {
+        "models": ({"task": list(roles), "match": matches, "split": splits}, task),
+        UNTRAINED: ({"split": splits}, lambda split: Condition(UNTRAINED, split)),
+    }
+    return decodings.plan(decodings.Decoders.of(training, config["decoder"]), designs, combine)
+
+
+def claims(data: xr.Dataset) -> list[Claim]:
+    data = data.sel(scaling=data.attrs["scaling"], layer=data.attrs["headline_layer"])
+    return [entry for task in data.task.values for entry in _of_task(data.sel(task=task))]
+
+
+def _of_task(data: xr.Dataset) -> list[Claim]:
+    target, other = data.target.item(), data.correlate.item()
+    layer, source = data.attrs["headline_layer"], figure(data, "5", "A.3")
+    gain = (data.accuracy - data.untrained_accuracy.clip(max=CEILING)).sel(feature=target)
+    change = (data.accuracy - data.untrained_accuracy).sel(feature=other)
+    moderate = change.sel(match=slice(None, _MODERATE))
+    matches, found = moderate.match.values, []
+
+    def add(id: str, statement: str, measure: str, samples: xr.DataArray, **bound: float) -> None:
+        text = f"With {target} as the target and {other} correlated, {statement}"
+        found.append(claim(f"{target}_with_{other}_{id}", source, text, measure, samples, **bound))  # type: ignore[arg-type]
+
+    add(
+        "target_is_enhanced",
+        f"{target} is always enhanced, unless it is already at the ceiling",
+        f"its least accuracy at {layer}, less the lower of the untrained one and {CEILING},",
+        gain.min("match", skipna=False),
+        above=0,
+    )
+    if len(matches):
+        add(
+            "correlate_is_not_enhanced",
+            f"{other} is preserved or suppressed until the correlation is high",
+            f"its greatest change at {layer}, at matches up to {matches[-1]:g},",
+            moderate.max("match", skipna=False),
+            below=_PRESERVED,
+        )
+    if len(matches) > 1:
+        add(
+            "suppression_is_constant",
+            f"the effect on {other} is about equal until the correlation is high",
+            f"the gap at {layer} between matches of {matches[0]:g} and {matches[-1]:g}",
+            size_of(moderate.isel(match=-1) - moderate.isel(match=0)),
+            within=SUBSTANTIAL,
+        )
+    if len(matches) and _HIGH in data.match:
+        add(
+            "correlate_rises",
+            f"{other} rises at a match of {_HIGH}",
+            f"its accuracy at {layer}, less its mean at matches up to {matches[-1]:g},",
+            change.sel(match=_HIGH) - moderate.mean("match", skipna=False),
+            above=0,
+        )
+    if _HIGH in data.match:
+        add(
+            "correlate_is_enhanced_when_high",
+            f"{other} is slightly enhanced at a match of {_HIGH}",
+            f"its accuracy at {layer}, less the untrained one,",
+            change.sel(match=_HIGH),
+            above=0,
+        )
+    return found
+
+
+def figures(data: xr.Dataset) -> dict[str, Figure]:
+    data = data.sel(scaling=data.attrs["scaling"])
+    return {
+        "change": _curves(data, change=True),
+        "accuracy": _curves(data, change=False),
+        "training": _training(data),
+    }
+
+
+def _curves(data: xr.Dataset, change: bool) -> Figure:
+    shape = data.sizes["layer"], data.sizes["task"]
+    figure, axes = style.panels(*shape, (2.3, 1.7), sharex=True, sharey=True)
+    keys = {}
+    for row, layer in zip(axes, data.layer.values, strict=True):
+        for panel, task in zip(row, data.task.values, strict=True):
+            own = data.sel(layer=layer, task=task)
+            values = own.accuracy - own.untrained_accuracy if change else own.accuracy
+            for feature, dashes in ((own.target.item(), "-"), (own.correlate.item(), "--")):
+                line = {"color": COLOURS[feature], "linestyle": dashes, "marker": "o", "ms": 3}
+                charts.mean_curve(panel, values.sel(feature=feature), "match", "split", **line)
+                (keys[feature],) = panel.plot([], [], color=COLOURS[feature], label=feature)
+                if not change:
+                    level = own.untrained_accuracy.sel(feature=feature).mean().item()
+                    panel.axhline(level, color=COLOURS[feature], linestyle=":", linewidth=1)
+            if change:
+                panel.axhspan(0, 1, color="#F0E442", alpha=0.13, linewidth=0)
+                panel.axhspan(-1, 0, color="#D55E00", alpha=0.08, linewidth=0)
+            level = (0, "untrained") if change else (1 / data.attrs["classes"], "chance")
+            baseline = charts.baseline(panel, *level)
+        row[0].set_ylabel(f"{style.literal(layer)}\n{'change in ' * change}accuracy")
+    axes[0, 0].set_ylim((-0.9, 0.9) if change else (0, 1.04))
+    for top, bottom, task in zip(axes[0], axes[-1], data.task, strict=True):
+        top.set_title(f"target {task.target.item()}, with {task.correlate.item()}")
+        bottom.set_xlabel(_MATCH)
+    charts.legend(figure, [*keys.values(), baseline])
+    entitle(figure, data)
+    return figure
+
+
+def _training(data: xr.Dataset) -> Figure:
+    figure, ((axes,),) = style.panels(1, 1, (5.6, 2.2))
+    best = data.val_accuracy.max("epoch")
+    for task in data.task.values:
+        charts.mean_curve(axes, best.sel(task=task), "match", "split", marker="o", ms=3, label=task)
+    charts.baseline(axes, 1 / data.attrs["classes"], "chance")
+    axes.set(xlabel=_MATCH, ylabel="validation accuracy", ylim=(0, 1.04))
+    figure.legend(loc="outside right center")
+    return figure
+
+
+experiment = Experiment(plan, claims, figures, captions=CAPTIONS)

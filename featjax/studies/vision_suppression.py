@@ -1,0 +1,229 @@
+"""Every feature decoded from every layer, before and after training on each feature.
+
+The statements of section 3. Every interval is over splits.
+
+Comparisons use the paper's figure, the best validation accuracy. That maximum is above chance
+even for noise, so comparisons with chance use the held-out accuracy.
+"""
+
+import itertools
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from ml_collections import ConfigDict
+
+from featjax import Claim, Experiment, Plan, claim
+from featjax.base import checks
+from featjax.datasets import Images
+from featjax.plots import style
+from featjax.studies.vision import decodings, plots
+from featjax.studies.vision.criteria import CEILING, ORDER, figure
+from featjax.studies.vision.networks import UNTRAINED, Condition, VisionTraining
+
+_EXAMPLES = 6
+CAPTIONS = {
+    "decoding": (
+        "Each feature decoded from each layer (Figs. 2, 3, A.1 and A.2): the best validation "
+        "accuracy, as means over splits with 95% intervals. Ticks mark the untrained network."
+    ),
+    "scaling": (
+        "The untrained network, decoded from raw activations and after centring and scaling them. "
+        "What scaling restores was lost only to the activations' small size."
+    ),
+    "training": plots.TRAINING_CAPTION,
+    "examples": "Training images (Fig. 1).",
+    "features": "Every value of every feature (Fig. B.1).",
+}
+
+
+def plan(config: ConfigDict) -> Plan:
+    training = VisionTraining.of(config)
+    features = list(training.dataset.features)
+    targets = features if config["targets"] is None else config["targets"]
+    targets = [checks.choice("target", target, features) for target in targets]
+    checks.distinct("targets", targets)
+    # Trained networks go first, so that the early estimate of time is of the longer cells.
+    axes = {"trained_on": [*targets, UNTRAINED], "split": decodings.splits_from(config)}
+
+    def combine(done: Mapping[str, xr.Dataset]) -> xr.Dataset:
+        return done["models"].sel(trained_on=[UNTRAINED, *targets]).assign(_pictures(training))
+
+    pictures = _EXAMPLES + sum(map(len, training.dataset.features.values()))
+    decoders = decodings.Decoders.of(training, config["decoder"])
+    return decodings.plan(
+        decoders, {"models": (axes, Condition)}, combine, 3 * pictures * training.dataset.size**2
+    )
+
+
+def _pictures(training: VisionTraining) -> dict[str, Any]:
+    """Random examples, and a row for each feature in which only that feature changes."""
+    dataset, train = training.dataset, training.split(Condition("shape", 0)).train
+    chosen = np.random.default_rng(dataset.seed).choice(len(train), _EXAMPLES, replace=False)
+    names = list(dataset.features.values())
+    items = np.zeros((len(names), len(names[0]), len(names) + 1), int)
+    items[..., :-1] = (1, 0, 2) if len(names) == 3 else (7, 18)  # A solid blue square; H of S.
+    for column, row in enumerate(items):
+        row[:, column] = range(len(row))
+        alike = (row[:, 0] == row[:, 1]) & (len(names) == 2)  # Navon never repeats a letter.
+        row[alike, 1 - column % 2] += 1
+    pixels = "y", "x", "channel"
+    return {
+        "examples": (("example", *pixels), train[chosen]),
+        "example_labels": (
+            ("feature", "example"),
+            [each[chosen] for each in train.labels.values()],
+        ),
+        "value_images": (("feature", "value", *pixels), Images(dataset, items)[:]),
+        "value_names": (("feature", "value"), np.array(names)),
+    }
+
+
+def claims(data: xr.Dataset) -> list[Claim]:
+    source = (
+        figure(data, "3", "A.1") if data.attrs["dataset"] == "navon" else figure(data, "2", "A.2")
+    )
+    return [*_untrained(data, source), *_trained(data.sel(scaling=data.attrs["scaling"]), source)]
+
+
+def _untrained(data: xr.Dataset, source: str) -> list[Claim]:
+    both = data.sel(trained_on=UNTRAINED)
+    own, layer = both.sel(scaling=data.attrs["scaling"]), data.attrs["headline_layer"]
+    accuracy, features = own.accuracy.sel(layer=layer), data.feature.values.tolist()
+    found = [
+        claim(
+            f"untrained_{feature}_above_chance",
+            source,
+            f"The untrained network already represents {feature}",
+            "its held-out accuracy in the worst layer",
+            own.held_out_accuracy.sel(feature=feature).min("layer"),
+            above=1 / data.attrs["classes"],
+        )
+        for feature in features
+    ]
+    found += [
+        claim(
+            f"untrained_{first}_beats_{second}",
+            source,
+            f"Before training, {first} is more decodable than {second}",
+            f"the difference at {layer}",
+            accuracy.sel(feature=first) - accuracy.sel(feature=second),
+            above=0,
+        )
+        for first, second in itertools.pairwise(ORDER if "color" in features else ())
+    ]
+    first, last = data.layer.values[[0, -1]]
+    fall = (both.accuracy.sel(layer=first) - both.accuracy.sel(layer=last)).mean("feature")
+    found += [
+        claim(
+            f"untrained_falls_through_layers_{scaling}",
+            source,
+            f"Before training, decodability from {scaling} activations falls through the layers",
+            f"the fall from {first} to {last}, averaged over features,",
+            fall.sel(scaling=scaling),
+            above=0,
+        )
+        for scaling in data.scaling.values
+        if first != last and fall.sel(scaling=scaling).notnull().any()
+    ]
+    if (data.attrs["architecture"], data.attrs["image_size"], layer) == ("alexnet", 224, "pool3"):
+        levels = {"color": CEILING} if "color" in features else dict.fromkeys(features, 0.6)
+        found += [
+            claim(
+                f"untrained_{feature}_reaches_the_papers_level",
+                "Section 3.1",
+                f"Before training, {feature} is as decodable as the paper reports",
+                "its accuracy at pool3",
+                accuracy.sel(feature=feature),
+                above=level,
+            )
+            for feature, level in levels.items()
+        ]
+    return found
+
+
+def _trained(data: xr.Dataset, source: str) -> list[Claim]:
+    layer = data.attrs["headline_layer"]
+    data = data.sel(layer=layer)
+    before, found = data.accuracy.sel(trained_on=UNTRAINED), []
+    for target in data.trained_on.values[1:]:
+        after = data.sel(trained_on=target)
+        others = [feature for feature in data.feature.values if feature != target]
+        found.append(
+            claim(
+                f"{target}_is_enhanced",
+                source,
+                f"Training on {target} enhances it, unless it is already at the ceiling",
+                f"its accuracy at {layer}, less the lower of the untrained one and {CEILING},",
+                (after.accuracy - before.clip(max=CEILING)).sel(feature=target),
+                above=0,
+            )
+        )
+        found += [
+            claim(
+                f"{target}_suppresses_{other}",
+                source,
+                f"Training on {target} suppresses {other}",
+                f"its accuracy at {layer}, less the untrained one,",
+                (after.accuracy - before).sel(feature=other),
+                below=0,
+            )
+            for other in others
+        ]
+        found.append(
+            claim(
+                f"{target}_suppresses_only_partly",
+                source,
+                f"After training on {target}, the other features stay above chance",
+                f"the lowest of their held-out accuracies at {layer}",
+                after.held_out_accuracy.sel(feature=others).min("feature"),
+                above=1 / data.attrs["classes"],
+            )
+        )
+    return found
+
+
+def figures(data: xr.Dataset) -> dict[str, Figure]:
+    drawn = {"decoding": plots.decoding(data)}
+    untrained = data.accuracy.sel(trained_on=UNTRAINED)
+    if untrained.notnull().any(["split", "layer", "feature"]).all():
+        panels = {f"untrained, {name}": untrained.sel(scaling=name) for name in data.scaling.values}
+        drawn["scaling"] = plots.bars(data, panels)[0]
+    if data.sizes["trained_on"] > 1:
+        drawn["training"] = plots.training(data)
+    return drawn | {"examples": _examples(data), "features": _features(data)}
+
+
+def _strip(ax: Axes, images: np.ndarray, names: Sequence[str]) -> None:
+    """Images side by side in one panel, which lays out much faster than a panel for each."""
+    framed = np.pad(images, ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=200)
+    ax.imshow(np.hstack(list(framed)))
+    ax.set_xticks((np.arange(len(images)) + 0.5) * framed.shape[2], names, fontsize=8)
+    ax.set_yticks([])
+    ax.tick_params(length=0)
+    ax.spines[:].set_visible(False)
+
+
+def _examples(data: xr.Dataset) -> Figure:
+    figure, ((axes,),) = style.panels(1, 1, (8.0, 1.4))
+    _strip(axes, data.examples.values, ["\n".join(each) for each in data.example_labels.values.T])
+    return figure
+
+
+def _features(data: xr.Dataset) -> Figure:
+    rows = [
+        (feature, data.sel(feature=feature).isel(value=part))
+        for feature in data.feature.values
+        for part in np.array_split(range(data.sizes["value"]), -(-data.sizes["value"] // 13))
+    ]
+    figure, axes = style.panels(len(rows), 1, (1.05 * rows[0][1].sizes["value"], 1.2))
+    for panel, (feature, row) in zip(axes[:, 0], rows, strict=True):
+        _strip(panel, row.value_images.values, row.value_names.values.tolist())
+        panel.set_ylabel(feature)
+    return figure
+
+
+experiment = Experiment(plan, claims, figures, captions=CAPTIONS)

@@ -1,0 +1,200 @@
+"""`fit`: any rule, optimiser and loss on any stack, over a labelled grid."""
+
+import dataclasses
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+import optax
+import xarray as xr
+from jax import Array
+from jax.typing import ArrayLike
+from jaxtyping import PyTree
+
+from featjax.analysis.curves import diverged
+from featjax.base import checks, machine
+from featjax.base.checks import InputError
+from featjax.datasets import Task
+from featjax.models import stack
+from featjax.rules.families.interface import Numbers, Rule
+from featjax.sweeps import engine
+from featjax.sweeps.engine import Arrays
+from featjax.training import examples, measures, trainer
+from featjax.training.rule_grid import RuleGrid
+from featjax.training.trainer import Learner, Optimizer, Shared, Steps, Trainer
+
+Examples = Task | Sequence[ArrayLike]
+Weights = Sequence[ArrayLike]
+
+
+def fit(
+    model: nn.Module,
+    task: Examples,
+    rule: Rule,
+    optimizer: Optimizer,
+    *,
+    steps: int = 1000,
+    batch_size: int | None = None,
+    seeds: int | Sequence[int] = 1,
+    val: Examples | None = None,
+    weights: Weights | Callable[[int], Weights] | None = None,
+    snapshots: Steps = (),
+    loss: Callable[[Array, Array], Array] | None = None,
+    learning_rate: Numbers | None = None,
+    record: Sequence[str] = (),
+    record_every: int | Steps | None = None,
+    stimuli: Task | ArrayLike | None = None,
+    dtype: str = "float32",
+    progress: bool = False,
+) -> xr.Dataset:
+    """Trains a model by a rule, for every seed and every combination of the rule's parameters.
+
+    Args:
+      model: a `dense_stack`, a `Stack`, an `nn.Sequential` or an `MLP`. A rule that needs no
+        layers takes any Flax module.
+      task: a `Task`, or `(inputs, targets)`. Class numbers become one-hot targets, and uint8
+        images are divided by 255.
+      rule: such as `rules.backprop()`. Each of its numbers that is a sequence adds a dimension.
+      optimizer: any of Optax's; or a function from `learning_rate` to one, such as `optax.adam`.
+      steps: how many updates to make.
+      batch_size: cut from one shuffled pass over the items after another. None is the full batch.
+      seeds: a count, or the seeds. A seed fixes the initial weights, the batches and any noise.
+      val: held-out items to score, in the form of `task`.
+      weights: initial weights instead of the model's own, one (out, in) array for each kernel; or
+        a function from a seed to those.
+      snapshots: steps at which to keep the parameters, as `weights_1`, `bias_1` and so on.
+      loss: `loss(outputs, targets)`, as Optax's are. It is summed over each item's outputs and
+        averaged over the batch. The default is ½‖y − ŷ‖².
+      learning_rate: for an `optimizer` that is a function. A sequence adds a dimension.
+      record: further measures: "mode_strength", for `rules.hallmarks`.
+      record_every: the spacing of the records, or their steps. By default there are about 100.
+      stimuli: inputs whose activities to keep at the snapshots, as `activity_1` and so on.
+      dtype: "float32" or "float64".
+      progress: whether to show a progress bar.
+
+    Returns:
+      Over (the swept parameters, seed, step): `loss`; `error`, the squared error summed over all
+      items, as `simulate` has it; `accuracy`, if the targets are 0 and 1; the same of `val`, as
+      `val_loss` and so on; and `weight_norm`, by layer. Step t is the state after t updates.
+      `diverged` flags the networks that blew up, whose records are NaN from then on.
+
+    Example:
+      >>> import featjax, optax
+      >>> model, task = featjax.models.dense_stack((16, 15)), featjax.datasets.hierarchy()
+      >>> rule = featjax.rules.contrastive_hebbian(gamma=[-0.5, 0, 0.5])
+      >>> curves = fit(model, task, rule, optax.adam(0.01), steps=500, seeds=2)
+      >>> curves.error.dims, bool(curves.error.sel(step=500).max() < 0.1)
+      (('gamma', 'seed', 'step'), True)
+    """
+    checks.instance("model", model, nn.Module, "a flax.linen module")
+    checks.instance("rule", rule, Rule, "a rule, such as featjax.rules.backprop()")
+    if rule.needs_layers and not stack.is_stack(model):
+        raise InputError(
+            f"{type(rule).__name__} works layer by layer, so model must be a models.Stack, such "
+            f"as a dense_stack, or an nn.Sequential, not {type(model).__name__}."
+        )
+    _check_optimizer(optimizer, learning_rate)
+    real = np.dtype(checks.choice("dtype", dtype, ("float32", "float64")))
+    steps, x64 = checks.integer("steps", steps, minimum=0), real == np.float64
+    kept = np.unique(np.array(checks.integers("snapshots", snapshots, 0, steps), int))
+    recorded = _recorded(steps, record_every)
+    names = tuple(checks.choice("record", x, measures.OPTIONAL) for x in checks.several(record))
+    label = "fit" if checks.flag("progress", progress) else None
+
+    items = examples.batch("task", task, functools.partial(examples.output_shape, model), real)
+    items = items.replace(objective=examples.objective(loss, items.y))
+    if batch_size is not None:
+        batch_size = checks.integer("batch_size", batch_size, maximum=len(items.x))
+    if stimuli is not None and not len(kept):
+        raise InputError(f"stimuli are shown at snapshots; give some, as in snapshots=[{steps}].")
+    shared = Shared(items, examples.extras(task, items, val, stimuli, names))
+    measure = measures.Measures(measures.kind_of(items.y, items.objective), names)
+    training = Trainer(
+        optimizer, (measure, *[measures.snapshot] * bool(len(kept))), batch_size, x64
+    )
+    grid = RuleGrid(rule, learning_rate, seeds, real)
+
+    with jax.enable_x64(x64):
+        first = jax.tree.map(lambda x: x[0], grid.learners(grid.cells(0, 1), []))
+        layers = jax.eval_shape(trainer.Initial(model), first.seed, items.x)
+        rehearsal = functools.partial(_rehearsal, training)
+        shapes, activities = jax.eval_shape(rehearsal, first._replace(layers=layers), shared)
+    start = examples.initial_layers(model, layers, weights, items.x[:1], grid.axes["seed"][0])
+    dims = measures.dimensions(shapes, activities)
+    grid.refuse_names({"diverged", *dims, *itertools.chain(*dims.values())})
+    # The loss is taken at the snapshots and at the end too, to tell which networks have diverged.
+    times = [np.unique([0, *recorded, *kept, steps]), kept][: len(shapes)]
+    sizes = list(map(trainer.size_of, shapes))
+    machine.require_memory(
+        (grid.size + 3) * real.itemsize * np.dot(sizes, list(map(len, times))),
+        f"Keeping the records of {grid.size:,} network{'s' * (grid.size > 1)}",
+        "Use fewer networks, snapshots or stimuli, or raise record_every.",
+    )
+    training = dataclasses.replace(training, stops=int(np.clip(2**19 // sum(sizes), 1, 128)))
+    size = engine.even_chunk(grid.size, trainer.largest_chunk(trainer.size_of(layers, activities)))
+    silent = np.sum(items.y**2) / len(items.y) / 2
+
+    def work(cells: Arrays) -> Arrays:
+        learners = grid.learners(cells, start(cells["seed"], size))
+        _, found = next(training.train(learners, shared, size, times, [steps]))
+        lost = diverged(found[0]["loss"], found[0]["weight_norm"], silent)
+        results = {"diverged": lost[:, -1]}
+        for arrays, own, wanted in zip(found, times, (recorded, kept), strict=False):
+            for name, values in arrays.items():
+                results[name] = values[:, np.searchsorted(own, wanted)]
+                results[name][lost[:, np.searchsorted(times[0], wanted)]] = np.nan
+        return results
+
+    coords: dict[str, Any] = {
+        "step": recorded,
+        "snapshot": kept,
+        "layer": np.arange(1, len(layers) + 1),
+    }
+    coords |= {"property": task.properties} if isinstance(task, Task) else {}
+    coords |= {"item": stimuli.items} if isinstance(stimuli, Task) else {}
+    if "mode_strength" in names:
+        coords["mode"] = np.arange(1, shapes[0]["mode_strength"].size + 1)
+    curves = engine.execute(engine.Job(grid.axes, work, size, dims, coords), label=label)
+    hidden = [math.prod(z.shape[1:]) for z in activities[1:-1]]
+    return curves.squeeze(grid.single).assign_attrs(dtype=dtype, hidden=hidden)
+
+
+def _check_optimizer(optimizer: Any, learning_rate: Any) -> None:
+    if not callable(optimizer):
+        checks.instance("optimizer", optimizer, optax.GradientTransformation, "one of Optax's")
+    if callable(optimizer) == (learning_rate is None):
+        raise InputError(
+            "Give an optimizer such as optax.adam(1e-3); or optax.adam, and a learning_rate."
+        )
+    if learning_rate is not None and checks.array("learning_rate", learning_rate).min() < 0:
+        raise InputError("learning_rate must not be negative.")
+
+
+def _recorded(steps: int, every: Any) -> np.ndarray:
+    if every is None:
+        rounds = (digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
+        every = next(spacing for spacing in rounds if 100 * spacing >= steps)
+    if np.ndim(checks.array("record_every", every)):
+        return np.unique(checks.integers("record_every", every, 0, steps))
+    every = checks.integer("record_every", every)
+    machine.require_memory(200 * steps / every, "Recording", "Raise record_every.")
+    return np.minimum(np.arange(0, steps + every, every), steps)
+
+
+def _rehearsal(training: Trainer, learner: Learner, shared: Shared) -> PyTree:
+    """Refuses a rule that does not suit the model. Gives each measure, and a batch's activities,
+    for their shapes."""
+    items = shared.items.replace(key=learner.key, step=jax.numpy.int32(0))
+    batch = items.replace(x=items.x[: training.batch_size], y=items.y[: training.batch_size])
+    learner.rule.check(learner.layers, batch)
+    learner = training.begun(learner, shared)
+    gradients, _ = learner.rule.update(learner.layers, learner.rule_state, batch)
+    if jax.tree.map(np.shape, list(gradients)) != jax.tree.map(np.shape, learner.layers):
+        raise InputError("The rule's update must give a list with the shapes of the layers.")
+    found = [measure(learner, items, shared.extras) for measure in training.measures]
+    return found, stack.feedforward(learner.layers, batch.x)

@@ -1,0 +1,41 @@
+"""The networks of one `fit`: every combination of a rule's numbers, the rates and the seeds."""
+
+import dataclasses
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import numpy as np
+
+from featjax.base import checks
+from featjax.models.stack import Layers
+from featjax.rules.families.interface import Rule
+from featjax.sweeps.engine import Arrays
+from featjax.sweeps.grid import Grid, axis
+from featjax.training.trainer import Learner, seed_halves
+
+
+class RuleGrid(Grid):
+    """`single` names the axes that were given as one number, and so are no dimensions."""
+
+    def __init__(self, rule: Rule, learning_rate: Any, seeds: Any, real: np.dtype) -> None:
+        whole = {field.name for field in dataclasses.fields(rule) if field.type in (int, "int")}
+        leaves, self._tree = jax.tree.flatten_with_path(rule, lambda x: isinstance(x, list | tuple))
+        given = {jax.tree_util.keystr(path[-1:], simple=True): values for path, values in leaves}
+        self._types = {name: np.int32 if name in whole else real for name in given}
+        self._rate = None if learning_rate is None else real
+        self.refuse_names({"seed", "learning_rate"} if self._rate is not None else {"seed"})
+        given |= {"learning_rate": learning_rate} if self._rate is not None else {}
+        axes: dict[str, Any] = {name: axis(name, values) for name, values in given.items()}
+        axes |= {name: np.array(checks.integers(name, axes[name], 0)) for name in whole & set(axes)}
+        self.single = [name for name, values in given.items() if np.ndim(values) == 0]
+        super().__init__(axes | {"seed": checks.seeds(seeds)})
+
+    def refuse_names(self, taken: Collection[str]) -> None:
+        if clashes := [name for name in self._types if name in taken]:
+            raise checks.InputError(f"A parameter cannot be named {clashes[0]!r}. Rename it.")
+
+    def learners(self, cells: Arrays, layers: Layers) -> Learner:
+        rule = jax.tree.unflatten(self._tree, [cells[x].astype(t) for x, t in self._types.items()])
+        rate: Any = cells["learning_rate"].astype(self._rate) if self._rate is not None else None
+        return Learner(rule, seed_halves(cells["seed"]), layers, rate)

@@ -1,0 +1,227 @@
+"""The one training loop: a rule and an optimiser, on a chunk of networks at once."""
+
+import functools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+from jaxtyping import PyTree
+
+from featjax.models.stack import Layers, layers_of, parameters
+from featjax.rules.families.interface import Batch, Rule
+from featjax.sweeps import engine, worker
+from featjax.sweeps.engine import Arrays
+from featjax.sweeps.programs import Program, scan_first
+
+Optimizer: TypeAlias = (
+    optax.GradientTransformation | Callable[[Array], optax.GradientTransformation]
+)
+Records = dict[str, Array]
+Steps = Sequence[int] | np.ndarray
+
+# A call of the compiled loop has at most so many drawn items, and seconds. Ctrl-C waits for it.
+_DRAWN, _SECONDS = 2**16, 0.4
+# On a CPU, `vmap` pays while all of a chunk's weights and activities stay in a core's cache.
+_CACHED_VALUES = 2**18
+
+
+class Learner(NamedTuple):
+    """A network in training. In a chunk, every array has a leading axis of networks.
+
+    Attributes:
+      seed: its two 32-bit halves.
+      learning_rate: for an optimiser that is a function of it.
+      items: its own training set, if it does not use the one that is shared.
+    """
+
+    rule: Rule
+    seed: Array
+    layers: Layers
+    learning_rate: Any = None
+    items: Batch | None = None
+    rule_state: PyTree = ()
+    optimizer_state: PyTree = ()
+
+    @property
+    def key(self) -> Array:
+        return _key(self.seed)
+
+
+def seed_halves(seeds: Sequence[int] | np.ndarray) -> Any:
+    return np.array(seeds, ">u8").view(">u4").reshape(-1, 2).astype(np.uint32)
+
+
+def _key(seed: Array) -> Array:
+    """`jax.random.key(seed)`, for any seed of 64 bits."""
+    return jax.random.wrap_key_data(seed, impl="threefry2x32")
+
+
+def size_of(*trees: PyTree) -> int:
+    return sum(leaf.size for leaf in jax.tree.leaves(trees))
+
+
+def largest_chunk(values: float) -> int:
+    """How many networks to train at once, if one has so many parameters and activities."""
+    most = engine.largest_chunk(64 * values)
+    return int(np.clip(_CACHED_VALUES // values, 1, most)) if engine.on_cpu() else most
+
+
+def step(learner: Learner, optimizer: Optimizer, batch: Batch) -> tuple[Learner, Layers]:
+    """The learner after one update, and what its rule gave the optimiser."""
+    rule, layers = learner.rule, learner.layers
+    gradients, state = rule.update(layers, learner.rule_state, batch)
+    changes, moments = _made(optimizer, learner).update(
+        parameters(gradients), learner.optimizer_state, parameters(layers)
+    )
+    updates = [layer.replace(params=changes[layer.name]) for layer in layers]
+    layers, state = rule.apply(layers, state, batch, updates)
+    return learner._replace(layers=layers, rule_state=state, optimizer_state=moments), gradients
+
+
+def _made(optimizer: Optimizer, learner: Learner) -> optax.GradientTransformation:
+    return optimizer(learner.learning_rate) if callable(optimizer) else optimizer
+
+
+@dataclass(frozen=True)
+class Initial:
+    """A seed's layers, as `model.init(jax.random.key(seed), x)` draws them."""
+
+    model: nn.Module
+
+    def __call__(self, seed: Array, x: Array) -> Layers:
+        params = self.model.init(_key(seed), x[:1]).get("params", {})
+        return layers_of(self.model, jax.tree.map(lambda leaf: leaf.astype(x.dtype), params))
+
+
+_program = functools.lru_cache(maxsize=64)(Program)
+
+
+def initial(model: nn.Module, x64: bool) -> Program:
+    try:
+        return _program(Initial(model), x64, run_once=True)
+    except TypeError:  # A model that holds a list cannot be hashed.
+        return Program(Initial(model), x64, run_once=True)
+
+
+class Shared(NamedTuple):
+    """The training `Batch`, unless each learner has its own, and what else the measures need."""
+
+    items: PyTree
+    extras: PyTree = None
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """The choices that shape the compiled loop. Equal ones share it.
+
+    Attributes:
+      measures: each is `measure(learner, all training items, extras)`, and has its own steps.
+      batch_size: None for the full batch.
+      stops: the most in one call, for whose measures it holds memory.
+    """
+
+    optimizer: Optimizer
+    measures: tuple[Callable[[Learner, Batch, PyTree], Records], ...]
+    batch_size: int | None = None
+    x64: bool = False
+    stops: int = 128
+
+    def begun(self, learner: Learner, shared: Shared) -> Learner:
+        """With the first states of its rule and its optimiser."""
+        items = learner.items or shared.items
+        batch = items.replace(x=items.x[: self.batch_size], y=items.y[: self.batch_size])
+        return learner._replace(
+            rule_state=learner.rule.init(
+                learner.layers, batch.replace(key=learner.key, step=jnp.int32(0))
+            ),
+            optimizer_state=_made(self.optimizer, learner).init(parameters(learner.layers)),
+        )
+
+    def advance(self, own: tuple[Learner, Array | None], shared: PyTree) -> PyTree:
+        """One network, through the first `count` stops. `rows` are each step's items."""
+        (learner, rows), ((items, extras), stops, due, count) = own, shared
+        items, noise = learner.items or items, jax.random.fold_in(learner.key, 2**31 - 1)
+
+        def at(number: Array) -> Batch:
+            return items.replace(key=jax.random.fold_in(noise, number), step=number)
+
+        def one_step(number: Array, learner: Learner) -> Learner:
+            batch = at(number)
+            if rows is not None:
+                chosen = rows[number - stops[0]]
+                batch = batch.replace(x=batch.x[chosen], y=batch.y[chosen])
+            return step(learner, self.optimizer, batch)[0]
+
+        def to_stop(learner: Learner, i: Array) -> tuple[Learner, list[Records]]:
+            learner = lax.fori_loop(stops[i], stops[i + 1], one_step, learner)
+
+            def taken(measure: Callable[..., Records], due: Array) -> Records:
+                take = functools.partial(measure, learner, at(stops[i + 1]), extras)
+                return lax.cond(
+                    due, take, lambda: jax.tree.map(jnp.zeros_like, jax.eval_shape(take))
+                )
+
+            return learner, list(map(taken, self.measures, due[:, i]))
+
+        return scan_first(to_stop, learner._replace(items=None), count, self.stops)
+
+    def train(
+        self, learners: Learner, shared: Shared, size: int, times: Sequence[Steps], pauses: Steps
+    ) -> Iterator[tuple[Learner, list[Arrays]]]:
+        """Trains a chunk of up to `size`, and takes each measure at its `times`. At each pause it
+        yields the learners, and the measures since the last pause as (network, step, ...)."""
+        begin, advance = _programs(self)
+        learners, streams = begin(learners, shared, size), self._streams(learners, shared)
+        longest = max(_DRAWN // self.batch_size, 1) if self.batch_size else 2**30
+        left, done, stretch = np.unique(np.concatenate([*times, pauses])), 0, min(8, longest)
+        for pause in pauses:
+            pieces = []
+            while len(left) and left[0] <= pause:
+                worker.check()
+                end = min(done + stretch, pause, *left[self.stops - 1 : self.stops])
+                reached, left = np.split(left, [np.searchsorted(left, end, "right")])
+                stops = np.array([done, *reached, *[end] * (self.stops - len(reached))], np.int32)
+                due = np.array([np.isin(stops[1:], own) for own in times])
+                due[:, len(reached) :] = False
+                rows = streams and np.stack([draw(end - done, longest) for draw in streams])
+                count, began = np.int32(min(len(reached) + 1, self.stops)), time.perf_counter()
+                trained, found = advance((learners, rows), (shared, stops, due, count), size)
+                # Where a call ends changes no result, so its length can follow the clock.
+                pace = max(end - done, 1) / (time.perf_counter() - began)
+                stretch = int(np.clip(_SECONDS * pace, min(8, longest), longest))
+                learners, done = trained._replace(items=learners.items), end
+                pairs = zip(found, due, strict=True)
+                pieces.append([{key: x[:, own] for key, x in each.items()} for each, own in pairs])
+            yield learners, jax.tree.map(lambda *x: np.concatenate(x, axis=1), *pieces)
+
+    def _streams(self, learners: Learner, shared: Shared) -> list["_Shuffled"] | None:
+        if self.batch_size is None:
+            return None
+        return [_Shuffled(len(shared.items.x), self.batch_size, seed) for seed in learners.seed]
+
+
+@functools.lru_cache(maxsize=64)
+def _programs(trainer: Trainer) -> tuple[Program, Program]:
+    return Program(trainer.begun, trainer.x64, run_once=True), Program(trainer.advance, trainer.x64)
+
+
+class _Shuffled:
+    """Batches cut from one shuffled pass over the items after another."""
+
+    def __init__(self, items: int, batch_size: int, seed: Array) -> None:
+        self._items, self._size = np.arange(items, dtype=np.int32), batch_size
+        self._rng, self._left = np.random.default_rng([*seed.tolist(), 1]), self._items[:0]
+
+    def __call__(self, steps: int, rows: int) -> np.ndarray:
+        """The next `steps` batches, padded to so many rows."""
+        passes = max(-((len(self._left) - steps * self._size) // len(self._items)), 0)
+        fresh = self._rng.permuted(np.tile(self._items, (passes, 1)), axis=1)
+        drawn, self._left = np.split(np.append(self._left, fresh), [steps * self._size])
+        return np.pad(drawn.reshape(steps, self._size), ((0, rows - steps), (0, 0)))

@@ -1,0 +1,183 @@
+"""Every claim is fed data on which it must hold, and data on which it must fail."""
+
+import numpy as np
+import pytest
+import xarray as xr
+from xarray import where
+
+from featjax.experiment import definition
+from featjax.experiment.claims import claim
+
+
+@pytest.mark.parametrize(
+    ("samples", "bound", "verdict"),
+    [
+        ([2, 3, 4], {"above": 1}, "holds"),
+        ([2, 3, 4], {"below": 1}, "fails"),
+        ([2, 3, 4], {"above": 3}, "inconclusive"),
+        ([0, 0, 0], {"below": 0}, "fails"),
+        ([2, 3, np.nan], {"above": 1}, "inconclusive"),
+        ([-0.15, 0, 0.09], {"within": 0.1}, "inconclusive"),
+        ([-0.05, 0, 0.09], {"within": 0.1}, "holds"),
+        ([-0.15, -0.2, -0.3], {"within": 0.1}, "fails"),
+        ([], {"above": 1}, "inconclusive"),
+    ],
+)
+def test_verdicts(samples, bound, verdict):
+    assert claim("id", "source", "statement", "measure", samples, **bound).verdict == verdict
+
+
+def hallmarks(shown, prefix=""):
+    sizes = {"lag": 900, "plateaus": 3, "illusion": 500}
+    return {prefix + name: size * shown for name, size in sizes.items()}
+
+
+def rule_space(d, true):
+    corner = (d.gamma <= -0.75) & (d.eta >= 0.1)
+    sooner = where(d.rule == "contrastive Hebbian", -1, where(d.rule == "gradient descent", 0, 1))
+    return {
+        "final_error": where(corner == true, 9, 0),
+        "diverged": true,
+        **hallmarks((d.eta < 0.1) == true),
+        "named_learning_time": 5000 + (100 if true else -100) * sooner,
+        "update_balance": -1 if true else 1,
+        "behaviour_correlation": -1 if true else 1,
+    }
+
+
+def large_weights(d, true):
+    return {
+        **rule_space(d, true),
+        **hallmarks(true),
+        "plateaus": 0 if true else 3,
+        **hallmarks(not true, "named_"),
+    }
+
+
+def rule_dynamics(d, true):
+    bump = np.sin(np.pi * d.epoch / d.epoch[-1]) * where(
+        d.illusion_rule == "gradient descent", 1, 0.5
+    )
+    return {
+        "decoupling_coupling": 0 if true else 0.5,
+        "decoupling_drift": 0 if true else 0.5,
+        "onset": where(d.condition == "orthonormal", 1000 if true else 2000, 1000),
+        "theory_onset": 1000 if true else np.nan,
+        **hallmarks((d.rule == "strong anti-Hebbian") == true),
+        "plateaus": 0 if true else 1,
+        "illusion_activation": bump if true else 1 - bump / 2,
+        "update_norm_by_eta": d.term == ("hebbian" if true else "contrastive"),
+        "autoencoder_residual": 0 if true else 0.5,
+    }
+
+
+def rule_geometry(d, true):
+    sign = where(d.gamma == 0, 1, -1)
+    return {"behaviour_correlation": sign if true else -sign, "final_error": 0 if true else 9}
+
+
+def rule_depth(d, true):
+    # The slower network never converges.
+    return {"learning_time": where((d.network == "deep") == true, np.nan, 100), **hallmarks(true)}
+
+
+def binary_tradeoff(d, true):
+    sign, rising = 1 if true else -1, d.easy - 0.75
+    easy = where(d.feature == "easy", 1, -1)
+    early = where(d.step == d.step[1], 1, 0)
+    unused_hard = (d.target == "hard") & (d.easy == 1)
+    return {
+        "reliance": sign * easy * rising,
+        "dynamics_reliance": where(easy > 0, early, 0) if true else easy < 0,
+        "dynamics_decodability": sign * (d.target == "easy"),
+        "decodability": where(unused_hard == true, 0.5, 0.9),
+        "hard_decodability": -sign * rising + (not true) * (d.form == "nonlinear"),
+    }
+
+
+def binary_similarity(d, true):
+    sign = 1 if true else -1
+    alike = 2 * (d.condition == d.other_condition) + (d.other_condition == "predictive")
+    return {
+        "similarity": sign * alike,
+        "variance_explained": sign * (d.feature == "easy"),
+        "xor_similarity": -sign,
+    }
+
+
+def vision_suppression(d, true):
+    rank = where(d.feature == "color", 2, d.feature == "shape")
+    change = where(d.trained_on == "untrained", 0, where(d.trained_on == d.feature, 1, -1))
+    effects = 0.1 * (rank + change + (d.layer == "pool3"))
+    return {"accuracy": 0.7 + effects if true else 0.7 - effects, "held_out_accuracy": true}
+
+
+def vision_redundancy(d, true):
+    rank = where(d.feature == "color", 2, d.feature == "shape")
+    before = d.trained_on == "untrained"
+    after = 0.2 * rank if true else 0.8 - 0.02 * rank
+    return {"accuracy": where(before, 0.6 + 0.05 * rank, after), "val_accuracy": true}
+
+
+def vision_correlation(d, true):
+    is_target, high = d.feature == d.target, d.match == 0.9
+    holding, failing = where(high, 0.6, 0.3), where(high, 0.4, 0.6 + d.match / 2)
+    accuracy = where(is_target, 0.9, holding) if true else where(is_target, 0.1, failing)
+    return {"accuracy": accuracy, "untrained_accuracy": 0.5}
+
+
+def vision_similarity(d, true):
+    sign, same = 1 if true else -1, d.task == d.other_task
+    alike = where(same, where(d.task == "texture", 0.4, 0.6), 0.2 * (d.task == "untrained"))
+    return {
+        "similarity": sign * alike,
+        "correlated_similarity": sign * (d.target == d.other_target),
+    }
+
+
+def rule_features(d, true):
+    easy = (d.feature == "easy") * (0.1 if true else -0.1)
+    return {
+        **{f"reference_{x}": 0.5 for x in ("reliance", "variance_explained", "switch")},
+        **dict.fromkeys(("reliance", "variance_explained"), 0.5 + easy),
+        "reference_train_accuracy": 1,
+        "train_accuracy": 1 if true else 0.9,
+        "switch": 0.4 if true else 0.6,
+        "similarity": 0.5 if true else 1,
+    }
+
+
+CASES = {
+    "vision_redundancy": ("vision_redundancy", vision_redundancy, {}),
+    "vision_correlation": ("vision_correlation", vision_correlation, {}),
+    "vision_similarity": ("vision_similarity", vision_similarity, {}),
+    "rule_features": ("rule_features", rule_features, {}),
+    "binary_tradeoff": ("binary_tradeoff", binary_tradeoff, {}),
+    "binary_similarity": ("binary_similarity", binary_similarity, {}),
+    "vision_suppression": ("vision_suppression", vision_suppression, {"image_size": 224}),
+    "rule_space": ("rule_space", rule_space, {}),
+    "large_weights": ("rule_space", large_weights, {"init_scale": 0.1}),
+    "rule_dynamics": ("rule_dynamics", rule_dynamics, {}),
+    "rule_geometry": ("rule_geometry", rule_geometry, {}),
+    "rule_depth": ("rule_depth", rule_depth, {}),
+}
+
+
+def test_every_experiment_has_a_case():
+    assert set(definition.config_files()) <= set(CASES)
+
+
+@pytest.mark.parametrize("true", [True, False])
+@pytest.mark.parametrize("case", CASES)
+def test_claims_follow_the_data(smoke, case, true):
+    experiment, invent, attrs = CASES[case]
+    data = smoke(experiment).data.assign_attrs(attrs)
+    if experiment in ("rule_space", "rule_geometry"):
+        # Enough cells for every region.
+        data = data.reindex(gamma=[-1.5, -1, 0, 0.1, 0.5, 1, 1.5], method="nearest")
+        data = data.reindex(eta=[-0.8, -0.1, -0.001, 0, 0.001, 0.1, 0.8], method="nearest")
+    for name, value in invent(data, true).items():
+        data[name] = (xr.zeros_like(data[name]) + value).astype(data[name].dtype)
+    verdicts = {claim.id: claim.verdict for claim in definition.find(experiment).claims(data)}
+    assert len(verdicts) >= len(smoke(experiment).claims) > 0
+    assert verdicts == dict.fromkeys(verdicts, "holds" if true else "fails")
