@@ -9,6 +9,7 @@ import optax
 import pytest
 from helpers import public
 
+import featjax
 from featjax import datasets, models, rules
 from featjax.experiment.run_folder import RunFolder
 from featjax.sweeps import engine
@@ -20,6 +21,7 @@ TASK = datasets.hierarchy()
 WEIGHTS = rules.initial_weights(TASK)
 CURVES = {"error": np.linspace(1, 0, 5), "epochs": np.arange(5), "mode_strength": np.ones((5, 2))}
 PAIR = {"a": X, "b": X[::-1]}
+STACK = models.dense_stack((2,))
 SMOKE = {"experiment": "rule_space", "config": {"seeds": 0}}  # Refused before any work.
 
 
@@ -57,6 +59,7 @@ def valid(folder):
     np.save(folder / "x.npy", X)
     (folder / "x.csv").write_text("item,a\nx,1\ny,0\n")
     curves = rules.simulate(TASK, [0, 1], [0, 0.1], epochs=20)
+    snapshot = featjax.fit(STACK, (X, Y), rules.backprop(), optax.sgd(1), steps=0, snapshots=[0])
     tiny = datasets.Trifeature(16)
     claim = dict.fromkeys(("id", "source", "statement", "verdict"), "x")
     return {
@@ -78,6 +81,14 @@ def valid(folder):
         "plots.rdm": {"values": [1, 2, 3]},
         "plots.rule_map": {"values": curves.error.sel(epoch=0)},
         "rules.backprop": {},
+        "rules.equilibrium_propagation": {},
+        "rules.kolen_pollack": {},
+        "rules.node_perturbation": {},
+        "rules.predictive_coding": {},
+        "rules.random_feedback": {},
+        "rules.sign_symmetry": {},
+        "rules.weight_perturbation": {},
+        "training.trained_variables": {"model": STACK, "snapshot": snapshot, "inputs": X},
         "rules.contrastive_hebbian": {},
         "dry_run": SMOKE,
         "run": SMOKE,

@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from featjax.base import checks
 from featjax.base.checks import InputError
+from featjax.base.shapes import Curve, Epochs, PerMode, Strengths
 
 # A curve that falls by less than this share of its start has learned nothing.
 _LEAST_DROP = 0.01
@@ -20,7 +22,7 @@ def first_epoch(reached: np.ndarray, epochs: np.ndarray) -> np.ndarray:
     return np.where(reached.any(axis=-1), epochs[reached.argmax(axis=-1)], np.nan)
 
 
-def onsets(mode_strength: Any, learned: Any, epochs: Any) -> np.ndarray:
+def onsets(mode_strength: Strengths, learned: PerMode, epochs: Epochs) -> np.ndarray:
     """The first epoch at which each mode reaches 5% of its `learned` strength.
 
     Args:
@@ -34,13 +36,13 @@ def onsets(mode_strength: Any, learned: Any, epochs: Any) -> np.ndarray:
     )
 
 
-def lag(level_onsets: Any) -> np.ndarray:
+def lag(level_onsets: ArrayLike) -> np.ndarray:
     """Progressive differentiation: the mean gap between successive onsets, (..., level)."""
     gaps = np.diff(np.asarray(checks.numbers("level_onsets", level_onsets), np.float64), axis=-1)
     return gaps.mean(axis=-1) if gaps.shape[-1] else np.full(gaps.shape[:-1], np.nan)
 
 
-def plateaus(error: Any, epochs: Any, levels: int) -> np.ndarray:
+def plateaus(error: Curve, epochs: Epochs, levels: int) -> np.ndarray:
     """Stage-like transitions: how many plateaus lie between the drops of `error`, (..., epoch).
 
     A drop is a peak of the downward slope, at least 0.001 of the largest, between 1% and 99% of
@@ -64,7 +66,7 @@ def plateaus(error: Any, epochs: Any, levels: int) -> np.ndarray:
     return counts
 
 
-def stages(error: Any, epochs: Any) -> np.ndarray:
+def stages(error: Curve, epochs: Epochs) -> np.ndarray:
     """How many nearly flat stretches lie between lasting drops of `error`, (..., epoch).
 
     Unlike `plateaus`, it counts neither a slight bend nor an oscillation. A stage is a band, 0.5%
@@ -102,7 +104,7 @@ def stages(error: Any, epochs: Any) -> np.ndarray:
     return counts
 
 
-def illusion(mode_strength: Any, loadings: Any, epochs: Any) -> np.ndarray:
+def illusion(mode_strength: Strengths, loadings: PerMode, epochs: Epochs) -> np.ndarray:
     """Illusory correlation: the area under Σ_α a_α(t) u_mα v_iα, in activation × epochs.
 
     Args:

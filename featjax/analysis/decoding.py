@@ -2,18 +2,22 @@
 
 import itertools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from featjax.analysis import cells, decoder_inputs, decoders, optim
 from featjax.analysis.decoders import Examples, Recipe
 from featjax.base import checks, machine
+from featjax.base.shapes import Labels
+from featjax.files.labelled import Labelled
 from featjax.sweeps.grid import axis
 
+LabelSets = Labels | Mapping[str, Labels]
 LEARNING_RATES = (1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 WEIGHT_DECAYS = (0.0, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1)
 _NUMBERS = (
@@ -67,12 +71,12 @@ class Decoding:
 
 
 def decode(
-    train_x: Any,
-    train_y: Any,
-    val_x: Any,
-    val_y: Any,
-    test_x: Any = None,
-    test_y: Any = None,
+    train_x: ArrayLike | Labelled,
+    train_y: LabelSets,
+    val_x: ArrayLike | Labelled,
+    val_y: LabelSets,
+    test_x: ArrayLike | Labelled | None = None,
+    test_y: LabelSets | None = None,
     *,
     learning_rates: Sequence[float] = LEARNING_RATES,
     weight_decays: Sequence[float] = WEIGHT_DECAYS,

@@ -1,7 +1,7 @@
 """Non-metric multidimensional scaling."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import isotonic_regression
@@ -9,6 +9,7 @@ from scipy.spatial.distance import pdist, squareform
 
 from featjax.analysis.geometry import patterns_of
 from featjax.base import checks
+from featjax.base.shapes import Activity
 
 _MOST_POINTS = 5_000
 _MOST_STEPS, _SETTLED = 300, 1e-6
@@ -21,7 +22,7 @@ class Embedding(NamedTuple):
     stress: float
 
 
-def mds(patterns: Any, dimensions: int = 2, starts: int = 10, seed: int = 0) -> Embedding:
+def mds(patterns: Activity, dimensions: int = 2, starts: int = 10, seed: int = 0) -> Embedding:
     """Embeds patterns so that their Euclidean distances keep their order as well as possible.
 
     Leading axes are stacked into one embedding: give (time, item, unit) to get trajectories that

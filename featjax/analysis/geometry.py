@@ -7,6 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from featjax.base import checks
+from featjax.base.shapes import Activity, Rows
 from featjax.files import dimensions, labelling
 from featjax.files.alignment import aligned
 from featjax.files.labelled import Labelled, Representation
@@ -15,13 +16,13 @@ from featjax.files.labelled import Labelled, Representation
 _FLAT = 1e-12
 
 
-def similarity_matrix(patterns: Any) -> np.ndarray:
+def similarity_matrix(patterns: Activity) -> np.ndarray:
     """The dot product of every pair of items, (..., item, item)."""
     patterns = patterns_of("patterns", patterns)
     return patterns @ patterns.swapaxes(-1, -2)
 
 
-def behaviour_correlation(hidden: Any, targets: Any) -> np.ndarray:
+def behaviour_correlation(hidden: Activity | Labelled, targets: Rows | Labelled) -> np.ndarray:
     """The neural-behaviour correlation: Pearson's r between the two similarity matrices.
 
     It uses the off-diagonal entries, and is NaN where either set of them is constant.
@@ -51,7 +52,7 @@ def behaviour_correlation(hidden: Any, targets: Any) -> np.ndarray:
     return np.clip(np.reshape(r, hidden.shape[:-2]), -1, 1)
 
 
-def inductive_projection(patterns: Any) -> np.ndarray:
+def inductive_projection(patterns: Activity) -> np.ndarray:
     """How far something new about item i extends to item j: hⱼ·hᵢ / ‖hᵢ‖², (..., i, j).
 
     Give the rows of the last layer's weights to project between properties instead.

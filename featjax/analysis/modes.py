@@ -1,10 +1,12 @@
 """The modes of a task: the singular value decomposition of its input-output correlation."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from featjax.base import checks
+from featjax.base.shapes import Rows, Weights
 from featjax.files.alignment import paired
 
 # Singular values closer than this share of the largest are equal, or zero.
@@ -30,7 +32,7 @@ class Modes(NamedTuple):
         return _ties(self.s)
 
 
-def decompose(inputs: Any, targets: Any) -> Modes:
+def decompose(inputs: Rows, targets: Rows) -> Modes:
     """The modes of a task whose rows are items.
 
     Where singular values repeat, an SVD routine returns an arbitrary basis. Here each mode of such
@@ -53,7 +55,7 @@ def decompose(inputs: Any, targets: Any) -> Modes:
 
 
 def mode_weights(
-    first: Any, last: Any, modes: Modes, rotation: Any = None
+    first: Weights, last: Weights, modes: Modes, rotation: ArrayLike | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
     """Both layers in the modes' basis: W̄₁ = Rᵀ W₁ V and W̄₂ = Uᵀ W₂ R (equations 3 and 4).
 
@@ -75,7 +77,7 @@ def mode_weights(
     return rotation.mT @ first @ modes.v, modes.u.T @ last @ rotation
 
 
-def coupling(matrix: Any) -> np.ndarray:
+def coupling(matrix: ArrayLike) -> np.ndarray:
     """The share of a matrix's squared norm that is off its diagonal: 0 if modes are decoupled."""
     squares = checks.array("matrix", matrix, missing=True) ** 2
     if squares.ndim < 2:

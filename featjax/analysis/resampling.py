@@ -1,8 +1,7 @@
 """How much a similarity depends on the stimuli that happened to be shown."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial.distance import squareform
 
 from featjax.analysis import cells, moments, patterns, rdms, similarity
@@ -15,8 +14,8 @@ _FEWEST_STIMULI = 8
 
 
 def bootstrap_stimuli(
-    a: Any,
-    b: Any,
+    a: ArrayLike | Labelled,
+    b: ArrayLike | Labelled,
     metric: str = "correlation",
     method: str = "pearson",
     *,

@@ -9,12 +9,13 @@ for activations, and other axes, such as subject or γ, are kept in a DataArray.
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from featjax.analysis import cells, patterns, rdms, traced
 from featjax.analysis.moments import CKA_METHODS, METRICS, RDM_METHODS
@@ -148,7 +149,7 @@ def _between_two(
     return traced.similarity(x, y, metric, method)
 
 
-def rdm(a: Any, metric: str = "correlation", *, constant: str = "error") -> Any:
+def rdm(a: ArrayLike | Labelled, metric: str = "correlation", *, constant: str = "error") -> Any:
     """The distance between every two stimuli, condensed in the order of scipy's `pdist`.
 
     Args:
@@ -185,8 +186,8 @@ def rdm(a: Any, metric: str = "correlation", *, constant: str = "error") -> Any:
 
 
 def rsa(
-    a: Any,
-    b: Any,
+    a: ArrayLike | Labelled,
+    b: ArrayLike | Labelled,
     metric: str = "correlation",
     method: str = "pearson",
     *,
@@ -213,7 +214,13 @@ def rsa(
     )
 
 
-def cka(a: Any, b: Any, debiased: bool = False, *, shared: bool = False) -> Any:
+def cka(
+    a: ArrayLike | Labelled,
+    b: ArrayLike | Labelled,
+    debiased: bool = False,
+    *,
+    shared: bool = False,
+) -> Any:
     """Linear centred kernel alignment (Kornblith et al. 2019) of two (stimulus, unit) arrays.
 
     The usual estimate is near 1 for any two representations with many more units than stimuli.
@@ -233,7 +240,13 @@ def cka(a: Any, b: Any, debiased: bool = False, *, shared: bool = False) -> Any:
     )
 
 
-def compare_rdms(a: Any, b: Any, method: str = "pearson", *, shared: bool = False) -> Any:
+def compare_rdms(
+    a: ArrayLike | Labelled,
+    b: ArrayLike | Labelled,
+    method: str = "pearson",
+    *,
+    shared: bool = False,
+) -> Any:
     """The correlation between two RDMs, each square or condensed.
 
     Entries that are NaN in either are left out, with a warning; under `jit` they give NaN.
@@ -254,7 +267,7 @@ def compare_rdms(a: Any, b: Any, method: str = "pearson", *, shared: bool = Fals
 
 
 def pairwise(
-    representations: Mapping[Any, Any] | Sequence[Any],
+    representations: Mapping[str, ArrayLike | Labelled] | Sequence[ArrayLike | Labelled],
     metric: str = "correlation",
     method: str = "pearson",
     *,
@@ -280,7 +293,7 @@ def pairwise(
         representations = [representations] if _has_axes(representations) else representations
     if isinstance(representations, str) or not np.iterable(representations):
         raise checks.InputError("representations must be a dict or a list of arrays.")
-    given = dict(representations if keyed else enumerate(representations))
+    given = dict(cast(Any, representations if keyed else enumerate(representations)))
     if not given:
         raise checks.InputError("representations is empty; give at least one array.")
     titles = [

@@ -1,8 +1,9 @@
 """Uncertainty. Every interval is a 95% percentile bootstrap."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from featjax.base import checks
 from featjax.files.labelling import names_of
@@ -47,7 +48,7 @@ def of_samples(samples: np.ndarray) -> Interval:
     return percentiles(samples.mean(), means)
 
 
-def bootstrap_runs(similarities: Any, *, same_runs: bool = True, seed: int = 0) -> Interval:
+def bootstrap_runs(similarities: ArrayLike, *, same_runs: bool = True, seed: int = 0) -> Interval:
     """The mean similarity between runs, with an interval that resamples runs rather than pairs.
 
     Pairs that share a run are not independent, and resampling them gives too narrow an interval.

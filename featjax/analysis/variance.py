@@ -5,11 +5,14 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
 from featjax.analysis import cells, traced
 from featjax.analysis.patterns import Patterns
 from featjax.base import checks
+from featjax.base.shapes import Labels
 from featjax.files.alignment import labels_for
+from featjax.files.labelled import Labelled
 from featjax.files.labelling import activations
 
 
@@ -28,7 +31,7 @@ def _classes(labels: Any, stimuli: int) -> tuple[np.ndarray, np.ndarray]:
     return names, codes
 
 
-def variance_explained(a: Any, labels: Any) -> Any:
+def variance_explained(a: ArrayLike | Labelled, labels: Labels) -> Any:
     """The share of a representation's variance, summed over units, that lies between classes.
 
     This is η². Labels unrelated to the patterns give (classes − 1) / (stimuli − 1) on average.
@@ -40,7 +43,8 @@ def variance_explained(a: Any, labels: Any) -> Any:
     >>> variance_explained([[0, 0], [0, 2], [4, 0], [4, 2]], ["x", "x", "y", "y"])
     0.8
     """
-    if traced.is_traced(labels):
+    if isinstance(labels, jax.core.Tracer):
+        a, labels = jnp.asarray(a), jnp.asarray(labels)
         if labels.shape != (len(a),):
             raise checks.InputError(f"labels must have shape ({len(a)},), not {labels.shape}.")
         # A class is numbered by its first member, since the count of classes cannot be known.
@@ -52,8 +56,8 @@ def variance_explained(a: Any, labels: Any) -> Any:
             jnp.nan,
             share,
         )
-    if traced.is_traced(a):
-        names, codes = _classes(labels, len(a))
+    if isinstance(a, jax.core.Tracer):
+        names, codes = _classes(labels, a.shape[0])
         return traced.variance_explained(a, jax.nn.one_hot(codes, len(names)))
     source = activations("a", a)
     codes = _classes(labels_for(source, "labels", labels), source.count or 0)[1]

@@ -2,12 +2,12 @@
 
 import functools
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from featjax.analysis.modes import Modes, decompose
 from featjax.base import checks
+from featjax.base.shapes import Rows
 from featjax.files.alignment import paired
 from featjax.files.labelled import is_numbering
 from featjax.files.labelling import names_of
@@ -29,8 +29,8 @@ class Task:
 
     def __init__(
         self,
-        inputs: Any,
-        targets: Any,
+        inputs: Rows,
+        targets: Rows,
         *,
         items: Iterable[str] | None = None,
         properties: Iterable[str] | None = None,

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+from ml_collections import ConfigDict
 
 from featjax.base import machine
 from featjax.base.machine import size_text
@@ -59,7 +59,7 @@ class Forecast:
 
 def dry_run(
     experiment: Named,
-    config: Any = None,
+    config: ConfigDict | Mapping[str, object] | None = None,
     workdir: str | os.PathLike[str] | None = None,
     *,
     cache_dir: str | os.PathLike[str] | None = None,

@@ -87,7 +87,7 @@ def _made(what: str, make: Any, data: xr.Dataset, kind: type) -> dict[str, Any]:
 
 def run(
     experiment: Named,
-    config: Any = None,
+    config: ConfigDict | Mapping[str, object] | None = None,
     workdir: str | os.PathLike[str] | None = None,
     *,
     progress: bool = True,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from featjax.base import checks
 from featjax.base.checks import InputError
@@ -28,7 +29,7 @@ from featjax.files.tables import tidy
 
 
 def label(
-    values: Any,
+    values: ArrayLike | Labelled,
     kind: str | None = None,
     *,
     stimuli: Sequence[str] | None = None,

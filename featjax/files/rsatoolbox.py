@@ -4,10 +4,10 @@ import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import h5py
 import numpy as np
+from numpy.typing import ArrayLike
 
 from featjax.base import checks
 from featjax.files import alignment, atomic, labelling
@@ -65,7 +65,7 @@ def _titles(described: Variables, count: int) -> list[str] | None:
 
 def write_rdms(
     path: str | os.PathLike[str],
-    rdms: Mapping[str, Any],
+    rdms: Mapping[str, ArrayLike],
     stimuli: Sequence[str] | None = None,
     measure: str = "unknown",
 ) -> None:

@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING, Any
 from featjax.plots.maps import draw_maps
 from featjax.rules.families.backprop import backprop
 from featjax.rules.families.contrastive_hebbian import contrastive_hebbian
+from featjax.rules.families.equilibrium_propagation import equilibrium_propagation
 from featjax.rules.families.interface import Batch, Rule
+from featjax.rules.families.kolen_pollack import kolen_pollack
+from featjax.rules.families.node_perturbation import node_perturbation
+from featjax.rules.families.predictive_coding import predictive_coding
+from featjax.rules.families.random_feedback import random_feedback
+from featjax.rules.families.sign_symmetry import sign_symmetry
+from featjax.rules.families.weight_perturbation import weight_perturbation
 from featjax.rules.linear.feedback import feedback_alignment
 from featjax.rules.linear.measures import hallmarks
 from featjax.rules.linear.simulation import initial_weights, simulate
@@ -21,12 +28,19 @@ __all__ = [
     "backprop",
     "contrastive_hebbian",
     "draw_maps",
+    "equilibrium_propagation",
     "feedback_alignment",
     "gradient_descent_curves",
     "hallmarks",
     "initial_weights",
+    "kolen_pollack",
+    "node_perturbation",
+    "predictive_coding",
+    "random_feedback",
+    "sign_symmetry",
     "simulate",
     "simulate_rule",
+    "weight_perturbation",
 ]
 
 

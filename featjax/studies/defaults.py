@@ -135,3 +135,33 @@ def decoder(preset: str) -> ConfigDict:
     # "scaled" activations are centred and divided by one SD. Short runs underfit "raw" ones.
     config.scaling = pick("scaled", "scaled", "raw")
     return config
+
+
+def rule_families(preset: str) -> ConfigDict:
+    """Which families to run, and the parameters of each."""
+    config, pick = ConfigDict(), by(preset)
+    # There is also "direct feedback", which with one hidden layer is "random feedback".
+    config.families = (
+        "backprop",
+        "frozen layer",  # The control: backprop on the last layer alone.
+        "predictive coding",
+        "equilibrium propagation",
+        "Hopfield propagation",  # Equilibrium propagation with the Hopfield energy.
+        "contrastive Hebbian",
+        "random feedback",
+        "sign symmetry",
+        "Kolen-Pollack",
+        "node perturbation",
+        "weight perturbation",
+    )[: pick(3, None, None)]
+    config.rules = ConfigDict()
+    config.rules.gamma = 1.0
+    config.rules.predictive_steps, config.rules.predictive_dt = pick(10, 30, 100), 0.1
+    config.rules.equilibrium_steps, config.rules.equilibrium_dt = (
+        pick(10, 40, 300),
+        pick(0.2, 0.2, 0.1),
+    )
+    config.rules.beta = 0.02
+    config.rules.decay = 0.001
+    config.rules.node_sigma, config.rules.weight_sigma = 0.01, 0.001
+    return config

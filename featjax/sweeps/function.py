@@ -11,6 +11,8 @@ import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
+from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
 from featjax.base import checks, machine
 from featjax.sweeps import engine
@@ -19,11 +21,11 @@ from featjax.sweeps.programs import Program
 
 
 def sweep(
-    function: Callable[..., Any],
-    grid: Mapping[str, Any],
+    function: Callable[..., PyTree],
+    grid: Mapping[str, ArrayLike],
     *,
     dims: Mapping[str, Sequence[str]] | None = None,
-    coords: Mapping[str, Any] | None = None,
+    coords: Mapping[str, ArrayLike] | None = None,
     chunk_size: int | None = None,
     progress: bool = False,
 ) -> xr.Dataset:
@@ -51,12 +53,12 @@ def sweep(
 
 
 def job(
-    function: Callable[..., Any],
-    grid: Mapping[str, Any],
+    function: Callable[..., PyTree],
+    grid: Mapping[str, ArrayLike],
     *,
     jit: bool = False,
     dims: Mapping[str, Sequence[str]] | None = None,
-    coords: Mapping[str, Any] | None = None,
+    coords: Mapping[str, ArrayLike] | None = None,
     chunk_size: int | None = None,
 ) -> engine.Job:
     """A sweep for an `Experiment` to run, and to resume from its finished cells.

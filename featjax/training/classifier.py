@@ -13,6 +13,7 @@ import numpy as np
 import xarray as xr
 
 from featjax.base import checks, machine
+from featjax.base.shapes import Labels, Pixels
 from featjax.sweeps import devices, worker
 from featjax.training import epochs as loop
 from featjax.training import store
@@ -38,8 +39,8 @@ class Classifier(NamedTuple):
 
 def train_classifier(
     model: nn.Module,
-    train: Sequence[Any],
-    val: Sequence[Any],
+    train: tuple[Pixels, Labels],
+    val: tuple[Pixels, Labels],
     *,
     epochs: int = 90,
     learning_rate: float = 3e-4,

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import itertools
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,23 +14,27 @@ import numpy as np
 import optax
 import xarray as xr
 from jax import Array
-from jax.typing import ArrayLike
 from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
 from featjax.analysis.curves import diverged
 from featjax.base import checks, machine
 from featjax.base.checks import InputError
+from featjax.base.shapes import Weights
 from featjax.datasets import Task
 from featjax.models import stack
 from featjax.rules.families.interface import Numbers, Rule
+from featjax.rules.linear import settings
+from featjax.rules.linear.measures import hallmarks
 from featjax.sweeps import engine
 from featjax.sweeps.engine import Arrays
 from featjax.training import examples, measures, trainer
 from featjax.training.rule_grid import RuleGrid
+from featjax.training.snapshots import dimensions, snapshot
 from featjax.training.trainer import Learner, Optimizer, Shared, Steps, Trainer
 
 Examples = Task | Sequence[ArrayLike]
-Weights = Sequence[ArrayLike]
+_SETTLED = 0.05
 
 
 def fit(
@@ -42,7 +47,7 @@ def fit(
     batch_size: int | None = None,
     seeds: int | Sequence[int] = 1,
     val: Examples | None = None,
-    weights: Weights | Callable[[int], Weights] | None = None,
+    weights: Sequence[Weights] | Callable[[int], Sequence[Weights]] | None = None,
     snapshots: Steps = (),
     loss: Callable[[Array, Array], Array] | None = None,
     learning_rate: Numbers | None = None,
@@ -71,8 +76,13 @@ def fit(
       loss: `loss(outputs, targets)`, as Optax's are. It is summed over each item's outputs and
         averaged over the batch. The default is ½‖y − ŷ‖².
       learning_rate: for an `optimizer` that is a function. A sequence adds a dimension.
-      record: further measures: "mode_strength", for `rules.hallmarks`.
-      record_every: the spacing of the records, or their steps. By default there are about 100.
+      record: further measures. Of an update on one batch: "update_angle", in degrees by layer,
+        between what the rule gives the optimiser and the feedforward network's gradient;
+        "step_angle", the same of the whole change, with the optimiser and any Hebbian term; and
+        "target_alignment", the cosine between y − ŷ and the change in ŷ. Of a `Task`:
+        "mode_strength", and "hallmarks", which adds those of `rules.hallmarks`.
+      record_every: the spacing of the records, or their steps. By default there are about 100,
+        or for "hallmarks" 1,000.
       stimuli: inputs whose activities to keep at the snapshots, as `activity_1` and so on.
       dtype: "float32" or "float64".
       progress: whether to show a progress bar.
@@ -81,7 +91,9 @@ def fit(
       Over (the swept parameters, seed, step): `loss`; `error`, the squared error summed over all
       items, as `simulate` has it; `accuracy`, if the targets are 0 and 1; the same of `val`, as
       `val_loss` and so on; and `weight_norm`, by layer. Step t is the state after t updates.
-      `diverged` flags the networks that blew up, whose records are NaN from then on.
+      `diverged` flags the networks that blew up, whose records are NaN from then on. A rule that
+      settles adds `unsettled`, the share of its first speed that is left when it stops, and
+      `settled`, which is False, with a warning, if that was ever above 5%.
 
     Example:
       >>> import featjax, optax
@@ -102,8 +114,14 @@ def fit(
     real = np.dtype(checks.choice("dtype", dtype, ("float32", "float64")))
     steps, x64 = checks.integer("steps", steps, minimum=0), real == np.float64
     kept = np.unique(np.array(checks.integers("snapshots", snapshots, 0, steps), int))
-    recorded = _recorded(steps, record_every)
-    names = tuple(checks.choice("record", x, measures.OPTIONAL) for x in checks.several(record))
+    asked = {
+        checks.choice("record", x, [*measures.OPTIONAL, "hallmarks"])
+        for x in checks.several(record)
+    }
+    names = tuple(sorted({"mode_strength" if x == "hallmarks" else x for x in asked}))
+    recorded = _recorded(steps, record_every, 1000 if "hallmarks" in asked else 100)
+    if "hallmarks" in asked:
+        settings.check_task(task)
     label = "fit" if checks.flag("progress", progress) else None
 
     items = examples.batch("task", task, functools.partial(examples.output_shape, model), real)
@@ -113,10 +131,10 @@ def fit(
     if stimuli is not None and not len(kept):
         raise InputError(f"stimuli are shown at snapshots; give some, as in snapshots=[{steps}].")
     shared = Shared(items, examples.extras(task, items, val, stimuli, names))
-    measure = measures.Measures(measures.kind_of(items.y, items.objective), names)
-    training = Trainer(
-        optimizer, (measure, *[measures.snapshot] * bool(len(kept))), batch_size, x64
+    measure = measures.Measures(
+        measures.kind_of(items.y, items.objective), names, optimizer, batch_size
     )
+    training = Trainer(optimizer, (measure, *[snapshot] * bool(len(kept))), batch_size, x64)
     grid = RuleGrid(rule, learning_rate, seeds, real)
 
     with jax.enable_x64(x64):
@@ -125,7 +143,7 @@ def fit(
         rehearsal = functools.partial(_rehearsal, training)
         shapes, activities = jax.eval_shape(rehearsal, first._replace(layers=layers), shared)
     start = examples.initial_layers(model, layers, weights, items.x[:1], grid.axes["seed"][0])
-    dims = measures.dimensions(shapes, activities)
+    dims = dimensions(shapes, activities)
     grid.refuse_names({"diverged", *dims, *itertools.chain(*dims.values())})
     # The loss is taken at the snapshots and at the end too, to tell which networks have diverged.
     times = [np.unique([0, *recorded, *kept, steps]), kept][: len(shapes)]
@@ -161,7 +179,26 @@ def fit(
         coords["mode"] = np.arange(1, shapes[0]["mode_strength"].size + 1)
     curves = engine.execute(engine.Job(grid.axes, work, size, dims, coords), label=label)
     hidden = [math.prod(z.shape[1:]) for z in activities[1:-1]]
-    return curves.squeeze(grid.single).assign_attrs(dtype=dtype, hidden=hidden)
+    curves = curves.squeeze(grid.single).assign_attrs(dtype=dtype, hidden=hidden)
+    if isinstance(task, Task) and "hallmarks" in asked:
+        curves = curves.merge(
+            hallmarks(curves, task), compat="override", combine_attrs="no_conflicts"
+        )
+    return _with_settled(curves) if "unsettled" in curves else curves
+
+
+def _with_settled(curves: xr.Dataset) -> xr.Dataset:
+    # Before a network has diverged, NaN is settling that overflowed.
+    counted = curves.loss.notnull() | (curves.step == curves.step[0])
+    worst = curves.unsettled.fillna(np.inf).where(counted, 0).max("step")
+    if count := int((worst > _SETTLED).sum()):
+        warnings.warn(
+            f"{count:,} of {worst.size:,} networks had not settled before an update: "
+            f"up to {worst.max().item():.2g} of the first speed was left. Give the rule more "
+            "steps, or a smaller dt if that share is near or above 1. `settled` says which.",
+            stacklevel=3,
+        )
+    return curves.assign(settled=worst <= _SETTLED)
 
 
 def _check_optimizer(optimizer: Any, learning_rate: Any) -> None:
@@ -175,10 +212,10 @@ def _check_optimizer(optimizer: Any, learning_rate: Any) -> None:
         raise InputError("learning_rate must not be negative.")
 
 
-def _recorded(steps: int, every: Any) -> np.ndarray:
+def _recorded(steps: int, every: Any, most: int) -> np.ndarray:
     if every is None:
         rounds = (digit * 10**power for power in itertools.count() for digit in (1, 2, 5))
-        every = next(spacing for spacing in rounds if 100 * spacing >= steps)
+        every = next(spacing for spacing in rounds if most * spacing >= steps)
     if np.ndim(checks.array("record_every", every)):
         return np.unique(checks.integers("record_every", every, 0, steps))
     every = checks.integer("record_every", every)

@@ -12,6 +12,7 @@ import numpy as np
 import optax
 import xarray as xr
 from jaxtyping import PyTree
+from numpy.typing import ArrayLike
 
 from featjax.base import checks
 from featjax.models.stack import Applied, Layer, feedforward, is_stack, parameters
@@ -37,7 +38,7 @@ class Runs(NamedTuple):
 
 def train_full_batch(
     model: nn.Module,
-    data: Sequence[Any] | Callable[[int], Sequence[Any]],
+    data: Sequence[ArrayLike] | Callable[[int], Sequence[ArrayLike]],
     seeds: int | Sequence[int] = 1,
     *,
     steps: int = 1000,

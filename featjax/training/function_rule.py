@@ -14,9 +14,10 @@ import xarray as xr
 from jaxtyping import PyTree
 
 from featjax.base import checks
+from featjax.base.shapes import Weights
 from featjax.datasets import Task
 from featjax.models.stack import Layers, dense_stack
-from featjax.rules.families.interface import Batch, Rule
+from featjax.rules.families.interface import Batch, Numbers, Rule
 from featjax.rules.linear import settings
 from featjax.rules.linear.simulator import standard_weights
 from featjax.sweeps.grid import axis
@@ -32,15 +33,15 @@ _NUMBERED = re.compile(r"(hidden|weights|activity)_\d+")
 
 def simulate_rule(
     task: Task,
-    rule: Callable[..., Sequence[Any]],
-    parameters: Mapping[str, Any] | None = None,
+    rule: Callable[..., Sequence[jax.Array]],
+    parameters: Mapping[str, Numbers] | None = None,
     seeds: int | Sequence[int] = 1,
     *,
     epochs: int = 10_000,
     record_every: int = 10,
     hidden: Sequence[int] = (32,),
     init_scale: float = 1e-10,
-    weights: Sequence[Any] | None = None,
+    weights: Sequence[Weights] | None = None,
     dtype: str = "float64",
     record: Sequence[str] = ("error", "mode_strength", "weight_norm"),
     snapshots: Sequence[int] = (),

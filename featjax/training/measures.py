@@ -1,21 +1,28 @@
-"""What `fit` records of a network as it learns, and what it keeps at snapshots."""
+"""What `fit` records of a network as it learns."""
 
-import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array, lax
-from jaxtyping import Float
+from jax.flatten_util import ravel_pytree
+from jaxtyping import Float, PyTree
 
 from featjax.models.stack import Layer, feedforward
+from featjax.rules.families.backprop import gradient
 from featjax.rules.families.interface import Batch, Loss, identity
-from featjax.training.trainer import Learner, Records
+from featjax.training.trainer import Learner, Optimizer, Records, step
 
 # What can be asked for, and its own dimensions.
-OPTIONAL = {"mode_strength": ("mode",)}
+OPTIONAL = {
+    "mode_strength": ("mode",),
+    "update_angle": ("layer",),
+    "step_angle": ("layer",),
+    "target_alignment": (),
+}
 # The activities that are held at once, while all items are scored.
 _BLOCK_VALUES = 2**22
 
@@ -65,12 +72,45 @@ def norms(layers: list[Layer]) -> Array:
     return jnp.sqrt(jnp.array([sum(jnp.sum(x**2) for x in jax.tree.leaves(p)) for p in layers]))
 
 
+def angle(a: PyTree, b: PyTree) -> Float[Array, ""]:
+    """In degrees, and exact even where it is small. NaN if either is zero."""
+    a, b = (ravel_pytree(x)[0] for x in (a, b))
+    a, b = (
+        x / jnp.linalg.norm(x)
+        for x in (a / jnp.abs(a).max(initial=0), b / jnp.abs(b).max(initial=0))
+    )
+    return jnp.degrees(2 * jnp.arctan2(jnp.linalg.norm(a - b), jnp.linalg.norm(a + b)))
+
+
+def of_next_update(learner: Learner, optimizer: Optimizer, batch: Batch) -> Records:
+    """How an update on this batch would compare with the gradient, and with the targets."""
+    after, proposed = step(learner, optimizer, batch)
+    true, link = gradient(learner.layers, batch), batch.objective.link or identity
+    old, new = (link(outputs(each, batch.x, batch.objective)) for each in (learner, after))
+    descent = optax.tree.sub(learner.layers, after.layers)
+    return {
+        "update_angle": jnp.array(list(map(angle, proposed, true))),
+        "step_angle": jnp.array(list(map(angle, descent, true))),
+        "target_alignment": jnp.cos(jnp.radians(angle(batch.y - old, new - old))),
+    }
+
+
+def _spread(items: Batch, size: int | None) -> Batch:
+    """A batch of evenly spaced items, which shift with the step."""
+    if size is None:
+        return items
+    rows = (np.arange(size) * len(items.x) // size + items.step) % len(items.x)
+    return items.replace(x=items.x[rows], y=items.y[rows])
+
+
 @dataclass(frozen=True)
 class Measures:
     """A `Trainer`'s measure. `kind` is that of the targets, and `names` are from `OPTIONAL`."""
 
     kind: str
-    names: tuple[str, ...] = ()
+    names: tuple[str, ...]
+    optimizer: Optimizer
+    batch_size: int | None
 
     def __call__(self, learner: Learner, items: Batch, extras: Extras) -> Records:
         found = outputs(learner, items.x, items.objective)
@@ -81,36 +121,8 @@ class Measures:
         if "mode_strength" in self.names:
             y_hat = (items.objective.link or identity)(found)
             records["mode_strength"] = jnp.sum(extras.left * jnp.dot(y_hat, extras.right), axis=0)
+        if wanted := set(self.names) - {"mode_strength"}:
+            batch = _spread(items, self.batch_size)
+            own = of_next_update(learner, self.optimizer, batch)
+            records |= {name: own[name] for name in wanted}
         return records | learner.rule.measures(learner.layers, learner.rule_state, items)
-
-
-def snapshot(learner: Learner, items: Batch, extras: Extras) -> Records:
-    """Weights as (out, in), with a convolution's window joined to its inputs; biases; any other
-    parameters; and the activity that the stimuli evoke, (item, unit)."""
-    kept = {}
-    for i, layer in enumerate(learner.layers, start=1):
-        for path, x in jax.tree.leaves_with_path(layer.params):
-            name = jax.tree_util.keystr(path, simple=True, separator=".")
-            if len(layer.named(last := name.rpartition(".")[2])) == 1:
-                name = {"kernel": "weights"}.get(last, last)
-            kept[f"{name}_{i}"] = x.reshape(-1, x.shape[-1]).T if name == "weights" else x
-    if extras.stimuli is not None:
-        activities = learner.rule.activities(learner.layers, extras.stimuli, items.objective)
-        for i, z in enumerate(activities[1:], start=1):
-            kept[f"activity_{i}"] = z.reshape(len(z), math.prod(z.shape[1:]))
-    return kept
-
-
-def dimensions(shapes: list[Records], activities: list[Array]) -> dict[str, tuple[str, ...]]:
-    """Of one record and any snapshot: `simulate`'s names, wherever a size is a whole layer's."""
-    units = ["input", *(f"hidden_{i}" for i in range(1, len(activities) - 1)), "property"]
-    sizes = dict(zip(units, (math.prod(z.shape[1:]) for z in activities), strict=True))
-    dims = {key: ("step", *OPTIONAL.get(key, ("layer",) * x.ndim)) for key, x in shapes[0].items()}
-    for name, x in shapes[1].items() if shapes[1:] else ():
-        kind, _, number = name.rpartition("_")
-        above, below = units[int(number)], units[int(number) - 1]
-        usual = {"weights": (above, below), "bias": (above,), "activity": ("item", above)}
-        pairs = enumerate(zip([*usual.get(kind, ()), *[""] * x.ndim], x.shape, strict=False))
-        own = (d if d == "item" or sizes.get(d) == n else f"{name}_dim_{i}" for i, (d, n) in pairs)
-        dims[name] = ("snapshot", *own)
-    return dims

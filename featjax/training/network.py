@@ -9,8 +9,10 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jaxtyping import PyTree
 
 from featjax.base import checks, machine
+from featjax.base.shapes import Pixels
 from featjax.sweeps import tuning, worker
 from featjax.sweeps.programs import padded
 
@@ -59,9 +61,9 @@ class Network:
     """
 
     model: nn.Module
-    variables: Any
-    mean: Any = 0.0
-    std: Any = 1.0
+    variables: PyTree
+    mean: float | Sequence[float] | np.ndarray = 0.0
+    std: float | Sequence[float] | np.ndarray = 1.0
 
     def __post_init__(self) -> None:
         checks.instance("model", self.model, nn.Module, "a flax.linen module")
@@ -73,7 +75,9 @@ class Network:
     def _batches(self, images: Any) -> Iterator[tuple[slice, Any]]:
         checked_images("images", images)
         size, shape = min(_BATCH_SIZE, len(images)), images.shape[-1:]
-        statistics = [np.broadcast_to(np.float32(value), shape) for value in (self.mean, self.std)]
+        statistics = [
+            np.broadcast_to(np.asarray(value, np.float32), shape) for value in (self.mean, self.std)
+        ]
         variables = jax.device_put(self.variables)
         for start in range(0, len(images), size):
             worker.check()
@@ -84,12 +88,14 @@ class Network:
                 batch = padded(np.asarray(images[rows]), size)
             yield rows, _forward(self.model, variables, batch, *statistics)
 
-    def logits(self, images: Any) -> np.ndarray:
+    def logits(self, images: Pixels) -> np.ndarray:
         """(image, class)."""
-        return np.concatenate([logits for _, (logits, _) in self._batches(images)])[: len(images)]
+        return np.concatenate([logits for _, (logits, _) in self._batches(images)])[
+            : np.shape(images)[0]
+        ]
 
     def activations(
-        self, images: Any, layers: Sequence[str] | None = None
+        self, images: Pixels, layers: Sequence[str] | None = None
     ) -> dict[str, np.ndarray]:
         """These layers, or all the named ones, each as float32 (image, unit)."""
         found: dict[str, np.ndarray] = {}
@@ -99,9 +105,10 @@ class Network:
                 units = {
                     name: named[checks.choice("layer", name, named)][0].size for name in chosen
                 }
-                size = 4 * len(images) * sum(units.values())
+                count = np.shape(images)[0]
+                size = 4 * count * sum(units.values())
                 machine.require_memory(size, "Holding these activations", "Ask for fewer layers.")
-                found = {name: machine.aligned((len(images), n)) for name, n in units.items()}
+                found = {name: machine.aligned((count, n)) for name, n in units.items()}
             for name, values in found.items():
                 values[rows] = np.reshape(named[name], (-1, values.shape[1]))[: len(values[rows])]
         return found

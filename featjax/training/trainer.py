@@ -201,10 +201,10 @@ class Trainer:
                 pieces.append([{key: x[:, own] for key, x in each.items()} for each, own in pairs])
             yield learners, jax.tree.map(lambda *x: np.concatenate(x, axis=1), *pieces)
 
-    def _streams(self, learners: Learner, shared: Shared) -> list["_Shuffled"] | None:
+    def _streams(self, learners: Learner, shared: Shared) -> list["Shuffled"] | None:
         if self.batch_size is None:
             return None
-        return [_Shuffled(len(shared.items.x), self.batch_size, seed) for seed in learners.seed]
+        return [Shuffled(len(shared.items.x), self.batch_size, seed) for seed in learners.seed]
 
 
 @functools.lru_cache(maxsize=64)
@@ -212,7 +212,7 @@ def _programs(trainer: Trainer) -> tuple[Program, Program]:
     return Program(trainer.begun, trainer.x64, run_once=True), Program(trainer.advance, trainer.x64)
 
 
-class _Shuffled:
+class Shuffled:
     """Batches cut from one shuffled pass over the items after another."""
 
     def __init__(self, items: int, batch_size: int, seed: Array) -> None:

@@ -19,5 +19,12 @@ class Backprop(Rule):
 
 
 def backprop() -> Rule:
-    """Backpropagation (Rumelhart, Hinton & Williams 1986): ∂L/∂θ, for any Flax model."""
+    """Backpropagation (Rumelhart, Hinton & Williams 1986): ∂L/∂θ, for any Flax model.
+
+    >>> import featjax, optax
+    >>> model, task = featjax.models.dense_stack((1, 2), None, False), ([[1]], [[0, 1]])
+    >>> options = {"steps": 1, "weights": [[[1]], [[1], [1]]], "snapshots": [1], "stimuli": [[1]]}
+    >>> featjax.fit(model, task, backprop(), optax.sgd(0.2), **options).activity_2.values.round(4)
+    array([[[[0.64, 0.8 ]]]], dtype=float32)
+    """
     return Backprop()

@@ -13,8 +13,17 @@ from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.models.stack import Applied, Layer, Layers, feedforward
 from featjax.rules.families import phases
-from featjax.rules.families.interface import Batch, Loss, Numbers, Rule, identity
+from featjax.rules.families.interface import (
+    Batch,
+    Loss,
+    Numbers,
+    Rule,
+    identity,
+    require_elementwise,
+    require_kernels,
+)
 from featjax.rules.families.phases import Phases
+from featjax.rules.families.settling import few, settle, unsettled
 
 DYNAMICS = ("one_step", "euler", "steady")
 
@@ -35,7 +44,9 @@ class ContrastiveHebbian(Rule):
             return phases.one_step(layers, x, y, link, self.gamma)
         if self.dynamics == "steady":
             return phases.steady(layers, x, y, self.gamma)
-        return phases.euler(layers, x, y, link, self.gamma, self.dt, self.euler_updates)
+        velocity, rest = phases.dynamics(layers, x, y, link, self.gamma)
+        h, delta = settle(velocity, rest, self.dt, self.euler_updates)
+        return Phases(h, [*delta, y - h[-1]])
 
     def contrastive(self, layers: Layers, batch: Batch) -> Layers:
         """Equation 11, summed over items: ΔWᵢ / λ = δᵢ (hᵢ₋₁ᶜ)ᵀ + γ hᵢᶠ δᵢ₋₁ᵀ."""
@@ -84,6 +95,14 @@ class ContrastiveHebbian(Rule):
         *hidden, output = self.phases(layers, Batch(x, jnp.zeros_like(z[-1]), loss)).free
         return [x, *hidden, output if loss.link is identity else layers[-1](hidden[-1])]
 
+    def measures(self, layers: Layers, state: PyTree, batch: Batch) -> dict[str, Array]:
+        if not self.settles(layers) or self.dynamics == "steady":
+            return {}
+        own, link = few(batch), batch.objective.link or identity
+        velocity, rest = phases.dynamics(layers, own.x, own.y, link, self.gamma)
+        end = settle(velocity, rest, self.dt, self.euler_updates)
+        return {"unsettled": unsettled(velocity, rest, end)}
+
     def check(self, layers: Layers, batch: Batch) -> None:
         if len(layers) < 2 or layers[-1].activation or batch.objective.link is None:
             raise InputError(
@@ -95,16 +114,11 @@ class ContrastiveHebbian(Rule):
                 f"one_step dynamics have one hidden layer, not {len(layers) - 1}. "
                 "Use dynamics='euler' for a deeper network."
             )
-        for layer, below in zip(layers, feedforward(layers, batch.x), strict=False):
-            shape, kernels = layer.drive(below).shape, layer.named("kernel")
-            if shape != layer(below).shape or [w.shape[-1] for w in kernels] not in (
-                [],
-                [shape[-1]],
-            ):
-                raise InputError(
-                    "contrastive_hebbian needs one kernel in each layer, and activations that keep "
-                    "its shape. Put pooling in the next layer: nn.Sequential([pool, nn.Conv(...)])."
-                )
+        require_elementwise("contrastive_hebbian", layers, batch.x)
+        require_kernels("contrastive_hebbian", layers)
+        for layer, z in zip(layers, feedforward(layers, batch.x)[1:], strict=True):
+            if [w.shape[-1] for w in layer.named("kernel")] not in ([], [z.shape[-1]]):
+                raise InputError("contrastive_hebbian needs at most one kernel in each layer.")
         if self.dynamics == "steady" and not (
             batch.objective.link is identity and all(map(_is_matrix, layers))
         ):

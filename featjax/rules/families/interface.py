@@ -11,6 +11,7 @@ import optax
 from jax import Array
 from jaxtyping import Float, PyTree
 
+from featjax.base.checks import InputError
 from featjax.models.stack import Function, Layers, feedforward
 
 # A rule's parameter, or several to sweep.
@@ -94,8 +95,26 @@ class Rule(flax.struct.PyTreeNode):
         return feedforward(layers, x)
 
     def measures(self, layers: Layers, state: PyTree, batch: Batch) -> dict[str, Array]:
-        """Further things to record, each a number or a number for each layer."""
+        """Further things to record, each a number or a number for each layer. `batch` is all of
+        the training set. `fit` warns if "unsettled" is large."""
         return {}
 
     def check(self, layers: Layers, batch: Batch) -> None:
         """Raises a ValueError for a network that it cannot train. It may use only their shapes."""
+
+
+def require_elementwise(rule: str, layers: Layers, x: Array) -> None:
+    """For a rule that adds feedback to each layer's drive."""
+    for layer, below in zip(layers, feedforward(layers, x), strict=False):
+        if layer.drive(below).shape != layer(below).shape:
+            raise InputError(
+                f"{rule} needs activations that keep a layer's shape. Put pooling or flattening in "
+                "the next layer, as in nn.Sequential([pool, nn.Conv(...)])."
+            )
+
+
+def require_kernels(rule: str, layers: Layers) -> None:
+    """For a rule that treats weights apart from biases, and would otherwise pass them over."""
+    for layer in layers:
+        if sum(x.ndim > 1 for x in jax.tree.leaves(layer)) > len(layer.named("kernel")):
+            raise InputError(f"{rule} needs weights to be named 'kernel', as Flax's own are.")

@@ -11,6 +11,7 @@ finite at γ = 0, where it is backpropagation's error.
 """
 
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -19,7 +20,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from featjax.models.stack import Function, Layer, Layers, LeakyRectifier, feedforward
-from featjax.rules.families.settling import settle, solve_positive
+from featjax.rules.families.settling import solve_positive
 
 
 class Phases(NamedTuple):
@@ -67,16 +68,10 @@ def one_step(layers: Layers, x: Array, y: Array, link: Function, gamma: ArrayLik
     return Phases([first.activate(free), y_hat], [contrast, y - y_hat])
 
 
-def euler(
-    layers: Layers,
-    x: Array,
-    y: Array,
-    link: Function,
-    gamma: ArrayLike,
-    dt: ArrayLike,
-    updates: ArrayLike,
-) -> Phases:
-    """The dynamics from rest, with the output clamped throughout."""
+def dynamics(
+    layers: Layers, x: Array, y: Array, link: Function, gamma: ArrayLike
+) -> tuple[Callable[[Phases], Phases], Phases]:
+    """The velocity, with the output clamped throughout, and rest. Both leave out δ_D."""
     first, hidden = layers[0].drive(x), len(layers) - 1
 
     def velocity(state: Phases) -> Phases:
@@ -93,8 +88,7 @@ def euler(
         return jax.tree.map(jnp.subtract, Phases(to_h, to_delta), state)
 
     rest = [jnp.zeros_like(z) for z in feedforward(layers, x)[1:]]
-    h, delta = settle(velocity, Phases(rest, rest[:-1]), dt, updates)
-    return Phases(h, [*delta, y - h[-1]])
+    return velocity, Phases(rest, rest[:-1])
 
 
 def steady(layers: Layers, x: Array, y: Array, gamma: ArrayLike) -> Phases:

@@ -4,9 +4,12 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
+import optax
 from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import Float, PyTree
+
+from featjax.rules.families.interface import Batch
 
 
 def settle(
@@ -18,6 +21,20 @@ def settle(
         return jax.tree.map(lambda z, v: z + dt * v, z, velocity(z))
 
     return lax.fori_loop(0, steps, step, start)
+
+
+def unsettled(velocity: Callable[[PyTree], PyTree], start: PyTree, end: PyTree) -> Float[Array, ""]:
+    """The speed at the `end` of settling, as a share of that at its `start`."""
+    before, after, size = map(optax.tree.norm, (velocity(start), velocity(end), end))
+    # A network that has learned starts at rest but for rounding.
+    floor = 1e3 * jnp.finfo(size.dtype).eps * size + jnp.finfo(size.dtype).tiny
+    return after / jnp.maximum(before, floor)
+
+
+def few(batch: Batch, items: int = 32) -> Batch:
+    """Evenly spaced items, on which to test the settling."""
+    stride = -(-len(batch.x) // items)
+    return batch.replace(x=batch.x[::stride], y=batch.y[::stride])
 
 
 def solve_positive(k: Float[Array, "n n"], right: Float[Array, "n m"]) -> Float[Array, "n m"]:

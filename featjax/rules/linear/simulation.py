@@ -7,6 +7,7 @@ import numpy as np
 import xarray as xr
 
 from featjax.base import checks
+from featjax.base.shapes import Weights
 from featjax.datasets import Task
 from featjax.rules.families.interface import Numbers
 from featjax.rules.linear import pacing, settings
@@ -25,7 +26,7 @@ def simulate(
     learning_rate: Numbers = 0.005,
     hidden: Sequence[int] = (32,),
     init_scale: Numbers = 1e-10,
-    weights: Sequence[Any] | None = None,
+    weights: Sequence[Weights] | None = None,
     dynamics: str = "one_step",
     dt: float = 0.05,
     euler_updates: int = 99,

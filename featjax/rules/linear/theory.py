@@ -1,12 +1,12 @@
 """Gradient descent in closed form (Saxe, McClelland & Ganguli 2019)."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from featjax.base import checks
+from featjax.base.shapes import Epochs, Weights
 from featjax.datasets import Task
 from featjax.rules.linear import settings
 
@@ -20,7 +20,7 @@ def is_whitened(task: Task) -> bool:
 
 
 def gradient_descent_curves(
-    task: Task, weights: Sequence[Any], epochs: Any, learning_rate: float = 0.005
+    task: Task, weights: Sequence[Weights], epochs: Epochs, learning_rate: float = 0.005
 ) -> xr.Dataset:
     """The learning curves that theory predicts for one hidden layer and whitened inputs.
 

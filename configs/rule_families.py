@@ -1,0 +1,63 @@
+"""Holds the data, the network and the probes fixed, and changes only the family of the rule.
+Reproduces Song et al. (2024), Figure 3, and asks both papers' questions of every family.
+"""
+
+from ml_collections import ConfigDict
+
+from featjax.studies import defaults
+
+
+def get_config(preset: str = "quick") -> ConfigDict:
+    config, pick = defaults.rule_families(preset), defaults.by(preset)
+    config.seeds = pick(2, 10, 30)
+
+    # Target alignment after one update of a linear network, against its number of weight layers.
+    config.song = ConfigDict()
+    config.song.depths = pick((2,), (2, 5, 10, 15, 25), (2, 5, 10, 15, 25))
+    config.song.seeds = pick(3, 108, 540)  # The published means are of 27.
+
+    # Adam on one-hot targets. Each family takes the rate that does best on items 1,001 to 1,200
+    # after training on the first 1,000. It then learns from all 1,200, and is tested on the rest.
+    config.digits = ConfigDict()
+    config.digits.hidden = pick((8,), (128,), (128,))
+    config.digits.rates = pick((0.01,), (1e-3, 3e-3, 0.01), (3e-4, 1e-3, 3e-3, 0.01, 0.03))
+    config.digits.steps = pick(10, 3000, 3000)
+    config.digits.batch_size = 32
+    config.digits.seeds = pick(2, 4, 30)
+
+    # A linear network on the paper's tree, by full-batch gradient descent. Each family takes the
+    # first rate at which its error falls in every seed. The paper's own rate is 0.04 here.
+    config.tree = ConfigDict()
+    config.tree.hidden = (32,)
+    config.tree.rates = pick((0.3,), (0.08, 0.02), (0.04, 0.01, 0.0025))
+    config.tree.init_scale = pick(1e-3, 1e-5, 1e-10)
+    config.tree.steps = pick(100, 4000, 20_000)
+    config.tree.seeds = pick(2, 4, 30)
+
+    # Full-batch Adam on the squared error. Each family takes the rate that does best on new items.
+    config.binary = ConfigDict()
+    config.binary.easy, config.binary.hard = 0.7, 0.9  # How often each feature is the label.
+    config.binary.train_items = pick(64, 256, 256)
+    config.binary.hidden = pick((8,), (32,), (128,))
+    config.binary.rates = pick((0.01,), (3e-3, 0.01, 0.03), (1e-3, 3e-3, 0.01, 0.03))
+    config.binary.steps = pick(10, 400, 2000)
+    config.binary.checkpoints = pick(4, 60, 150)  # To find when two rules fit equally well.
+    config.binary.probe_items = pick(64, 512, 512)
+
+    # A small convolutional network learns one feature of Trifeature, by Adam.
+    config.vision = ConfigDict()
+    config.vision.families = pick(
+        ("backprop",), *[("backprop", "random feedback", "predictive coding")] * 2
+    )
+    config.vision.target = "shape"
+    config.vision.size = pick(16, 32, 64)
+    config.vision.renders = pick(1, 5, 10)
+    config.vision.channels = pick((2,), (16, 32, 32), (16, 32, 64, 64))
+    config.vision.learning_rate = 0.002
+    config.vision.steps = pick(4, 1000, 10_000)
+    config.vision.batch_size = 32
+    config.vision.settling_steps = pick(2, 10, 30)
+    config.vision.splits = pick(1, 3, 5)
+    config.vision.decoder_epochs = pick(1, 20, 100)
+
+    return config

@@ -1,0 +1,43 @@
+"""Learning from noise in the weights, with no feedback but the loss."""
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+from jaxtyping import PyTree
+
+from featjax.base import checks
+from featjax.models.stack import Layers, feedforward
+from featjax.rules.families.interface import (
+    Batch,
+    Numbers,
+    Rule,
+)
+from featjax.rules.families.noise import standard_normal
+
+
+class WeightPerturbation(Rule):
+    needs_layers = False
+    sigma: float | Array
+
+    def update(self, layers: Layers, state: PyTree, batch: Batch) -> tuple[Layers, PyTree]:
+        noise = standard_normal(batch.key, layers)
+        noisy = jax.tree.map(lambda w, xi: w + self.sigma * xi, layers, noise)
+        before, after = (batch.losses(feedforward(own, batch.x)[-1]) for own in (layers, noisy))
+        return optax.tree.scale(jnp.mean(after - before) / self.sigma, noise), state
+
+
+def weight_perturbation(sigma: Numbers = 0.001) -> Rule:
+    """Weight perturbation (Jabri & Flower 1992): noise ξ of SD σ joins every parameter.
+
+        ξ · (loss with the noise − loss without) / σ²          one draw for the whole batch
+
+    Its mean is the gradient, to order σ².
+
+    >>> import featjax, optax
+    >>> model, task = featjax.models.dense_stack((16, 15)), featjax.datasets.hierarchy()
+    >>> curves = featjax.fit(model, task, weight_perturbation(), optax.adam(0.01), steps=500)
+    >>> bool(curves.error[..., -1].max() < curves.error[..., 0].min() / 4)
+    True
+    """
+    return WeightPerturbation(checks.each(checks.positive, "sigma", sigma))

@@ -1,0 +1,105 @@
+"""Does a family suppress the features that it was not trained on, in a small convnet?"""
+
+import functools
+
+import flax.linen as nn
+import jax
+import numpy as np
+import optax
+import xarray as xr
+from ml_collections import ConfigDict
+
+import featjax
+from featjax import datasets, models, training
+from featjax.base import checks
+from featjax.models.layers import Conv
+from featjax.probes.features import decodability
+from featjax.studies.families import families, unsettled
+from featjax.studies.rule_families.benches import plain
+
+CLASSES, _HIDDEN = 7, 64
+
+
+def _centred(x: jax.Array) -> jax.Array:
+    """Ink on a white ground becomes signal on zero."""
+    return 4 * (1 - x)
+
+
+def _flattened(x: jax.Array) -> jax.Array:
+    return x.reshape(len(x), -1)
+
+
+def job(config: ConfigDict, parameters: ConfigDict) -> featjax.Job:
+    """Features are decoded from the last hidden layer, on classes that no network has seen."""
+    parameters = ConfigDict({**parameters, "predictive_steps": config.settling_steps})
+    chosen = families(
+        "vision.families", checks.names("vision.families", config.families), parameters
+    )
+    size = checks.integer("vision.size", config.size, 16)
+    dataset = datasets.Trifeature(size, box=0.625 * size - 1, period=max(3.0, size / 12.8))
+    target = checks.choice("vision.target", config.target, dataset.features)
+    renders = checks.integer("vision.renders", config.renders, maximum=10_000)
+    steps, rate = (
+        checks.integer("vision.steps", config.steps),
+        checks.positive("vision.learning_rate", config.learning_rate),
+    )
+    batch_size = checks.integer(
+        "vision.batch_size", config.batch_size, maximum=CLASSES**3 * renders
+    )
+    channels = checks.integers("vision.channels", config.channels)
+    convolutions = [part for width in channels for part in (Conv(width, 3, 2, 1), nn.relu)]
+    model = models.Stack(
+        [_centred, *convolutions, _flattened, nn.Dense(_HIDDEN), nn.relu, nn.Dense(CLASSES)]
+    )
+    decoder = {"learning_rates": (0.003, 0.03), "weight_decays": (0.0,), "scale": True}
+    decoder["epochs"] = checks.integer("vision.decoder_epochs", config.decoder_epochs)
+
+    def cell(family: str, split: int) -> xr.Dataset:
+        splits = {name: dataset.split(name, split, renders=renders) for name in dataset.features}
+        train, val = (
+            (images[:], np.unique_inverse(images.labels[target])[1])
+            for images in splits[target][:2]
+        )
+        own = chosen[family]
+        curves = featjax.fit(
+            model,
+            train,
+            own.rule,
+            own.optimizer(optax.adam),
+            learning_rate=rate,
+            loss=optax.softmax_cross_entropy,
+            steps=steps,
+            batch_size=batch_size,
+            seeds=[split],
+            val=val,
+            record_every=max(steps // 2, 1),
+            snapshots=[0, steps],
+        ).squeeze("seed")
+
+        def decoded(step: int) -> xr.DataArray:
+            variables = training.trained_variables(model, curves.sel(snapshot=step), train[0])
+            layer = f"hidden{len(channels) + 1}"
+            show = functools.partial(training.Network(model, variables).activations, layers=[layer])
+            found = {
+                key[2]: x.held_out_accuracy
+                for key, x in decodability(show, splits, {"": decoder}).items()
+            }
+            return xr.DataArray(
+                [found.get(name, np.nan) for name in splits], {"feature": list(splits)}
+            )
+
+        final = curves.isel(step=-1)
+        found = {
+            "decodability": decoded(steps),
+            "untrained": decoded(0),
+            "unsettled": unsettled(curves),
+        }
+        return plain(found | {"accuracy": final.val_accuracy, "train_accuracy": final.accuracy})
+
+    splits = range(checks.integer("vision.splits", config.splits, maximum=1000))
+    return featjax.job(cell, {"family": list(chosen), "split": splits})
+
+
+def memory_bytes(config: ConfigDict) -> float:
+    """A split's images, as float32 and in a copy or two."""
+    return 30 * 3 * config.size**2 * 2 * CLASSES**3 * config.renders / 2 + 3e8
