@@ -8,6 +8,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +24,7 @@ from featjax.training import trainer
 
 STEPS, BATCH, SETTLING, DT, RATE, GRID = 3000, 32, 30, 0.1, 3e-3, 64
 X, CLASSES = (each[:1200] for each in load_digits(return_X_y=True))
-X, Y = np.float32(X / 16), np.eye(10, dtype=np.float32)[CLASSES]
+X, Y = (X / 16).astype(np.float32), np.eye(10, dtype=np.float32)[CLASSES]
 MODEL, ADAM = models.dense_stack((128, 10)), optax.adam(RATE)
 
 
@@ -46,10 +47,20 @@ def step(state: Any, rows: Any) -> Any:
     return (optax.apply_updates(state[0], updates), moments), None
 
 
+VARIABLES = MODEL.init(jax.random.key(0), X[:1])
+START, JITTED = (VARIABLES, ADAM.init(VARIABLES)), jax.jit(step)
+
+
 @jax.jit
 def by_hand(rows: Any) -> Any:
-    variables = MODEL.init(jax.random.key(0), X[:1])
-    return jax.lax.scan(step, (variables, ADAM.init(variables)), rows)[0][0]["params"]
+    return jax.lax.scan(step, START, rows)[0][0]["params"]
+
+
+def stepwise() -> Any:
+    state = START
+    for rows in batches(STEPS):
+        state, _ = JITTED(state, rows)
+    return jax.block_until_ready(state)
 
 
 def by_pcx(python: str, steps: int) -> Any:
@@ -63,6 +74,8 @@ def by_pcx(python: str, steps: int) -> Any:
 
 
 def main(python: str | None = None) -> None:
+    warnings.filterwarnings("ignore", ".*had not settled")
+
     def last(curves: Any) -> np.ndarray:
         return curves.weights_1.values[0, -1]
 
@@ -74,6 +87,7 @@ def main(python: str | None = None) -> None:
         "by hand, in lax.scan": Contender(
             lambda: jax.block_until_ready(by_hand(batches(STEPS))), STEPS
         ),
+        "by hand, a jitted step": Contender(stepwise, STEPS),
         "backprop": Contender(functools.partial(fit, rules.backprop()), STEPS),
         "backprop, 60 records": Contender(
             functools.partial(fit, rules.backprop(), record_every=None), STEPS
@@ -81,7 +95,7 @@ def main(python: str | None = None) -> None:
         "predictive coding": Contender(functools.partial(fit, coding), STEPS),
         f"a grid of {GRID}": Contender(functools.partial(fit, coding, 300, seeds=GRID), 300 * GRID),
     }
-    hand, ours, recording, one, grid = race(
+    hand, _, ours, recording, one, grid = race(
         contenders, rounds=5, unit="µs per network-step"
     ).values()
     print(f"backprop: {ours / hand:.2f}x the time by hand; {recording / hand:.2f}x with records")

@@ -58,7 +58,7 @@ def learn(x: Any, y: Any, *, model: Network, weights: Any, hidden: Any) -> None:
         hidden.step(model, gradients["model"])
         return x, None
 
-    with pxu.step(model, pxc.STATUS.INIT, **CACHED):
+    with pxu.step(model, (pxc.STATUS.INIT, None), **CACHED):
         forward(x, y, model=model)
     hidden.init(HIDDEN(model))
     pxf.scan(settle, xs=jax.numpy.arange(int(PROBLEM["settling"])))(x, model=model, hidden=hidden)

@@ -5,7 +5,10 @@ arithmetic as matrix products and selections.
 """
 
 import functools
+from collections.abc import Callable
+from typing import Any
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 from jax import lax
@@ -39,6 +42,24 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.
     each = jax.checkpoint(functools.partial(_by_rows, taps, padding), prevent_cse=False)
     chunks = lax.map(lambda images: each(images, matrix), x.reshape(-1, chunk, *x.shape[1:]))
     return chunks.reshape(len(x), height, width, outputs)
+
+
+def intercept_convolutions(call: Callable[..., Any], args: Any, kwargs: Any, context: Any) -> Any:
+    """A Flax interceptor that gives a user's `nn.Conv` this form, which in a loop is 6x faster."""
+    if type(module := context.module) is nn.Conv and module.conv_general_dilated is None:
+        object.__setattr__(module, "conv_general_dilated", _general)  # It is a bound copy.
+    return call(*args, **kwargs)
+
+
+def _general(x: jax.Array, kernel: jax.Array, strides: Any, padding: Any, **options: Any) -> Any:
+    dilations = *(options["lhs_dilation"] or ()), *(options["rhs_dilation"] or ())
+    square = x.ndim == 4 and kernel.shape[0] == kernel.shape[1] and strides[0] == strides[1]
+    if not square or {*dilations, options["feature_group_count"]} != {1}:
+        return lax.conv_general_dilated(x, kernel, strides, padding, **options)
+    if isinstance(padding, str):
+        padding = lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], strides, padding)
+    ends = [(0, 0, 0), *((*pair, 0) for pair in padding), (0, 0, 0)]
+    return convolve(lax.pad(x, jnp.zeros((), x.dtype), ends), kernel, strides[0], 0)
 
 
 def _padded(x: jax.Array, before: int, height: int, width: int, fill: float = 0) -> jax.Array:

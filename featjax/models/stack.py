@@ -3,6 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import flax.linen as nn
@@ -14,6 +15,8 @@ from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
 from featjax.base import checks
+from featjax.models import cpu
+from featjax.models.layers import uses_cpu_forms
 from featjax.models.mlp import MLP
 
 Function = Callable[[Array], Array]
@@ -132,7 +135,10 @@ class Applied:
     before: tuple[Function, ...] = ()
 
     def __call__(self, params: PyTree, below: Array) -> Array:
-        output = self.module.apply({"params": params}, _Chain(self.before)(below))
+        with (
+            nn.intercept_methods(cpu.intercept_convolutions) if uses_cpu_forms() else nullcontext()
+        ):
+            output = self.module.apply({"params": params}, _Chain(self.before)(below))
         return output[0] if isinstance(output, tuple) else output
 
 

@@ -56,6 +56,7 @@ def batch(name: str, data: Any, outputs: Outputs, dtype: np.dtype) -> Batch:
     return Batch(*cast(tuple[Any, Any], (x, y.astype(dtype))))
 
 
+@trainer.for_each_model
 def output_shape(model: nn.Module, item: tuple[int, ...]) -> tuple[int, ...]:
     x = jax.ShapeDtypeStruct((1, *item), np.float32)
     try:

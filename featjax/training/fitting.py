@@ -139,9 +139,8 @@ def fit(
 
     with jax.enable_x64(x64):
         first = jax.tree.map(lambda x: x[0], grid.learners(grid.cells(0, 1), []))
-        layers = jax.eval_shape(trainer.Initial(model), first.seed, items.x)
-        rehearsal = functools.partial(_rehearsal, training)
-        shapes, activities = jax.eval_shape(rehearsal, first._replace(layers=layers), shared)
+        layers = trainer.layer_shapes(model, items.x.shape[1:], real)
+        shapes, activities = _rehearsal.eval_shape(training, first._replace(layers=layers), shared)
     start = examples.initial_layers(model, layers, weights, items.x[:1], grid.axes["seed"][0])
     dims = dimensions(shapes, activities)
     grid.refuse_names({"diverged", *dims, *itertools.chain(*dims.values())})
@@ -195,7 +194,7 @@ def _with_settled(curves: xr.Dataset) -> xr.Dataset:
         warnings.warn(
             f"{count:,} of {worst.size:,} networks had not settled before an update: "
             f"up to {worst.max().item():.2g} of the first speed was left. Give the rule more "
-            "steps, or a smaller dt if that share is near or above 1. `settled` says which.",
+            "steps, or a smaller dt if its weights have grown. `settled` says which.",
             stacklevel=3,
         )
     return curves.assign(settled=worst <= _SETTLED)
@@ -223,6 +222,7 @@ def _recorded(steps: int, every: Any, most: int) -> np.ndarray:
     return np.minimum(np.arange(0, steps + every, every), steps)
 
 
+@functools.partial(jax.jit, static_argnums=0)
 def _rehearsal(training: Trainer, learner: Learner, shared: Shared) -> PyTree:
     """Refuses a rule that does not suit the model. Gives each measure, and a batch's activities,
     for their shapes."""

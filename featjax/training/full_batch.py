@@ -21,6 +21,7 @@ from featjax.rules.families.contrastive_hebbian import ContrastiveHebbian
 from featjax.rules.families.interface import Batch, Loss
 from featjax.training import examples, measures, trainer
 from featjax.training.local import LOSSES, LocalRule, descent_without_biases
+from featjax.training.rule_grid import Fixed
 from featjax.training.trainer import Learner, Records, Shared, Trainer
 
 Network = Callable[[Any], tuple[jax.Array, dict[str, jax.Array]]]
@@ -87,6 +88,7 @@ def train_full_batch(
         rule = dataclasses.replace(rule, output=rule.output or output)
         numbers = rule.equations, rule.learning_rate
         own, rate = jax.tree.map(lambda x: np.full(len(seeds), jnp.asarray(x)), numbers)
+        own = own.replace(euler_updates=Fixed(rule.euler_updates))
         learners = Learner(own, halves, layers, rate)
         shape = dataclasses.replace(rule, gamma=0.0, eta=0.0, learning_rate=0.0)
         descent = optax.sgd if rule.biases else descent_without_biases
@@ -142,7 +144,7 @@ def _checked(rule: Any, model: nn.Module, optimizer: Any) -> LocalRule:
 
 def _stacked(model: nn.Module, datasets: list[Any], rule: LocalRule | None) -> tuple[Batch, str]:
     """Every seed's items, and whether the labels are for a "softmax" or a "sigmoid"."""
-    outputs = functools.cache(functools.partial(examples.output_shape, model))
+    outputs = functools.partial(examples.output_shape, model)
     batches = [examples.batch("data", each, outputs, np.dtype("float32")) for each in datasets]
     if len({each.x.shape for each in batches}) > 1:
         raise checks.InputError("data must give every seed inputs of the same shape.")

@@ -15,6 +15,12 @@ from featjax.sweeps.grid import Grid, axis
 from featjax.training.trainer import Learner, seed_halves
 
 
+@jax.tree_util.register_static
+class Fixed(int):
+    """A count that is compiled in. Under `vmap`, a loop with a traced count must select its state
+    at every step."""
+
+
 class RuleGrid(Grid):
     """`single` names the axes that were given as one number, and so are no dimensions."""
 
@@ -36,6 +42,12 @@ class RuleGrid(Grid):
             raise checks.InputError(f"A parameter cannot be named {clashes[0]!r}. Rename it.")
 
     def learners(self, cells: Arrays, layers: Layers) -> Learner:
-        rule = jax.tree.unflatten(self._tree, [cells[x].astype(t) for x, t in self._types.items()])
+        numbers = [
+            Fixed(cells[name][0])
+            if kind is np.int32 and name in self.single
+            else cells[name].astype(kind)
+            for name, kind in self._types.items()
+        ]
+        rule = jax.tree.unflatten(self._tree, numbers)
         rate: Any = cells["learning_rate"].astype(self._rate) if self._rate is not None else None
         return Learner(rule, seed_halves(cells["seed"]), layers, rate)

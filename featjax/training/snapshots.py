@@ -4,7 +4,7 @@ import math
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
+import numpy as np
 import xarray as xr
 from jax import Array
 from jaxtyping import PyTree
@@ -14,7 +14,7 @@ from featjax.base import checks
 from featjax.models.stack import Layer, is_stack, parameters
 from featjax.rules.families.interface import Batch
 from featjax.training.measures import OPTIONAL, Extras
-from featjax.training.trainer import Initial, Learner, Records, seed_halves
+from featjax.training.trainer import Learner, Records, layer_shapes
 
 
 def snapshot(learner: Learner, items: Batch, extras: Extras) -> Records:
@@ -52,8 +52,8 @@ def trained_variables(model: nn.Module, snapshot: xr.Dataset, inputs: ArrayLike)
     checks.instance("model", model, nn.Module, "a flax.linen module")
     checks.instance("snapshot", snapshot, xr.Dataset, "a Dataset from fit")
     shape = checks.numbers("inputs", inputs).shape[1:] or (1,)
-    x, layers = jax.ShapeDtypeStruct((1, *shape), jnp.float32), []
-    for i, layer in enumerate(jax.eval_shape(Initial(model), seed_halves([0])[0], x), start=1):
+    layers = []
+    for i, layer in enumerate(layer_shapes(model, shape, np.dtype("float32")), start=1):
         leaves = []
         for name, like in zip(_names(layer, i), jax.tree.leaves(layer), strict=True):
             if name not in snapshot or snapshot[name].size != like.size:

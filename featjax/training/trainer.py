@@ -4,7 +4,7 @@ import functools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import flax.linen as nn
 import jax
@@ -23,6 +23,7 @@ from featjax.sweeps.programs import Program, scan_first
 Optimizer: TypeAlias = (
     optax.GradientTransformation | Callable[[Array], optax.GradientTransformation]
 )
+T = TypeVar("T")
 Records = dict[str, Array]
 Steps = Sequence[int] | np.ndarray
 
@@ -100,14 +101,30 @@ class Initial:
         return layers_of(self.model, jax.tree.map(lambda leaf: leaf.astype(x.dtype), params))
 
 
-_program = functools.lru_cache(maxsize=64)(Program)
+def for_each_model(function: Callable[..., T]) -> Callable[..., T]:
+    """Remembers `function(model, ...)`, unless the model holds a list and so cannot be hashed."""
+    cached = functools.lru_cache(maxsize=64)(function)
+
+    def call(*arguments: Any) -> T:
+        try:
+            hash(arguments)
+        except TypeError:
+            return function(*arguments)
+        return cached(*arguments)
+
+    return call
 
 
+@for_each_model
 def initial(model: nn.Module, x64: bool) -> Program:
-    try:
-        return _program(Initial(model), x64, run_once=True)
-    except TypeError:  # A model that holds a list cannot be hashed.
-        return Program(Initial(model), x64, run_once=True)
+    return Program(Initial(model), x64, run_once=True)
+
+
+@for_each_model
+def layer_shapes(model: nn.Module, item: tuple[int, ...], dtype: np.dtype) -> Layers:
+    with jax.enable_x64(dtype == np.float64):
+        x = jax.ShapeDtypeStruct((1, *item), dtype)
+        return jax.eval_shape(Initial(model), seed_halves([0])[0], x)
 
 
 class Shared(NamedTuple):

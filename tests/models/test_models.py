@@ -15,6 +15,7 @@ from safetensors.numpy import save_file
 from featjax.analysis import optim
 from featjax.base import checks
 from featjax.models import AlexNet, ResNet50, cpu, layers, load_pytorch, pytorch
+from featjax.models.stack import Applied
 from featjax.sweeps import tuning
 from featjax.training.network import initial_variables
 
@@ -184,3 +185,18 @@ def test_cpu_pooling_breaks_ties_as_xla_does(padding):
 def test_unusable_images(shape, message):
     with pytest.raises(ValueError, match=message):
         jax.eval_shape(AlexNet().init, jax.random.key(0), np.ones(shape))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"strides": 2}, {"strides": 3, "padding": "VALID"}, {"padding": "CIRCULAR"},
+     {"padding": ((2, 0), (1, 1))}, {"kernel_dilation": 2}, {"strides": (1, 2)}, {"feature_group_count": 2}],
+)  # fmt: skip
+def test_a_stacks_convolutions_are_flaxs_own(options):
+    rng, module = np.random.default_rng(0), nn.Conv(4, (3, 3), **options)
+    x = rng.normal(size=(2, 8, 7, 2)).astype(np.float32)
+    shapes = jax.eval_shape(module.init, jax.random.key(0), x)
+    variables = jax.tree.map(lambda s: rng.normal(size=s.shape).astype(np.float32), shapes)
+    found = jax.jit(Applied(module))(variables["params"], x)
+    np.testing.assert_allclose(found, module.apply(variables, x), atol=1e-5)
+    assert module.conv_general_dilated is None

@@ -190,6 +190,12 @@ def test_the_classifiers_step_is_fit_on_a_convolutional_stack():
     np.testing.assert_allclose(found.weights_1.squeeze(), kernel.reshape(-1, 2).T, atol=1e-6)
 
 
+def test_a_model_that_cannot_be_hashed_is_trained():
+    model = Stack([nn.Sequential([nn.Dense(4), nn.tanh, nn.Dense(4)]), nn.Dense(3)])
+    found = fit(model, (X, Y), rules.random_feedback(), SGD, steps=20, snapshots=[20]).squeeze()
+    assert found.loss[-1] < found.loss[0] and found["layers_2.kernel_1"].shape == (4, 4)
+
+
 def test_a_sequentials_functions_are_its_layers_activations():
     model = nn.Sequential([nn.Dense(7), nn.tanh, nn.Dense(3)])
     w = [RNG.normal(0, 0.5, shape) for shape in ((7, 5), (3, 7))]

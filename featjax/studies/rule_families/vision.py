@@ -12,7 +12,6 @@ from ml_collections import ConfigDict
 import featjax
 from featjax import datasets, models, training
 from featjax.base import checks
-from featjax.models.layers import Conv
 from featjax.probes.features import decodability
 from featjax.studies.families import families, unsettled
 from featjax.studies.rule_families.benches import plain
@@ -47,7 +46,7 @@ def job(config: ConfigDict, parameters: ConfigDict) -> featjax.Job:
         "vision.batch_size", config.batch_size, maximum=CLASSES**3 * renders
     )
     channels = checks.integers("vision.channels", config.channels)
-    convolutions = [part for width in channels for part in (Conv(width, 3, 2, 1), nn.relu)]
+    convolutions = [part for width in channels for part in (nn.Conv(width, (3, 3), 2), nn.relu)]
     model = models.Stack(
         [_centred, *convolutions, _flattened, nn.Dense(_HIDDEN), nn.relu, nn.Dense(CLASSES)]
     )
