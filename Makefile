@@ -33,10 +33,11 @@ benchmark: $(INSTALLED)
 	$(BIN)/python -m benchmarks.one_step
 	$(BIN)/python -m benchmarks.settling
 	$(BIN)/python -m benchmarks.scaling
+	$(BIN)/python -m benchmarks.families $(PCX_PYTHON)
 
 benchmark-peers: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet --editable ".[peers]"
-	for name in decoding similarity vision pretrained rule_features; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in evaluation decoding similarity vision pretrained rule_features; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 $(INSTALLED): setup.py setup.cfg pyproject.toml $(wildcard featjax/rules/linear/backends/kernel/*)
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from helpers import repeats
 
@@ -7,6 +9,8 @@ from featjax.plots import style
 from featjax.rules.linear import backends
 from featjax.rules.linear.backends import compiled
 
+# Most of the suite's time is compiling programs that then run for milliseconds.
+os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.environ.get('XLA_FLAGS', '')}"
 RENDERED = style.rendered
 
 

@@ -22,6 +22,7 @@ WEIGHTS = rules.initial_weights(TASK)
 CURVES = {"error": np.linspace(1, 0, 5), "epochs": np.arange(5), "mode_strength": np.ones((5, 2))}
 PAIR = {"a": X, "b": X[::-1]}
 STACK = models.dense_stack((2,))
+RDMS = RNG.random((3, 28))
 SMOKE = {"experiment": "rule_space", "config": {"seeds": 0}}  # Refused before any work.
 
 
@@ -47,7 +48,8 @@ SOMETIMES = [
 ]
 # Plain records that featjax fills in itself, and a rule, which is called while it is traced.
 RECORDS = {
-    "Representation", "Result", "analysis.Decoding", "analysis.Embedding", "analysis.Interval",
+    "Representation", "Result", "analysis.Ceiling",
+    "analysis.Decoding", "analysis.Embedding", "analysis.Interval",
     "analysis.Modes", "datasets.BinaryFeatures", "datasets.Split", "training.Classifier",
     "training.Runs", "rules.feedback_alignment", "training.LocalRule", "Job", "Plan", "Workload",
     "models.Layer", "models.feedforward", "rules.Batch", "rules.Rule",
@@ -104,6 +106,12 @@ def valid(folder):
         "analysis.bootstrap_runs": {"similarities": np.eye(3)},
         "analysis.bootstrap_stimuli": PAIR | {"resamples": 2},
         "analysis.cka": PAIR,
+        "analysis.crossnobis": {"patterns": X, "conditions": Y, "runs": np.arange(8) // 2},
+        "analysis.encode": {"features": X, "responses": X, "folds": 2},
+        "analysis.evaluate": {"models": {"x": X}, "data": RDMS},
+        "analysis.noise_ceiling": {"data": RDMS},
+        "analysis.procrustes": PAIR,
+        "plots.comparison": {"table": featjax.analysis.evaluate({"x": X}, RDMS)},
         "analysis.compare_rdms": {"a": X[:6, 0], "b": X[:6, 1]},
         "analysis.coupling": {"matrix": X},
         "analysis.decode": {"train_x": X, "train_y": Y, "val_x": X, "val_y": Y, "epochs": 1},

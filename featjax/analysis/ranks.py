@@ -1,7 +1,7 @@
 """Ranks, and the correlations of centred scores. The host and traced code share both."""
 
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -29,13 +29,21 @@ def centred_ranks(xp: ModuleType, values: Values, tied: float = 0) -> Values:
     return ranks
 
 
-def correlations(xp: ModuleType, products: Values, count: int, method: str) -> Values:
-    """From every two RDMs' mean product of centred scores, which for all but Pearson's are ranks.
+def normalised(
+    xp: ModuleType, products: Values, first: Values, second: Values, count: Any, method: str
+) -> Values:
+    """The correlation, from the mean product and the mean squares of centred scores, which for all
+    but Pearson's are ranks.
 
     NaN for a constant RDM. "rho_a" gives no credit for ties, so its scale is that of no ties.
     """
     if method == "rho_a":
         return products * (12 / (count**2 - 1.0))
+    first, second = (xp.sqrt(xp.where(x > 0, x, xp.nan)) for x in (first, second))
+    return xp.clip(products / first / second, -1, 1)
+
+
+def correlations(xp: ModuleType, products: Values, count: int, method: str) -> Values:
+    """Of every two RDMs, from the matrix of their mean products."""
     own = xp.diagonal(products)
-    lengths = xp.sqrt(xp.where(own > 0, own, xp.nan))
-    return xp.clip(products / lengths[:, None] / lengths, -1, 1)
+    return normalised(xp, products, own[:, None], own, count, method)

@@ -9,9 +9,9 @@ Stimuli are matched by name where both files give names, and otherwise by positi
 """
 
 
-def _add_outputs(parser: ArgumentParser) -> None:
+def _add_outputs(parser: ArgumentParser, out: str = "write the table") -> None:
     parser.add_argument("--seed", type=int, default=0, help="for all that is random (0)")
-    parser.add_argument("--out", metavar="FILE.csv", help="write the table")
+    parser.add_argument("--out", metavar="FILE.csv", help=out)
     parser.add_argument("--plot", metavar="FILE.png", help="draw it, as .png, .pdf or .svg")
     parser.add_argument("--shared", action="store_true", help="use the stimuli that all files name")
     about = (
@@ -59,6 +59,34 @@ def add_compare(parser: ArgumentParser) -> None:
     add("--bootstrap", type=int, metavar="N", help="add 95%% intervals from N samples of stimuli")
     add("--save_rdms", metavar="FILE.h5", help="write the RDMs for rsatoolbox")
     _add_outputs(parser)
+
+
+def _words(text: str) -> list[str]:
+    return text.split(",")
+
+
+def add_evaluate(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("models", nargs="+", metavar="MODELS", help="files of RDMs or activations")
+    add(
+        "--data",
+        nargs="+",
+        action="extend",
+        required=True,
+        metavar="FILES",
+        help="the subjects' files, a folder of them, or a pattern such as 'raters/*.csv'",
+    )
+    add("--data_kind", help="distances, similarities or activations, for all of the data")
+    add("--method", default="spearman", help="spearman (default), pearson, rho_a, tau_a")
+    add("--metric", default="correlation", help="between activations (correlation)")
+    add("--resample", help="what tests generalise over: subjects (default), stimuli, both")
+    add("--resamples", type=int, default=1000, help="of the stimuli (1000)")
+    add("--correction", default="holm", help="for pairs: holm (default), bonferroni, fdr, none")
+    add("--subjects", type=_words, metavar="A,A,B,B", help="whose each RDM is, to average scans")
+    add("--data_axes", type=_words, metavar="NAMES", help="a file's axes, as in subject,scan,time")
+    add("--model_axes", type=_words, metavar="NAMES", help="likewise, as in layer; draws lines")
+    _add_outputs(parser, "the table, with .nc and .png beside it; or a folder (evaluation.csv)")
+    parser.set_defaults(out="evaluation.csv")
 
 
 def add_decode(parser: ArgumentParser) -> None:

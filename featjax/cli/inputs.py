@@ -46,13 +46,17 @@ def say(text: str) -> None:
     print(output.printable(text), file=sys.stderr)
 
 
-def read(file: str, options: dict[str, Any]) -> list[Labelled]:
-    """Each array or RDM of the file, by itself."""
+def read(file: str, options: dict[str, Any], whole: bool = False) -> list[Labelled]:
+    """Each array or RDM of the file, by itself unless stacks are to stay `whole`."""
     found = representations.read(file, **options)
     alike: dict[str, list[Labelled]] = collections.defaultdict(list)
     for each in found:
         alike[str(each)].append(each)
     say(f"{file}: {'; '.join(group[0].summary(len(group)) for group in alike.values())}")
+    return found if whole else unstacked(found)
+
+
+def unstacked(found: list[Labelled]) -> list[Labelled]:
     return [
         dataclasses.replace(each, name=each.title(index), values=each.values[index], axes={})
         for each in found

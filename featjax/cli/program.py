@@ -32,6 +32,7 @@ examples:
   featjax run vision_correlation --dry_run
   featjax report runs/rule_space
   featjax compare model.npy brain.mat --method=spearman --out=table.csv
+  featjax evaluate models.mat --data=brains.mat
   featjax decode activations.npy labels.csv
   featjax export trifeature images/
 """
@@ -121,6 +122,9 @@ def _parser() -> argparse.ArgumentParser:
     report.add_argument("--experiment", metavar="FILE.py", help="your own, if it has moved")
     command("check", "test this machine's results against the equations, and time it")
     arguments.add_compare(command("compare", "compare representations by RSA or CKA"))
+    arguments.add_evaluate(
+        command("evaluate", "test models against subjects, with a noise ceiling")
+    )
     arguments.add_decode(command("decode", "decode labels from activations"))
     arguments.add_export(command("export", "write an image dataset as PNG files and labels.csv"))
     return parser

@@ -1,7 +1,9 @@
 """Naming a file of activations or labels, or a part of one."""
 
 import fnmatch
+import glob
 import os
+import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -39,3 +41,22 @@ def chosen(path: Path, wanted: str, names: Collection[str], what: str) -> list[s
             raise InputError(f"{path} has no {what} {pattern!r}. It has {held}.")
         found += matches
     return list(dict.fromkeys(found))
+
+
+def expanded(source: str) -> list[str]:
+    """The files of a folder, or those that match a pattern, with 2 before 10; or else `source`."""
+    path = Path(source).expanduser()
+    if path.is_dir():
+        found = [
+            str(each) for each in path.iterdir() if each.is_file() and each.name[0] not in ".~"
+        ]
+    elif path.exists() or not any(
+        mark in path.name.partition(":")[0] + str(path.parent) for mark in "*?["
+    ):
+        return [source]
+    else:
+        pattern, colon, variable = path.name.partition(":")
+        found = [each + colon + variable for each in glob.glob(str(path.with_name(pattern)))]  # noqa: PTH207
+    if not found:
+        raise InputError(f"There is no file in {source}.")
+    return sorted(found, key=lambda name: re.sub(r"\d+", lambda x: x[0].zfill(20), name))

@@ -58,7 +58,7 @@ def _general(x: jax.Array, kernel: jax.Array, strides: Any, padding: Any, **opti
         return lax.conv_general_dilated(x, kernel, strides, padding, **options)
     if isinstance(padding, str):
         padding = lax.padtype_to_pads(x.shape[1:3], kernel.shape[:2], strides, padding)
-    ends = [(0, 0, 0), *((*pair, 0) for pair in padding), (0, 0, 0)]
+    ends = [(0, 0, 0), *((low, high, 0) for low, high in padding), (0, 0, 0)]
     return convolve(lax.pad(x, jnp.zeros((), x.dtype), ends), kernel, strides[0], 0)
 
 

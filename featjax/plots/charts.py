@@ -137,7 +137,7 @@ def curves(
             own = {"color": shade} if cmap or len(lines) > len(style.COLOURS) else {}
             name = style.literal(line[rest[0]].item()) if rest else None
             mean_curve(ax, line, x, over, label=name, **own)
-        ax.set(xlabel=_text("xlabel", xlabel, x), ylabel=_text("ylabel", ylabel, values.name))
+        ax.set(xlabel=label_or("xlabel", xlabel, x), ylabel=label_or("ylabel", ylabel, values.name))
         if rest:
             ax.legend(title=style.literal(rest[0]))
     return ax
@@ -162,11 +162,11 @@ def rdm(
         image = ax.imshow(squareform(source.at(())), style.colours(cmap, SEQUENTIAL))
         if names is not None and len(names) <= _MOST_NAMES:
             _name_ticks(ax, names, names, 18)
-        ax.figure.colorbar(image, ax=ax, label=_text("label", label, ""))
+        ax.figure.colorbar(image, ax=ax, label=label_or("label", label, ""))
     return ax
 
 
-def _text(name: str, given: Any, usual: Any) -> str:
+def label_or(name: str, given: Any, usual: Any) -> str:
     return (
         style.literal(usual or "") if given is None else checks.instance(name, given, str, "text")
     )

@@ -72,8 +72,9 @@ def rates(key: str, values: Sequence[float]) -> list[float]:
 
 
 def best_rate(curves: xr.Dataset) -> float:
-    """By the final validation accuracy, and then the loss. One that diverged is the worst."""
-    final = curves.isel(step=-1).mean("seed", skipna=False)
+    """By validation accuracy over the last fifth of training, and then by the loss."""
+    late = curves[["val_accuracy", "val_loss"]].sel(step=slice(0.8 * curves.step[-1].item(), None))
+    final = late.mean(["seed", "step"], skipna=False)
     order = np.lexsort((final.val_loss.fillna(np.inf), -final.val_accuracy.fillna(-1)))
     return float(final.learning_rate[order[0]])
 

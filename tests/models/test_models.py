@@ -190,7 +190,8 @@ def test_unusable_images(shape, message):
 @pytest.mark.parametrize(
     "options",
     [{}, {"strides": 2}, {"strides": 3, "padding": "VALID"}, {"padding": "CIRCULAR"},
-     {"padding": ((2, 0), (1, 1))}, {"kernel_dilation": 2}, {"strides": (1, 2)}, {"feature_group_count": 2}],
+     {"padding": ((2, 0), (1, 1))}, {"kernel_dilation": 2}, {"strides": (1, 2)},
+     {"feature_group_count": 2}],
 )  # fmt: skip
 def test_a_stacks_convolutions_are_flaxs_own(options):
     rng, module = np.random.default_rng(0), nn.Conv(4, (3, 3), **options)

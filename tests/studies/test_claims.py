@@ -7,6 +7,7 @@ from xarray import where
 
 from featjax.experiment import definition
 from featjax.experiment.claims import claim
+from featjax.studies.rule_families import song
 
 
 @pytest.mark.parametrize(
@@ -147,7 +148,38 @@ def rule_features(d, true):
     }
 
 
+def rule_families(d, true):
+    frozen, usual = d.family == "frozen layer", d.family == "backprop"
+    published = song.PUBLISHED_ALIGNMENT.sel(song_depth=d.song_depth)
+    outputs = xr.DataArray(list(song.PUBLISHED_OUTPUT.values()), dims=("song_rule", "song_unit"))
+    return {
+        "song_output": outputs if true else 1,
+        "song_alignment": published if true else 1 - published,
+        "digits_accuracy": where(frozen, 0.9, 0.95 if true else 0.5 + 0.3 * usual),
+        **{f"tree_{name}": 1000 * true for name in ("lag", "stages", "illusion")},
+        "tree_final_error": 0,
+        **{f"binary_reference_{name}": 0.5 for name in ("reliance", "decodability")},
+        **{f"binary_{name}": 0.5 if true else 0.7 for name in ("reliance", "decodability")},
+        "binary_similarity": true,
+        # Three splits must learn for suppression to be judged, while most do not.
+        "vision_accuracy": 1 if true else 0.6 * (d.vision_split < 3),
+        "vision_untrained": 0.5,
+        "vision_decodability": 0.2 if true else 0.8,
+    }
+
+
+def rule_humans(d, true):
+    lead, spread = 0.1 if true else -0.1, 0.01 * d.rater * (d.model == "best rule")
+    return {
+        "held_out": 0.5 + lead * (d.model == "best rule") + spread,
+        "held_out_ceiling": 0.5,
+        "score": ((d.gamma == 0) & (d.eta == 0)) == true,
+    }
+
+
 CASES = {
+    "rule_families": ("rule_families", rule_families, {}),
+    "rule_humans": ("rule_humans", rule_humans, {}),
     "vision_redundancy": ("vision_redundancy", vision_redundancy, {}),
     "vision_correlation": ("vision_correlation", vision_correlation, {}),
     "vision_similarity": ("vision_similarity", vision_similarity, {}),
@@ -176,6 +208,10 @@ def test_claims_follow_the_data(smoke, case, true):
         # Enough cells for every region.
         data = data.reindex(gamma=[-1.5, -1, 0, 0.1, 0.5, 1, 1.5], method="nearest")
         data = data.reindex(eta=[-0.8, -0.1, -0.001, 0, 0.001, 0.1, 0.8], method="nearest")
+    if experiment == "rule_families":
+        data = data.reindex(
+            digits_seed=range(3), tree_seed=range(3), vision_split=range(9), method="nearest"
+        )
     for name, value in invent(data, true).items():
         data[name] = (xr.zeros_like(data[name]) + value).astype(data[name].dtype)
     verdicts = {claim.id: claim.verdict for claim in definition.find(experiment).claims(data)}

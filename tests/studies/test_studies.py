@@ -156,7 +156,8 @@ def awkward_table(folder):
 
 @pytest.mark.filterwarnings("ignore:Multiplying the targets")
 @pytest.mark.parametrize(
-    "experiment", [name for name in EXPERIMENTS if "task" in featjax.get_config(name)]
+    "experiment",
+    [name for name in EXPERIMENTS if "null_tables" in featjax.get_config(name).get("task", {})],
 )
 def test_experiments_run_on_a_users_task(experiment, tmp_path):
     config = featjax.get_config(experiment, "smoke")

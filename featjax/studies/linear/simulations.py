@@ -70,15 +70,20 @@ class Simulation:
     null_tables: int = 0
 
     @classmethod
-    def of(cls, config: Mapping[str, Any], feedback: float, pace: Pace = USUAL) -> "Simulation":
-        """Reads a config's task and fills its placeholders, for rules with |γ| up to `feedback`."""
+    def of(
+        cls, config: Mapping[str, Any], feedback: float, pace: Pace = USUAL, own: Task | None = None
+    ) -> "Simulation":
+        """Reads a config's task and fills its placeholders, for rules with |γ| up to `feedback`.
+
+        An experiment's `own` task stands in for the config's.
+        """
         group, hidden = config["task"], settings.hidden_widths(config["hidden"])
         levels = checks.integer("task.levels", group["levels"])
-        tables = checks.integer("task.null_tables", group["null_tables"], maximum=10_000)
+        tables = checks.integer("task.null_tables", group.get("null_tables", 1), maximum=10_000)
         shuffles = group["shuffles"] and checks.integer(
             "task.shuffles", group["shuffles"], 20, 10_000
         )
-        task, digest, scale = tasks.from_config(group)
+        task, digest, scale = tasks.from_config(group) if own is None else (own, "", 1.0)
         settings.check_task(task)
         illusion = config.get("illusion", {})
         choices = task, min(hidden), levels, illusion.get("item"), illusion.get("property")
@@ -89,7 +94,7 @@ class Simulation:
         if shuffles and not tasks.is_the_papers(task):
             inputs = None if task.orthonormal else task.inputs
             spectrum = nulls.spectrum(inputs, task.targets, shuffles)
-            if group["path"] is not None:  # A tree has no noise, so all its modes count.
+            if group["path"] is not None or own:  # A tree has no noise, so all its modes count.
                 hallmarks = HallmarkMeasures(
                     *choices, spectrum.modes_above + (not group["centre"]) or 1
                 )

@@ -36,9 +36,7 @@ def digits(config: ConfigDict, families: Mapping[str, Family]) -> featjax.Job:
             )
 
         # With a seed that the test does not use.
-        trials = fit(
-            _CHOOSING, _TRAINING, learning_rate=grid, seeds=[len(seeds)], record_every=steps
-        )
+        trials = fit(_CHOOSING, _TRAINING, learning_rate=grid, seeds=[len(seeds)])
         rate = best_rate(trials)
         curves = fit(
             _TRAINING,

@@ -59,7 +59,6 @@ def job(config: ConfigDict, families: Mapping[str, Family], seeds: Sequence[int]
                 unused,
                 learning_rate=grid,
                 val=data(unused, mlps.TESTING),
-                record_every=steps,
             )
         )
 

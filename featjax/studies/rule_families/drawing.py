@@ -10,6 +10,7 @@ from matplotlib.lines import Line2D
 from featjax.plots import charts, style
 from featjax.studies.families import BACKPROP, FROZEN
 from featjax.studies.rule_families import song
+from featjax.studies.rule_families.verdicts import change_if_learned
 
 CAPTIONS = {
     "families": (
@@ -41,7 +42,7 @@ def figures(data: xr.Dataset) -> dict[str, Figure]:
 def _families(data: xr.Dataset) -> Figure:
     tau, names = data.tree_time_constant, data.family.values.tolist()
     names += [name for name in data.vision_family.values.tolist() if name not in names]
-    change = (data.vision_decodability - data.vision_untrained).rename(vision_family="family")
+    change = change_if_learned(data).rename(vision_family="family")
     untrained = [x for x in data.vision_feature.values if x != data.attrs["vision_target"]]
     measures = {
         "Digits\ntest accuracy": data.digits_accuracy.isel(digits_step=-1),

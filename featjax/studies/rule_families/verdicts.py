@@ -149,6 +149,11 @@ def _binary(data: xr.Dataset, family: str) -> list[Claim]:
     ]
 
 
+def change_if_learned(data: xr.Dataset) -> xr.DataArray:
+    """A network that collapses loses every feature, which is not suppression."""
+    return (data.vision_decodability - data.vision_untrained).where(data.vision_accuracy > _LEARNED)
+
+
 def _vision(data: xr.Dataset, family: str) -> list[Claim]:
     own, target = data.sel(vision_family=family), data.attrs["vision_target"]
     text, measure = (
@@ -168,8 +173,8 @@ def _vision(data: xr.Dataset, family: str) -> list[Claim]:
             _id(family, f"suppresses_{feature}"),
             "Trifeature",
             f"Learning {target} by {family} suppresses {feature}",
-            "its decodability, less the untrained network's,",
-            (own.vision_decodability - own.vision_untrained).sel(vision_feature=feature),
+            "its decodability, less the untrained network's, in the splits that it learns,",
+            change_if_learned(own).sel(vision_feature=feature),
             below=0,
         )
         for feature in data.vision_feature.values

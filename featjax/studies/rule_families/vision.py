@@ -46,9 +46,9 @@ def job(config: ConfigDict, parameters: ConfigDict) -> featjax.Job:
         "vision.batch_size", config.batch_size, maximum=CLASSES**3 * renders
     )
     channels = checks.integers("vision.channels", config.channels)
-    convolutions = [part for width in channels for part in (nn.Conv(width, (3, 3), 2), nn.relu)]
+    convolutions = [part for width in channels for part in (nn.Conv(width, (3, 3), 2), nn.tanh)]
     model = models.Stack(
-        [_centred, *convolutions, _flattened, nn.Dense(_HIDDEN), nn.relu, nn.Dense(CLASSES)]
+        [_centred, *convolutions, _flattened, nn.Dense(_HIDDEN), nn.tanh, nn.Dense(CLASSES)]
     )
     decoder = {"learning_rates": (0.003, 0.03), "weight_decays": (0.0,), "scale": True}
     decoder["epochs"] = checks.integer("vision.decoder_epochs", config.decoder_epochs)

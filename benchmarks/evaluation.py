@@ -1,0 +1,96 @@
+"""`evaluate` and `crossnobis` beside rsatoolbox, and `encode` beside scikit-learn.
+
+python -m benchmarks.evaluation
+"""
+
+import tracemalloc
+from typing import Any
+
+import numpy as np
+import rsatoolbox
+import xarray as xr
+from scipy.spatial.distance import pdist
+from sklearn.linear_model import RidgeCV
+
+from benchmarks.baselines import seconds
+from benchmarks.timing import Contender, race
+from featjax import analysis
+
+RNG = np.random.default_rng(0)
+
+
+def ratio(title: str, ours: Contender, theirs: Contender) -> None:
+    mine, peer = race({title: ours, "peer": theirs}, rounds=2, unit="ms each").values()
+    print(f"{peer / mine:.1f}x\n")
+
+
+def evaluation() -> None:
+    """rsatoolbox's time is linear in the resamples, so it does 10 of the 1,000."""
+    points = RNG.normal(size=(92, 10))
+    models, data = (
+        np.array([pdist(points + RNG.normal(size=(92, 10))) for _ in range(n)]) for n in (20, 15)
+    )
+    fixed = [rsatoolbox.model.ModelFixed(str(i), x) for i, x in enumerate(models)]
+    rdms = rsatoolbox.rdm.RDMs(data)
+    table = analysis.evaluate(models, data)
+    peer = rsatoolbox.inference.eval_fixed(fixed, rdms, method="spearman")
+    np.testing.assert_allclose(table.mean_score, peer.get_means())
+    np.testing.assert_allclose([table.ceiling_lower, table.ceiling_upper], peer.noise_ceiling)
+    ratio(
+        "evaluate, a resample",
+        Contender(lambda: analysis.evaluate(models, data, resample="both"), 1000),
+        Contender(
+            lambda: rsatoolbox.inference.eval_bootstrap(fixed, rdms, method="spearman", N=10), 10
+        ),
+    )
+
+
+def crossnobis() -> None:
+    conditions, runs = np.tile(np.arange(92), 10), np.repeat(np.arange(10), 92)
+    x = RNG.normal(size=(920, 500))
+    dataset = rsatoolbox.data.Dataset(x, obs_descriptors={"condition": conditions, "run": runs})
+    for noise in None, np.cov(x.T):
+        precision = None if noise is None else np.linalg.inv(noise)
+
+        def ours(noise: Any = noise) -> Any:
+            return analysis.crossnobis(x, conditions, runs, noise)
+
+        def peer(precision: Any = precision) -> Any:
+            return rsatoolbox.rdm.calc_rdm_crossnobis(dataset, "condition", precision, "run")
+
+        np.testing.assert_allclose(ours(), peer().dissimilarities[0], atol=1e-12)
+        ratio(
+            f"crossnobis, covariance: {noise is not None}", Contender(ours, 1), Contender(peer, 1)
+        )
+
+
+def ridge(stimuli: int, units: int) -> None:
+    x, y, grid = (
+        RNG.normal(size=(stimuli, units)),
+        RNG.normal(size=(stimuli, 300)),
+        np.logspace(0, 5, 10),
+    )
+
+    def peer() -> None:
+        for test in np.arange(stimuli) % 5 == np.arange(5)[:, None]:
+            RidgeCV(grid, alpha_per_target=True).fit(x[~test], y[~test]).predict(x[test])
+
+    ours = Contender(lambda: analysis.encode(x, y, penalties=grid), 1)
+    ratio(f"encode, {stimuli} x {units}", ours, Contender(peer, 1))
+
+
+def main() -> None:
+    evaluation()
+    crossnobis()
+    ridge(600, 2000)
+    ridge(2000, 200)
+    grid = xr.DataArray(RNG.random((20, 25, 20, 435)), dims=("gamma", "eta", "epoch", "pair"))
+    raters = RNG.integers(1, 21, (19, 435))
+    taken = seconds(lambda: analysis.evaluate(grid, raters))
+    tracemalloc.start()
+    analysis.evaluate(grid, raters)
+    print(f"10,000 RDMs: {taken:.1f} s, {tracemalloc.get_traced_memory()[1] / 1e6:.0f} MB")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,282 @@
+"""Models against several subjects, with a noise ceiling and tests (Nili et al. 2014)."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from featjax.analysis import scoring, similarity, uncertainty
+from featjax.analysis import subjects as reading
+from featjax.analysis.moments import RDM_METHODS
+from featjax.base import checks, machine
+from featjax.base.checks import InputError
+from featjax.files.alignment import aligned, by_name
+from featjax.files.labelled import Labelled
+
+One = ArrayLike | Labelled
+Several = One | Mapping[str, One] | Sequence[One]
+MOST_PAIRED = 200
+_FEWEST_STIMULI = 8
+_ONE_SUBJECT = "The data have one subject, so there is no noise ceiling"
+
+
+class Ceiling(NamedTuple):
+    """Numbers; or DataArrays, if the data have further axes."""
+
+    lower: float | xr.DataArray
+    upper: float | xr.DataArray
+
+
+def noise_ceiling(
+    data: Several,
+    method: str = "spearman",
+    *,
+    metric: str = "correlation",
+    subjects: str | Sequence[str] | None = None,
+    average: str | Sequence[str] | None = None,
+    shared: bool = False,
+) -> Ceiling:
+    """The score that the true model could expect, given how far the subjects agree.
+
+    It is each subject's similarity to the pooled RDM: of the others for the lower bound, and of all
+    for the upper. The arguments are those of `evaluate`.
+
+    >>> np.round(noise_ceiling([[1, 2, 3, 4, 5, 6], [2, 1, 3, 4, 6, 5]]), 3)
+    array([0.886, 0.971])
+    """
+    rdms, _ = _prepared(None, data, method, metric, subjects, average, shared)
+    if rdms.sizes["subject"] < 2:
+        raise InputError(f"{_ONE_SUBJECT}. Give an RDM for each of at least two.")
+    bounds = np.reshape([_ceiling(x, method) for x in _cells(rdms)], (*rdms.shape[:-2], 2))
+    like = rdms[..., 0, 0].reset_coords(drop=True).drop_attrs()
+    return Ceiling(*(like.copy(data=x) if x.ndim else float(x) for x in np.moveaxis(bounds, -1, 0)))
+
+
+def evaluate(
+    models: Several,
+    data: Several,
+    method: str = "spearman",
+    *,
+    metric: str = "correlation",
+    resample: str | None = None,
+    resamples: int = 1000,
+    correction: str = "holm",
+    subjects: str | Sequence[str] | None = None,
+    average: str | Sequence[str] | None = None,
+    shared: bool = False,
+    seed: int = 0,
+) -> xr.Dataset:
+    """Scores each model against each subject, and tests the mean scores.
+
+    Args:
+      models: RDMs, similarities or activations: by name, in a list, or in one stack. Their other
+        axes, such as layer, γ or epoch, are kept.
+      data: an RDM for each subject, in the same forms. Other axes, such as region or time, are
+        kept; one that a model has too is paired with it. Similarities need `featjax.label`.
+      method: "spearman", "pearson", "rho_a" or "tau_a". The last two give no credit for ties.
+      metric: the distance between activations.
+      resample: what the intervals and tests generalise over: "subjects", which is a t-test,
+        "stimuli" or "both". By default subjects, or stimuli if there is only one subject.
+      resamples, seed: how many samples of stimuli, and what draws them.
+      correction: for the number of pairs of models: "holm", "bonferroni", "fdr" or "none". Nothing
+        is corrected for the other axes.
+      subjects: the name of their axis; or whose each RDM is, to average those of one subject.
+        Names such as "IT | BE | Session: 1" and "sub-01_ses-1" say so themselves.
+      average: the axes to average within a subject; by default any named scan, session or run.
+      shared: use the stimuli that all name, instead of refusing any that one lacks.
+
+    Returns:
+      `score` (model, subject). By model: `mean_score`, its `standard_error` and 95% interval, `low`
+      to `high`, and the one-sided `p_zero`, that it is above 0, and `p_ceiling`, that it is below
+      `ceiling_lower`. By (model, other_model), for 2 to 200 models: `difference`, the two-sided
+      `p_uncorrected`, and `p_difference`. And `ceiling_lower` and `ceiling_upper`.
+    """
+    if models is None:
+        raise InputError("models must be RDMs or activations, not None.")
+    rdms, sources = _prepared(models, data, method, metric, subjects, average, shared)
+    count, stimuli = rdms.sizes["subject"], sources[0].count or 0
+    resample = ("subjects" if count > 1 else "stimuli") if resample is None else resample
+    checks.choice("value of resample", resample, uncertainty.RESAMPLED)
+    checks.choice("correction", correction, uncertainty.CORRECTIONS)
+    resamples, seed = checks.integer("resamples", resamples, 20), checks.integer("seed", seed, 0)
+    if count == 1:
+        if resample != "stimuli":
+            raise InputError("One subject cannot be resampled. Set resample='stimuli'.")
+        warnings.warn(f"{_ONE_SUBJECT}, and tests hold for that subject alone.", stacklevel=2)
+    if resample != "subjects" and stimuli < _FEWEST_STIMULI:
+        raise InputError(f"Resampling needs {_FEWEST_STIMULI} stimuli, and there are {stimuli}.")
+    if len(sources) > MOST_PAIRED:
+        warnings.warn(f"Pairs are tested only among up to {MOST_PAIRED} models.", stacklevel=2)
+
+    stack, rows = _stacked(sources, metric)
+    for dim in set(rows.dims) & set(rdms.dims):
+        if set(rows[dim].values.tolist()) != set(rdms[dim].values.tolist()):
+            raise InputError(
+                f"The models and the data both have an axis {dim!r}, with different labels. "
+                "Select the same ones, or rename one to cross the two."
+            )
+        rows = rows.sel({dim: rdms[dim]})
+    rdms = _without_gaps(rdms, stack)
+    counts = np.ones((1, stack.shape[1]), np.uint8)
+    if resample != "subjects":
+        size = resamples * (12 * stack.shape[1] + 40 * rows.size * count)
+        machine.require_memory(size, "Resampling stimuli", "Use fewer models or resamples.")
+        counts = np.vstack([counts, uncertainty.counts(stimuli, resamples, seed)])
+
+    def estimate(values: np.ndarray) -> uncertainty.Estimate:
+        return uncertainty.estimate(values, resample, stimuli, resamples)
+
+    outer, cells = list(map(str, rdms.dims[:-2])), []
+    inner = [str(dim) for dim in rows.dims if dim not in outer]
+    for index, own in zip(np.ndindex(rdms.shape[:-2]), _cells(rdms), strict=True):
+        wanted = rows.isel(dict(zip(outer, index, strict=True)), missing_dims="ignore").values
+        cells.append(_evaluated(stack, wanted, own, method, counts, estimate, correction))
+    dims = {"score": [*inner, "subject"], "ceiling_lower": [], "ceiling_upper": []}
+    dims |= {x: ["other_model", *inner] for x in ("difference", "p_uncorrected", "p_difference")}
+    table = xr.Dataset(
+        {
+            name: (
+                [*outer, *dims.get(name, inner)],
+                np.reshape([x[name] for x in cells], (*rdms.shape[:-2], *np.shape(values))),
+            )
+            for name, values in cells[0].items()
+        },
+        {**rows.coords, **rdms.coords},
+        {
+            "method": method,
+            "stimuli": stimuli,
+            "resample": resample,
+            "correction": correction,
+            **rdms.attrs,
+        },
+    )
+    if "difference" in table:
+        table = table.assign_coords(other_model=table.model.values)
+    order = "model", "other_model", *inner[1:], *outer, "subject"
+    return table.transpose(*order, missing_dims="ignore")
+
+
+def _prepared(
+    models: Any, data: Any, method: str, metric: str, subjects: Any, average: Any, shared: bool
+) -> tuple[xr.DataArray, list[Labelled]]:
+    similarity.checked_metric(metric, checks.choice("method", method, RDM_METHODS), "error")
+    listed = reading.entries("data", data)
+    people = [reading.read(name, value) for name, value in (listed or {"data": data}).items()]
+    count = people[0].count
+    if count is None:
+        raise InputError(
+            f"No number of stimuli has the {people[0].values.shape[-1]:,} pairs of data."
+        )
+    sources = [] if models is None else reading.models_of(models, count * (count - 1) // 2)
+    everything = aligned([*people, *sources], checks.flag("shared", shared))
+    if (everything[0].count or 0) < 3:
+        raise InputError("The data must have at least 3 stimuli.")
+    # So that the samples of stimuli do not depend on their order.
+    if all(each.stimuli for each in everything):
+        everything = [each.taken(by_name(everything[0].stimuli or ())) for each in everything]
+    rdms = reading.by_subject(everything[: len(people)], bool(listed), metric, subjects, average)
+    return rdms, everything[len(people) :]
+
+
+def _cells(rdms: xr.DataArray) -> np.ndarray:
+    return rdms.values.reshape(-1, *rdms.shape[-2:]).astype(np.float64)
+
+
+def _ceiling(data: np.ndarray, method: str) -> list[float]:
+    own = (scoring.own_scores(pool, data, method) for pool in scoring.pools(data, method))
+    lower, upper = (uncertainty.estimate(x, "subjects", 0, 0).mean for x in own)
+    return [float(lower), np.nan if np.isnan(lower) else float(upper)]
+
+
+def _stacked(sources: Sequence[Labelled], metric: str) -> tuple[np.ndarray, xr.DataArray]:
+    """All model RDMs, and the row of each by model and every axis; −1 where a model has none."""
+    labels: dict[str, dict[Any, None]] = {}
+    for source in sources:
+        for dim, own in source.axes.items():
+            checks.distinct(f"The axis {dim} of {source.name}", own)
+            labels.setdefault(dim, {}).update(dict.fromkeys(own))
+    coords = {dim: list(own) for dim, own in labels.items()}
+    rows, blocks, start = np.full((len(sources), *map(len, coords.values())), -1), [], 0
+    for found, source in zip(rows[:, None], sources, strict=True):
+        rdms = reading.rdms_of(source, metric)
+        blocks.append(rdms.reshape(-1, rdms.shape[-1]))
+        found[:] = start
+        if source.axes:
+            at = source.over_axes(start + np.arange(len(blocks[-1])).reshape(source.shape))
+            at = at.reindex({dim: coords[dim] for dim in source.axes}, fill_value=-1)
+            found[:] = (
+                at.expand_dims([x for x in coords if x not in at.dims]).transpose(*coords).values
+            )
+        start += len(blocks[-1])
+    stack = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+    return stack, xr.DataArray(rows, {"model": [x.name for x in sources], **coords})
+
+
+def _without_gaps(rdms: xr.DataArray, stack: np.ndarray) -> xr.DataArray:
+    """Models are compared on the same pairs, so one that any of them lacks is dropped for all."""
+    gaps = np.isnan(stack)
+    lacking = gaps[~gaps.all(axis=1)].any(axis=0)
+    if missing := int(rdms.isnull().sum()) + int(lacking.sum()):
+        warnings.warn(
+            f"{missing:,} entries are missing. Each subject is scored on the pairs that they and "
+            "every model have.",
+            stacklevel=3,
+        )
+    return rdms.copy(data=np.where(lacking, np.nan, rdms.values))
+
+
+def _evaluated(
+    stack: np.ndarray,
+    rows: np.ndarray,
+    data: np.ndarray,
+    method: str,
+    counts: np.ndarray,
+    estimate: Any,
+    correction: str,
+) -> dict[str, Any]:
+    """One cell of the data's axes. `rows` is (model, ...)."""
+    used, places = np.unique(np.maximum(rows, 0), return_inverse=True)
+    models = stack if len(used) == len(stack) else stack[used]
+    exact = scoring.scores(models, data, method)
+    if flat := int((np.isnan(exact[0]).all(axis=1) & ~np.isnan(models).all(axis=1)).sum()):
+        warnings.warn(f"{flat:,} model RDMs are constant, so their scores are NaN.", stacklevel=3)
+    if flat := int((np.isnan(exact[0]).all(axis=0) & ~np.isnan(exact).all()).sum()):
+        warnings.warn(
+            f"{flat:,} subjects' RDMs are constant or empty, and are left out.", stacklevel=3
+        )
+    values = (
+        np.vstack([exact, scoring.scores(models, data, method, counts[1:])])
+        if len(counts) > 1
+        else exact
+    )
+    values = np.where((rows >= 0)[..., None], values[:, places.reshape(rows.shape)], np.nan)
+    ceiling = scoring.own_scores(scoring.pools(data, method)[0], data, method, counts)
+    own = estimate(values)
+    shortfall = estimate(ceiling.reshape(len(counts), *[1] * rows.ndim, -1) - values)
+    found = {
+        "score": values[0],
+        "mean_score": own.mean,
+        "standard_error": own.error,
+        "low": own.mean - own.margin(),
+        "high": own.mean + own.margin(),
+        "p_zero": own.p_above_zero(),
+        "p_ceiling": shortfall.p_above_zero(),
+        **dict(zip(("ceiling_lower", "ceiling_upper"), _ceiling(data, method), strict=True)),
+    }
+    if not 2 <= len(rows) <= MOST_PAIRED:
+        return found
+    pairs = [estimate(values - values[:, [other]]) for other in range(len(rows))]
+    p, above = np.array([x.p_two_sided() for x in pairs]), np.triu_indices(len(rows), 1)
+    p[np.diag_indices(len(rows))] = np.nan
+    adjusted = p.copy()
+    adjusted[above] = adjusted[above[::-1]] = np.apply_along_axis(
+        uncertainty.corrected, 0, p[above], correction
+    )
+    return found | {
+        "difference": [x.mean for x in pairs],
+        "p_uncorrected": p,
+        "p_difference": adjusted,
+    }

@@ -1,0 +1,104 @@
+"""Many model RDMs against many subjects', with each pair of stimuli counted any number of times."""
+
+import numpy as np
+
+from featjax.analysis import patterns, rdms
+from featjax.analysis.ranks import normalised
+
+_BLOCK_VALUES = 2**21
+
+
+def pools(data: np.ndarray, method: str) -> tuple[np.ndarray, np.ndarray]:
+    """For each subject of (subject, pair), the others' pooled RDM; and that of all of them.
+
+    Pearson's r pools z-scores, and the other methods pool ranks. A missing entry is left out.
+    """
+    present, scores = ~np.isnan(data), np.zeros(data.shape)
+    for own, values, kept in zip(scores, data, present, strict=True):
+        if kept.sum() > 2:
+            centred = rdms.scores(values[kept], method)
+            # Ranks stay exact, so that their ties do, unless some subjects have fewer.
+            unit = centred.std() if method == "pearson" else kept.sum() / present.sum(axis=1).max()
+            own[kept] = centred / (unit or 1)
+    total, count = scores.sum(axis=0), present.sum(axis=0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        others = np.where(count > present, (total - scores) / (count - present), np.nan)
+        return others, np.broadcast_to(total / count, data.shape)
+
+
+def scores(
+    models: np.ndarray, data: np.ndarray, method: str, counts: np.ndarray | None = None
+) -> np.ndarray:
+    """(weighting, model, subject), from (model, pair), (subject, pair) and (weighting, pair).
+
+    A pair is left out where the subject lacks it. A model with any NaN among the rest scores NaN.
+    """
+    counts = np.ones((1, data.shape[1]), np.uint8) if counts is None else counts
+    found = np.full((len(counts), len(models), len(data)), np.nan)
+    masks, groups = np.unique(np.packbits(~np.isnan(data), axis=1), axis=0, return_inverse=True)
+    for group in range(len(masks)):
+        members = np.flatnonzero(groups.ravel() == group)
+        kept = np.flatnonzero(~np.isnan(data[members[0]]))
+        for part in patterns.blocks(len(models), max(_BLOCK_VALUES // max(len(kept), 1), 1)):
+            own = models[part][:, kept]
+            rows = np.flatnonzero(np.isfinite(own).all(axis=1))
+            if len(kept) > 2 and len(rows):
+                values = _complete(own[rows], data[members][:, kept], method, counts[:, kept])
+                found[:, (part.start + rows)[:, None], members] = values
+    return found
+
+
+def own_scores(
+    models: np.ndarray, data: np.ndarray, method: str, counts: np.ndarray | None = None
+) -> np.ndarray:
+    """(weighting, subject): each subject against its own model, on the pairs that both have."""
+    both = np.where(np.isnan(models), np.nan, data)
+    pairs = zip(models[:, None], both[:, None], strict=True)
+    return np.hstack([scores(model, own, method, counts)[:, 0] for model, own in pairs])
+
+
+def _complete(models: np.ndarray, data: np.ndarray, method: str, counts: np.ndarray) -> np.ndarray:
+    both = np.array([rdms.scores(np.asarray(x, np.float64), method) for x in (*models, *data)])
+    split, found = len(models), np.empty((len(counts), len(models), len(data)))
+    if method == "tau_a":
+        for own, count in zip(found, counts, strict=True):
+            drawn = both.repeat(count, axis=1)
+            own[:] = [
+                [rdms.compare_pair(a, b, method) for b in drawn[split:]] for a in drawn[:split]
+            ]
+        return found
+    ranked = method != "pearson" and (counts != 1).any()
+    orders = list(map(_Order, both)) if ranked else []
+    for part in patterns.blocks(len(counts), max(_BLOCK_VALUES // both.size, 1)):
+        weights = counts[part].astype(np.float32 if ranked and both.shape[1] < 2**22 else float)
+        total = weights.sum(axis=1, dtype=float)[:, None, None]
+        if ranked:
+            z = np.stack([order.ranks(weights) for order in orders], axis=1)
+        else:
+            z = both - (weights @ both.T)[..., None] / total
+        z *= np.sqrt(weights)[:, None]
+        products = z[:, :split] @ z[:, split:].mT / total
+        squares = np.einsum("wrp,wrp->wr", z, z)[..., None] / total
+        # What rounding leaves of a constant is not a spread.
+        squares[squares < 1e-22] = np.nan
+        found[part] = normalised(
+            np, products, squares[:, :split], squares[:, split:].mT, total, method
+        )
+    return found
+
+
+class _Order:
+    """One RDM's order, from which its ranks follow under any weights without another sort."""
+
+    def __init__(self, ranks: np.ndarray) -> None:
+        self._order = np.argsort(ranks)
+        _, self._tie, sizes = np.unique(ranks, return_inverse=True, return_counts=True)
+        self._ends = None if len(sizes) == len(ranks) else np.cumsum(sizes) - 1
+
+    def ranks(self, weights: np.ndarray) -> np.ndarray:
+        """Centred, (weighting, pair). A pair's copies tie with each other."""
+        through = weights.take(self._order, axis=1).cumsum(axis=1)
+        through = through if self._ends is None else through.take(self._ends, axis=1)
+        middle = through - through[:, -1:]
+        middle[:, 1:] += through[:, :-1]
+        return (middle / 2).take(self._tie, axis=1)
