@@ -15,6 +15,7 @@ def execute(path: Path) -> None:
     assert not any(cell.get("outputs") for cell in notebook.cells), f"{path} is stored with outputs"
     with tempfile.TemporaryDirectory() as scratch:
         os.environ.update(FEATJAX_PRESET="smoke", FEATJAX_CACHE_DIR=scratch)
+        os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=1"  # Compiles sooner.
         nbclient.execute(notebook, cwd=scratch, timeout=900)
     shown = [
         output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])

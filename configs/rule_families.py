@@ -52,11 +52,13 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.vision.target = "shape"
     config.vision.size = pick(16, 32, 64)
     config.vision.renders = pick(1, 5, 10)
-    config.vision.channels = pick((2,), (16, 32, 32), (16, 32, 64, 64))
-    config.vision.learning_rate = 0.002
-    config.vision.steps = pick(4, 1000, 10_000)
+    config.vision.channels = pick((2,), (16, 32), (16, 32, 64))
+    config.vision.learning_rate = 0.001
+    config.vision.steps = pick(4, 1200, 10_000)
     config.vision.batch_size = 32
-    config.vision.settling_steps = pick(2, 10, 30)
+    # Convolutions make predictive coding unstable at 0.1. `quick` stops well short of equilibrium.
+    config.vision.settling_steps = pick(2, 5, 100)
+    config.vision.settling_dt = pick(0.05, 0.05, 0.02)
     config.vision.splits = pick(1, 3, 5)
     config.vision.decoder_epochs = pick(1, 20, 100)
 

@@ -20,17 +20,18 @@ CLASSES, _HIDDEN = 7, 64
 
 
 def _centred(x: jax.Array) -> jax.Array:
-    """Ink on a white ground becomes signal on zero."""
-    return 4 * (1 - x)
+    """On inputs whose mean is not 0, random feedback silences every unit."""
+    return 4 * (x.mean(axis=(1, 2), keepdims=True) - x)
 
 
-def _flattened(x: jax.Array) -> jax.Array:
-    return x.reshape(len(x), -1)
+def _pooled(x: jax.Array) -> jax.Array:
+    return nn.avg_pool(x, (2, 2), (2, 2)).reshape(len(x), -1)
 
 
 def job(config: ConfigDict, parameters: ConfigDict) -> featjax.Job:
     """Features are decoded from the last hidden layer, on classes that no network has seen."""
-    parameters = ConfigDict({**parameters, "predictive_steps": config.settling_steps})
+    settling = {"predictive_steps": config.settling_steps, "predictive_dt": config.settling_dt}
+    parameters = ConfigDict({**parameters, **settling})
     chosen = families(
         "vision.families", checks.names("vision.families", config.families), parameters
     )
@@ -46,9 +47,10 @@ def job(config: ConfigDict, parameters: ConfigDict) -> featjax.Job:
         "vision.batch_size", config.batch_size, maximum=CLASSES**3 * renders
     )
     channels = checks.integers("vision.channels", config.channels)
-    convolutions = [part for width in channels for part in (nn.Conv(width, (3, 3), 2), nn.tanh)]
+    layers = (nn.Conv(width, (3, 3) if i else (5, 5), 2) for i, width in enumerate(channels))
+    convolutions = [part for layer in layers for part in (layer, nn.relu)]
     model = models.Stack(
-        [_centred, *convolutions, _flattened, nn.Dense(_HIDDEN), nn.tanh, nn.Dense(CLASSES)]
+        [_centred, *convolutions, _pooled, nn.Dense(_HIDDEN), nn.relu, nn.Dense(CLASSES)]
     )
     decoder = {"learning_rates": (0.003, 0.03), "weight_decays": (0.0,), "scale": True}
     decoder["epochs"] = checks.integer("vision.decoder_epochs", config.decoder_epochs)
