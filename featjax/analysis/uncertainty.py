@@ -71,9 +71,7 @@ def estimate(values: np.ndarray, resample: str, stimuli: int, resamples: int) ->
     freedom = stimuli / 4
     if resample == "stimuli":
         return Estimate(mean, np.sqrt(by_stimulus), np.full_like(mean, freedom))
-    total = by_subject + by_stimulus
-    spread = by_subject**2 / several + by_stimulus**2 / freedom  # Satterthwaite's.
-    return Estimate(mean, np.sqrt(total), np.maximum(total**2 / np.maximum(spread, 1e-300), 1))
+    return Estimate(mean, np.sqrt(by_subject + by_stimulus), np.minimum(several, freedom))
 
 
 def corrected(p: np.ndarray, correction: str) -> np.ndarray:

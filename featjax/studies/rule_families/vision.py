@@ -102,5 +102,5 @@ def job(config: ConfigDict, parameters: ConfigDict) -> featjax.Job:
 
 
 def memory_bytes(config: ConfigDict) -> float:
-    """A split's images, as float32 and in a copy or two."""
-    return 30 * 3 * config.size**2 * 2 * CLASSES**3 * config.renders / 2 + 3e8
+    """A split's training and validation images, as float32 on the host and on the device."""
+    return 16 * 3 * config.size**2 * CLASSES**3 * config.renders + 4e8

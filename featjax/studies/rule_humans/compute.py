@@ -178,7 +178,7 @@ def plan(config: ConfigDict) -> Plan:
         f"{len(axes['gamma'])} gamma x {len(axes['eta'])} eta x {counted(len(seeds), 'seed')} of "
         f"{simulation.epochs:,} epochs, and {len(config.families)} other families, against "
         f"{count} {'' if real else 'simulated '}raters of {len(rows)} items; {task!r}",
-        result_bytes=size + 5000,
+        result_bytes=size + 12_000,
         memory_bytes=4 * size
         + simulator.memory_bytes(cells)
         + 1e8

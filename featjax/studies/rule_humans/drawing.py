@@ -6,7 +6,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from featjax.plots import charts, style
-from featjax.plots.rule_maps import DIVERGING, RuleMap
+from featjax.plots.rule_maps import RuleMap
 from featjax.studies.rule_humans.verdicts import best_cell, over_raters
 
 CAPTIONS = {
@@ -66,12 +66,11 @@ def _held_out(data: xr.Dataset, plane: RuleMap, mean: xr.DataArray) -> Figure:
 
 
 def _maps(data: xr.Dataset, plane: RuleMap, mean: xr.DataArray, stages: slice) -> Figure:
-    limit, shown = float(abs(mean).max()), mean[stages]
+    norm, shown = Normalize(float(mean.quantile(0.15)), float(mean.max())), mean[stages]
     columns = min(len(shown), 3 if len(shown) in (5, 6) else 4)
     figure, axes = style.panels(-(-len(shown) // columns), columns, (3.3, 2.7))
     for ax, values in zip(axes.flat, shown, strict=False):
-        norm = Normalize(-limit, limit)
-        plane.draw(ax, values.values, values.stage.item(), data.attrs["method"], norm, DIVERGING)
+        plane.draw(ax, values.values, values.stage.item(), data.attrs["method"], norm, extend="min")
     for ax in axes.flat[len(shown) :]:
         ax.remove()
     plane.legend(figure, "never reached")
