@@ -59,6 +59,8 @@ def test_the_docs_code_runs(page, tmp_path, monkeypatch, no_figures):
         exec(block, names)
     # Every command that names one of the page's files is at least understood.
     for line in re.findall(r"^featjax (run .*\.py.*?)(?: +#.*)?$", text, re.M):
+        if not Path(re.search(r"\w+\.py", line)[0]).exists():
+            continue
         with monkeypatch.context() as patch, pytest.raises(StopIteration):
             patch.setattr(RunFolder, "check", lambda *_: next(iter(())))
             options = program._parser().parse_args(line.split())

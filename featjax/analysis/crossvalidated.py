@@ -1,5 +1,6 @@
 """The cross-validated Mahalanobis distance (Walther et al. 2016)."""
 
+import contextlib
 import itertools
 import warnings
 
@@ -7,6 +8,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 from numpy.typing import ArrayLike
+from scipy.linalg.blas import dgemm
 
 from featjax.base import checks, machine
 from featjax.base.checks import InputError
@@ -62,27 +64,42 @@ def crossnobis(
 
     if shrunk:
         others = (run != m for m in range(len(sessions)))
+        factors = (
+            _cholesky(_shrunk(x[kept], condition[kept], run[kept]), channels) for kept in others
+        )
         left = np.stack(
             [
-                _whitened(_shrunk(x[kept], condition[kept], run[kept]), own)
-                for kept, own in zip(others, means, strict=True)
+                scipy.linalg.cho_solve((f, True), own.T).T
+                for f, own in zip(factors, means, strict=True)
             ]
         )
+    elif noise is not None:
+        factor = _cholesky(checks.array("noise", noise, 2), channels)
+        columns = means.reshape(-1, channels).T
+        whitened = scipy.linalg.solve_triangular(
+            factor, columns, lower=True, overwrite_b=True, check_finite=False
+        )
+        left = means = whitened.T.reshape(means.shape)
     else:
-        left = means if noise is None else _whitened(checks.array("noise", noise, 2), means)
+        left = means
 
     def distances(gram: np.ndarray) -> np.ndarray:
         return np.diag(gram)[:, None] + np.diag(gram) - gram - gram.T
 
     if present.all():
-        total = distances(left.sum(axis=0) @ means.sum(axis=0).T - (left @ means.mT).sum(axis=0))
+        # All pairs of runs, less each run with itself. This is SciPy's BLAS, like the solve: two
+        # libraries' threads would wait for each other.
+        gram = dgemm(1, left.sum(axis=0).T, means.sum(axis=0).T, trans_a=True)
+        for own, other in zip(left, means, strict=True):
+            gram = dgemm(-1, own.T, other.T, 1, gram, trans_a=True, overwrite_c=True)
+        total = distances(gram)
     else:
         total = np.zeros((len(names), len(names)))
         for m, n in itertools.permutations(range(len(sessions)), 2):
             both = present[m] & present[n]
             total += distances(left[m] @ means[n].T) * np.outer(both, both)
     above = np.triu_indices(len(names), 1)
-    together = (present.T.astype(float) @ present)[above]
+    together = np.einsum("ma,mb->ab", *[present.astype(int)] * 2)[above]
     if lacking := int((together < 2).sum()):
         warnings.warn(
             f"{lacking:,} pairs of conditions share under 2 runs, and are NaN.", stacklevel=2
@@ -102,23 +119,15 @@ def _means(x: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, n
     return members @ x, sizes
 
 
-def _whitened(covariance: np.ndarray, means: np.ndarray) -> np.ndarray:
-    """`means` Σ⁻¹."""
-    channels = means.shape[-1]
-    try:
-        if (
-            covariance.shape != (channels, channels)
-            or np.abs(covariance - covariance.T).max() > 1e-5 * covariance.max()
-        ):
-            raise np.linalg.LinAlgError
-        factor = scipy.linalg.cho_factor(covariance, check_finite=False)
-    except np.linalg.LinAlgError:
-        raise InputError(
-            f"noise must be a {channels} x {channels} covariance that can be inverted. Drop any "
-            "constant channels, and shrink it, as noise='shrunk' does."
-        ) from None
-    solved = scipy.linalg.cho_solve(factor, means.reshape(-1, channels).T, check_finite=False)
-    return solved.T.reshape(means.shape)
+def _cholesky(covariance: np.ndarray, channels: int) -> np.ndarray:
+    square = covariance.shape == (channels, channels)
+    if square and np.abs(covariance - covariance.T).max() <= 1e-5 * covariance.max():
+        with contextlib.suppress(np.linalg.LinAlgError):
+            return scipy.linalg.cho_factor(covariance.T, True, True, check_finite=False)[0]
+    raise InputError(
+        f"noise must be a {channels} x {channels} covariance that can be inverted. Drop any "
+        "constant channels, and shrink it, as noise='shrunk' does."
+    )
 
 
 def _shrunk(x: np.ndarray, condition: np.ndarray, run: np.ndarray) -> np.ndarray:

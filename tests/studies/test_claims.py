@@ -173,6 +173,7 @@ def rule_humans(d, true):
     return {
         "held_out": 0.5 + lead * (d.model == "best rule") + spread,
         "held_out_ceiling": 0.5,
+        "tied": ((d.gamma == 0) & (d.eta == 0)) == true,
         "score": ((d.gamma == 0) & (d.eta == 0)) == true,
     }
 

@@ -21,7 +21,10 @@ def test_the_best_of_many_equal_cells_gains_nothing_when_held_out():
 
 def test_it_finds_the_rule_of_simulated_raters(smoke):
     result = smoke("rule_humans")
-    assert (result.claims[0].id, result.claims[0].verdict) == ("finds_the_planted_rule", "holds")
+    assert (result.claims[1].id, result.claims[1].verdict) == (
+        "best_cell_is_the_planted_rule",
+        "holds",
+    )
     assert "simulated" in repr(result) and result.data.tied.sel(gamma=0, eta=0)
 
 

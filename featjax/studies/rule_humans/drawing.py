@@ -14,7 +14,8 @@ CAPTIONS = {
         "Left: each model at the cell and stage that half of the raters and items chose, scored on "
         "the other halves, with 95% intervals over raters. Right: the mean score on all ratings of "
         "each rule at its best stage. Dots mark the rules that cannot be told from the best, by "
-        "paired t-tests over raters with Holm's correction."
+        "paired t-tests over raters with Holm's correction. A rule's RDM is its mean over seeds, "
+        "and the other families may have fewer of those."
     ),
     "equal_epochs": "The mean score on all ratings, after equal numbers of epochs.",
     "equal_error": (

@@ -73,18 +73,30 @@ def claims(data: xr.Dataset) -> list[Claim]:
     )
     text = f"The best cell is the raters' own rule, {rule_text(own.gamma.item(), own.eta.item())}"
     measure = "the number of grid steps between them"
-    return [
-        claim(
-            "finds_the_planted_rule",
-            source,
-            text,
-            measure,
-            steps,
-            below=0.5,
-            estimate=statistics.exactly,
-        ),
-        *found,
-    ]
+    exact = claim(
+        "best_cell_is_the_planted_rule",
+        source,
+        text,
+        measure,
+        steps,
+        below=0.5,
+        estimate=statistics.exactly,
+    )
+    text = "The raters' own rule is among a few that cannot be told from the best"
+    measure, share = (
+        "the share of such rules, or 1 if it is not one,",
+        data.tied.mean().where(own.tied, 1),
+    )
+    region = claim(
+        "finds_the_planted_rule",
+        source,
+        text,
+        measure,
+        share,
+        below=0.25,
+        estimate=statistics.exactly,
+    )
+    return [region, exact, *found]
 
 
 def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
