@@ -1,6 +1,7 @@
 """The cross-validated Mahalanobis distance (Walther et al. 2016)."""
 
 import contextlib
+import functools
 import itertools
 import warnings
 
@@ -8,7 +9,7 @@ import numpy as np
 import scipy.linalg
 import scipy.sparse
 from numpy.typing import ArrayLike
-from scipy.linalg.blas import dgemm
+from threadpoolctl import ThreadpoolController
 
 from featjax.base import checks, machine
 from featjax.base.checks import InputError
@@ -16,6 +17,8 @@ from featjax.base.shapes import Labels
 from featjax.files import labelling
 from featjax.files.alignment import labels_for
 from featjax.files.labelled import Labelled, NamedRdm, Names, texts
+
+_threads = functools.cache(ThreadpoolController)
 
 
 def crossnobis(
@@ -74,11 +77,13 @@ def crossnobis(
             ]
         )
     elif noise is not None:
-        factor = _cholesky(checks.array("noise", noise, 2), channels)
-        columns = means.reshape(-1, channels).T
-        whitened = scipy.linalg.solve_triangular(
-            factor, columns, lower=True, overwrite_b=True, check_finite=False
-        )
+        # SciPy's BLAS has its own threads, which would wait on NumPy's for longer than this takes.
+        with _threads().limit(limits=1 if channels < 2000 else None):
+            factor = _cholesky(checks.array("noise", noise, 2), channels)
+            columns = means.reshape(-1, channels).T
+            whitened = scipy.linalg.solve_triangular(
+                factor, columns, lower=True, overwrite_b=True, check_finite=False
+            )
         left = means = whitened.T.reshape(means.shape)
     else:
         left = means
@@ -87,12 +92,9 @@ def crossnobis(
         return np.diag(gram)[:, None] + np.diag(gram) - gram - gram.T
 
     if present.all():
-        # All pairs of runs, less each run with itself. This is SciPy's BLAS, like the solve: two
-        # libraries' threads would wait for each other.
-        gram = dgemm(1, left.sum(axis=0).T, means.sum(axis=0).T, trans_a=True)
-        for own, other in zip(left, means, strict=True):
-            gram = dgemm(-1, own.T, other.T, 1, gram, trans_a=True, overwrite_c=True)
-        total = distances(gram)
+        # All pairs of runs, less each run with itself.
+        gram = left.sum(axis=0) @ means.sum(axis=0).T
+        total = distances(gram - sum(own @ other.T for own, other in zip(left, means, strict=True)))
     else:
         total = np.zeros((len(names), len(names)))
         for m, n in itertools.permutations(range(len(sessions)), 2):
