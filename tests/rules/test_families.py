@@ -215,6 +215,12 @@ def test_a_snapshot_gives_back_the_network():
     np.testing.assert_allclose(output, found.activity_3.squeeze(), atol=1e-5)
 
 
+def test_rules_with_the_same_fields_never_share_a_compiled_program():
+    alike = rules.sign_symmetry(), rules.random_feedback(), rules.random_feedback(direct=True)
+    first, second, third = map(jax.tree.structure, alike)
+    assert first != second != third != first == jax.tree.structure(rules.sign_symmetry(scale=2))
+
+
 def test_weights_under_another_name_are_refused_not_backpropagated():
     with pytest.raises(ValueError, match="named 'kernel'"):
         rules.random_feedback().check([Layer({"w": np.ones((2, 2))})], None)

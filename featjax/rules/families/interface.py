@@ -1,5 +1,6 @@
 """What a learning rule is, and what it is shown."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import ClassVar
@@ -75,6 +76,13 @@ class Rule(flax.struct.PyTreeNode):
 
     # Whether it would be another rule if the whole model were taken for one layer.
     needs_layers: ClassVar[bool] = True
+
+    def __init_subclass__(cls, **options: object) -> None:
+        # JAX takes two dataclasses with the same fields for one pytree, and `jit` may then run one
+        # rule's program for the other. So the class itself is a static field.
+        cls.__annotations__ = {**inspect.get_annotations(cls), "_family": type}
+        cls._family = flax.struct.field(False, default=cls, kw_only=True, repr=False)  # type: ignore[attr-defined]
+        super().__init_subclass__(**options)
 
     def init(self, layers: Layers, batch: Batch) -> PyTree:
         """The rule's own state, such as feedback weights or traces."""
