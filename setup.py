@@ -64,6 +64,7 @@ setup(
         "filelock>=3.13",
         "flax>=0.12",
         "h5netcdf[h5py]>=1.8",
+        "huggingface-hub>=0.34",
         "jax>=0.10",
         "jaxlib>=0.10",
         "jaxtyping>=0.3",
@@ -96,8 +97,10 @@ setup(
             "ruff",
         ],
         "notebook": ["ipywidgets>=7.7"],
+        # For probing models other than AlexNet and the ResNets.
+        "torch": ["timm>=1.0.16", "torch", "torchvision", "transformers>=4.50"],
         # Peers, for the benchmarks and for making the tests' parity values.
-        "peers": ["huggingface-hub", "rsatoolbox", "torch", "torchvision"],
+        "peers": ["rsatoolbox", "timm", "torch", "torchvision", "transformers"],
         "cuda": ["jax[cuda13]>=0.10"],
         "cuda12": ["jax[cuda12]>=0.10"],
         "tpu": ["jax[tpu]>=0.10"],

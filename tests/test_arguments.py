@@ -12,6 +12,7 @@ from helpers import public
 import featjax
 from featjax import datasets, models, rules
 from featjax.experiment.run_folder import RunFolder
+from featjax.rules.linear.inference import library
 from featjax.sweeps import engine
 
 RNG = np.random.default_rng(0)
@@ -52,7 +53,7 @@ RECORDS = {
     "analysis.Decoding", "analysis.Embedding", "analysis.Interval",
     "analysis.Modes", "datasets.BinaryFeatures", "datasets.Split", "training.Classifier",
     "training.Runs", "rules.feedback_alignment", "training.LocalRule", "Job", "Plan", "Workload",
-    "models.Layer", "models.feedforward", "rules.Batch", "rules.Rule",
+    "models.Layer", "models.feedforward", "rules.Batch", "rules.Rule", "rules.Inference",
 }  # fmt: skip
 
 
@@ -146,7 +147,17 @@ def valid(folder):
         "datasets.read_task": {"path": folder / "x.csv"},
         "models.AlexNet": {},
         "models.MLP": {},
+        "models.ResNet18": {},
         "models.ResNet50": {},
+        "datasets.ImageFolder": {"paths": [folder], "names": ["x"], "labels": {}},
+        "datasets.read_images": {"folder": folder},
+        "plots.by_layer": {"data": curves},
+        "rules.infer": {
+            "task": TASK,
+            "epochs": range(5),
+            "error": range(5),
+            "rdms": np.ones((5, 28)),
+        },
         "models.load_pytorch": {"model": models.AlexNet(), "path": folder / "x.npy"},
         "rules.draw_maps": {"measures": rules.hallmarks(curves, TASK)},
         "rules.gradient_descent_curves": {"task": TASK, "weights": WEIGHTS, "epochs": [0]},
@@ -188,6 +199,8 @@ def test_wrong_arguments_are_named(name, calls, tmp_path, monkeypatch):
     if name in ("run", "dry_run"):
         monkeypatch.setattr(RunFolder, "check", lambda *_: 1 / 0)
         calls = calls | {name: {"experiment": "rule_space"}}
+    if name == "rules.infer":
+        monkeypatch.setattr(library, "load", lambda *_: 1 / 0)
     if name == "fit":
         monkeypatch.setattr(engine, "execute", lambda *_, **__: 1 / 0)
     function, good = dict(public())[name], calls[name]

@@ -7,6 +7,11 @@ Files may be .npy, .npz, .mat, rsatoolbox's .h5, .csv, .tsv, .txt or .xlsx, with
 stimulus. Choose variables or label columns with FILE:NAME, FILE:NAME,NAME or 'FILE:*'.
 Stimuli are matched by name where both files give names, and otherwise by position.
 """
+_RECORDINGS = """\
+A table has the columns epoch (or time, day, ...), perhaps subject, and error or one for each pair
+of items, headed as in 'oak vs pine', or both. An .npz or .mat file has the variables epochs, error
+as ([subject,] time), rdms as ([subject,] time, pair) or square, and perhaps items and subjects.
+"""
 
 
 def _add_outputs(parser: ArgumentParser, out: str = "write the table") -> None:
@@ -89,6 +94,35 @@ def add_evaluate(parser: ArgumentParser) -> None:
     parser.set_defaults(out="evaluation.csv")
 
 
+def _numbers(text: str) -> list[float]:
+    return [float(word) for word in text.split(",")]
+
+
+def add_infer(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("recordings", nargs="+", metavar="RECORDINGS", help="files, a folder, or a pattern")
+    add("--task", metavar="FILE", help="the item-by-property table that was learned (the tree)")
+    add("--long", type=_words, metavar="ITEM,PROPERTY[,VALUE]", help="its headings, in long form")
+    add("--names", metavar="COLUMN", help="the one that names its items, if that is unclear")
+    add("--keep_scale", action="store_true", help="do not scale its targets to the paper's")
+    add("--separator", help="of the recordings: a character, or tab, space, comma or semicolon")
+    add("--encoding", help="of the recordings, such as cp1250")
+    add("--out", default="inference", metavar="DIR", help="for the map and the page (inference)")
+    add = parser.add_argument_group("if they are known").add_argument
+    add("--metric", help="of the RDMs: euclidean, sqeuclidean, correlation or cosine")
+    add("--learning_rate", type=float, help="the times are then epochs")
+    add("--init_scale", type=_numbers, metavar="SD[,MOST]", help="of the initial weights")
+    add("--noise", type=float, help="its SD, as a share of the signal's")
+    add("--seed", type=int, help="of a simulated learner's initial weights")
+    add = parser.add_argument_group("the library").add_argument
+    add("--gamma", type=_numbers, metavar="G,G,...", help="the cells' centres")
+    add("--eta", type=_numbers, metavar="E,E,...", help="likewise")
+    add("--hidden", type=int, default=32, help="the networks' width (32)")
+    add("--networks", type=int, help="how many (2,048 to 12,288, by the task's size)")
+    add("--cache_dir", metavar="DIR", help="where it is kept")
+    parser.epilog = _RECORDINGS
+
+
 def add_decode(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("activations", metavar="ACTIVATIONS")
@@ -121,3 +155,27 @@ def add_export(parser: ArgumentParser) -> None:
     )
     add("--font", metavar="FILE", help="for navon, instead of DejaVu Sans Bold")
     add("--seed", type=int, default=0, help="draws the images and the splits (0)")
+
+
+def add_probe(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a Hugging Face name, a file of weights, or FILE.py:NAME")
+    add("images", nargs="?", default="trifeature", help="trifeature (default), navon or a folder")
+    add("--labels", metavar="FILE[:COLUMNS]", help="by default labels.csv, or else the subfolders")
+    add("--separator", help="of the labels: a character, or tab, space, comma or semicolon")
+    add("--encoding", help="of the labels, such as cp1250")
+    add("--layers", type=_words, metavar="NAMES", help="by default every block")
+    add("--pool", type=int, help="the side to which maps are averaged, or 0 for none (1)")
+    add("--untrained", metavar="MODEL", help="the control, or none; by default fresh weights")
+    add("--size", type=int, help="the images' side, for a function or a module (224)")
+    add("--splits", type=int, default=3, help="the paper's splits, or a folder's folds (3)")
+    add("--renders", type=int, help="images of each combination (2 for trifeature, 3 for navon)")
+    add("--epochs", type=int, default=60, help="of each decoder (60)")
+    add("--batch_size", type=int, default=32, help="images at once (32)")
+    add("--seed", type=int, default=0, help="for the untrained weights and the folds (0)")
+    add(
+        "--out",
+        default="probe",
+        metavar="DIR",
+        help="for the table, figure and activations (probe)",
+    )

@@ -10,6 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from featjax import analysis
+from featjax.analysis.folds import FEWEST, folds_of
 from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.cli import inputs, output
@@ -18,15 +19,13 @@ from featjax.files.cells import Layout
 from featjax.files.labels import read_labels
 
 _HEADER = ("activations", "labels", "classes", "held_out", "validation", "chance", "majority")
-# One each to train, to select and to test.
-_FEWEST = 3
 
 
 def main(options: Namespace) -> None:
     files = [options.activations, options.labels]
     out = output.destination("--out", options.out, output.TABLES, files)
     plot = output.destination("--plot", options.plot, output.PLOTS, files)
-    count = checks.integer("--folds", options.folds, minimum=_FEWEST)
+    count = checks.integer("--folds", options.folds, minimum=FEWEST)
     settings: dict[str, Any] = {
         "epochs": checks.integer("--epochs", options.epochs),
         "hidden": checks.integer("--hidden", options.hidden, minimum=0),
@@ -53,7 +52,7 @@ def main(options: Namespace) -> None:
         groups, rows = groups and [groups[i] for i in order], [rows[i] for i in order]
     layers, stimuli = [layer.taken(rows) for layer in layers], len(rows)
     folds = {
-        name: _folds(name, labels, groups, count, options.seed) for name, labels in sets.items()
+        name: folds_of(name, labels, groups, count, options.seed) for name, labels in sets.items()
     }
 
     table: list[Any] = [_HEADER]
@@ -82,38 +81,6 @@ def main(options: Namespace) -> None:
         output.write_table(out, table)
     if plot:
         output.write_plot(plot, lambda: _figure(table[1:], title))
-
-
-def _folds(
-    name: str, labels: list[str], groups: list[str] | None, count: int, seed: int
-) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """For each fold, which stimuli train, validate and test."""
-    sizes = collections.Counter(labels)
-    if len(sizes) < 2:
-        raise InputError(f"{name!r} holds a single class, {labels[0]!r}, and decoding needs two.")
-    if rare := [repr(label) for label, size in sizes.items() if size < _FEWEST]:
-        raise InputError(
-            f"In {name!r}, {checks.listing(rare)} {'has' if len(rare) == 1 else 'have'} under "
-            f"{_FEWEST} stimuli, too few to train, select and test. Is it continuous, misspelt, "
-            "or the header of a table that is one row short? Choose columns with LABELS:NAME,NAME."
-        )
-    rng, y = np.random.default_rng(seed), np.array(labels)
-    if groups is None:  # Dealt out class by class, so that each fold has its share of each.
-        fold = np.argsort(np.lexsort((rng.random(len(y)), y))) % count
-    else:
-        names, places = np.unique(groups, return_inverse=True)
-        if len(names) < _FEWEST:
-            raise InputError(f"--groups needs at least {_FEWEST} groups, but has {len(names)}.")
-        fold = rng.permutation(len(names))[places] % count
-    folds = []
-    for number in range(fold.max() + 1):
-        val, test = fold == (number + 1) % (fold.max() + 1), fold == number
-        if absent := sorted(set(labels) - set(y[~val & ~test].tolist())):
-            raise InputError(
-                f"In {name!r}, class {absent[0]!r} is in too few groups to train in every fold."
-            )
-        folds.append((~val & ~test, val, test))
-    return folds
 
 
 def _figure(rows: list[Any], title: str) -> Any:

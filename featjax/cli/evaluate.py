@@ -13,7 +13,7 @@ from featjax import analysis
 from featjax.analysis.subjects import rdms_of
 from featjax.base.checks import InputError
 from featjax.cli import inputs, output
-from featjax.files import atomic, sources
+from featjax.files import sources
 from featjax.files.alignment import aligned
 from featjax.files.labelled import Labelled
 
@@ -68,8 +68,7 @@ def main(options: Namespace) -> None:
     output.write_table(out, scores)
     if len(tests) > 1:
         output.write_table(pairs, tests)
-    with atomic.replacing(whole) as temporary, temporary.open("w+b") as file:
-        table.to_netcdf(file, engine="h5netcdf")
+    output.write_dataset(whole, table)
     output.write_plot(plot, lambda: _figure(table))
     print(f"\nWrote {', '.join(map(str, [out, *[pairs] * (len(tests) > 1), whole, plot]))}")
 

@@ -58,6 +58,11 @@ def write_table(path: Path, rows: Rows) -> None:
     atomic.write_bytes(path, text.getvalue().encode())
 
 
+def write_dataset(path: Path, data: Any) -> None:
+    with atomic.replacing(path) as temporary, temporary.open("w+b") as file:
+        data.to_netcdf(file, engine="h5netcdf")
+
+
 def write_plot(path: Path, draw: Callable[[], Any]) -> None:
     from featjax.plots import style  # Slow to import, and most calls draw nothing.
 

@@ -33,6 +33,8 @@ examples:
   featjax report runs/rule_space
   featjax compare model.npy brain.mat --method=spearman --out=table.csv
   featjax evaluate models.mat --data=brains.mat
+  featjax infer recordings.csv --task=norms.csv
+  featjax probe timm/resnet18.a1_in1k photos/ --labels=labels.csv
   featjax decode activations.npy labels.csv
   featjax export trifeature images/
 """
@@ -80,7 +82,9 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         "--config", metavar="FILE[:PRESET]", help="a Python file that defines get_config"
     )
     parser.add_argument("--workdir", metavar="DIR", help="the run folder (runs/EXPERIMENT)")
-    parser.add_argument("--cache_dir", metavar="DIR", help="where trained vision models are kept")
+    parser.add_argument(
+        "--cache_dir", metavar="DIR", help="where trained models and libraries are kept"
+    )
     parser.add_argument(
         "--dry_run",
         action="store_true",
@@ -125,6 +129,8 @@ def _parser() -> argparse.ArgumentParser:
     arguments.add_evaluate(
         command("evaluate", "test models against subjects, with a noise ceiling")
     )
+    arguments.add_infer(command("infer", "find the rules that could have made some recordings"))
+    arguments.add_probe(command("probe", "decode and compare every layer of a vision model"))
     arguments.add_decode(command("decode", "decode labels from activations"))
     arguments.add_export(command("export", "write an image dataset as PNG files and labels.csv"))
     return parser

@@ -1,6 +1,7 @@
 """Tasks to learn."""
 
 from featjax.datasets.binary import BinaryFeatures, binary_features
+from featjax.datasets.folder import ImageFolder, read_images
 from featjax.datasets.images import Images, Split
 from featjax.datasets.navon import Navon
 from featjax.datasets.reading import read_task
@@ -10,6 +11,7 @@ from featjax.datasets.trifeature import Trifeature
 
 __all__ = [
     "BinaryFeatures",
+    "ImageFolder",
     "Images",
     "Navon",
     "Split",
@@ -17,5 +19,6 @@ __all__ = [
     "Trifeature",
     "binary_features",
     "hierarchy",
+    "read_images",
     "read_task",
 ]

@@ -18,6 +18,14 @@ PRESETS = ("smoke", "quick", "paper")
 DEFAULT_PRESET = "quick"
 
 _BEFORE_THE_KEY = {"task.rescale_targets": False, "task.shuffles": 0, "thin_grid": False}
+_PAPERS_RECIPE = {
+    "weight_decay": 1e-4,
+    "batch_size": 64,
+    "init_gain": 1.0,
+    "cooldown": 0.0,
+    "dropout": 0.5,
+}
+_UNTUNED = {f"alexnet_on_trifeature.{key}": value for key, value in _PAPERS_RECIPE.items()}
 _KINDS = {
     bool: "True or False",
     int: "a whole number",
@@ -84,6 +92,13 @@ def resolve(
         return own if own in _KINDS else _kind_of(values[key])
 
     given = dict(flattened(config))
+    # A whole vision config from before that group, such as a copy of `paper`, keeps its recipe.
+    if (
+        given.get("training.batch_size")
+        and "alexnet.pooled" in given
+        and _UNTUNED.keys() <= values.keys()
+    ):
+        given = _UNTUNED | given
     given |= {key: _parsed(text, kind(key)) for key, text in (overrides or {}).items()}
     resolved: dict[str, Any] = {}
     for key, value in (values | given).items():

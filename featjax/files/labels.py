@@ -36,6 +36,7 @@ def read_labels(
     groups: str | None,
     layout: Layout = cells.USUAL,
     shared: bool = False,
+    holder: str = "the activations",
 ) -> Labels:
     """The labels of `count` stimuli, matched to their names if a column holds those."""
     path, wanted = sources.opened(source)
@@ -60,9 +61,7 @@ def read_labels(
     order = None
     if key is not None and named:
         together = list(zip(*(columns[name] for name in used), strict=True))
-        order = alignment.label_rows(
-            str(path), columns[key], together, "the activations", named, shared
-        )
+        order = alignment.label_rows(str(path), columns[key], together, holder, named, shared)
     if order is None and size != count:
         raise _mismatch(path, f"{size:,} rows", count)
     places = {i: row for i, row in enumerate(order or range(count)) if row is not None}

@@ -27,7 +27,7 @@ def read_long(path: Path, headings: Sequence[str], limit: Limit, layout: Layout)
     """
     rows, delimiter = _rows(path, layout)
     start, columns = _header(path, rows, headings)
-    header, body = rows[start].cells, _without_footnotes(rows[start + 1 :])
+    header, body = rows[start].cells, tables.without_footnotes(rows[start + 1 :])
     if not body:
         raise InputError(f"{path} has a header but no rows.")
     place = tables.Place(path, header, None)
@@ -107,17 +107,6 @@ def _header(path: Path, rows: list[Row], headings: Sequence[str]) -> tuple[int, 
         columns += found
     checks.distinct("long", [rows[start].cells[j] for j in columns])
     return start, columns
-
-
-def _without_footnotes(body: list[Row]) -> list[Row]:
-    """Drops lone cells that are set apart below the table."""
-    stop = len(body)
-    for i in range(len(body) - 1, 0, -1):
-        if sum(map(bool, body[i].cells)) > 1 and not body[i].cells[0].startswith("#"):
-            break
-        if body[i].number > body[i - 1].number + 1 or body[i].cells[0].startswith("#"):
-            stop = i
-    return body[:stop]
 
 
 def _coded(path: Path, names: list[str]) -> tuple[list[str], list[int]]:

@@ -206,6 +206,17 @@ def without_notes(rows: list[Row], delimiter: str) -> list[Row]:
     return rows[start:stop]
 
 
+def without_footnotes(body: list[Row]) -> list[Row]:
+    """Drops lone cells that are set apart below the table."""
+    stop = len(body)
+    for i in range(len(body) - 1, 0, -1):
+        if sum(map(bool, body[i].cells)) > 1 and not body[i].cells[0].startswith("#"):
+            break
+        if body[i].number > body[i - 1].number + 1 or body[i].cells[0].startswith("#"):
+            stop = i
+    return body[:stop]
+
+
 def _header(
     path: Path, rows: list[Row], margin: int, layout: Layout
 ) -> tuple[list[str], list[Row]]:

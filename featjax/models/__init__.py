@@ -3,13 +3,14 @@
 from featjax.models.alexnet import AlexNet
 from featjax.models.mlp import MLP
 from featjax.models.pytorch import load_pytorch
-from featjax.models.resnet import ResNet50
+from featjax.models.resnet import ResNet18, ResNet50
 from featjax.models.stack import Layer, Stack, dense_stack, feedforward
 
 __all__ = [
     "MLP",
     "AlexNet",
     "Layer",
+    "ResNet18",
     "ResNet50",
     "Stack",
     "dense_stack",

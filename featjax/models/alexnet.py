@@ -8,10 +8,13 @@ import jax
 from featjax.base import checks
 from featjax.models import layers
 
+_BLOCKS = "pool1", "pool2", "conv3", "conv4", "pool3"
+
 
 class AlexNet(nn.Module):
     """Its named layers are `pool3`, and `fc6` and `fc7` after their rectifiers.
 
+    With `every_block` they are `pool1`, `pool2`, `conv3` and `conv4` too, all rectified.
     It takes NHWC images. Floats are used as they are, and uint8 is divided by 255.
 
     Attributes:
@@ -44,15 +47,18 @@ class AlexNet(nn.Module):
         super().__post_init__()
 
     @nn.compact
-    def __call__(self, x: jax.Array, train: bool = False) -> tuple[jax.Array, dict[str, jax.Array]]:
-        x = layers.checked_images(x)
+    def __call__(
+        self, x: jax.Array, train: bool = False, every_block: bool = False
+    ) -> tuple[jax.Array, dict[str, jax.Array]]:
+        x, blocks = layers.checked_images(x), {}
         windows = [self.stem, (5, 1, 2), *[(3, 1, 1)] * 3]
         for number, (width, window) in enumerate(zip(self.widths, windows, strict=True), start=1):
             side, stride, padding = window
             x = layers.Conv(width, side, stride, padding, name=f"conv{number}")(x)
             # Rectifying after the pool gives the same values, from a quarter of the work.
-            x = nn.relu(layers.max_pool(x) if number in (1, 2, 5) else x)
-        activations = {"pool3": x}
+            name = _BLOCKS[number - 1]
+            x = blocks[name] = nn.relu(layers.max_pool(x) if name.startswith("pool") else x)
+        activations = blocks if every_block else {"pool3": x}
 
         x = x if self.pooled is None else layers.adaptive_mean(x, self.pooled)
         x = x.transpose(0, 3, 1, 2).reshape(len(x), -1)  # In PyTorch's order, to take its weights.

@@ -1,7 +1,10 @@
 """PyTorch's weights as Flax variables."""
 
+import collections
+import importlib.util
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,36 +12,72 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import safetensors
+import safetensors.numpy
 from flax import traverse_util
 
 from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.models.alexnet import AlexNet
+from featjax.models.resnet import ResNet18, ResNet50
 
 _ALEXNET = {
     **{f"conv{n}": f"features.{i}" for n, i in enumerate((0, 3, 6, 8, 10), start=1)},
     **{f"fc{n}": f"classifier.{i}" for n, i in enumerate((1, 4, 6), start=6)},
 }
 _LEAVES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
+# From the names of transformers, and those that DataParallel and torch.compile give.
+_RENAMES: tuple[tuple[str, Any], ...] = (
+    (r"\b(module|_orig_mod)\.", ""),
+    (r"^resnet\.embedder\.embedder", "layer.0"),
+    (r"^resnet\.encoder\.stages\.(\d)\.layers", lambda x: f"layer{int(x[1]) + 1}"),
+    (r"layer\.(\d)\.convolution", lambda x: f"conv{int(x[1]) + 1}"),
+    (r"layer\.(\d)\.normalization", lambda x: f"bn{int(x[1]) + 1}"),
+    (r"shortcut\.convolution", "downsample.0"),
+    (r"shortcut\.normalization", "downsample.1"),
+)
 # Where each axis of a Flax array is in PyTorch's.
 _AXES = {1: (0,), 2: (1, 0), 4: (2, 3, 1, 0)}
 
 
 def load_pytorch(model: nn.Module, path: str | os.PathLike[str], *, size: int = 224) -> Any:
-    """The variables for `model`, from a torchvision or timm state dict saved as safetensors.
+    """The variables for `model`, from a state dict of torchvision, timm or transformers.
 
     Args:
-      model: an `AlexNet` or a `ResNet50`, with the options that the weights were made with.
-      path: a `.safetensors` file. PyTorch's own files are pickles, which featjax never opens.
+      model: an `AlexNet` or a ResNet, with the options that the weights were made with.
+      path: a `.safetensors` file. A `.pth` file needs PyTorch, which reads only its tensors.
       size: the images' side. It matters only to an AlexNet with `pooled=None`.
 
     Raises:
       ValueError: naming the first tensor that is missing, extra or of another shape.
     """
     checks.instance("model", model, nn.Module, "a flax.linen module")
-    images = jax.ShapeDtypeStruct((1, *[checks.integer("size", size)] * 2, 3), jnp.float32)
-    tensors = _read(checks.path("path", path))
+    size, path = checks.integer("size", size), checks.path("path", path)
+    return variables_from(model, read_tensors(path), path, size)
+
+
+def model_for(tensors: Mapping[str, np.ndarray], path: Path) -> nn.Module:
+    """The built-in model whose weights these seem to be. `variables_from` checks the rest."""
+    if "features.0.weight" in tensors and "classifier.6.weight" in tensors:
+        return AlexNet(
+            len(tensors["classifier.6.weight"]), head_width=len(tensors["classifier.4.weight"])
+        )
+    firsts = [name for name in tensors if re.fullmatch(r"layer\d\.\d+\.conv1\.weight", name)]
+    if not firsts or not {"conv1.weight", "fc.weight"} <= set(tensors):
+        raise InputError(
+            f"{path} holds {checks.listing(tensors, 3)}, and is no AlexNet or ResNet with its last "
+            "layer. Load it in PyTorch, and give featjax the module."
+        )
+    stages = collections.Counter(sorted(name[:6] for name in firsts))
+    kind = ResNet50 if "layer1.0.conv3.weight" in tensors else ResNet18
+    return kind(
+        len(tensors["fc.weight"]), len(tensors["conv1.weight"]), blocks=tuple(stages.values())
+    )
+
+
+def variables_from(
+    model: nn.Module, tensors: Mapping[str, np.ndarray], path: Path, size: int
+) -> Any:
+    images, tensors = jax.ShapeDtypeStruct((1, size, size, 3), jnp.float32), dict(tensors)
     shapes = jax.eval_shape(model.init, jax.random.key(0), images)
     wrong = f"{path} does not fit this {type(model).__name__}:"
     wanted = {_pytorch_name(model, key): key for key in traverse_util.flatten_dict(shapes)}
@@ -58,18 +97,33 @@ def load_pytorch(model: nn.Module, path: str | os.PathLike[str], *, size: int = 
     return traverse_util.unflatten_dict(variables)
 
 
-def _read(path: Path) -> dict[str, np.ndarray]:
+def read_tensors(path: Path) -> dict[str, np.ndarray]:
+    """Under torchvision's names."""
     if not path.is_file():
         raise InputError(f"There is no file at {path}.")
+    pickled = path.suffix.lower() in (".pt", ".pth", ".bin") and importlib.util.find_spec("torch")
+    tensors, renamed = _pickled(path) if pickled else _safetensors(path), {}
+    headed = any(name.startswith("resnet.") for name in tensors)
+    for name, tensor in tensors.items():
+        for pattern, new in (*_RENAMES, *[(r"^classifier\.1", "fc")] * headed):
+            name = re.sub(pattern, new, name)
+        if not name.endswith("num_batches_tracked"):
+            renamed[name] = tensor
+    return renamed
+
+
+def _pickled(path: Path) -> dict[str, np.ndarray]:
     try:
-        with safetensors.safe_open(path, "np") as file:
-            names = file.keys()
-            # DataParallel adds "module." to names, and torch.compile "_orig_mod.".
-            return {
-                re.sub(r"\b(module|_orig_mod)\.", "", name): file.get_tensor(name)
-                for name in names
-                if not name.endswith("num_batches_tracked")
-            }
+        saved = importlib.import_module("torch").load(path, "cpu", weights_only=True)
+        return {name: x.float().numpy() for name, x in saved.get("state_dict", saved).items()}
+    except Exception as error:  # A damaged pickle can fail anywhere.
+        reason = str(error).partition("\n")[0]
+        raise InputError(f"{path} is not a state dict of tensors alone: {reason}") from None
+
+
+def _safetensors(path: Path) -> dict[str, np.ndarray]:
+    try:
+        return safetensors.numpy.load_file(path)
     except (safetensors.SafetensorError, TypeError, AttributeError) as error:  # The last is float8.
         raise InputError(
             f"{path} is not a readable safetensors file ({error}). In PyTorch, write one with "

@@ -101,6 +101,7 @@ class RuleMap:
 
     def mean(self, values: xr.DataArray) -> np.ndarray:
         """Over seeds, as (y, x); missing unless at least half of them have a value."""
+        values = values if "seed" in values.dims else values.expand_dims("seed")
         present = values.notnull().mean("seed") >= 0.5
         return values.mean("seed").where(present).transpose(self._y.name, self._x.name).values
 
@@ -111,7 +112,7 @@ class RuleMap:
         title: str,
         label: str,
         norm: Normalize,
-        cmap: Colormap = SEQUENTIAL,
+        cmap: Colormap | str = SEQUENTIAL,
         **bar: Any,
     ) -> None:
         """One map of `values`, (y, x), with its colour bar."""
@@ -143,6 +144,14 @@ class RuleMap:
             x, y = self._x.values, self._y.values
             lines = ax.contour(x, y, shown, inside, colors="w", linewidths=0.8)
             ax.clabel(lines, fmt=signed, fontsize=7)
+
+    def outline(self, ax: Axes, where: np.ndarray) -> None:
+        """Around the cells that are True in `where`, (y, x)."""
+        x, y, padded = self._x.edges, self._y.edges, np.pad(where, 1)
+        i, j = np.nonzero(np.diff(padded[1:-1], axis=1))
+        ax.vlines(x[j], y[i], y[i + 1], "#D55E00", linewidth=1.2, zorder=4)
+        i, j = np.nonzero(np.diff(padded[:, 1:-1], axis=0))
+        ax.hlines(y[i], x[j], x[j + 1], "#D55E00", linewidth=1.2, zorder=4)
 
     def dots(self, ax: Axes, where: np.ndarray) -> None:
         rows, columns = np.nonzero(where & ~self._diverged)

@@ -1,6 +1,8 @@
 """How well each feature of a dataset can be decoded from each layer."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import warnings
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +12,14 @@ from featjax.analysis import Decoding, decode
 from featjax.datasets import Images, Split
 
 GRID = ("decoder_rate", "decoder_decay")
+
+
+@contextlib.contextmanager
+def allowing_dead_units() -> Iterator[None]:
+    """Weight decay all but silences some units, which `decode` takes for mixed physical units."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*times less than the largest")
+        yield
 
 
 def decodability(

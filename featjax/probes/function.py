@@ -1,6 +1,11 @@
-"""`featjax.probe`: the features in any function from images to named activations."""
+"""`featjax.probe`: the features in every layer of any vision model."""
 
-from collections.abc import Callable, Mapping
+import functools
+import itertools
+import os
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,83 +14,148 @@ from tqdm import tqdm
 
 from featjax.analysis import decode
 from featjax.base import checks, machine
-from featjax.datasets import Images, Navon, Trifeature
-from featjax.probes.features import GRID, decodability, selected
-from featjax.training import Network
+from featjax.datasets import ImageFolder, Navon, Trifeature, read_images
+from featjax.files import archives
+from featjax.probes import showing, similarity, stimuli
+from featjax.probes.features import GRID, allowing_dead_units, selected
+from featjax.probes.stimuli import Stimuli
+from featjax.probes.viewers import viewer_of
 
 _DIMS = ("split", "layer", "feature")
+_GENERATED: dict[str, Any] = {"trifeature": Trifeature, "navon": Navon}
+# RSA's cost grows with the square of the images, and its result has settled by this many.
+_COMPARED = 1000
+_SIZE = 224
+
+Layers = Mapping[str, np.ndarray]
 
 
 def probe(
-    function: Callable[[np.ndarray], Any] | Network,
-    dataset: Trifeature | Navon | None = None,
+    function: Any,
+    dataset: Trifeature | Navon | ImageFolder | str | os.PathLike[str] | None = None,
     *,
+    layers: str | Sequence[str] | None = None,
+    pool: int | None = None,
+    untrained: Any = True,
+    size: int | None = None,
     splits: int = 5,
     renders: int | None = None,
     batch_size: int = 64,
     decoder: Mapping[str, Any] | None = None,
+    save: str | os.PathLike[str] | None = None,
+    seed: int = 0,
     progress: bool = False,
 ) -> xr.Dataset:
-    """How well each of a dataset's features can be decoded from each layer of any model.
-
-    Each image is shown once, however many splits there are.
+    """How well each feature of some images can be decoded from each layer of any model.
 
     Args:
-      function: from uint8 images (image, height, width, RGB) to a dict of activations with a row
-        for each image, as NumPy, JAX or PyTorch arrays. Or a `training.Network`.
-      dataset: by default Trifeature at 224 px.
-      splits: how many of its splits to decode.
+      function: the model. A name on Hugging Face, or a folder or file of weights; a PyTorch
+        module; a `training.Network`; or a function from uint8 images (image, height, width, RGB)
+        to a dict of activations with a row for each image. "FILE.py:NAME" names one of those.
+      dataset: a `Trifeature` (the default) or a `Navon`, or their names; or a folder of images,
+        or what `datasets.read_images` gives.
+      layers: their names, or "all". By default a `Network`'s usual ones, and otherwise all.
+      pool: the side to which maps and patches are averaged, or 0 to keep them whole. By default
+        it is 1 for a model with its own preprocessing, and 0 for a function or a `Network`.
+      untrained: the control. True is the same model with fresh weights, which a function lacks;
+        False is none; or give another model.
+      size: the images' side, where neither they nor the model set it; by default 224.
+      splits: how many of the paper's splits to decode; or the folds of a folder.
       renders: images of each combination of features; by default the paper's.
-      batch_size: the most images that `function` is given at once.
+      batch_size: the most images that the model is given at once.
       decoder: options for `analysis.decode`. By default the paper's grid, on scaled activations.
+      save: a new folder for the activations, in `trained/` and `untrained/`, with a file a layer.
+      seed: draws the untrained weights, a folder's folds, and the images for RSA.
       progress: whether to show progress bars.
 
     Returns:
       `accuracy`, `held_out_accuracy` and `grid_accuracy`, as `vision_suppression` has them, over
-      (split, layer, feature). The attribute `chance` is 1 / the classes.
+      (split, layer, feature), with each feature's `chance` and `majority`. By RSA on up to 1,000
+      images: `similarity` (layer, other_layer), and `feature_similarity` (layer, feature), which
+      is to whether two images share the feature. The control's are `untrained_accuracy` and so
+      on, and `similarity_to_untrained` compares each layer with its own.
     """
-    dataset = Trifeature() if dataset is None else dataset
-    function = function.activations if isinstance(function, Network) else function
-    checks.instance("function", function, Callable, "a function of images")
-    checks.instance("dataset", dataset, Trifeature | Navon, "a Trifeature or a Navon")
     checks.instance("decoder", decoder, Mapping | None, "a dict of options for analysis.decode")
-    progress = checks.flag("progress", progress)
-    options = {"scale": True, **(decoder or {})}
-    _check(options)
-    size = {} if renders is None else {"renders": renders}
-    parts = [
-        {feature: dataset.split(feature, number, **size) for feature in dataset.features}
-        for number in range(checks.integer("splits", splits, maximum=1000))
+    _check(options := {"scale": True, **(decoder or {})})
+    progress, seed = checks.flag("progress", progress), checks.integer("seed", seed, minimum=0)
+    batch_size, splits = (
+        checks.integer("batch_size", batch_size),
+        checks.integer("splits", splits, maximum=1000),
+    )
+    pool = None if pool is None else checks.integer("pool", pool, minimum=0)
+    size = None if size is None else checks.integer("size", size, 8, 4096)
+    names = None if layers is None else checks.names("layers", checks.several(layers))
+    folder = None if save is None else _new_folder(checks.path("save", save))
+
+    dataset = _dataset(dataset, size, renders)
+    if isinstance(dataset, ImageFolder):
+        shown = stimuli.from_folder(dataset, splits, side := size or _SIZE, seed)
+    else:
+        shown, side = stimuli.generated(dataset, splits, renders), dataset.size
+    viewer = viewer_of(function, names, side, seed)
+    if size and viewer.size not in (None, size):
+        raise checks.InputError(f"This model takes {viewer.size} px images, so leave out size.")
+    viewers = {"trained": viewer}
+    if not isinstance(untrained, bool):
+        viewers["untrained"] = viewer_of(untrained, names, side, seed)
+    elif untrained and viewer.untrained:
+        viewers["untrained"] = viewer._replace(show=viewer.untrained())
+    if isinstance(dataset, ImageFolder):
+        dataset.require_readable(progress)
+    pool = int(viewer.cut is not None) if pool is None else pool
+
+    def activations(state: str, count: int, label: str | None = None) -> Layers:
+        own = viewers[state]
+        return showing.activations(
+            own.show,
+            functools.partial(shown.images, own),
+            count,
+            min(batch_size, count),
+            pool,
+            label,
+        )
+
+    if not isinstance(untrained, bool) and len({tuple(activations(x, 1)) for x in viewers}) > 1:
+        raise checks.InputError("The untrained model must have the same layers as the model.")
+    data, samples = xr.Dataset(), []
+    rows = np.sort(np.random.default_rng(seed).permutation(len(shown.names))[:_COMPARED])
+    for state in viewers:
+        found = activations(state, len(shown.names), state if progress else None)
+        if folder:
+            _save(folder / state, found, shown.names)
+        own = _decoded(found, shown, options, progress).assign_coords(layer=list(found))
+        data = data.merge(
+            own if state == "trained" else own.rename({x: f"untrained_{x}" for x in own}),
+            compat="equals",
+        )
+        samples += [values[rows] for values in found.values()]
+        del found
+    data = data.assign(_similarities(samples, shown, rows, data.layer.values))
+    counts = [
+        np.unique(shown.labels[x][np.concatenate(parts)], return_counts=True)[1]
+        for x, parts in [*shown.splits, {}][0].items()
     ]
-    items = [each.items for part in parts for split in part.values() for each in split[:2]]
-    pool = Images(dataset, np.unique(np.concatenate(items), axis=0))
-    layers = _activations(function, pool, checks.integer("batch_size", batch_size), progress)
-    places = {tuple(item): row for row, item in enumerate(pool.items.tolist())}
+    if counts:
+        data["chance"] = "feature", [1 / len(x) for x in counts]
+        data["majority"] = "feature", [x.max() / x.sum() for x in counts]
+        data.attrs["chance"] = data.chance.values.max()
+    return data.assign_attrs(dataset=repr(dataset), model=viewer.about, pool=pool)
 
-    def show(images: Images) -> dict[str, np.ndarray]:
-        rows = [places[tuple(item)] for item in images.items.tolist()]
-        return {name: values[rows] for name, values in layers.items()}
 
-    results = [
-        [[found["", layer, feature] for feature in dataset.features] for layer in layers]
-        for part in tqdm(parts, "decoding", unit=" splits", disable=not progress)
-        for found in [decodability(show, part, {"": options})]
-    ]
-
-    def table(name: str) -> np.ndarray:
-        return np.array([[[getattr(x, name) for x in row] for row in rows] for rows in results])
-
-    first = results[0][0][0]
-    labels = range(len(parts)), list(layers), list(dataset.features)
-    settings = first.grid.learning_rate.values, first.grid.weight_decay.values
-    dims = (*_DIMS, *GRID)
-    grid = xr.DataArray(table("grid"), dict(zip(dims, (*labels, *settings), strict=True)), dims)
-    variables = {
-        "accuracy": selected(grid),
-        "held_out_accuracy": (_DIMS, table("held_out_accuracy")),
-        "grid_accuracy": grid,
-    }
-    return xr.Dataset(variables, attrs={"chance": first.chance, "dataset": repr(dataset)})
+def _dataset(given: Any, size: int | None, renders: int | None) -> Trifeature | Navon | ImageFolder:
+    given = "trifeature" if given is None else given
+    if isinstance(given, str) and given in _GENERATED:
+        return _GENERATED[given](size or _SIZE)
+    given = read_images(given) if isinstance(given, str | os.PathLike) else given
+    checks.instance(
+        "dataset",
+        given,
+        Trifeature | Navon | ImageFolder,
+        "a Trifeature, a Navon or a folder of images",
+    )
+    if isinstance(given, ImageFolder) and renders is not None:
+        raise checks.InputError("renders is for Trifeature and Navon, not for a folder of images.")
+    return given
 
 
 def _check(options: Mapping[str, Any]) -> None:
@@ -98,35 +168,61 @@ def _check(options: Mapping[str, Any]) -> None:
         raise checks.InputError(f"decoder takes options of analysis.decode: {error}") from None
 
 
-def _activations(function: Any, images: Images, size: int, progress: bool) -> dict[str, np.ndarray]:
-    layers: dict[str, np.ndarray] = {}
-    for start in tqdm(
-        range(0, len(images), size), "showing", unit=" batches", disable=not progress
-    ):
-        batch = images[start : start + size]
-        named = _named(function(batch), len(batch))
-        widths = {name: values.shape[1] for name, values in named.items()}
-        if not layers:
-            needed = 4 * len(images) * (2 * sum(widths.values()) + max(widths.values()))
-            fix = "Return fewer or pooled layers, or use fewer renders."
-            machine.require_memory(needed, "Decoding these activations", fix)
-            layers = {name: np.empty((len(images), n), np.float32) for name, n in widths.items()}
-        if widths != {name: values.shape[1] for name, values in layers.items()}:
-            raise checks.InputError("The function must return the same layers for every batch.")
-        for name, values in named.items():
-            layers[name][start : start + size] = values
-    return layers
+@allowing_dead_units()
+def _decoded(
+    layers: Layers, shown: Stimuli, options: Mapping[str, Any], progress: bool
+) -> xr.Dataset:
+    cells, results = list(itertools.product(shown.splits, layers.values(), shown.labels)), []
+    if not cells:
+        return xr.Dataset()
+    for split, values, feature in tqdm(cells, "decoding", unit=" fits", disable=not progress):
+        parts = (each[rows] for rows in split[feature] for each in (values, shown.labels[feature]))
+        results.append(decode(*parts, **options))
+    labels = range(len(shown.splits)), list(layers), list(shown.labels)
+    first, shape = results[0].grid, tuple(map(len, labels))
+    coords = zip(
+        (*_DIMS, *GRID),
+        (*labels, first.learning_rate.values, first.weight_decay.values),
+        strict=True,
+    )
+    grid = xr.DataArray(np.reshape([x.grid for x in results], (*shape, *first.shape)), dict(coords))
+    held_out = np.reshape([x.held_out_accuracy for x in results], shape)
+    return xr.Dataset(
+        {"accuracy": selected(grid), "held_out_accuracy": (_DIMS, held_out), "grid_accuracy": grid}
+    )
 
 
-def _named(outputs: Any, images: int) -> dict[str, np.ndarray]:
-    if isinstance(outputs, tuple) and len(outputs) == 2:  # (logits, activations)
-        outputs = outputs[1]
-    if not isinstance(outputs, Mapping) or not outputs:
-        raise checks.InputError("The function must return activations by name, as in {'fc': x}.")
-    named = {}
-    for name, values in outputs.items():
-        values = values.detach().cpu().float() if hasattr(values, "detach") else values
-        named[str(name)] = checks.patterns(f"Layer {name!r}", values)
-        if len(values) != images:
-            raise checks.InputError(f"Layer {name!r} has {len(values)} rows for {images} images.")
-    return named
+def _similarities(
+    samples: list[np.ndarray], shown: Stimuli, rows: np.ndarray, names: np.ndarray
+) -> dict[str, Any]:
+    """`samples` has the model's layers, and then perhaps the control's."""
+    # One-hot patterns are either alike or a fixed distance apart.
+    features = [(x[rows, None] == np.unique(x)).astype("f4") for x in shown.labels.values()]
+    (matrix,), count = similarity.compared([*samples, *features], ["correlation"], None), len(names)
+    found: dict[str, Any] = {"other_layer": names}
+    for start, prefix in zip(range(0, len(samples), count), ("", "untrained_"), strict=False):
+        own = slice(start, start + count)
+        found[f"{prefix}similarity"] = ("layer", "other_layer"), matrix[own, own]
+        if features:
+            found[f"{prefix}feature_similarity"] = ("layer", "feature"), matrix[own, len(samples) :]
+        if prefix:
+            found["similarity_to_untrained"] = "layer", np.diagonal(matrix[:count, own])
+    return found
+
+
+def _new_folder(folder: Path) -> Path:
+    if any((folder / state).exists() for state in ("trained", "untrained")):
+        raise checks.InputError(f"{folder} already holds activations. Choose a new folder.")
+    existing = machine.nearest_existing(folder)
+    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+        raise checks.InputError(f"Cannot write activations to {folder}.")
+    return folder
+
+
+def _save(folder: Path, layers: Layers, names: list[str]) -> None:
+    """Numbered, so that the files sort as the layers run."""
+    machine.require_disk(sum(x.nbytes for x in layers.values()), folder, "folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, (name, values) in enumerate(layers.items(), start=1):
+        file = f"{number:02}_{re.sub(r'[^A-Za-z0-9._-]', '_', name)[:100]}.npz"
+        archives.write(folder / file, {"activations": values, "stimuli": np.array(names)})

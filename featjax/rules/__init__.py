@@ -15,6 +15,8 @@ from featjax.rules.families.random_feedback import random_feedback
 from featjax.rules.families.sign_symmetry import sign_symmetry
 from featjax.rules.families.weight_perturbation import weight_perturbation
 from featjax.rules.linear.feedback import feedback_alignment
+from featjax.rules.linear.inference.inferring import infer
+from featjax.rules.linear.inference.result import Inference
 from featjax.rules.linear.measures import hallmarks
 from featjax.rules.linear.simulation import initial_weights, simulate
 from featjax.rules.linear.theory import gradient_descent_curves
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Batch",
+    "Inference",
     "Rule",
     "backprop",
     "contrastive_hebbian",
@@ -32,6 +35,7 @@ __all__ = [
     "feedback_alignment",
     "gradient_descent_curves",
     "hallmarks",
+    "infer",
     "initial_weights",
     "kolen_pollack",
     "node_perturbation",

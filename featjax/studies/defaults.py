@@ -78,8 +78,8 @@ def vision(preset: str, *, navon: bool, correlated: bool) -> ConfigDict:
 
     config.trifeature = ConfigDict()
     config.trifeature.size = pick(16, 64, 224)
-    config.trifeature.box = pick(9.0, 40.0, 128.0)  # The side of the square that a shape spans.
-    config.trifeature.period = pick(3.0, 5.0, 10.0)  # Of the textures.
+    config.trifeature.box = pick(9.0, 43.0, 128.0)  # The side of the square that a shape spans.
+    config.trifeature.period = pick(3.0, 8.0, 10.0)  # Of the textures.
     config.trifeature.renders = pick(1, 10, 10)  # Images of each combination of features.
     if correlated:  # How many images there are when two features are correlated.
         config.trifeature.correlated_items = pick(343, 3430, 4900)
@@ -97,9 +97,9 @@ def vision(preset: str, *, navon: bool, correlated: bool) -> ConfigDict:
     config.alexnet = ConfigDict({"pooled": pick(0, 0, 6), "learning_rate": pick(1e-3, 1e-3, 3e-4)})
     config.resnet50 = ConfigDict({"blocks": blocks, "learning_rate": pick(2e-3, 2e-3, 3e-4)})
     alexnet = {
-        "widths": pick((4,) * 5, (16, 32, 48, 32, 32), widths),
-        "stem": pick((3, 1, 1), (7, 2, 3), (11, 4, 2)),
-        "epochs": pick(2, 20, 90),
+        "widths": pick((4,) * 5, (16, 16, 32, 32, 32), widths),
+        "stem": pick((3, 1, 1), (4, 2, 1), (11, 4, 2)),
+        "epochs": pick(2, 14, 90),
     }
     resnet = {"width": pick(2, 8, 64), "stem": (7, 2, 3), "epochs": pick(2, 8, 90)}
     config.alexnet.update({"trifeature": alexnet} if navon else alexnet)
@@ -108,6 +108,7 @@ def vision(preset: str, *, navon: bool, correlated: bool) -> ConfigDict:
         config.alexnet.navon, config.resnet50.navon = ConfigDict(alexnet), ConfigDict(resnet)
         config.alexnet.navon.widths = pick((4,) * 5, (32, 48, 48, 48, 48), widths)
         config.alexnet.navon.stem = pick((3, 1, 1), (8, 4, 2), (11, 4, 2))
+        config.alexnet.navon.epochs = pick(2, 20, 90)
         config.resnet50.navon.width = pick(2, 12, 64)
         config.resnet50.navon.stem = pick((7, 2, 3), (8, 4, 2), (7, 2, 3))
 
@@ -116,9 +117,16 @@ def vision(preset: str, *, navon: bool, correlated: bool) -> ConfigDict:
     config.training = ConfigDict()
     config.training.epochs = placeholder(int)  # Instead of the architecture's, above.
     config.training.learning_rate = placeholder(float)
-    config.training.weight_decay = 1e-4
-    config.training.batch_size = 64
+    config.training.weight_decay = placeholder(float)  # The paper's 1e-4, or as below.
+    config.training.batch_size = placeholder(int)  # The paper's 64, or as below.
     config.training.precision = "float32"  # Or "tensorfloat32" or "bfloat16", on an accelerator.
+
+    # By the paper's recipe, so small an AlexNet learns texture only in the colours that it has
+    # seen. `train_classifier` describes these.
+    config.alexnet_on_trifeature = tuned = ConfigDict()
+    tuned.weight_decay, tuned.batch_size = pick(1e-4, 6e-3, 1e-4), pick(64, 7, 64)
+    tuned.init_gain, tuned.cooldown = pick(1.0, 2.4, 1.0), pick(0.0, 0.25, 0.0)
+    tuned.dropout = pick(0.5, 0.0, 0.5)
     return config
 
 

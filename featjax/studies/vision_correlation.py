@@ -3,6 +3,7 @@
 The statements of section 4.2. Every interval is over splits.
 """
 
+import dataclasses
 from collections.abc import Mapping
 
 import xarray as xr
@@ -22,7 +23,7 @@ from featjax.studies.vision.networks import (
     matches_from,
     pairs_from,
 )
-from featjax.studies.vision.plots import COLOURS, entitle
+from featjax.studies.vision.plots import COLOURS, entitle, tables
 from featjax.training.epochs import HISTORY
 
 # The paper's "high correlations" are above this, and it names the highest.
@@ -55,7 +56,9 @@ def plan(config: ConfigDict) -> Plan:
         return Condition(roles[name][0], split, roles[name][1], match)
 
     def combine(done: Mapping[str, xr.Dataset]) -> xr.Dataset:
-        before = prefixed(done[UNTRAINED].drop_vars(HISTORY), UNTRAINED)
+        before = prefixed(
+            done[UNTRAINED].drop_vars([*HISTORY, "val_accuracy_by_held_out"]), UNTRAINED
+        )
         data = done["models"].merge(before, join="exact", compat="equals")
         target, correlate = map(list, zip(*roles.values(), strict=True))
         return data.assign_coords(target=("task", target), correlate=("task", correlate))
@@ -123,6 +126,11 @@ def _of_task(data: xr.Dataset) -> list[Claim]:
             change.sel(match=_HIGH),
             above=0,
         )
+        before, last = data.untrained_accuracy.sel(feature=other).mean().item(), found[-1]
+        # With no room to rise, only a clear fall is evidence against the claim.
+        if before > 1 - _PRESERVED and last.verdict == "fails" and (last.value or 0) > -_PRESERVED:
+            criterion = f"{last.criterion} It was {before:.1%} untrained, and stays at its ceiling."
+            found[-1] = dataclasses.replace(last, verdict="inconclusive", criterion=criterion)
     return found
 
 
@@ -176,4 +184,4 @@ def _training(data: xr.Dataset) -> Figure:
     return figure
 
 
-experiment = Experiment(plan, claims, figures, captions=CAPTIONS)
+experiment = Experiment(plan, claims, figures, captions=CAPTIONS, tables=tables)

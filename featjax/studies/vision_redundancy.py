@@ -121,4 +121,4 @@ def figures(data: xr.Dataset) -> dict[str, Figure]:
     return {"decoding": plots.decoding(data), "change": figure, "training": plots.training(data)}
 
 
-experiment = Experiment(plan, claims, figures, captions=CAPTIONS)
+experiment = Experiment(plan, claims, figures, captions=CAPTIONS, tables=plots.tables)

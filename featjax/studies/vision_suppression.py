@@ -226,4 +226,4 @@ def _features(data: xr.Dataset) -> Figure:
     return figure
 
 
-experiment = Experiment(plan, claims, figures, captions=CAPTIONS)
+experiment = Experiment(plan, claims, figures, captions=CAPTIONS, tables=plots.tables)

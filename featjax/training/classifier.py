@@ -11,9 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import xarray as xr
+from tqdm import tqdm
 
 from featjax.base import checks, machine
 from featjax.base.shapes import Labels, Pixels
+from featjax.files import cache_folder
 from featjax.sweeps import devices, worker
 from featjax.training import epochs as loop
 from featjax.training import store
@@ -49,6 +51,9 @@ def train_classifier(
     seed: int = 0,
     cache_dir: str | os.PathLike[str] | None = None,
     precision: str = "float32",
+    init_gain: float = 1.0,
+    cooldown: float = 0.0,
+    progress: bool | None = None,
 ) -> Classifier:
     """Adam with coupled decay on the cross-entropy, as in Hermann & Lampinen (2020).
 
@@ -64,21 +69,27 @@ def train_classifier(
         resumes, or returns the stored model. None stores nothing.
       precision: of the products in training. "tensorfloat32" and "bfloat16" are faster on an
         accelerator. Activations are always read in float32.
+      init_gain: multiplies the initial kernels. √6 turns PyTorch's default into He's.
+      cooldown: the share of the epochs, at the end, over which the rate falls towards 0.
+      progress: whether to show each epoch's accuracy; by default, unless a sweep shows its own.
     """
-    recipe = Recipe(epochs, learning_rate, weight_decay, batch_size, seed, precision).checked()
+    progress = not worker.device() if progress is None else checks.flag("progress", progress)
+    recipe = Recipe(
+        epochs, learning_rate, weight_decay, batch_size, seed, precision, init_gain, cooldown
+    ).checked()
     checks.instance("model", model, nn.Module, "a flax.linen module")
     classes, sets = _labelled(train, val)
     like = _blank(model, sets[0].images.shape, len(classes), recipe.epochs)
     entry = None
     if cache_dir is not None:
         folder = checks.path("cache_dir", cache_dir)
-        entry = store.find(folder, model, recipe._asdict(), *sets, claim=True)
+        entry = store.find(folder, model, recipe.settings, *sets, claim=True)
         if not entry.path("model").exists():
-            store.require_room(folder, 8 * weight_bytes(like["best"]))
+            cache_folder.require_room(folder, 8 * weight_bytes(like["best"]))
     kept = entry and entry.read("model", like)
     if not kept:
         with entry.locked() if entry else contextlib.nullcontext():
-            kept = _trained(model, sets, recipe, like, entry)
+            kept = _trained(model, sets, recipe, like, entry, progress)
     scores = {
         name: ("epoch", values) for name, values in zip(HISTORY, kept["history"].T, strict=True)
     }
@@ -126,14 +137,19 @@ def _blank(model: nn.Module, shape: tuple[int, ...], classes: int, epochs: int) 
 
 
 def _trained(
-    model: nn.Module, sets: list[Labelled], recipe: Recipe, like: Any, entry: store.Entry | None
+    model: nn.Module,
+    sets: list[Labelled],
+    recipe: Recipe,
+    like: Any,
+    entry: store.Entry | None,
+    progress: bool,
 ) -> dict[str, Any]:
     if entry and (kept := entry.read("model", like)):  # Another run has just finished it.
         return kept
     size = sum(np.prod(each.images.shape, dtype=float) for each in sets)
     machine.require_memory(size, "Holding the images", "Use fewer or smaller images.")
     train, val = (Labelled(np.asarray(images), labels) for images, labels in sets)
-    state = loop.start(model, recipe.seed, train.images.shape)
+    state = loop.start(model, recipe.seed, train.images.shape, recipe.init_gain)
     checkpoint = entry and entry.read(
         "checkpoint", {"kept": like, "state": state, "done": np.array(0)}
     )
@@ -143,13 +159,18 @@ def _trained(
         statistics = np.array(loop.channel_statistics(train.images))
         kept, done = {**like, "best": _copied(state["variables"]), "statistics": statistics}, 0
     train, val = (Labelled(devices.resident(images), labels) for images, labels in (train, val))
-    for epoch in range(int(done), recipe.epochs):
+    left = range(int(done), recipe.epochs)
+    bar = tqdm(
+        left, "training", recipe.epochs, initial=left.start, unit="epoch", disable=not progress
+    )
+    for epoch in bar:
         began, history = time.perf_counter(), kept["history"]
         state, history[epoch] = loop.run_epoch(
             model, state, train, val, tuple(kept["statistics"]), recipe, epoch
         )
         if history[epoch, -1] > np.nanmax(history[:epoch, -1], initial=-1):
             kept |= {"best": _copied(state["variables"]), "best_epoch": np.array(epoch + 1)}
+        bar.set_postfix_str(f"validation {history[epoch, -1]:.1%}", refresh=False)
         if entry:
             entry.write("checkpoint", {"kept": kept, "state": state, "done": epoch + 1})
         if epoch > done:  # The first epoch includes compiling.

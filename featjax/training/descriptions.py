@@ -14,12 +14,12 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 
 from featjax.datasets import Images, Navon, Trifeature
-from featjax.models import MLP, AlexNet, ResNet50
+from featjax.models import MLP, AlexNet, ResNet18, ResNet50
 
 # Raise this whenever the same description would give other weights: after a change to the results
 # of the training loop, a built-in model or a renderer.
 RECIPE_VERSION = 1
-_BUILT_IN = (AlexNet, ResNet50, MLP, Trifeature, Navon)
+_BUILT_IN = (AlexNet, ResNet18, ResNet50, MLP, Trifeature, Navon)
 _DEEPEST = 8
 
 

@@ -37,6 +37,21 @@ class Recipe(NamedTuple):
     batch_size: int
     seed: int
     precision: str = "float32"
+    init_gain: float = 1.0
+    cooldown: float = 0.0
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What names a stored model. Unused departures from the paper are no part of it."""
+        unused = [
+            x for x in ("init_gain", "cooldown") if getattr(self, x) == self._field_defaults[x]
+        ]
+        return {name: value for name, value in self._asdict().items() if name not in unused}
+
+    def rate(self, epoch: int) -> float:
+        """Over the last `cooldown` of the epochs, it falls in a line towards 0."""
+        left = (self.epochs - epoch) / self.epochs
+        return self.learning_rate * (left / self.cooldown if left < self.cooldown else 1)
 
     def checked(self) -> "Recipe":
         if (decay := float(checks.array("weight_decay", self.weight_decay, ndim=0))) < 0:
@@ -48,6 +63,8 @@ class Recipe(NamedTuple):
             checks.integer("batch_size", self.batch_size, minimum=2),
             checks.integer("seed", self.seed, minimum=0),
             checks.choice("precision", self.precision, PRECISIONS),
+            checks.positive("init_gain", self.init_gain),
+            checks.probability("cooldown", self.cooldown),
         )
 
 
@@ -70,9 +87,9 @@ def channel_statistics(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return mean.astype(np.float32), np.where(std > 0, std, 1).astype(np.float32)
 
 
-def start(model: nn.Module, seed: int, shape: tuple[int, ...]) -> dict[str, Any]:
+def start(model: nn.Module, seed: int, shape: tuple[int, ...], gain: float = 1) -> dict[str, Any]:
     """The state before the first step, for images of this shape."""
-    variables = initial_variables(model, seed, shape)
+    variables = initial_variables(model, seed, shape, gain)
     shapes = jax.eval_shape(optim.coupled("adam", 0.0).init, variables["params"])
     moments = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
     return jax.tree.map(np.array, {"variables": variables, "moments": moments})
@@ -151,7 +168,7 @@ def run_epoch(
     epoch: int,
 ) -> tuple[Any, list[float]]:
     """The next state, and the values of `HISTORY`. `epoch` counts from 0."""
-    rates, scores = (recipe.learning_rate, recipe.weight_decay), []
+    rates, scores = (recipe.rate(epoch), recipe.weight_decay), []
     order = batches(len(train.labels), recipe, epoch)
     streams = np.array([(recipe.seed, epoch * len(order) + i) for i in range(len(order))], "u4")
     for part in np.arange(len(order)).reshape(-1, _steps_at_once(model, len(order))):

@@ -1,5 +1,6 @@
 """A model with its weights and its input normalisation, run on uint8 images in batches."""
 
+import collections
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,6 +14,7 @@ from jaxtyping import PyTree
 
 from featjax.base import checks, machine
 from featjax.base.shapes import Pixels
+from featjax.models import AlexNet, ResNet50
 from featjax.sweeps import tuning, worker
 from featjax.sweeps.programs import padded
 
@@ -34,20 +36,51 @@ def normalised(images: jax.Array, mean: Any, std: Any) -> jax.Array:
     return (images.astype(jnp.float32) / 255 - mean) / std
 
 
-def initial_variables(model: nn.Module, seed: int, shape: Sequence[int]) -> Any:
-    """Those of `model.init(jax.random.key(seed), images)`, without running the model."""
+def initial_variables(model: nn.Module, seed: int, shape: Sequence[int], gain: float = 1) -> Any:
+    """Those of `model.init(jax.random.key(seed), images)`, with the kernels times `gain`."""
     key, image = jax.random.key(seed), np.zeros((1, *shape[1:]), np.float32)
     try:
-        return model.lazy_init(key, jax.ShapeDtypeStruct(image.shape, image.dtype))
+        variables = model.lazy_init(key, jax.ShapeDtypeStruct(image.shape, image.dtype))
     except flax.errors.LazyInitError:  # Its initial values depend on its input.
-        return jax.jit(model.init)(key, image)
+        variables = jax.jit(model.init)(key, image)
+
+    def scaled(path: Any, x: Any) -> Any:
+        return np.asarray(x) * gain if path[-1] == jax.tree_util.DictKey("kernel") else x
+
+    return variables if gain == 1 else jax.tree.map_with_path(scaled, variables)
 
 
-@tuning.jit(static_argnums=0)
-def _forward(model: nn.Module, variables: Any, images: jax.Array, mean: Any, std: Any) -> Any:
+def named_layers(model: nn.Module, variables: Any, x: jax.Array) -> tuple[Any, Any, list[str]]:
+    """The logits, every layer that the model can name, in order, and its usual ones' names."""
+    outputs: Any = model.apply(variables, x)
+    logits, usual = outputs
+    if not isinstance(model, AlexNet | ResNet50):
+        return logits, usual, list(usual)
+    # XLA keeps only the pass whose results are used.
+    outputs = model.apply(variables, x, every_block=True)
+    logits, every = outputs
+    if "pre_pool" in usual:
+        *blocks, last = every.items()
+        every = dict([*blocks, ("pre_pool", blocks[-1][1]), last])
+    return logits, every, list(usual)
+
+
+@tuning.jit(static_argnums=(0, 1))
+def _forward(
+    model: nn.Module,
+    layers: tuple[str, ...] | None,
+    variables: Any,
+    images: Any,
+    mean: Any,
+    std: Any,
+) -> Any:
     # An untrained layer's signal is a small part of its values, which accelerators would round off.
     with jax.default_matmul_precision("highest"):
-        return model.apply(variables, normalised(images, mean, std))
+        logits, every, usual = named_layers(model, variables, normalised(images, mean, std))
+    if layers == ("all",):
+        layers = tuple(name for name in every if name != "pre_pool")  # The last block again.
+    chosen = usual if layers is None else [checks.choice("layer", x, every) for x in layers]
+    return logits, collections.OrderedDict((name, every[name]) for name in chosen)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,8 +105,12 @@ class Network:
         if checks.array("std", self.std).min() <= 0:
             raise checks.InputError(f"std must be above 0, not {self.std!r}.")
 
-    def _batches(self, images: Any) -> Iterator[tuple[slice, Any]]:
+    def batches(
+        self, images: Any, layers: str | Sequence[str] | None
+    ) -> Iterator[tuple[slice, Any]]:
+        """Some rows at a time, with their `(logits, activations)`. The last batch is padded."""
         checked_images("images", images)
+        chosen = None if layers is None else tuple(np.ravel(layers).tolist())
         size, shape = min(_BATCH_SIZE, len(images)), images.shape[-1:]
         statistics = [
             np.broadcast_to(np.asarray(value, np.float32), shape) for value in (self.mean, self.std)
@@ -86,25 +123,22 @@ class Network:
                 batch = images[np.minimum(np.arange(start, start + size), len(images) - 1)]
             else:
                 batch = padded(np.asarray(images[rows]), size)
-            yield rows, _forward(self.model, variables, batch, *statistics)
+            yield rows, _forward(self.model, chosen, variables, batch, *statistics)
 
     def logits(self, images: Pixels) -> np.ndarray:
         """(image, class)."""
-        return np.concatenate([logits for _, (logits, _) in self._batches(images)])[
+        return np.concatenate([logits for _, (logits, _) in self.batches(images, ())])[
             : np.shape(images)[0]
         ]
 
     def activations(
-        self, images: Pixels, layers: Sequence[str] | None = None
+        self, images: Pixels, layers: str | Sequence[str] | None = None
     ) -> dict[str, np.ndarray]:
-        """These layers, or all the named ones, each as float32 (image, unit)."""
+        """These layers, the usual ones, or "all", each as float32 (image, unit)."""
         found: dict[str, np.ndarray] = {}
-        for rows, (_, named) in self._batches(images):
+        for rows, (_, named) in self.batches(images, layers):
             if not found:
-                chosen = list(named) if layers is None else np.ravel(layers).tolist()
-                units = {
-                    name: named[checks.choice("layer", name, named)][0].size for name in chosen
-                }
+                units = {name: values[0].size for name, values in named.items()}
                 count = np.shape(images)[0]
                 size = 4 * count * sum(units.values())
                 machine.require_memory(size, "Holding these activations", "Ask for fewer layers.")

@@ -2,41 +2,19 @@
 
 import contextlib
 import json
-import os
-import sys
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import filelock
 import jax
 
-from featjax.base import checks, machine
-from featjax.base.checks import InputError
-from featjax.files import archives, atomic, locks
+from featjax.base import checks
+from featjax.files import archives, atomic, cache_folder
 from featjax.sweeps import worker
 from featjax.training import descriptions, source_keys
 
 FORMAT_VERSION = 1
-
-
-def default_folder() -> Path:
-    """FEATJAX_CACHE_DIR, or else featjax's folder in the user's cache."""
-    if chosen := os.environ.get("FEATJAX_CACHE_DIR"):
-        return Path(chosen).expanduser()
-    usual = {"darwin": "~/Library/Caches", "win32": os.environ.get("LOCALAPPDATA")}.get(
-        sys.platform
-    )
-    return Path(os.environ.get("XDG_CACHE_HOME") or usual or "~/.cache").expanduser() / "featjax"
-
-
-def require_room(folder: Path, size: float) -> None:
-    """Refuses a cache folder that cannot take `size` more bytes. Writes nothing."""
-    existing = machine.nearest_existing(folder)
-    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-        raise InputError(f"Cannot store models in {folder}. Choose another cache_dir.")
-    machine.require_disk(size, folder, "cache_dir")
 
 
 def find(
@@ -75,18 +53,8 @@ class Entry:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Waits for any other run that is training this model."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        lock = locks.lock(self.folder, 0.5, "cache_dir")
-        while not lock.is_locked:
-            worker.check()
-            with contextlib.suppress(filelock.Timeout):
-                lock.acquire()
-        try:
-            atomic.remove_unfinished(self.folder)
-            atomic.write_json(self.folder / "settings.json", self._settings)
+        with cache_folder.locked(self.folder, self._settings, worker.check):
             yield
-        finally:
-            lock.release()
 
     def write(self, kind: str, tree: Any) -> None:
         leaves = jax.tree.leaves_with_path(jax.device_get(tree))

@@ -178,7 +178,18 @@ def rule_humans(d, true):
     }
 
 
+def rule_recovery(d, true):
+    narrow = (d.recorded == "RDMs") == true
+    return {
+        "level": where(d.trial < (180 if true else 160), 0.5, 0.95),
+        "region": where(narrow, 0.02, 0.4),
+        "flagged": not true,
+        "control_flagged": true,
+    }
+
+
 CASES = {
+    "rule_recovery": ("rule_recovery", rule_recovery, {}),
     "rule_families": ("rule_families", rule_families, {}),
     "rule_humans": ("rule_humans", rule_humans, {}),
     "vision_redundancy": ("vision_redundancy", vision_redundancy, {}),
@@ -213,8 +224,24 @@ def test_claims_follow_the_data(smoke, case, true):
         data = data.reindex(
             digits_seed=range(3), tree_seed=range(3), vision_split=range(9), method="nearest"
         )
+    if experiment == "rule_recovery":
+        data = data.reindex(trial=range(200), method="nearest")
     for name, value in invent(data, true).items():
         data[name] = (xr.zeros_like(data[name]) + value).astype(data[name].dtype)
     verdicts = {claim.id: claim.verdict for claim in definition.find(experiment).claims(data)}
     assert len(verdicts) >= len(smoke(experiment).claims) > 0
     assert verdicts == dict.fromkeys(verdicts, "holds" if true else "fails")
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"),
+    [(0.99, 0.975, "inconclusive"), (0.99, 0.7, "fails"), (0.6, 0.585, "fails")],
+)
+def test_a_feature_at_its_ceiling_cannot_be_seen_to_rise(smoke, before, after, verdict):
+    data = smoke("vision_correlation").data
+    data = data.assign(
+        untrained_accuracy=xr.full_like(data.untrained_accuracy, before),
+        accuracy=xr.full_like(data.accuracy, after),
+    )
+    claims = definition.find("vision_correlation").claims(data)
+    assert {x.verdict for x in claims if x.id.endswith("enhanced_when_high")} == {verdict}

@@ -48,6 +48,7 @@ def test_suppression_stores_what_the_public_steps_give(smoke):
     np.testing.assert_allclose(batched[-3:], direct.reshape(3, -1), atol=1e-6)
 
     probed = featjax.probe(untrained, DATASET, splits=3, renders=1, decoder=DECODER)
+    probed = probed[["accuracy", "held_out_accuracy", "grid_accuracy"]]
     stored = data.sel(trained_on="untrained", scaling="scaled", drop=True)[list(probed)]
     xr.testing.assert_allclose(probed, stored.reindex_like(probed))
 

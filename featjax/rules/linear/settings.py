@@ -28,7 +28,10 @@ ACTIVITIES = ("free_activity", "clamped_activity")
 
 @dataclass(frozen=True)
 class Settings:
-    """All that the cells of one simulation share. `simulate` describes the fields."""
+    """All that the cells of one simulation share. `simulate` describes the fields.
+
+    With `at_snapshots`, curves are recorded there instead, at most `record_every` epochs apart.
+    """
 
     task: Task
     epochs: int
@@ -41,6 +44,7 @@ class Settings:
     dtype: np.dtype
     record: tuple[str, ...]
     snapshots: tuple[int, ...]
+    at_snapshots: bool = False
 
     @property
     def widths(self) -> tuple[int, ...]:
@@ -53,7 +57,9 @@ class Settings:
     @property
     def records(self) -> int:
         """How many epochs are recorded: every `record_every`, and the last."""
-        return -(-self.epochs // self.record_every) + 1
+        return (
+            len(self.snapshots) if self.at_snapshots else -(-self.epochs // self.record_every) + 1
+        )
 
 
 def checked(

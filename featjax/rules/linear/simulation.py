@@ -11,7 +11,7 @@ from featjax.base.shapes import Weights
 from featjax.datasets import Task
 from featjax.rules.families.interface import Numbers
 from featjax.rules.linear import pacing, settings
-from featjax.rules.linear.simulator import Simulator, standard_weights
+from featjax.rules.linear.simulator import Cells, Simulator, standard_weights
 from featjax.sweeps.grid import Grid, axis
 
 
@@ -34,6 +34,7 @@ def simulate(
     record: Sequence[str] = ("error", "mode_strength", "weight_norm"),
     snapshots: Sequence[int] = (),
     progress: bool = False,
+    paired: bool = False,
 ) -> xr.Dataset:
     """Trains a deep linear network by every combination of `gamma`, `eta` and `seeds`.
 
@@ -60,6 +61,8 @@ def simulate(
       snapshots: epochs at which to keep each layer's weights and feedforward activity, as
         `weights_1`, `activity_1` and so on.
       progress: whether to show a progress bar.
+      paired: whether `gamma[i]` goes with `eta[i]` alone, along one dimension, `rule`. Sequences
+        of `learning_rate` and `init_scale` then have a value for each rule too.
 
     Returns:
       Variables over (gamma, eta, seed, epoch, ...). Epoch t is the state after t updates.
@@ -73,14 +76,10 @@ def simulate(
       >>> bool(curves.error.sel(gamma=0, epoch=10_000).max() < 1e-6)
       True
     """
-    axes: dict[str, Any] = {
-        "gamma": axis("gamma", gamma),
-        "eta": axis("eta", eta),
-        "seed": checks.seeds(seeds),
-        "learning_rate": axis("learning_rate", learning_rate),
-        "init_scale": axis("init_scale", init_scale),
-    }
     optional = {"learning_rate": learning_rate, "init_scale": init_scale}
+    values = _samples if checks.flag("paired", paired) else axis
+    axes: dict[str, Any] = {"gamma": values("gamma", gamma), "eta": values("eta", eta)}
+    axes |= {"seed": checks.seeds(seeds), **{name: values(name, x) for name, x in optional.items()}}
     single = [name for name, given in optional.items() if np.ndim(given) == 0]
     if weights is not None and "init_scale" not in single:
         raise checks.InputError("Give either weights or a sequence of init_scale, not both.")
@@ -102,7 +101,11 @@ def simulate(
     feedback = np.abs(axes["gamma"]).max()
     pacing.warn_if_too_fast(task, len(checked.shapes), axes["learning_rate"].max(), feedback)
     simulator = Simulator(checked)
-    curves = simulator.over(Grid(axes), checks.flag("progress", progress)).squeeze(single)
+    if paired:
+        curves = _over_samples(simulator, axes, checks.flag("progress", progress))
+        curves = curves.assign_coords({name: axes[name].item() for name in single})
+    else:
+        curves = simulator.over(Grid(axes), checks.flag("progress", progress)).squeeze(single)
     if weights is not None:
         curves = curves.drop_vars("init_scale")
     return curves.assign_attrs(
@@ -111,6 +114,26 @@ def simulate(
         hidden=list(checked.hidden),
         backend=simulator.backend.name,
     )
+
+
+def _samples(name: str, values: Numbers) -> np.ndarray:
+    return checks.array(name, np.atleast_1d(checks.array(name, values)), 1)
+
+
+def _over_samples(simulator: Simulator, axes: dict[str, Any], progress: bool) -> xr.Dataset:
+    samples = {name: values for name, values in axes.items() if name != "seed"}
+    count = max(map(len, samples.values()))
+    if {len(values) for values in samples.values()} - {1, count}:
+        lengths = (f"{name} has {len(x)}" for name, x in samples.items() if len(x) > 1)
+        raise checks.InputError(f"Paired values must be as many, but {checks.listing(lengths)}.")
+    samples = {name: np.broadcast_to(values, count) for name, values in samples.items()}
+
+    def cells(rule: np.ndarray, seed: np.ndarray) -> Cells:
+        return Cells(seed=seed, **{name: values[rule] for name, values in samples.items()})
+
+    grid = Grid({"rule": np.arange(count), "seed": axes["seed"]})
+    coords = {name: ("rule", values.copy()) for name, values in samples.items()}
+    return simulator.over(grid, progress, cells).assign_coords(coords)
 
 
 def initial_weights(

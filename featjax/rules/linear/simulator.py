@@ -120,6 +120,8 @@ class Simulator:
     def epochs(self) -> np.ndarray:
         """The recorded epochs."""
         settings = self.settings
+        if settings.at_snapshots:
+            return np.array(settings.snapshots)
         return np.minimum(np.arange(settings.records) * settings.record_every, settings.epochs)
 
     @property
@@ -161,8 +163,10 @@ class Simulator:
     def chunk_size(self, cells: int) -> int:
         return self.backend.chunk_size(cells, self._largest_chunk)
 
-    def over(self, grid: Grid, progress: bool) -> xr.Dataset:
-        """Every cell's records, labelled."""
+    def over(
+        self, grid: Grid, progress: bool, cells_of: Callable[..., Cells] = Cells
+    ) -> xr.Dataset:
+        """Every cell's records, labelled. `cells_of` takes a chunk's values along each axis."""
         machine.require_memory(
             grid.size * self.output_bytes + self.memory_bytes(grid.size),
             f"Simulating {grid.size:,} network{'s' * (grid.size > 1)}",
@@ -171,7 +175,7 @@ class Simulator:
         size = self.chunk_size(grid.size)
         job = engine.Job(
             grid.axes,
-            lambda cells: self(Cells(**cells)),
+            lambda cells: self(cells_of(**cells)),
             size,
             self.dims,
             self.coords,

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import flax.linen as nn
@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from featjax.base import checks, code
 from featjax.models import AlexNet, ResNet50
 from featjax.training.classifier import weight_bytes
+from featjax.training.network import named_layers
 
 _BUILT_IN: dict[str, Any] = {"alexnet": AlexNet, "resnet50": ResNet50}
 # The layers at which the paper states its claims.
@@ -23,12 +24,14 @@ class Architecture(NamedTuple):
 
     Attributes:
       units: the size of each named layer, in the model's order.
+      usual: the layers to probe unless others are asked for.
       headline: the layer for claims; the last of a user's model.
       working_floats: a training step's memory for each image, as XLA plans it on a CPU.
     """
 
     model: nn.Module
     units: Mapping[str, int]
+    usual: Sequence[str]
     headline: str
     parameters: int
     weight_bytes: int
@@ -74,6 +77,7 @@ def _measured(model: Any, classes: int, size: int) -> Architecture:
     if not isinstance(model, nn.Module):
         raise checks.InputError("It must be a flax.linen module.")
     units: dict[str, int] = {}
+    usual: list[str] = []
 
     def start(key: jax.Array, image: jax.Array) -> Any:
         outputs, variables = model.init_with_output(key, image, train=False)
@@ -81,12 +85,17 @@ def _measured(model: Any, classes: int, size: int) -> Architecture:
             raise checks.InputError("It must return (logits, activations by name).")
         if outputs[0].shape != (1, classes):
             raise checks.InputError(f"It must give num_classes logits, not {outputs[0].shape[1:]}.")
-        units.update({layer: values.size for layer, values in outputs[1].items()})
         return variables
+
+    def measure(variables: Any, image: jax.Array) -> None:
+        _, every, names = named_layers(model, variables, image)
+        units.update({layer: values.size for layer, values in every.items()})
+        usual.extend(names)
 
     image = jax.ShapeDtypeStruct((1, size, size, 3), jnp.float32)
     traced, variables = jax.make_jaxpr(start, return_shape=True)(jax.random.key(0), image)
+    jax.eval_shape(measure, variables, image)
     results = (getattr(each.aval, "shape", ()) for step in traced.eqns for each in step.outvars)
     floats = sum(math.prod(shape) for shape in results if shape[:1] == (1,))
     parameters = weight_bytes(variables["params"]) // 4
-    return Architecture(model, units, list(units)[-1], parameters, weight_bytes(variables), floats)
+    return Architecture(model, units, usual, usual[-1], parameters, weight_bytes(variables), floats)

@@ -12,16 +12,23 @@ import xarray as xr
 from featjax import Job, Plan, Workload
 from featjax.analysis import decoding
 from featjax.base import checks
-from featjax.probes.features import GRID, decodability, selected
+from featjax.files import cache_folder
+from featjax.probes.features import GRID, allowing_dead_units, decodability, selected
 from featjax.studies import Arrays, Sweep, counted
 from featjax.studies.vision import costs
 from featjax.studies.vision.networks import UNTRAINED, Condition, VisionTraining
-from featjax.training import store
+from featjax.training import Network
 from featjax.training.epochs import HISTORY
 
 SCALINGS = ("raw", "scaled")
 _CELL = ("scaling", "layer", "feature")
-_DIMS = {"grid": (*_CELL, *GRID), "held_out": _CELL, **dict.fromkeys(HISTORY, ("epoch",))}
+_BY_HELD_OUT = "val_accuracy_by_held_out"
+_DIMS = {
+    _BY_HELD_OUT: ("feature",),
+    "grid": (*_CELL, *GRID),
+    "held_out": _CELL,
+    **dict.fromkeys(HISTORY, ("epoch",)),
+}
 
 # A sweep's axes, and the task of a cell from its values.
 Design = tuple[Mapping[str, Sequence[Any]], Callable[..., Condition]]
@@ -94,7 +101,17 @@ class Decoders:
         for key, result in (decodability(show, splits, options) if show else {}).items():
             index = tuple(coords[dim].index(value) for dim, value in zip(_CELL, key, strict=True))
             arrays["grid"][index], arrays["held_out"][index] = result.grid, result.held_out_accuracy
-        return arrays | history
+        return arrays | history | {_BY_HELD_OUT: self._by_held_out(network, task)}
+
+    def _by_held_out(self, network: Network | None, task: Condition) -> np.ndarray:
+        """The network's own accuracy, on the images in which just this feature is a new one."""
+        if network is None or task.target == UNTRAINED:
+            return np.full(self.count(["feature"]), np.nan)
+        train, val, held_out = self.training.split(task)
+        classes, labels = np.unique(train.labels[task.target]), val.labels
+        right = classes[network.logits(val).argmax(axis=1)] == labels[task.target]
+        new = np.array([np.isin(labels[name], held_out[name]) for name in self.coords["feature"]])
+        return np.array([right[x].mean() if x.any() else np.nan for x in new & (new.sum(0) == 1)])
 
     def cell_bytes(self) -> float:
         """The most of the host's memory that one model needs, in training or else in decoding."""
@@ -145,7 +162,8 @@ def plan(
         return sum(len(decoders.scalings(task)) for task in tasks) * decoders.count(_CELL[1:])
 
     def compute(sweep: Sweep) -> xr.Dataset:
-        data = combine({name: _with_accuracy(sweep(name, job)) for name, job in jobs.items()})
+        with allowing_dead_units():
+            data = combine({name: _with_accuracy(sweep(name, job)) for name, job in jobs.items()})
         data.attrs = {**training.attrs, "scaling": decoders.scaling}
         return data
 
@@ -175,7 +193,7 @@ def plan(
 
     def check() -> None:
         if missing := sum(not path.exists() for path in models):
-            store.require_room(training.cache, costs.store_bytes(training, missing))
+            cache_folder.require_room(training.cache, costs.store_bytes(training, missing))
 
     numbers = decoders.count(_CELL) * (decoders.count(GRID) + 2) + 3 * training.recipe.epochs
     size = 8 * len(every) * numbers + extra_bytes + 2000
@@ -205,7 +223,7 @@ def _job(
         (task,) = _tasks(cells, task_of)
         return {name: values[None] for name, values in decoders(task).items()}
 
-    return Job(axes, work, 1, _DIMS, decoders.coords, most_workers=workers)
+    return Job(axes, work, 1, _DIMS, decoders.coords, most_workers=workers, recipe=2)
 
 
 def _with_accuracy(data: xr.Dataset) -> xr.Dataset:

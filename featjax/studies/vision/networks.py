@@ -10,6 +10,7 @@ import numpy as np
 from featjax.base import checks
 from featjax.datasets import Navon, Split, Trifeature
 from featjax.datasets.images import HELD_OUT
+from featjax.files import cache_folder
 from featjax.studies import Arrays
 from featjax.studies.vision import architectures
 from featjax.studies.vision.architectures import Architecture
@@ -21,6 +22,12 @@ from featjax.training.network import initial_variables
 DATASETS: dict[str, Any] = {"trifeature": Trifeature, "navon": Navon}
 UNTRAINED = "untrained"
 INDEPENDENT = 0.1
+_PAPERS_RECIPE: dict[str, Any] = {
+    "weight_decay": 1e-4,
+    "batch_size": 64,
+    "init_gain": 1.0,
+    "cooldown": 0.0,
+}
 _KEPT = len(Trifeature.features["shape"]) - HELD_OUT
 
 
@@ -101,13 +108,16 @@ class VisionTraining:
         kind = config["architecture"]
         own = config[architectures.group(kind)]
         own = {**own, **own.get(name, {})}
+        tuned = (kind, name) == ("alexnet", "trifeature")
+        own = _PAPERS_RECIPE | own | dict(config["alexnet_on_trifeature"] if tuned else {})
         given = {key: own[key] if x is None else x for key, x in config["training"].items()}
+        given = {key: own[key] for key in _PAPERS_RECIPE} | given
         recipe = Recipe(**given, seed=config["seed"]).checked()
         classes = len(dataset.features["shape"]) - HELD_OUT
         built = architectures.build(kind, own, classes, dataset.size)
 
         usual = () if architectures.is_own(kind) else own.get("layers")
-        listed = config.get("decoder", {}).get("layers") or usual or built.units
+        listed = config.get("decoder", {}).get("layers") or usual or built.usual
         chosen = [checks.choice("layer", layer, built.units) for layer in listed]
         units = {layer: size for layer, size in built.units.items() if layer in chosen}
         attrs = {
@@ -120,7 +130,7 @@ class VisionTraining:
             "learning_rate": recipe.learning_rate,
             "headline_layer": built.headline if built.headline in units else next(iter(units)),
         }
-        cache = config.get("cache_dir") or store.default_folder()
+        cache = cache_folder.chosen(config.get("cache_dir"))
         return cls(dataset, renders, items, built, recipe, units, cache, attrs)
 
     def split(self, task: Condition) -> Split:
@@ -148,7 +158,7 @@ class VisionTraining:
         model, recipe = self.architecture.model, self._recipe(task)
         if task.target == UNTRAINED:
             shape = 1, self.dataset.size, self.dataset.size, 3
-            network = Network(model, initial_variables(model, recipe.seed, shape))
+            network = Network(model, initial_variables(model, recipe.seed, shape, recipe.init_gain))
             return network, dict.fromkeys(HISTORY, np.full(recipe.epochs, np.nan))
         train, val = ((images, images.labels[task.target]) for images in self.split(task)[:2])
         trained = train_classifier(model, train, val, **recipe._asdict(), cache_dir=self.cache)
@@ -161,7 +171,7 @@ class VisionTraining:
         sets = {"train": train, "val": val}
         _, codes = checks.coded({key: (x.labels[task.target], len(x)) for key, x in sets.items()})
         labelled = zip(sets.values(), codes, strict=True)
-        model, recipe = self.architecture.model, self._recipe(task)._asdict()
+        model, recipe = self.architecture.model, self._recipe(task).settings
         return store.find(self.cache, model, recipe, *labelled).path("model")
 
     @property

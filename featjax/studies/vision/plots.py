@@ -1,8 +1,9 @@
-"""Figures of decoding and training, by (trained_on, split)."""
+"""Figures and tables of decoding and training, by (trained_on, split)."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -92,3 +93,19 @@ def training(data: xr.Dataset) -> Figure:
     axes[0].set_ylabel("accuracy")
     charts.legend(figure, keys)
     return figure
+
+
+def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
+    """How well each trained network does its own task."""
+    if "val_accuracy_by_held_out" not in data:  # A run of version 0.1.
+        return {}
+    new = data.val_accuracy_by_held_out.to_dataset("feature")
+    columns = new.rename({name: f"new {name}" for name in new}).assign(
+        all=data.val_accuracy.max("epoch")
+    )
+    rows = (
+        columns.reset_coords(drop=True).to_dataframe().dropna(how="all").dropna(how="all", axis=1)
+    )
+    rows = rows.map(lambda x: "" if np.isnan(x) else f"{100 * x:.0f}").reset_index()
+    heading = "Validation accuracy in %, by which feature alone has a value that training lacks"
+    return {heading: rows} if len(rows) else {}

@@ -10,6 +10,7 @@ from ml_collections import ConfigDict
 
 from featjax import Job, Plan, Workload
 from featjax.base import checks
+from featjax.files import cache_folder
 from featjax.probes.similarity import MEASURES
 from featjax.studies import Arrays, Sweep, counted
 from featjax.studies.vision import costs
@@ -22,7 +23,6 @@ from featjax.studies.vision.networks import (
     pair_from,
 )
 from featjax.studies.vision_similarity.panels import Panel
-from featjax.training import store
 
 
 def plan(config: ConfigDict) -> Plan:
@@ -99,7 +99,7 @@ def plan(config: ConfigDict) -> Plan:
 
     def check() -> None:
         missing = [model for path, model in models.items() if not path.exists()]
-        store.require_room(cache, cache_bytes(missing, list(panels.values())))
+        cache_folder.require_room(cache, cache_bytes(missing, list(panels.values())))
 
     largest = max(len(each.widths) for each in panels.values())
     size = 8 * len(measures) * (len(datasets) * largest**2 + 4 * len(correlated) * largest * runs)

@@ -1,0 +1,127 @@
+"""`featjax infer`."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from featjax import rules
+from featjax.base.checks import InputError
+from featjax.cli import inputs, output
+from featjax.datasets import Task
+from featjax.experiment import page
+from featjax.files import atomic, sources
+from featjax.files.cells import Layout
+from featjax.files.recordings import read_recordings
+from featjax.plots import style
+from featjax.rules.linear.inference import recordings
+from featjax.studies import counted, defaults
+from featjax.studies.linear import tasks
+
+_SETTINGS = "metric", "learning_rate", "init_scale", "seed", "noise", "hidden", "networks"
+_CAPTION = (
+    "The probability of each rule, and the best-fitting network's curves over the data. The "
+    "90% region holds the true rule about nine times in ten, if the learner is in the space."
+)
+
+
+def main(options: Namespace) -> None:
+    files = [file for given in options.recordings for file in sources.expanded(given)]
+    folder = Path(options.out).expanduser()
+    for name in "rules.csv", "map.png", "report.html", "inference.nc":
+        output.destination("--out", str(folder / name), [Path(name).suffix], files)
+    config = defaults.semantic_task(0).to_dict()
+    config |= {"path": options.task, "long": options.long, "names": options.names}
+    task, _, factor = tasks.from_config(config | {"rescale_targets": not options.keep_scale})
+    inputs.say(f"{options.task or 'The tree of Cao et al.'}: {task!r}")
+    data = _gathered(files, task, Layout(separator=options.separator, encoding=options.encoding))
+    rdms = None
+    if "rdms" in data:
+        pairs = len(task.items) * (len(task.items) - 1) // 2
+        rdms = data.rdms.reindex(pair=np.arange(pairs))
+    settings = {name: getattr(options, name) for name in _SETTINGS}
+    found = rules.infer(
+        task,
+        data.time.values,
+        data.get("error"),
+        rdms,
+        **settings,
+        gamma=options.gamma,
+        eta=options.eta,
+        cache_dir=options.cache_dir,
+    )
+    print("\n".join(map(output.printable, str(found).splitlines())))
+    settings |= {"recordings": ", ".join(files), "task": options.task, "target_factor": factor}
+    _write(found, folder, settings | {"networks": found.probability.attrs["networks"]})
+    print(f"\nReport: {(folder / 'report.html').absolute()}")
+
+
+def _gathered(files: list[str], task: Task, layout: Layout) -> xr.Dataset:
+    """Every file's subjects, at all their times, and with RDMs of all the task's pairs.
+
+    Subjects without a name take their file's. Two such files of different kinds are one subject.
+    """
+    read = {file: read_recordings(file, layout) for file in files}
+    halves = len(read) == 2 and {(x.error is None, x.rdms is None) for x in read.values()} == {
+        (True, False),
+        (False, True),
+    }
+    stems = [Path(file).stem for file in read]
+    parts = []
+    for file, own in read.items():
+        try:
+            checked = recordings.checked(task, own.times, own.error, own.rdms, own.items)
+        except InputError as error:
+            raise InputError(f"{file}: {error}") from None
+        names, given = checked.subjects, own.rdms if own.error is None else own.error
+        kinds = " and ".join(checked.kinds).replace("rdms", "RDMs")
+        count = counted(len(names), "subject")
+        inputs.say(f"{file}: {kinds} of {count}, at {counted(len(own.times), 'time')}")
+        if given is not None and "subject" not in given.coords and len(read) > 1 and not halves:
+            stem = Path(file).stem if len(set(stems)) == len(stems) else file
+            names = [stem] if len(names) == 1 else [f"{stem} {name}" for name in names]
+        for kind, values in checked.kinds.items():
+            coords = {"subject": names, "time": own.times}
+            coords |= {"pair": checked.pairs} if kind == "rdms" else {}
+            parts.append(xr.DataArray(values, coords, list(coords), kind))
+    try:
+        data = xr.merge(parts, join="outer", compat="no_conflicts")
+    except xr.MergeError:
+        raise InputError("Two files give different values for one subject and time.") from None
+    order = list(dict.fromkeys(name for part in parts for name in part.subject.values.tolist()))
+    return data.sel(subject=order)
+
+
+def _write(found: rules.Inference, folder: Path, settings: dict[str, Any]) -> None:
+    cells = xr.merge([found.probability, found.plausible]).to_dataframe().reset_index()
+    cells = cells.sort_values("probability", ascending=False, kind="stable")
+    cells = cells[["gamma", "eta", "probability", "plausible"]].assign(fits=found.fits)
+    output.write_table(folder / "rules.csv", [list(cells), *cells.itertuples(index=False)])
+    image = style.rendered(found.figure(), ["png"])["png"]
+    atomic.write_bytes(folder / "map.png", image)
+    whole = found.subjects.rename(probability="subject_probability", fits="subject_fits")
+    whole = whole.assign(probability=found.probability, plausible=found.plausible, fits=found.fits)
+    output.write_dataset(folder / "inference.nc", whole)
+
+    best = [name for name in found.subjects if found.subjects[name].dims == ("subject",)]
+    results = {
+        "Each subject's best-fitting network": found.subjects[best].to_dataframe().reset_index()
+    }
+    if found.fits:
+        results["The likeliest rules"] = cells[cells.plausible].iloc[:10, :3]
+    html = page.render(
+        title="Which rule?",
+        description=str(found),
+        claims=(),
+        results={heading: rows.map(_rounded) for heading, rows in results.items()},
+        images={"map": image},
+        captions={"map": _CAPTION},
+        tables={"Inference": settings},
+    )
+    atomic.write_bytes(folder / "report.html", html.encode())
+
+
+def _rounded(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)

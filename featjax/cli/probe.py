@@ -1,0 +1,67 @@
+"""`featjax probe`."""
+
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import featjax
+from featjax.base.checks import InputError
+from featjax.cli import inputs, output
+
+# A sixth of the paper's grid, which is enough for scaled activations.
+_DECODERS = {"learning_rates": (1e-3, 1e-2, 1e-1), "weight_decays": (0.0, 1e-3)}
+_RENDERS = {"trifeature": 2, "navon": 3}
+_COLUMNS = {
+    "held_out_accuracy": "held_out",
+    "untrained_held_out_accuracy": "untrained",
+    "majority": "majority",
+    "feature_similarity": "rsa",
+    "untrained_feature_similarity": "untrained_rsa",
+    "similarity_to_untrained": "rsa_to_untrained",
+}
+
+
+def main(options: Namespace) -> None:
+    folder, dataset, renders = Path(options.out).expanduser(), options.images, options.renders
+    table, figure, whole = (folder / f"layers{ending}" for ending in (".csv", ".png", ".nc"))
+    for path in table, figure, whole:
+        output.destination("--out", str(path), [path.suffix], [*filter(None, [options.labels])])
+    if dataset not in _RENDERS:
+        layout = {"separator": options.separator, "encoding": options.encoding}
+        dataset = featjax.datasets.read_images(dataset, options.labels, **layout)
+        inputs.say(f"{options.images}: {dataset!r}")
+        if folder.resolve().is_relative_to(Path(options.images).expanduser().resolve()):
+            raise InputError("--out lies among the images, where its figure would pass for one.")
+    elif options.labels:
+        raise InputError(f"--labels is for a folder. For one called {dataset}, write ./{dataset}.")
+    elif renders is None:
+        renders = _RENDERS[dataset]
+    passed = "layers", "pool", "size", "splits", "batch_size", "seed"
+    data = featjax.probe(
+        options.model,
+        dataset,
+        **{name: getattr(options, name) for name in passed},
+        untrained={None: True, "none": False}.get(options.untrained, options.untrained),
+        renders=renders,
+        decoder={**_DECODERS, "epochs": options.epochs},
+        save=folder,
+        progress=True,
+    )
+    shown = data[[name for name in _COLUMNS if name in data]]
+    shown = shown.mean("split") if "split" in shown.dims else shown
+    dims = [dim for dim in ("feature", "layer") if dim in shown.dims]
+    frame = shown.to_dataframe(dims).rename(columns=_COLUMNS).reset_index() if dims else None
+    rows: list[Any] = [] if frame is None else [list(frame), *frame.itertuples(index=False)]
+    print(output.printable(f"{options.model}: {data.attrs['model']}"))
+    if side := data.attrs["pool"]:
+        print(f"Maps and patches are averaged to {side} x {side}; --pool changes that.")
+    if "untrained_similarity" not in data:
+        print("There is no untrained control; --untrained names one.")
+    if rows:
+        print()
+        output.show(rows, names=len(dims))
+        output.write_table(table, rows)
+    output.write_dataset(whole, data)
+    output.write_plot(figure, lambda: featjax.plots.by_layer(data))
+    print(f"\nWrote {figure} and more beside it. To test the layers against people or brains:")
+    print(f"  featjax evaluate {folder / 'trained'} --data=FILES")

@@ -1,0 +1,153 @@
+"""A file of what was recorded during learning: times, an error curve, and RDMs."""
+
+import os
+import re
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from featjax.base import checks
+from featjax.base.checks import InputError
+from featjax.files import arrays, sources, tables
+from featjax.files.cells import USUAL, Layout, read_rows
+from featjax.files.labelled import texts
+
+TIME = re.compile(r"(?i)(epoch|time|step|snapshot|day|session|block|trial|week)s?( *\(.*\))?")
+_HEADINGS = {
+    "time": TIME,
+    "subject": re.compile(r"(?i)(subject|participant|animal|learner)s?"),
+    "error": re.compile(r"(?i)errors?|loss"),
+    "rdms": re.compile(r"(?i)rdms?"),
+    "items": re.compile(r"(?i)items?|stimul(us|i)"),
+}
+_PAIR = re.compile(r"(.+?) +vs\.? +(.+)", re.IGNORECASE)
+
+
+class Recorded(NamedTuple):
+    """One file's contents.
+
+    Attributes:
+      times: increasing.
+      error: (subject, time), with the subjects' names if the file gives them.
+      rdms: (subject, time, pair) or (subject, time, item, item), likewise.
+      items: the names of the RDMs' items, if the file gives them.
+    """
+
+    times: np.ndarray
+    error: xr.DataArray | None
+    rdms: xr.DataArray | None
+    items: list[str] | None
+
+
+def require_increasing(times: np.ndarray, whose: str = "The times") -> None:
+    if len(backward := np.flatnonzero(np.diff(times) <= 0)):
+        first, second = times[backward[0] : backward[0] + 2]
+        raise InputError(f"{whose} must increase, but {second:g} follows {first:g}.")
+
+
+def read_recordings(source: str | os.PathLike[str], layout: Layout = USUAL) -> Recorded:
+    """A table with a row for each time and subject, or a file of arrays. Names ignore case."""
+    path, wanted = sources.opened(source)
+    if wanted is not None:
+        raise InputError(f"Give {path} whole: its variables are found by their names.")
+    return _from_table(path, layout) if sources.is_table(path) else _from_arrays(path)
+
+
+def _roles(path: Path, names: list[str], what: str) -> dict[str, int]:
+    """Where each kind of name is, of those that are there."""
+    found: dict[str, int] = {}
+    for role, pattern in _HEADINGS.items():
+        places = [j for j, name in enumerate(names) if pattern.fullmatch(name)]
+        if len(places) > 1:
+            named = checks.listing(repr(names[j]) for j in places)
+            raise InputError(f"{path} has several {what}s for the {role}: {named}. Keep one.")
+        if places:
+            found[role] = places[0]
+    if "time" not in found:
+        raise InputError(
+            f"{path} needs a {what} called epoch, time or day, but has {checks.listing(names)}."
+        )
+    return found
+
+
+def _from_arrays(path: Path) -> Recorded:
+    variables = arrays.read_arrays(path, sources.array_limit())
+    names = [name.rpartition(".")[2] for name in variables]
+    found = {k: list(variables.values())[j] for k, j in _roles(path, names, "variable").items()}
+    if not found.keys() & {"error", "rdms"}:
+        raise InputError(f"{path} needs error or rdms, but has {checks.listing(variables)}.")
+    times = checks.array(f"The times in {path}", found["time"].squeeze(), 1)
+    require_increasing(times, f"The times in {path}")
+    subjects = {"subject": texts(found["subject"])} if "subject" in found else {}
+
+    def by_subject(kind: str) -> xr.DataArray | None:
+        if kind not in found:
+            return None
+        x = checks.array(f"{kind} in {path}", found[kind].squeeze(), missing=True)
+        square = x.ndim > 2 and x.shape[-1] == x.shape[-2]
+        own = () if kind == "error" else ("item", "other_item") if square else ("pair",)
+        x = x[None] if x.ndim == len(own) + 1 else x
+        count = len(subjects.get("subject", x))
+        if x.shape[: x.ndim - len(own)] != (count, len(times)):
+            raise InputError(
+                f"{kind} in {path} has shape {found[kind].shape}, but must be ([subject,] time"
+                f"{', pair' * bool(own)}), with {len(times)} times."
+            )
+        return xr.DataArray(x, subjects, ("subject", "time", *own))
+
+    items = texts(found["items"]) if "items" in found else None
+    return Recorded(times, by_subject("error"), by_subject("rdms"), items)
+
+
+def _from_table(path: Path, layout: Layout) -> Recorded:
+    rows, delimiter = read_rows(path, sources.TABLE_LIMIT, layout)
+    headed = [i for i, row in enumerate(rows[:40]) if any(map(TIME.fullmatch, row.cells))]
+    start = max(headed, key=lambda i: len(rows[i].cells), default=0)
+    if not (body := tables.without_footnotes(rows[start + 1 :])):
+        raise InputError(f"{path} needs a header, and a row for each time.")
+    header = rows[start]
+    roles, width = _roles(path, header.cells, "column"), len(header.cells)
+    pairs = {j: match for j, x in enumerate(header.cells) if (match := _PAIR.fullmatch(x))}
+    used = {roles.get(role) for role in ("time", "subject", "error")} | set(pairs)
+    if other := [repr(x) for j, x in enumerate(header.cells) if x and j not in used]:
+        raise InputError(
+            f"{path} has columns that are not a time, subject, error or a pair such as "
+            f"'oak vs pine': {checks.listing(other)}. Rename or remove them."
+        )
+    if "error" not in roles and not pairs:
+        raise InputError(f"{path} needs a column called error, or pairs such as 'oak vs pine'.")
+    place = tables.Place(path, header.cells, None)
+    for row in body:
+        if len(row.cells) > width:
+            raise InputError(f"{place(row, len(row.cells) - 1)} lies past the table's last column.")
+        row.cells.extend([""] * (width - len(row.cells)))
+
+    when = tables.numbers(body, [roles["time"]], delimiter, place)[:, 0]
+    named = "subject" in roles
+    whose = np.array(
+        texts(tables.row_names(body, roles["subject"], place)) if named else [""] * len(body)
+    )
+    subjects, times = list(dict.fromkeys(whose.tolist())), np.unique(when)
+    for name in subjects:
+        require_increasing(when[whose == name], f"The times{f' of {name}' * named} in {path}")
+    cells = [subjects.index(name) for name in whose], np.searchsorted(times, when)
+    coords = {"subject": subjects} if named else {}
+    error = rdms = items = None
+    if "error" in roles:
+        error = xr.DataArray(
+            np.full((len(subjects), len(times)), np.nan), coords, ("subject", "time")
+        )
+        error.values[cells] = tables.numbers(body, [roles["error"]], delimiter, place, True)[:, 0]
+    if pairs:
+        ends = [[tables.tidy(name) for name in match.groups()] for match in pairs.values()]
+        checks.distinct(f"The header of {path}", [" vs ".join(sorted(x)) for x in ends])
+        items = list(dict.fromkeys(name for pair in ends for name in pair))
+        i, j = np.sort([[items.index(name) for name in pair] for pair in ends]).T
+        values = np.full((len(subjects), len(times), len(items) * (len(items) - 1) // 2), np.nan)
+        given = tables.numbers(body, list(pairs), delimiter, place, True)[:, i != j]
+        places = (i * (2 * len(items) - i - 3) // 2 + j - 1)[i != j]
+        values[np.c_[cells[0]], cells[1][:, None], places] = given
+        rdms = xr.DataArray(values, coords, ("subject", "time", "pair"))
+    return Recorded(times, error, rdms, items)

@@ -1,0 +1,72 @@
+"""What `featjax.probe` found, layer by layer."""
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from featjax.base import checks
+from featjax.plots import style
+
+_MOST_LABELS = 26
+
+
+def by_layer(data: xr.Dataset) -> Figure:
+    """Decodability and similarity through the layers, beside the untrained model's."""
+    if "similarity" not in checks.instance("data", data, xr.Dataset, "a Dataset from probe"):
+        raise checks.InputError("data must be a Dataset from featjax.probe.")
+    labelled, control = "feature" in data.dims, "untrained_similarity" in data
+    with style.applied():
+        figure, axes = style.panels(1 + labelled, 1 + (labelled or control), (4.6, 3.4))
+        panels = iter(axes.flat)
+        if labelled:
+            _features(ax := next(panels), data, "held_out_accuracy")
+            ax.set(
+                title="Decodability (dotted: the commonest class)",
+                ylabel="held-out accuracy",
+                ylim=(0, 1.02),
+            )
+            for level, colour in zip(data.majority.values, style.COLOURS, strict=False):
+                ax.axhline(level, color=colour, linestyle=":", linewidth=0.8)
+            figure.legend(loc="outside upper center", ncols=min(data.sizes["feature"] + 1, 5))
+            _features(ax := next(panels), data, "feature_similarity")
+            ax.set(title="How much each feature shapes the geometry", ylabel="RSA with the feature")
+        ax = next(panels)
+        figure.colorbar(ax.imshow(data.similarity, vmin=0, vmax=1, aspect="auto"), label="RSA")
+        ax.set_title("Between layers")
+        _name(ax, data, "xy")
+        for ax in panels:
+            if not control:
+                ax.remove()
+                continue
+            ax.plot(data.similarity_to_untrained.values, "ko-", markersize=3)
+            low = min(data.similarity_to_untrained.min().item(), 0)
+            ax.set(title="Each layer against its untrained self", ylabel="RSA", ylim=(low, 1.02))
+            _name(ax, data, "x")
+    return figure
+
+
+def _features(ax: Axes, data: xr.Dataset, name: str) -> None:
+    """Means over the splits, with their range."""
+    places = np.arange(data.sizes["layer"])
+    for i, feature in enumerate(data.feature.values):
+        own, colour = data.sel(feature=feature), style.COLOURS[i % len(style.COLOURS)]
+        values = np.atleast_2d(own[name])
+        ax.plot(values.mean(0), "o-", color=colour, markersize=3, label=style.literal(feature))
+        ax.fill_between(places, values.min(0), values.max(0), color=colour, alpha=0.15, linewidth=0)
+        if f"untrained_{name}" in own:
+            ax.plot(
+                np.atleast_2d(own[f"untrained_{name}"]).mean(0), "--", color=colour, linewidth=1
+            )
+    if f"untrained_{name}" in data:
+        ax.plot([], [], "k--", linewidth=1, label="untrained")
+    _name(ax, data, "x")
+
+
+def _name(ax: Axes, data: xr.Dataset, sides: str) -> None:
+    places = range(0, data.sizes["layer"], -(-data.sizes["layer"] // _MOST_LABELS))
+    names = [str(name) for name in data.layer.values[places]]
+    names = [style.literal(x if len(x) <= 20 else f"…{x[-19:]}") for x in names]
+    ax.set_xticks(places, names, rotation=60, ha="right", rotation_mode="anchor", fontsize=7)
+    if "y" in sides:
+        ax.set_yticks(places, names, fontsize=7)

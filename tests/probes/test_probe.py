@@ -1,0 +1,286 @@
+"""Probing named models and folders of images, with no network and no PyTorch."""
+
+import csv
+import json
+import re
+import sys
+from pathlib import Path
+
+import huggingface_hub
+import numpy as np
+import pytest
+import safetensors.numpy
+import scipy.stats
+import xarray as xr
+from flax import traverse_util
+from helpers import refusal
+from PIL import Image
+from scipy.spatial.distance import pdist
+
+import featjax
+from featjax import cli, datasets, models
+from featjax.files.pictures import read_picture
+from featjax.probes import preprocessing, showing, viewers
+from featjax.training import Network
+from featjax.training.network import initial_variables
+
+RNG = np.random.default_rng(0)
+DECODER = {"learning_rates": [0.1], "weight_decays": [0], "epochs": 30}
+COLOURS = {"red": (200, 30, 30), "blue": (30, 30, 200)}
+TIMM = {"input_size": [3, 32, 32], "crop_pct": 0.95, "interpolation": "bicubic"}
+TIMM |= {"mean": [0.5, 0.4, 0.3], "std": [0.2, 0.3, 0.4]}
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    folder, rows = tmp_path_factory.mktemp("photos"), ["File;Colour;Coin"]
+    for i in range(24):
+        name = list(COLOURS)[i % 2]
+        (folder / name).mkdir(exist_ok=True)
+        pixels = np.uint8(COLOURS[name] + RNG.integers(0, 50, (20 + i, 30, 3)))
+        Image.fromarray(pixels).save(folder / name / f"p{i}.PNG")
+        rows.insert(1, f"p{i}.PNG;{name};{'heads' if i // 2 % 2 else 'tails'}")
+    (folder / "table.csv").write_text("\n".join(["My photos", "", *rows]))
+    (folder / "._p0.png").write_text("macOS leaves these")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def resnet():
+    model = models.ResNet18(5, width=4, blocks=(1, 2))
+    return Network(model, initial_variables(model, 3, (1, 32, 32, 3)), TIMM["mean"], TIMM["std"])
+
+
+def state_dict(network, transformers=False):
+    tensors = {}
+    for (_, *modules, leaf), x in traverse_util.flatten_dict(network.variables).items():
+        leaf = {
+            "kernel": "weight",
+            "scale": "weight",
+            "mean": "running_mean",
+            "var": "running_var",
+        }.get(leaf, leaf)
+        name = ".".join(modules).replace("_", ".")
+        if transformers:
+            stage = re.match(r"layer(\d)\.(\d)", name)
+            block = f"encoder.stages.{int(stage[1]) - 1}.layers.{stage[2]}" if stage else ""
+            part = (
+                "convolution"
+                if modules[-1] in ("conv1", "conv2", "downsample_0")
+                else "normalization"
+            )
+            inner = "shortcut" if "down" in name else f"layer.{int(name[-1]) - 1}" if stage else ""
+            name = f"resnet.{f'{block}.{inner}' if stage else 'embedder.embedder'}.{part}"
+            name = "classifier.1" if modules == ["fc"] else name
+        tensors[f"{name}.{leaf}"] = np.ascontiguousarray(
+            np.transpose(x, (3, 2, 0, 1) if x.ndim == 4 else None)
+        )
+    return tensors
+
+
+@pytest.fixture(scope="module")
+def hub_folder(resnet, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    safetensors.numpy.save_file(state_dict(resnet), folder / "model.safetensors")
+    (folder / "config.json").write_text(
+        json.dumps({"architecture": "resnet18", "pretrained_cfg": TIMM})
+    )
+    return folder
+
+
+def test_the_layouts_of_timm_and_transformers_give_the_same_network(resnet, hub_folder, tmp_path):
+    safetensors.numpy.save_file(state_dict(resnet, True), tmp_path / "model.safetensors")
+    config = {"model_type": "resnet", "architectures": ["ResNetForImageClassification"]}
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    own = {"feature_extractor_type": "ConvNextFeatureExtractor", "size": 32, "crop_pct": 0.875}
+    own |= {"resample": 3, "image_mean": TIMM["mean"], "image_std": TIMM["std"]}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(own))
+    images = RNG.integers(0, 256, (2, 32, 32, 3), np.uint8)
+    for folder, resize in ((hub_folder, 33), (tmp_path, 36)):
+        network, cutting, _ = viewers.native(str(folder))
+        np.testing.assert_allclose(network.logits(images), resnet.logits(images), atol=1e-6)
+        assert cutting[:3] == (32, resize, Image.Resampling.BICUBIC)
+
+
+def test_the_crop_is_rounded_as_each_library_does():
+    image = Image.fromarray(np.uint8(np.arange(11) * np.ones((4, 1)))).convert("RGB")
+    cuts = (preprocessing.Preprocessing(4, 4, floors=x).cut(image) for x in (False, True))
+    assert [cut[0, :, 0].tolist() for cut in cuts] == [[4, 5, 6, 7], [3, 4, 5, 6]]
+
+
+def test_every_block_is_there_and_the_usual_layers_stay_the_default(resnet):
+    images = RNG.integers(0, 256, (2, 32, 32, 3), np.uint8)
+    usual, every = resnet.activations(images), resnet.activations(images, "all")
+    assert list(every) == ["stem", "layer1.0", "layer2.0", "layer2.1", "post_pool"]
+    assert sorted(usual) == ["post_pool", "pre_pool"]
+    np.testing.assert_allclose(usual["pre_pool"], every["layer2.1"], atol=1e-6)
+    model = models.AlexNet(3, (2,) * 5, (3, 1, 1), pooled=None)
+    alexnet = Network(model, initial_variables(model, 0, images.shape))
+    assert list(alexnet.activations(images, "all")) == [
+        "pool1",
+        "pool2",
+        "conv3",
+        "conv4",
+        "pool3",
+        "fc6",
+        "fc7",
+    ]
+    with pytest.raises(ValueError, match="Did you mean 'pool2'"):
+        alexnet.activations(images, ["pool_2"])
+
+
+def test_pooling_maps_and_tokens():
+    x = RNG.random((2, 4, 4, 3))
+    quarters = x.reshape(2, 2, 2, 2, 2, 3).mean((2, 4))
+    np.testing.assert_allclose(showing.pooled(x, 2, False), quarters)
+    np.testing.assert_allclose(showing.pooled(x.transpose(0, 3, 1, 2), 2, False), quarters)
+    tokens = np.concatenate([np.full((2, 1, 3), 7), x.reshape(2, 16, 3)], axis=1)
+    np.testing.assert_allclose(showing.pooled(tokens, 1, True), np.c_[tokens[:, 0], x.mean((1, 2))])
+
+
+def turned():
+    exif = Image.Exif()
+    exif[0x0112] = 6  # A viewer turns it clockwise.
+    return Image.fromarray(np.uint8([[0], [255]])), {"exif": exif}
+
+
+def palette():
+    image = Image.fromarray(np.uint8([[0, 1]])).convert("P")
+    image.putpalette([9, 9, 9, 0, 0, 0])
+    return image, {"transparency": 0}
+
+
+@pytest.mark.parametrize(
+    ("name", "made", "expected"),
+    [
+        ("grey.png", (Image.fromarray(np.uint8([[7, 200]])), {}), [7, 200]),
+        ("deep.png", (Image.fromarray(np.uint16([[257 * 7, 65535]])), {}), [7, 255]),
+        ("deep.tif", (Image.fromarray(np.uint16([[257 * 128, 0]])), {}), [128, 0]),
+        ("float.tif", (Image.fromarray(np.float32([[0.2, 1]])), {}), [51, 255]),
+        (
+            "alpha.png",
+            (Image.fromarray(np.uint8([[[0, 0, 0, 0], [0, 0, 0, 128]]])), {}),
+            [255, 127],
+        ),
+        ("grey alpha.png", (Image.fromarray(np.uint8([[[0, 0], [9, 255]]])), {}), [255, 9]),
+        ("ink.jpg", (Image.new("CMYK", (2, 1), (0, 0, 0, 55)), {"quality": 100}), [200, 200]),
+        ("palette.png", palette(), [255, 0]),
+        ("turned.png", turned(), [255, 0]),
+    ],
+)
+def test_pictures_are_what_a_viewer_shows(name, made, expected, tmp_path):
+    made[0].save(tmp_path / name, **made[1])
+    assert np.asarray(read_picture(tmp_path / name)).tolist() == [[[x] * 3 for x in expected]]
+
+
+def test_labels_come_by_name_or_from_the_subfolders(photos):
+    listed, plain = datasets.read_images(photos, photos / "table.csv"), datasets.read_images(photos)
+    assert listed.labels["Colour"] == plain.labels["folder"] == [x.parent.name for x in plain.paths]
+    assert (listed.names[:2], plain.names[0]) == (["p1.PNG", "p3.PNG"], "blue/p1")
+    assert list(datasets.read_images(photos, f"{photos}/table.csv:Coin").labels) == ["Coin"]
+
+
+def test_a_folder_is_streamed_and_decoded(photos):
+    batches = []
+
+    def means(images):
+        batches.append(len(images))
+        return {"rgb": images.mean((1, 2))}
+
+    def blind(images):
+        return {"rgb": RNG.random((len(images), 3))}
+
+    folder = datasets.read_images(photos, photos / "table.csv")
+    found = featjax.probe(
+        means, folder, size=8, splits=3, batch_size=5, decoder=DECODER, untrained=blind
+    )
+    assert (max(batches), sum(batches)) == (5, 25)  # The first is shown twice, to check the layers.
+    accuracy = found.mean("split").sel(layer="rgb")
+    assert accuracy.held_out_accuracy.sel(feature="Colour") == 1
+    assert accuracy.held_out_accuracy.sel(feature="Coin") < 0.8
+    assert accuracy.untrained_held_out_accuracy.sel(feature="Colour") < 0.8
+    assert found.chance.values.tolist() == [0.5, 0.5]
+
+
+def test_the_command_from_a_hub_name_to_evaluate(photos, resnet, hub_folder, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(
+        huggingface_hub, "snapshot_download", lambda name, **_: {"lab/net": hub_folder}[name]
+    )
+    cli.main(
+        [
+            "probe",
+            "lab/net",
+            str(photos),
+            f"--labels={photos}/table.csv:Colour",
+            "--epochs=2",
+            "--layers=stem,layer2.1",
+        ]
+    )
+    found, folder = (
+        xr.load_dataset("probe/layers.nc"),
+        datasets.read_images(photos, photos / "table.csv"),
+    )
+    cut = viewers.native(str(hub_folder))[1].cut
+    images = np.stack([cut(Image.open(path)) for path in folder.paths])
+    expected = resnet.activations(images)["post_pool"]
+    (saved,), (fresh,) = (
+        featjax.read(f"probe/{x}/02_layer2.1.npz") for x in ("trained", "untrained")
+    )
+    np.testing.assert_allclose(saved.values, expected, atol=1e-5)
+    assert saved.stimuli == folder.names
+    own, other = (pdist(x.values, "correlation") for x in (saved, fresh))
+    differs = pdist(np.c_[np.array(folder.labels["Colour"]) == "red"])
+    assert found.similarity_to_untrained[1] == pytest.approx(
+        np.corrcoef(own, other)[0, 1], abs=1e-4
+    )
+    assert found.feature_similarity[1, 0] == pytest.approx(
+        np.corrcoef(own, differs)[0, 1], abs=1e-4
+    )
+
+    brains = own + RNG.normal(0, own.std(), (3, len(own)))
+    np.savez("brains.npz", rdms=brains, stimuli=folder.names)
+    cli.main(["evaluate", "probe/trained", "--data=brains.npz"])
+    scores = {
+        row["model"]: float(row["mean_score"])
+        for row in csv.DictReader(Path("evaluation.csv").read_text().splitlines())
+    }
+    assert list(scores) == ["01_stem", "02_layer2.1"]
+    assert scores["02_layer2.1"] == pytest.approx(
+        np.mean([scipy.stats.spearmanr(own, x)[0] for x in brains]), abs=1e-3
+    )
+
+
+def test_mistakes_are_named_before_any_image_is_shown(
+    photos, hub_folder, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(showing, "activations", None)
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", lambda *_, **__: {}["404"])
+    monkeypatch.setitem(sys.modules, "featjax.probes.torch_models", None)
+    rows = (photos / "table.csv").read_text().splitlines()
+    Path("short.csv").write_text("\n".join(rows[:-1]))
+    Path("long.csv").write_text("\n".join([*rows, "gone.PNG;red;heads"]))
+    Path("blank.csv").write_text("\n".join([*rows[:-1], "p0.PNG;;heads"]))
+    for folder in "broken", "vit", "done/trained":
+        Path(folder).mkdir(parents=True)
+    Path("vit/config.json").write_text('{"model_type": "vit"}')
+    for i in range(3):
+        Image.fromarray(RNG.integers(0, 256, (64, 64), np.uint8)).save(f"broken/{i}.jpg")
+    Path("broken/1.jpg").write_bytes(Path("broken/1.jpg").read_bytes()[:900])
+    for arguments, message in {
+        (hub_folder, photos, "--labels=short.csv"): "has no row for red/p0.PNG",
+        (hub_folder, photos, "--labels=long.csv"): "'gone.PNG'",
+        (
+            hub_folder,
+            photos,
+            "--labels=blank.csv",
+        ): "'Colour' is empty, NA or NaN for stimulus p0.PNG",
+        (hub_folder, "broken"): "1.jpg is not a readable image",
+        (hub_folder, "nowhere"): "no folder of images",
+        (hub_folder, photos, "--out=done"): "already holds activations",
+        ("resnet", photos): "Unknown model 'resnet'",
+        ("lab/none", photos): "Cannot get the model 'lab/none'",
+        ("vit", photos): "featjax[torch]",
+    }.items():
+        assert message in refusal(capsys, "probe", *map(str, arguments))
