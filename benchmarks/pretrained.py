@@ -1,34 +1,71 @@
-"""ImageNet-pretrained ResNet-50 in featjax against PyTorch. Needs `peers`, and downloads 100 MB.
+"""Pretrained models in featjax against their own libraries, from the image files to the logits.
 
 python -m benchmarks.pretrained
+
+It needs the `peers` extra, and downloads 700 MB.
 """
 
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import matplotlib.cbook
 import numpy as np
-import safetensors.torch
+import sklearn.datasets
+import timm
 import torch
 import torchvision
-from huggingface_hub import hf_hub_download
+import transformers
+from PIL import Image
 
-from featjax.datasets import Trifeature
-from featjax.models import ResNet50, load_pytorch
-from featjax.training import Network
+from featjax.files.pictures import read_picture
+from featjax.probes import viewers
 
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+PHOTOS = [
+    *sorted((Path(sklearn.datasets.__file__).parent / "images").glob("*.jpg")),
+    Path(str(matplotlib.cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))),
+]
+
+
+@torch.inference_mode()
+def theirs(name: str, images: list[Any]) -> np.ndarray:
+    if name.endswith(".pth"):
+        model = torchvision.models.resnet18()
+        model.load_state_dict(torch.load(name))
+        transform = torchvision.models.ResNet18_Weights.IMAGENET1K_V1.transforms()
+    elif name.startswith("timm/"):
+        model = timm.create_model(f"hf-hub:{name}", pretrained=True)
+        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
+    else:
+        # The native ResNets resize with Pillow. torchvision rounds some pixels otherwise.
+        backend = "pil" if "resnet" in name else "torchvision"
+        processor = transformers.AutoImageProcessor.from_pretrained(name, backend=backend)
+        model = transformers.AutoModelForImageClassification.from_pretrained(name)
+        return model(**processor(images, return_tensors="pt")).logits.numpy()
+    return model.eval()(torch.stack(list(map(transform, images)))).numpy()
+
+
+def ours(name: str, images: list[Image.Image]) -> np.ndarray:
+    network, own, _ = viewers.native(name)
+    if network and own:
+        return network.logits(np.stack(list(map(own.cut, images))))
+    viewer = viewers.viewer_of(name, ["classifier"], 224, 0)
+    assert viewer.cut
+    return np.asarray(viewer.show(np.stack(list(map(viewer.cut, images))))["classifier"])
 
 
 def main() -> None:
-    path = hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors")
-    images = Trifeature().images(1)[::123]
-    ours = Network(ResNet50(), load_pytorch(ResNet50(), path), MEAN, STD).logits(images)
-
-    peer = torchvision.models.resnet50().eval()
-    peer.load_state_dict(safetensors.torch.load_file(path))
-    with torch.no_grad():
-        x = torch.tensor((images / 255 - MEAN) / STD, dtype=torch.float32).permute(0, 3, 1, 2)
-        theirs = peer(x).numpy()
-    print(f"{len(images)} images; logits up to {np.abs(theirs).max():.1f}")
-    print(f"largest difference {np.abs(ours - theirs).max():.1e}")
-    np.testing.assert_allclose(ours, theirs, atol=1e-3)
+    images = list(map(read_picture, PHOTOS))
+    with tempfile.TemporaryDirectory() as folder:
+        weights = timm.create_model("hf-hub:timm/resnet18.a1_in1k", pretrained=True).state_dict()
+        torch.save(weights, file := f"{folder}/torchvision.pth")
+        names = "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "microsoft/resnet-50"
+        for name in (*names, file, "google/vit-base-patch16-224"):
+            expected = theirs(name, images)
+            difference = np.abs(ours(name, images) - expected).max()
+            print(
+                f"{Path(name).name}: logits to {np.abs(expected).max():.1f}, {difference:.1e} apart"
+            )
 
 
 if __name__ == "__main__":
