@@ -3,6 +3,7 @@
 import doctest
 import inspect
 import re
+import shlex
 from pathlib import Path
 
 import flax.linen as nn
@@ -11,6 +12,7 @@ import pytest
 from helpers import CHECKOUT, public
 
 from featjax.cli import program
+from featjax.experiment import configuration
 from featjax.experiment.run_folder import RunFolder
 
 
@@ -65,6 +67,24 @@ def test_the_docs_code_runs(page, tmp_path, monkeypatch, no_figures):
             patch.setattr(RunFolder, "check", lambda *_: next(iter(())))
             options = program._parser().parse_args(line.split())
             program._start(options.experiment, options)
+
+
+DOCS = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+
+
+@pytest.mark.parametrize("page", DOCS, ids=lambda path: path.name)
+def test_the_docs_commands_are_understood_and_their_links_lead_somewhere(page):
+    text = page.read_text("utf-8").replace("\\\n", "")
+    for line in re.findall(r"^featjax (.*)$", text, re.M):
+        options = program._parser().parse_args(shlex.split(line, comments=True))
+        if options.command == "run" and not options.experiment.endswith(".py"):
+            configuration.resolve(options.experiment, {}, options.overrides)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M) if anchor else []
+        anchors = [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings]
+        assert not anchor or anchor in anchors, f"{path}#{anchor}"
 
 
 def test_every_page_with_code_is_run():

@@ -37,7 +37,7 @@ def main(options: Namespace) -> None:
     if any(each.is_rdm for each in layers):
         raise InputError(f"{options.activations} holds RDMs, but decoding needs activations.")
     layout = Layout(**{key: x for key, x in of_labels.items() if key not in ("kind", "axis")})
-    sets, groups, rows, summary = read_labels(
+    sets, groups, rows, summary, _ = read_labels(
         options.labels,
         len(layers[0].values),
         layers[0].stimuli,

@@ -114,9 +114,12 @@ def read_images(
             f"{table} has no row for {checks.listing(lacking)}. It needs a column that spells "
             "every image's file name, in the same letter case."
         )
-    read = read_labels(labels, len(names), names, None, layout, holder=f"the images in {root}")
-    if "by name" not in read.summary:
-        raise InputError(f"No column of {table} plainly names the images. Head it 'file'.")
+    try:
+        read = read_labels(labels, len(names), names, None, layout, holder=f"the images in {root}")
+    except InputError as error:  # Its last advice is for `decode`.
+        raise InputError(re.sub(r" To use the .*", "", str(error))) from None
+    if not read.by_name:
+        raise InputError(f"No column of {table} plainly names the images. Head it 'image'.")
     sets = read.sets
     # `featjax export` adds these, which are no features of the images.
     if (own := [x for x in sets if re.fullmatch(r"exemplar|\w+_task", x)]) and "exemplar" in own:

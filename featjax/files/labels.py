@@ -27,6 +27,7 @@ class Labels(NamedTuple):
     groups: list[str] | None
     rows: list[int]
     summary: str
+    by_name: bool
 
 
 def read_labels(
@@ -78,9 +79,8 @@ def read_labels(
         f"{len(sets)} label set{'s' * (len(sets) > 1)} of {size:,} stimuli, matched by "
         f"{'position' if order is None else f'name ({key})'}"
     )
-    return Labels(
-        {name: found[name] for name in sets}, found.get(groups or ""), list(places), summary
-    )
+    chosen = {name: found[name] for name in sets}
+    return Labels(chosen, found.get(groups or ""), list(places), summary, order is not None)
 
 
 def _name_column(

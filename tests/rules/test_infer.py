@@ -72,9 +72,10 @@ def test_the_likelihood_is_that_of_a_correlation(tree, data, infer):
     found = library.load(library.prior_of(tree, **SMALL), cache_folder.chosen(None), False)
     pairs, rdms = np.array([0, 3, 4, 9, 20, 27]), data[1].copy()
     rdms[3] = np.nan
-    match = Matcher(found, EPOCHS, pairs, False)({"rdms": rdms[:, pairs]}, None)
+    matcher = Matcher(found, EPOCHS, pairs, False)
+    match = matcher({"rdms": rdms[:, pairs]}, None)
     for network, scale in np.argwhere(match.eligible)[::9001]:
-        curve = found.rdms[network, match.places[scale]] @ found.basis[pairs].T
+        curve = found.rdms[network, matcher.places[scale]] @ found.basis[pairs].T
         r = np.corrcoef(*(np.delete(x, 3, 0).ravel() for x in (curve, rdms[:, pairs])))[0, 1]
         expected = -(19 * 6 - 2) / 2 * np.log(1 - max(r, 0) ** 2)
         assert match.log_likelihood["rdms"][network, scale] == pytest.approx(expected, 0.01, 0.01)

@@ -220,3 +220,31 @@ def test_mistakes_name_the_cause(name, change, message, tmp_path):
 def test_probe_names_the_cause(function, decoder, message):
     with pytest.raises(ValueError, match=message):
         featjax.probe(function, DATASET, decoder=decoder)
+
+
+def test_accuracy_by_the_feature_that_is_new(smoke):
+    result = smoke("vision_suppression")
+    training = VisionTraining.of(result.config)
+    network, _ = training.network(Condition("color", 1))
+    train, val, held_out = training.split(Condition("color", 1))
+    right = np.unique(train.labels["color"])[network.logits(val).argmax(1)] == val.labels["color"]
+    shape, texture = (np.isin(val.labels[x], held_out[x]) for x in ("shape", "texture"))
+    expected = [right[shape & ~texture].mean(), right[texture & ~shape].mean(), np.nan]
+    stored = result.data.val_accuracy_by_held_out.sel(trained_on="color", split=1)
+    np.testing.assert_allclose(stored, expected)
+
+
+def test_a_config_from_before_the_tuned_recipe_keeps_the_papers():
+    config = featjax.get_config("vision_suppression", "quick")
+    assert VisionTraining.of(config.to_dict()).recipe.init_gain > 1
+    del config["alexnet_on_trifeature"]
+    config.training.batch_size, config.training.weight_decay = 64, 1e-4
+    recipe = VisionTraining.of(configuration.resolve("vision_suppression", config)).recipe
+    assert recipe.settings == {
+        "epochs": config.alexnet.trifeature.epochs,
+        "learning_rate": 1e-3,
+        "weight_decay": 1e-4,
+        "batch_size": 64,
+        "seed": 0,
+        "precision": "float32",
+    }

@@ -37,14 +37,22 @@ def assert_same(a, b):
     assert a.history.equals(b.history) and a.epoch == b.epoch
 
 
-def test_training_follows_the_recipe():
+@pytest.mark.parametrize(
+    ("extra", "gain", "rates"),
+    [
+        ({}, 1, [0.1] * 6),
+        ({"init_gain": 2, "cooldown": 1}, 2, [0.1 * left / 6 for left in range(6, 0, -1)]),
+    ],
+)
+def test_training_follows_the_recipe(extra, gain, rates, capsys):
     model = MLP(3, ())
-    found = train_classifier(model, TRAIN, VAL, seed=2, **OPTIONS)
+    found = train_classifier(model, TRAIN, VAL, seed=2, **OPTIONS, **extra)
+    assert "6/6" in capsys.readouterr().err
     pixels = IMAGES / 255
     x = ((pixels - pixels[:30].mean((0, 1, 2))) / pixels[:30].std((0, 1, 2))).reshape(50, -1)
     x = np.column_stack([x, np.ones(50)])
     start = model.init(jax.random.key(2), pixels)["params"]["output"]
-    w, m, v, t, kept = np.vstack([start["kernel"], start["bias"]]), 0, 0, 0, []
+    w, m, v, t, kept = np.vstack([gain * start["kernel"], start["bias"]]), 0, 0, 0, []
     for epoch in range(6):
         order = epochs.batches(30, epochs.Recipe(seed=2, **OPTIONS), epoch)
         assert order.shape == (4, 8) and set(order.flat) == set(range(30))
@@ -52,7 +60,7 @@ def test_training_follows_the_recipe():
             error = scipy.special.softmax(x[rows] @ w, axis=1) - np.eye(3)[LABELS[rows]]
             g, t = x[rows].T @ error / 8 + 0.01 * w, t + 1
             m, v = 0.9 * m + 0.1 * g, 0.999 * v + 0.001 * g**2
-            w = w - 0.1 * m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
+            w = w - rates[epoch] * m / (1 - 0.9**t) / (np.sqrt(v / (1 - 0.999**t)) + 1e-8)
         kept.append(x[30:] @ w)
     accuracy = (np.argmax(kept, axis=2) == VAL[1]).mean(axis=1)
     np.testing.assert_allclose(found.history.val_accuracy, accuracy)

@@ -1,12 +1,10 @@
 """Infers the rules of simulated learners, under each design of recording."""
 
 import functools
-import itertools
 import math
-import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -15,18 +13,16 @@ from ml_collections import ConfigDict
 from featjax import Job, Plan, Workload
 from featjax.base import checks
 from featjax.files import cache_folder
-from featjax.rules.linear.inference import library, posterior
-from featjax.rules.linear.inference.inferring import LEVEL, Subject, judged, pooled
-from featjax.rules.linear.inference.library import Library, Prior
-from featjax.rules.linear.inference.matching import Matcher
+from featjax.rules.linear.inference import library
+from featjax.rules.linear.inference.library import Prior
 from featjax.rules.linear.inference.recordings import FEWEST_TIMES
 from featjax.studies import Arrays, Sweep, counted, prefixed
 from featjax.studies.families import families, tabulating_unsettled
 from featjax.studies.linear import tasks
-from featjax.studies.rule_recovery.learners import CONTROLS, Learner, Population, Recorded
-from featjax.sweeps import engine, worker
+from featjax.studies.rule_recovery.experimenter import RECORDED, Design, Experimenter, unit_seconds
+from featjax.studies.rule_recovery.learners import CONTROLS, Population
+from featjax.sweeps import engine
 
-RECORDED = {"error": ("error",), "RDMs": ("rdms",), "both": ("error", "rdms")}
 NAMED = {
     "gradient descent": (0.0, 0.0),
     "contrastive Hebbian": (1.0, 0.0),
@@ -37,64 +33,6 @@ NAMED = {
 _TRIALS, _NAMED, _FAMILIES = range(3)  # Random streams.
 _CHUNK = 8
 _MAP = "recorded", "gamma", "eta"
-
-
-class Design(NamedTuple):
-    noise: float
-    times: int
-    subjects: int
-
-
-class Experimenter:
-    """Records learners, and infers their rule as `rules.infer` does."""
-
-    def __init__(self, found: Library, population: Population, designs: Sequence[Design]) -> None:
-        self._population, self._designs, pairs = population, designs, np.arange(len(found.basis))
-        self._matchers = {
-            count: Matcher(found, np.arange(1.0, count + 1), pairs, known_rate=False)
-            for count in {design.times for design in designs}
-        }
-
-    def _record(self, learner: Learner, design: Design, rng: np.random.Generator) -> Recorded:
-        return learner.recorded(self._population.rows(design.times), design.noise, rng)
-
-    def judge(self, recorded: Recorded, kinds: Sequence[str]) -> Subject:
-        worker.check()
-        own = {kind: recorded[kind] for kind in kinds}
-        return judged(self._matchers[len(own[kinds[0]])], own, None)
-
-    def trial(self, place: np.ndarray, learners: list[Learner], rng: np.random.Generator) -> Arrays:
-        @functools.cache
-        def subject(number: int, noise: float, times: int) -> dict[str, Subject]:
-            recorded = self._record(learners[number], Design(noise, times, 1), rng)
-            return {name: self.judge(recorded, kinds) for name, kinds in RECORDED.items()}
-
-        truth, rows = tuple(np.round(place).astype(int)), []
-        for (noise, times, count), name in itertools.product(self._designs, RECORDED):
-            subjects = [subject(number, noise, times)[name] for number in range(count)]
-            probability, fits, _ = pooled(subjects, [""] * count)
-            levels = posterior.levels(probability)
-            rows.append((levels[truth], np.mean(levels < LEVEL), not fits))
-        level, size, flagged = np.array(rows, float).T.reshape(3, len(self._designs), len(RECORDED))
-        recorded = self._record(learners[0], self._designs[0], rng)
-        controls = [
-            self.judge({kind: spoil(recorded[kind], rng)}, [kind]).objection is not None
-            for kind, spoil in CONTROLS.values()
-        ]
-        found = {"level": level, "region": size, "flagged": flagged > 0}
-        return found | {"control_flagged": np.array(controls)}
-
-    def maps(self, learner: Learner, rng: np.random.Generator) -> Arrays:
-        """Under the usual design. A learner that diverged is flagged, and has no probability."""
-        lost = not np.isfinite(learner.error[-1])
-        recorded = self._record(Learner(*map(np.nan_to_num, learner)), self._designs[0], rng)
-        subjects = [self.judge(recorded, kinds) for kinds in RECORDED.values()]
-        probability = np.array([posterior.probability([x.weighed.density]) for x in subjects])
-        return {
-            "probability": np.where(lost, np.nan, probability).astype("f4"),
-            "plausible": np.array([posterior.levels(x) < LEVEL for x in probability]) & (not lost),
-            "flagged": np.array([lost or x.objection is not None for x in subjects]),
-        }
 
 
 def _designs(config: ConfigDict) -> list[Design]:
@@ -206,7 +144,7 @@ def plan(config: ConfigDict) -> Plan:
         )
         simulated = missing + 1.3 * subjects * left["trials"] + left["named"]
         count = sum(left[name] * inferences[name] for name in left)
-        network, inference = _seconds(prior, population, designs) if count else (0, 0)
+        network, inference = unit_seconds(prior, population, designs) if count else (0, 0)
         counts = {
             "library networks": (prior.networks, prior.networks - missing),
             "trials": (trials, trials - left["trials"]),
@@ -234,24 +172,3 @@ def plan(config: ConfigDict) -> Plan:
 def _require_room(prior: Prior, cache: Path) -> None:
     if library.missing(prior, cache):
         cache_folder.require_room(cache, prior.stored_bytes, "the library")
-
-
-def _seconds(
-    prior: Prior, population: Population, designs: Sequence[Design]
-) -> tuple[float, float]:
-    """To simulate a network, and to infer a rule, which is timed against random curves."""
-    observer, rng = prior.observer(), np.random.default_rng(0)
-    observer.simulator.warm_up(observer.chunk_size)
-    shape, pairs = (
-        (prior.networks, len(prior.times)),
-        len(prior.task.items) * (len(prior.task.items) - 1) // 2,
-    )
-    error, basis = rng.random(shape, "f4"), np.linalg.qr(rng.random((pairs, 3), "f4")).Q
-    blank = Library(prior, error, rng.random((*shape, 3), "f4"), basis, np.full(shape[0], shape[1]))
-    experimenter = Experimenter(blank, population, designs[:1])
-    recorded = {"rdms": rng.random((designs[0].times, pairs))}
-    experimenter.judge(recorded, ["rdms"])
-    began = time.process_time()
-    experimenter.judge(recorded, ["rdms"])
-    seconds = time.process_time() - began
-    return observer.simulator.network_seconds(), seconds

@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 from featjax.plots import charts, style
 from featjax.plots.rule_maps import RuleMap
 from featjax.rules.linear.inference.inferring import LEVEL
-from featjax.studies.rule_recovery.compute import NAMED, Design
+from featjax.studies.rule_recovery.compute import NAMED
+from featjax.studies.rule_recovery.experimenter import Design
 from featjax.studies.rule_recovery.verdicts import varying
 
 CAPTIONS = {

@@ -8,7 +8,8 @@ from featjax import Claim, claim
 from featjax.analysis import Interval, statistics
 from featjax.rules.linear.inference.inferring import LEVEL
 from featjax.studies.linear.plots import rule_text
-from featjax.studies.rule_recovery.compute import NAMED, Design
+from featjax.studies.rule_recovery.compute import NAMED
+from featjax.studies.rule_recovery.experimenter import Design
 
 _SOURCE = "Simulation"
 # With this many trials, the share that was counted is itself held to its bounds.

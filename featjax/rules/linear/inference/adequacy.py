@@ -28,9 +28,9 @@ def objections(
         yield "no network of the library learns during these times"
         return
     network, scale = weighed.best
-    for kind, values in recorded.items():
-        scores, name = match.log_likelihood[kind][match.eligible], _NAMES[kind]
-        if logsumexp(scores) - math.log(len(scores)) < _EVIDENCE:
+    for kind in match.log_likelihood:
+        name, values = _NAMES[kind], recorded[kind]
+        if not _beats_noise(match.log_likelihood[kind], match.eligible, weighed.best):
             yield f"no network's learning explains {name} better than noise does"
             continue
         present = ~np.isnan(values[:, 0])
@@ -49,6 +49,12 @@ def objections(
             yield f"the best fit misses {missed:.0%} of the variance of {name}, beyond the noise"
         elif kind == "rdms" and _lacks_pattern(y, y - residual, variance, matcher.usual_pattern):
             yield "the RDMs' pattern over the pairs is not that of the best fit"
+
+
+def _beats_noise(scores: np.ndarray, eligible: np.ndarray, best: tuple[int, int]) -> bool:
+    """By the mean likelihood, which the best fit alone mostly settles."""
+    needed = _EVIDENCE + math.log(np.count_nonzero(eligible))
+    return bool(scores[best] >= needed or logsumexp(scores[eligible]) >= needed)
 
 
 def _beyond_noise(residual: np.ndarray, freedom: int, variance: float) -> float:

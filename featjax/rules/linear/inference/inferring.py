@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from featjax.files.labelled import Labelled
 from featjax.rules.families.interface import Numbers
 from featjax.rules.linear import pacing, settings
 from featjax.rules.linear.inference import adequacy, library, posterior, recordings
-from featjax.rules.linear.inference.matching import Matcher
+from featjax.rules.linear.inference.matching import Match, Matcher
 from featjax.rules.linear.inference.recordings import Recordings
 from featjax.rules.linear.inference.result import Inference
 
@@ -104,8 +104,9 @@ class Subject(NamedTuple):
     objection: str | None
 
 
-def judged(matcher: Matcher, recorded: dict[str, np.ndarray], noise: float | None) -> Subject:
-    match = matcher(recorded, noise)
+def judged(
+    matcher: Matcher, match: Match, recorded: Mapping[str, np.ndarray], noise: float | None
+) -> Subject:
     weighed = posterior.weighed(matcher.library.prior, match)
     objections = adequacy.objections(matcher, match, weighed, recorded, noise)
     return Subject(weighed, next(objections, None))
@@ -134,7 +135,8 @@ def pooled(subjects: Sequence[Subject], names: Sequence[str]) -> tuple[np.ndarra
 
 def _described(matcher: Matcher, data: Recordings, noise: float | None) -> Inference:
     prior = matcher.library.prior
-    subjects = [judged(matcher, data.of(i), noise) for i in range(len(data.subjects))]
+    each_own = map(data.of, range(len(data.subjects)))
+    subjects = [judged(matcher, matcher(own, noise), own, noise) for own in each_own]
     values, fits, reasons = pooled(subjects, data.subjects)
     about = {"learning_rate": prior.rate, "networks": prior.networks}
     probability = xr.DataArray(values, prior.space.coords, name="probability", attrs=about)

@@ -5,7 +5,7 @@ unknown size, its likelihood is (1 − r²)^(−(n − 2)/2). All correlations c
 """
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -41,12 +41,14 @@ class Match(NamedTuple):
     Attributes:
       log_likelihood: of each kind of recording, (network, time scale), over that of a constant.
       eligible: (network, time scale): whether it learns, and lasts, while it is recorded.
-      places: (time scale, time): the library's record that stands for each time.
     """
 
     log_likelihood: dict[str, np.ndarray]
     eligible: np.ndarray
-    places: np.ndarray
+
+    def of(self, kinds: Iterable[str]) -> "Match":
+        """From just these kinds, if all were recorded at the same times."""
+        return self._replace(log_likelihood={kind: self.log_likelihood[kind] for kind in kinds})
 
 
 class Matcher:
@@ -71,7 +73,8 @@ class Matcher:
         if known_rate:
             self.time_scales = np.array([1 / prior.step])
         boundaries = (prior.times[1:] + prior.times[:-1]) / 2
-        self._places = np.searchsorted(boundaries, self.time_scales[:, None] * times)
+        # (time scale, time): the library's record that stands for each time.
+        self.places = np.searchsorted(boundaries, self.time_scales[:, None] * times)
         # Subjects mostly have the same times.
         self._inverse_lengths = functools.lru_cache(4)(self._lengths_at)
         self._eligible = functools.lru_cache(4)(self._eligible_between)
@@ -85,14 +88,16 @@ class Matcher:
             spread = self._onto_library(rows, y.astype("f4") @ basis)
             r = values.reshape(len(values), -1) @ spread.reshape(len(spread), -1).T
             r *= self._inverse_lengths(kind, tuple(rows))
-            residual = np.maximum(1 - np.square(np.maximum(r, 0, out=r), out=r), _LEAST_RESIDUAL)
+            # In place, as these are a million numbers.
+            explained = np.square(np.clip(r, 0, 1 - _LEAST_RESIDUAL / 2, out=r), out=r)
             if noise is None:
-                scores[kind] = np.float32(1 - y.size / 2) * np.log(residual)
+                scores[kind] = np.log(np.subtract(1, explained, out=r), out=r)
+                scores[kind] *= 1 - y.size / 2
             else:
-                share = noise**2 / (1 + noise**2) + _LEAST_RESIDUAL
-                scores[kind] = np.float32(y.size / 2 / share) * (1 - residual)
+                scores[kind] = explained
+                scores[kind] *= y.size / 2 / (noise**2 / (1 + noise**2) + _LEAST_RESIDUAL)
         every = np.concatenate(list(present.values()))
-        return Match(scores, self._eligible(every.min(), every.max()), self._places)
+        return Match(scores, self._eligible(every.min(), every.max()))
 
     @functools.cached_property
     def usual_pattern(self) -> float:
@@ -104,7 +109,7 @@ class Matcher:
 
     def _onto_library(self, rows: np.ndarray, values: np.ndarray) -> np.ndarray:
         """(time scale, library time, ...): the sum of the `values` whose times fall there."""
-        places = self._places[:, rows]
+        places = self.places[:, rows]
         sums = np.zeros((len(places), len(self.library.prior.times), *values.shape[1:]), "f4")
         np.add.at(sums, (np.arange(len(places))[:, None], places), values)
         return sums
@@ -118,7 +123,7 @@ class Matcher:
         return np.where(centred > 1e-4 * total + 1e-7, np.maximum(centred, 1e-7) ** -0.5, 0)
 
     def _eligible_between(self, first: int, last: int) -> np.ndarray:
-        error, start, end = self.library.error, self._places[:, first], self._places[:, last]
+        error, start, end = self.library.error, self.places[:, first], self.places[:, last]
         learns = error.take(start, axis=1) - error.take(end, axis=1) > LEAST_LEARNING
         return learns & (end < self.library.alive[:, None])
 
@@ -128,7 +133,7 @@ class Matcher:
         """A network's curve in the units of y, (time, value): at y's own times, or at others."""
         values, basis, _ = self.curves[kind]
         curve, present = values[network].astype(np.float64), ~np.isnan(y[:, 0])
-        own = curve[self._places[scale]] @ basis.T
+        own = curve[self.places[scale]] @ basis.T
         mean = own[present].mean()
         centred = own[present] - mean
         gain = max(np.vdot(centred, y[present] - y[present].mean()), 0)

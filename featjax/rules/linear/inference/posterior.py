@@ -6,6 +6,7 @@ share the weight, and their rules are smoothed by a kernel as wide as they disag
 approximate Bayesian computation with nearest neighbours (Biau, Cérou & Guyader 2015).
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -37,7 +38,9 @@ class Weighed(NamedTuple):
 
 
 def weighed(prior: Prior, match: Match) -> Weighed:
-    scores = np.where(match.eligible, sum(match.log_likelihood.values()), np.float32(-1e30))
+    scores = np.where(
+        match.eligible, functools.reduce(np.add, match.log_likelihood.values()), np.float32(-1e30)
+    )
     peaks = scores.max(axis=1)
     network = int(peaks.argmax())
     best, power = (network, int(scores[network].argmax())), _tempering(peaks - peaks[network])

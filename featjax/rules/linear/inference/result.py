@@ -53,7 +53,7 @@ class Inference:
             f"The likeliest rule is γ = {signed(gamma)}, η = {signed(eta)}.",
             f"The 90% region has {len(inside)} of {self.plausible.size} rules, with γ {spans[0]} "
             f"and η {spans[1]}.",
-            f"η is at a learning rate of {self.probability.attrs['learning_rate']:g}; the "
-            "recordings show only the ratio of the two.",
+            f"η is for a learning rate of {self.probability.attrs['learning_rate']:g}. At another, "
+            "it scales with the rate.",
         ]
         return "\n".join([*lines, *(f"Left out: {reason}." for reason in self.reasons)])

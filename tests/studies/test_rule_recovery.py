@@ -1,0 +1,45 @@
+"""`rule_recovery`'s learners are what they are said to be, and its inference is `rules.infer`'s."""
+
+import numpy as np
+import pytest
+from scipy.spatial.distance import pdist
+
+import featjax
+from featjax import rules
+from featjax.files import cache_folder
+from featjax.rules.linear.inference import library
+from featjax.studies.rule_recovery.experimenter import Design, Experimenter
+from featjax.studies.rule_recovery.learners import Population
+
+LIBRARY = {"hidden": 8, "networks": 256}
+
+
+def test_a_learner_and_its_inference_through_the_public_calls(tree):
+    config = featjax.get_config("rule_recovery", "smoke").learners
+    config.update(init_scale=(1e-6,), speed=(2.0,))
+    prior = library.prior_of(tree, **LIBRARY)
+    population = Population(prior, config, [10])
+    population.warm_up()
+    (learner,) = population.of_rules(np.array([0.5]), np.array([1e-3]), [np.random.default_rng(0)])
+
+    rng, last = np.random.default_rng(0), round(0.4 * prior.epochs * prior.step)
+    _, seed, epochs = rng.random(2), rng.integers(2**31), np.linspace(0, last, 11).round()
+    options = {"hidden": (8,), "init_scale": 1e-6, "learning_rate": 0.01, "epochs": last}
+    curves = rules.simulate(tree, 0.5, 2e-3, [seed], snapshots=epochs, **options).squeeze()
+    np.testing.assert_allclose(learner.rdms, list(map(pdist, curves.activity_1)), 1e-3, 1e-6)
+
+    found = library.load(prior, cache_folder.chosen(None), False)
+    maps = Experimenter(found, population, [Design(0.1, 10, 1)]).maps(
+        learner, np.random.default_rng(1)
+    )
+    recorded = learner.recorded(population.rows(10), 0.1, np.random.default_rng(1))
+    public = rules.infer(
+        tree, np.arange(1, 11), recorded["error"][:, 0], recorded["rdms"], **LIBRARY
+    )
+    assert maps["probability"][2] == pytest.approx(public.probability.values, abs=1e-5)
+
+
+def test_hidden_rules_are_off_the_grid(smoke):
+    data = smoke("rule_recovery").data
+    assert not np.isin(data.true_gamma, data.gamma).any()
+    assert len(set(data.true_eta.values)) == data.sizes["trial"]
