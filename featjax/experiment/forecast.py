@@ -54,7 +54,8 @@ class Forecast:
         rows["disk"] = f"up to {' and '.join(places)}" if places else "none"
         if not self.sized:
             rows["memory"] = rows["disk"] = "unknown, since the plan does not state its sizes"
-        return "\n".join([self.summary, *(f"  {key:<10}{text}" for key, text in rows.items())])
+        width = max(9, *map(len, rows))
+        return "\n".join([self.summary, *(f"  {key:<{width}} {x}" for key, x in rows.items())])
 
 
 def dry_run(

@@ -109,6 +109,27 @@ def test_the_region_holds_the_truth_about_as_often_as_it_says(tree, infer):
     assert size < 0.7
 
 
+def test_a_learner_that_was_done_before_the_first_recording_is_still_found(tree, infer):
+    error, rdms = record(tree, 1, 0.001, noise=0.02, learning_rate=0.01, init_scale=1e-2)
+    assert np.ptp(error[10:]) < 0.05 * np.sum(tree.targets**2)
+    known = {"metric": "euclidean", "learning_rate": 0.01, "init_scale": 1e-2, "networks": 64}
+    found = infer(None, rdms[10:], epochs=EPOCHS[10:], gamma=[1], **known)
+    assert (found.fits, found.likeliest) == (True, (1, 0.001))
+
+
+def test_a_clean_error_curve_is_not_trusted_past_the_librarys_own_precision(tree, infer):
+    """Otherwise the luckiest few networks take the weight, and the region is too narrow."""
+    infer(record(tree, 0, 0)[0])
+    found = library.load(library.prior_of(tree, **SMALL), cache_folder.chosen(None), False)
+    matcher = Matcher(found, EPOCHS, None, False)
+    own = found.error[0, matcher.places[100], None].astype(float)
+    near = own + 0.02 * own.std() * np.random.default_rng(0).normal(size=own.shape)
+    exact, noisy = (
+        matcher({"error": x}, None).log_likelihood["error"][0, 100] for x in (own, near)
+    )
+    assert 0 < exact - noisy < 5
+
+
 def test_units_zeros_and_the_order_of_items_change_nothing(tree, infer, data):
     error, rdms = data
     expected, order = infer(error, rdms).probability, [3, 0, 7, 1, 6, 2, 5, 4]

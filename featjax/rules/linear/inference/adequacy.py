@@ -9,9 +9,9 @@ from scipy.special import logsumexp
 from featjax.rules.linear.inference.matching import Match, Matcher, standardised
 from featjax.rules.linear.inference.posterior import Weighed
 
-# Fixed on the same trials as the posterior's constants: the least log Bayes factor over a constant
-# with noise, and the share of the variance that a fit may miss beyond the noise.
-_EVIDENCE, _MISSED = 2.5, 0.05
+# Fixed on trials that `rule_recovery` does not use: the least log Bayes factor over a constant
+# with noise; and what a fit may miss beyond the noise, of all the variance and of that over pairs.
+_EVIDENCE, _MISSED, _MISSED_PATTERN = 2.5, 0.05, 0.1
 _STANDARD_ERRORS = 3
 _NAMES = {"error": "the error curve", "rdms": "the RDMs"}
 
@@ -25,7 +25,7 @@ def objections(
 ) -> Iterator[str]:
     """The reasons, if any, why the best fit is no fit."""
     if not match.eligible.any():
-        yield "no network of the library learns during these times"
+        yield "no network of the library learns by the last of these times"
         return
     network, scale = weighed.best
     for kind in match.log_likelihood:
@@ -36,8 +36,8 @@ def objections(
         present = ~np.isnan(values[:, 0])
         y = np.full(values.shape, np.nan)
         y[present] = standardised(values[present])
-        y, residual = y[present], (y - matcher.fitted(kind, network, scale, y))[present]
-        basis = matcher.curves[kind].basis
+        y, fitted = y[present], matcher.fitted(kind, network, scale, y)[present]
+        residual, basis = y - fitted, matcher.curves[kind].basis
         inside = residual @ basis
         outside, spare = residual - inside @ basis.T, len(basis) - inside.shape[1]
         if noise is not None:
@@ -47,7 +47,13 @@ def objections(
             variance = np.sum(steps**2) / (2 * len(steps) * (spare or inside.shape[1]))
         if (missed := _beyond_noise(inside, inside.size, variance)) > _MISSED:
             yield f"the best fit misses {missed:.0%} of the variance of {name}, beyond the noise"
-        elif kind == "rdms" and _lacks_pattern(y, y - residual, variance, matcher.usual_pattern):
+        elif kind == "error" and fitted[-1, 0] >= fitted[0, 0]:
+            # A network that has learned and then loses it would fit a curve run backward.
+            yield "the error does not fall while it is recorded"
+        elif kind == "rdms" and (
+            _misses_pattern((y @ basis)[:, 1:], inside[:, 1:], variance)
+            or _lacks_pattern(y, fitted, variance, matcher.usual_pattern)
+        ):
             yield "the RDMs' pattern over the pairs is not that of the best fit"
 
 
@@ -61,6 +67,12 @@ def _beyond_noise(residual: np.ndarray, freedom: int, variance: float) -> float:
     """The least share of the variance that the noise cannot account for."""
     most = variance * (freedom + _STANDARD_ERRORS * math.sqrt(2 * freedom))
     return float(np.sum(residual**2) - most)
+
+
+def _misses_pattern(pattern: np.ndarray, residual: np.ndarray, variance: float) -> bool:
+    """Correlation distances shrink as a network learns, much like others run backward."""
+    missed = _beyond_noise(residual, residual.size, variance)
+    return bool(missed > _MISSED_PATTERN * np.sum(pattern**2))
 
 
 def _lacks_pattern(y: np.ndarray, fitted: np.ndarray, variance: float, usual: float) -> bool:

@@ -14,11 +14,13 @@ from featjax.rules.linear.inference.library import Library
 
 # When the rate is unknown, the last time may be anywhere from this share of the library to its end.
 _SHORTEST, _TIME_SCALES = 1 / 128, 128
-# A network counts only if it removes this share of ‖Y‖² while it is recorded. With units free,
+# A network counts only if it has removed this share of ‖Y‖² by the last time. With units free,
 # the first rounding-sized stirrings of any network could otherwise be blown up to fit.
 LEAST_LEARNING = 0.05
-# Float32 and the library's half precision resolve no better match.
-_LEAST_RESIDUAL = 1e-5
+# The share of the variance that is allowed to the library itself, however clean the data. Many
+# rules give nearly one error curve, and which is nearest then depends on the library's seeds and
+# spacing. For RDMs it is only what half precision resolves.
+_LIBRARY_VARIANCE = {"error": 1e-3, "rdms": 1e-5}
 
 
 class Curves(NamedTuple):
@@ -40,7 +42,7 @@ class Match(NamedTuple):
 
     Attributes:
       log_likelihood: of each kind of recording, (network, time scale), over that of a constant.
-      eligible: (network, time scale): whether it learns, and lasts, while it is recorded.
+      eligible: (network, time scale): whether it has learned, and not diverged, by the last time.
     """
 
     log_likelihood: dict[str, np.ndarray]
@@ -77,7 +79,7 @@ class Matcher:
         self.places = np.searchsorted(boundaries, self.time_scales[:, None] * times)
         # Subjects mostly have the same times.
         self._inverse_lengths = functools.lru_cache(4)(self._lengths_at)
-        self._eligible = functools.lru_cache(4)(self._eligible_between)
+        self._eligible = functools.lru_cache(4)(self._eligible_at)
 
     def __call__(self, recorded: Mapping[str, np.ndarray], noise: float | None) -> Match:
         """`recorded` has (time, value) arrays by kind, and `noise` is a share of their SD."""
@@ -89,15 +91,15 @@ class Matcher:
             r = values.reshape(len(values), -1) @ spread.reshape(len(spread), -1).T
             r *= self._inverse_lengths(kind, tuple(rows))
             # In place, as these are a million numbers.
-            explained = np.square(np.clip(r, 0, 1 - _LEAST_RESIDUAL / 2, out=r), out=r)
+            explained = np.square(np.clip(r, 0, 1, out=r), out=r)
+            own = _LIBRARY_VARIANCE[kind]
             if noise is None:
-                scores[kind] = np.log(np.subtract(1, explained, out=r), out=r)
+                scores[kind] = np.log(np.subtract(1 + own, explained, out=r), out=r)
                 scores[kind] *= 1 - y.size / 2
             else:
                 scores[kind] = explained
-                scores[kind] *= y.size / 2 / (noise**2 / (1 + noise**2) + _LEAST_RESIDUAL)
-        every = np.concatenate(list(present.values()))
-        return Match(scores, self._eligible(every.min(), every.max()))
+                scores[kind] *= y.size / 2 / (noise**2 / (1 + noise**2) + own)
+        return Match(scores, self._eligible(max(rows[-1] for rows in present.values())))
 
     @functools.cached_property
     def usual_pattern(self) -> float:
@@ -122,9 +124,9 @@ class Matcher:
         centred = total - (np.ascontiguousarray(values[..., 0]) @ counts) ** 2 / len(rows)
         return np.where(centred > 1e-4 * total + 1e-7, np.maximum(centred, 1e-7) ** -0.5, 0)
 
-    def _eligible_between(self, first: int, last: int) -> np.ndarray:
-        error, start, end = self.library.error, self.places[:, first], self.places[:, last]
-        learns = error.take(start, axis=1) - error.take(end, axis=1) > LEAST_LEARNING
+    def _eligible_at(self, last: int) -> np.ndarray:
+        error, end = self.library.error, self.places[:, last]
+        learns = error[:, :1] - error.take(end, axis=1) > LEAST_LEARNING
         return learns & (end < self.library.alive[:, None])
 
     def fitted(
