@@ -34,7 +34,8 @@ def main(options: Namespace) -> None:
         output.destination("--out", str(folder / name), [Path(name).suffix], files)
     config = defaults.semantic_task(0).to_dict()
     config |= {"path": options.task, "long": options.long, "names": options.names}
-    task, _, factor = tasks.from_config(config | {"rescale_targets": not options.keep_scale})
+    config["rescale_targets"] = not options.keep_scale
+    task, _, factor = tasks.from_config(config, to_keep="Add --keep_scale")
     inputs.say(f"{options.task or 'The tree of Cao et al.'}: {task!r}")
     data = _gathered(files, task, Layout(separator=options.separator, encoding=options.encoding))
     rdms = None

@@ -1,6 +1,7 @@
 """featjax's own arrays on disk: `.npz` files that are whole or absent, and never pickled."""
 
 import os
+import threading
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,6 +10,9 @@ from typing import Any
 import numpy as np
 
 from featjax.files import atomic
+
+# NumPy parses an array's header with `ast`, which two threads can break in Python 3.11.
+_PARSING = threading.Lock()
 
 
 def read(path: Path) -> dict[str, np.ndarray] | None:
@@ -21,7 +25,8 @@ def read(path: Path) -> dict[str, np.ndarray] | None:
             if listed != len(archive.infolist()) or archive.testzip() is not None:
                 return None
             file.seek(0)
-            return dict(np.load(file, allow_pickle=False))
+            with _PARSING:
+                return dict(np.load(file, allow_pickle=False))
     except (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile):
         return None
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from pathlib import Path
 from typing import NamedTuple
 
@@ -111,13 +112,17 @@ def _from_table(path: Path, layout: Layout) -> Recorded:
     roles, width = _roles(path, header.cells, "column"), len(header.cells)
     pairs = {j: match for j, x in enumerate(header.cells) if (match := _PAIR.fullmatch(x))}
     used = {roles.get(role) for role in ("time", "subject", "error")} | set(pairs)
-    if other := [repr(x) for j, x in enumerate(header.cells) if x and j not in used]:
-        raise InputError(
-            f"{path} has columns that are not a time, subject, error or a pair such as "
-            f"'oak vs pine': {checks.listing(other)}. Rename or remove them."
-        )
     if "error" not in roles and not pairs:
-        raise InputError(f"{path} needs a column called error, or pairs such as 'oak vs pine'.")
+        raise InputError(
+            f"{path} needs a column called error, or pairs such as 'oak vs pine', but has "
+            f"{checks.listing(map(repr, header.cells))}."
+        )
+    if other := [repr(x) for j, x in enumerate(header.cells) if x and j not in used]:
+        warnings.warn(
+            f"Leaving out the columns of {path} that are not a time, subject, error or a pair such "
+            f"as 'oak vs pine': {checks.listing(other)}.",
+            stacklevel=3,
+        )
     place = tables.Place(path, header.cells, None)
     for row in body:
         if len(row.cells) > width:

@@ -1,6 +1,8 @@
 """The run folder: its contents, resuming, and what it refuses."""
 
+import ast
 import errno
+import gc
 import json
 import os
 import shutil
@@ -8,6 +10,7 @@ import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
@@ -249,3 +252,24 @@ def test_killed_runs_resume_to_the_undisturbed_result(tmp_path, no_figures):
     assert result.claims == expected.claims
     assert np.isfinite(result.data.lag).any()
     assert not list(folder.rglob(".*unfinished"))
+
+
+def test_an_archive_can_be_read_while_another_thread_is_parsing_one(tmp_path):
+    archives.write(path := tmp_path / "a.npz", {"a": np.arange(4)})
+    thresholds, others = gc.get_threshold(), []
+
+    def interrupt(phase, _):
+        """JAX's own callback lets other threads in at such moments."""
+        if sys._getframe(1).f_code is ast.parse.__code__ and len(others) < 40:
+            others.append(pool.submit(archives.read, path))
+            wait(others[-1:], timeout=0.01)
+
+    with ThreadPoolExecutor(1) as pool:
+        gc.callbacks.append(interrupt)
+        gc.set_threshold(1)
+        try:
+            found = archives.read(path)
+        finally:
+            gc.callbacks.remove(interrupt)
+            gc.set_threshold(*thresholds)
+    assert all(x["a"].sum() == 6 for x in [found, *(other.result() for other in others)])

@@ -12,6 +12,7 @@ from scipy.spatial.distance import pdist, squareform
 
 from featjax import cli, rules
 from featjax.files import cache_folder
+from featjax.files.recordings import read_recordings
 from featjax.rules.linear.inference import library, posterior
 from featjax.rules.linear.inference.matching import Matcher
 from featjax.rules.linear.inference.observer import hidden_rdms
@@ -259,7 +260,7 @@ def test_the_command_reads_tables_and_arrays_alike(
     tree, infer, data, tmp_path, monkeypatch, capsys
 ):
     monkeypatch.chdir(tmp_path)
-    pairs = [f"{b} VS {a}" for i, a in enumerate(tree.items) for b in tree.items[i + 1 :]]
+    pairs = [f"{b} vs {a}".upper() for i, a in enumerate(tree.items) for b in tree.items[i + 1 :]]
     table = pd.DataFrame(data[1], columns=pairs).iloc[:, ::-1]
     table = table.assign(Error=data[0], Subject="<b>ann", Day=EPOCHS / 100)
     Path("a.csv").write_text("Study 1\n\n" + table.to_csv(sep=";", decimal=",", index=False))
@@ -276,6 +277,10 @@ def test_the_command_reads_tables_and_arrays_alike(
     assert "&lt;b&gt;ann" in page
     assert "The likeliest rule is γ = 0.5, η = 0.001" in capsys.readouterr().out
     assert xr.load_dataset("inference/inference.nc").fits
+
+    table.assign(Notes="calm").to_csv("a.csv", index=False)
+    with pytest.warns(UserWarning, match="Leaving out .* 'Notes'"):
+        np.testing.assert_allclose(read_recordings("a.csv").error[0], data[0])
 
     for content, message in {
         "day,error\n1,1\n3,1\n2,1\n": "must increase, but 2 follows 3",

@@ -17,7 +17,9 @@ from featjax.datasets import Task
 _PAPERS_SCALE = math.sqrt(15)
 
 
-def from_config(config: Mapping[str, Any]) -> tuple[Task, str, float]:
+def from_config(
+    config: Mapping[str, Any], to_keep: str = "Set task.rescale_targets=False"
+) -> tuple[Task, str, float]:
     """The task, a digest of it if it is from files, and what its targets were multiplied by."""
     task, digest = _as_given(config)
     if config["centre"]:
@@ -43,7 +45,7 @@ def from_config(config: Mapping[str, Any]) -> tuple[Task, str, float]:
     factor = float(_PAPERS_SCALE / top)
     warnings.warn(
         f"Multiplying the targets by {factor:.4g}, to the paper's top singular value of √15, so "
-        "that gamma means what it does there. Set task.rescale_targets=False to keep them.",
+        f"that gamma means what it does there. {to_keep} to keep them.",
         stacklevel=2,
     )
     return replaced(task, targets=factor * task.targets), digest, factor

@@ -155,6 +155,8 @@ def _rdms(
     known = {tidy(item): row for row, item in enumerate(task.items)}
     if not names or (items is None and is_numbering(names) and not known.keys() >= set(names)):
         names = list(known)
+    if len(spelled := {item.casefold(): item for item in known}) == len(known):
+        names = [spelled.get(tidy(name).casefold(), name) for name in names]
     if unknown := [name for name in names if tidy(name) not in known]:
         raise InputError(
             f"The RDMs name {checks.listing(map(repr, unknown))}, which the task lacks. Its items "
