@@ -1,5 +1,5 @@
 """Asks what must be recorded to tell a learner's rule, by inferring hidden rules from their curves.
-An extension that neither paper has. It also measures how far `rules.infer` can be trusted.
+An extension that neither paper has. It also measures how far the inference can be trusted.
 """
 
 from ml_collections import ConfigDict

@@ -23,7 +23,8 @@ from featjax.studies.linear import tasks
 _SETTINGS = "metric", "learning_rate", "init_scale", "seed", "noise", "hidden", "networks"
 _CAPTION = (
     "The probability of each rule, and the best-fitting network's curves over the data. The "
-    "90% region holds the true rule about nine times in ten, if the learner is in the space."
+    "90% region holds the true rule about nine times in ten, if the learner is in the space. "
+    "Learners from outside it often fit too."
 )
 
 
@@ -54,6 +55,7 @@ def main(options: Namespace) -> None:
         cache_dir=options.cache_dir,
     )
     print("\n".join(map(output.printable, str(found).splitlines())))
+    settings = {name: "unknown" if x is None else x for name, x in settings.items()}
     settings |= {"recordings": ", ".join(files), "task": options.task, "target_factor": factor}
     _write(found, folder, settings | {"networks": found.probability.attrs["networks"]})
     print(f"\nReport: {(folder / 'report.html').absolute()}")

@@ -12,8 +12,8 @@ from featjax.studies.rule_recovery.compute import NAMED
 from featjax.studies.rule_recovery.experimenter import Design
 
 _SOURCE = "Simulation"
-# With this many trials, the share that was counted is itself held to its bounds.
-_ENOUGH = 200
+# With so few trials, a share's interval is about as wide as the bounds, and would decide nothing.
+_CALIBRATED, _ENOUGH = (0.85, 0.95), 200
 
 
 def varying(data: xr.Dataset, key: str) -> xr.Dataset:
@@ -22,9 +22,21 @@ def varying(data: xr.Dataset, key: str) -> xr.Dataset:
     return data.isel(design=np.flatnonzero(np.all(same, axis=0))).swap_dims(design=key).sortby(key)
 
 
-def _counted(samples: np.ndarray) -> Interval:
-    enough = len(samples) >= _ENOUGH
-    return statistics.exactly(np.mean(samples)) if enough else statistics.of_samples(samples)
+def _calibrated(recorded: str, noise: float, held: np.ndarray) -> Claim:
+    share, low, high = statistics.of_samples(held.astype(float))
+    (least, most), verdict = _CALIBRATED, "inconclusive"
+    if len(held) >= _ENOUGH:
+        verdict = "holds" if least <= share <= most else "fails"
+    return Claim(
+        f"calibrated_with_{recorded.lower()}_at_{100 * noise:g}_percent_noise",
+        _SOURCE,
+        f"From {recorded} at {100 * noise:g}% noise, the 90% region is calibrated.",
+        share,
+        None if np.isnan(low) else (low, high),
+        verdict,
+        f"it holds the true rule in {least:.0%} to {most:.0%} of at least {_ENOUGH} trials. The "
+        "share itself is judged, and not its interval.",
+    )
 
 
 def _median(samples: np.ndarray) -> Interval:
@@ -35,17 +47,11 @@ def _median(samples: np.ndarray) -> Interval:
 def claims(data: xr.Dataset) -> list[Claim]:
     by_noise, usual = varying(data, "noise"), data.isel(design=0)
     found = [
-        claim(
-            f"calibrated_with_{recorded.lower()}_at_{100 * noise:g}_percent_noise",
-            _SOURCE,
-            f"From {recorded} at {100 * noise:g}% noise, the 90% region is calibrated",
-            "the share of trials in which it holds the true rule, less 0.9,",
-            (by_noise.level.sel(recorded=recorded, noise=noise) < LEVEL) - LEVEL,
-            within=0.0501,
-            estimate=_counted,
+        _calibrated(
+            recorded, noise, by_noise.level.sel(recorded=recorded, noise=noise).values < LEVEL
         )
         for recorded in data.recorded.values.tolist()
-        for noise in dict.fromkeys(by_noise.noise.values[[0, -1]].tolist())
+        for noise in by_noise.noise.values.tolist()
     ]
     region = usual.region
     found += [
