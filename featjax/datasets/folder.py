@@ -77,6 +77,7 @@ def read_images(
       separator, encoding: of the table, if they are unclear.
     """
     root, layout = checks.path("folder", folder), Layout(separator=separator, encoding=encoding)
+    labels = None if labels is None else checks.path("labels", labels)
     if not root.is_dir():
         raise InputError(f"There is no folder of images at {root}.")
     files = [

@@ -15,7 +15,9 @@ from featjax.files import atomic, locks
 
 def chosen(cache_dir: str | os.PathLike[str] | None) -> Path:
     """`cache_dir`; or FEATJAX_CACHE_DIR; or else featjax's folder in the user's cache."""
-    if given := cache_dir or os.environ.get("FEATJAX_CACHE_DIR"):
+    if cache_dir is not None and str(cache_dir):
+        return checks.path("cache_dir", cache_dir)
+    if given := os.environ.get("FEATJAX_CACHE_DIR"):
         return checks.path("cache_dir", given)
     usual = {"darwin": "~/Library/Caches", "win32": os.environ.get("LOCALAPPDATA")}.get(
         sys.platform

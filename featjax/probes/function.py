@@ -84,7 +84,9 @@ def probe(
     )
     pool = None if pool is None else checks.integer("pool", pool, minimum=0)
     size = None if size is None else checks.integer("size", size, 8, 4096)
-    names = None if layers is None else checks.names("layers", checks.several(layers))
+    names = None if layers is None else checks.several(layers)
+    if names is not None and not (names and all(isinstance(name, str) for name in names)):
+        raise checks.InputError(f"layers must be their names, or 'all', not {layers!r}.")
     folder = None if save is None else _new_folder(checks.path("save", save))
 
     dataset = _dataset(dataset, size, renders)
@@ -97,7 +99,7 @@ def probe(
         raise checks.InputError(f"This model takes {viewer.size} px images, so leave out size.")
     viewers = {"trained": viewer}
     if not isinstance(untrained, bool):
-        viewers["untrained"] = viewer_of(untrained, names, side, seed)
+        viewers["untrained"] = viewer_of(untrained, names, side, seed, "untrained")
     elif untrained and viewer.untrained:
         viewers["untrained"] = viewer._replace(show=viewer.untrained())
     if isinstance(dataset, ImageFolder):

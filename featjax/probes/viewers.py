@@ -53,7 +53,9 @@ class Viewer(NamedTuple):
     about: str = "a function"
 
 
-def viewer_of(model: Any, layers: Layers, size: int, seed: int) -> Viewer:
+def viewer_of(
+    model: Any, layers: Layers, size: int, seed: int, argument: str = "function"
+) -> Viewer:
     """`size` is the images' side, for a model that does not have its own."""
     if isinstance(model, str | os.PathLike):
         file, _, name = str(model).rpartition(":")
@@ -69,7 +71,7 @@ def viewer_of(model: Any, layers: Layers, size: int, seed: int) -> Viewer:
         from featjax.probes import torch_models
 
         return torch_models.of_module(model, layers, size, seed)
-    checks.instance("function", model, Callable, "a hub name, a file of weights or a function")
+    checks.instance(argument, model, Callable, "a hub name, a file of weights or a function")
     return Viewer(lambda images: _chosen(model(images), layers))
 
 

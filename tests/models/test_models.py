@@ -80,7 +80,7 @@ def test_wrong_weights_name_the_first_mismatch(files, tmp_path):
 def test_the_prefixes_that_pytorch_adds_are_dropped(tmp_path):
     path = tmp_path / "w.safetensors"
     safetensors.numpy.save_file({"_orig_mod.module.fc.weight": np.ones(1, np.float32)}, path)
-    assert list(pytorch._read(path)) == ["fc.weight"]
+    assert list(pytorch.read_tensors(path)) == ["fc.weight"]
 
 
 def test_damaged_weights_give_values_or_a_value_error(tmp_path):
@@ -89,7 +89,7 @@ def test_damaged_weights_give_values_or_a_value_error(tmp_path):
     for _ in range(300):
         path.write_bytes(damaged(whole, rng))
         try:
-            assert sum(each.size for each in pytorch._read(path).values()) == 6
+            assert sum(each.size for each in pytorch.read_tensors(path).values()) == 6
         except checks.InputError:
             refused += 1
     assert refused > 200
