@@ -20,7 +20,7 @@ from featjax.models import AlexNet, ResNet50, layers
 from featjax.training import epochs
 
 CLASSES, BATCH = 7, 64
-QUICK = AlexNet(CLASSES, (16, 32, 48, 32, 32), (7, 2, 3), pooled=None)
+NARROW = AlexNet(CLASSES, (16, 32, 48, 32, 32), (7, 2, 3), pooled=None)
 
 
 def pytorch_alexnet(model: AlexNet, inputs: int) -> nn.Module:
@@ -80,7 +80,7 @@ def main() -> None:
 
     cases = {
         "AlexNet, 224 px": (AlexNet(CLASSES), pytorch_alexnet(AlexNet(), 9216), 224, (1, BATCH)),
-        "AlexNet, quick": (QUICK, pytorch_alexnet(QUICK, 288), 64, (9, BATCH)),
+        "AlexNet, narrow": (NARROW, pytorch_alexnet(NARROW, 288), 64, (9, BATCH)),
         "ResNet-50, 224 px": (
             ResNet50(CLASSES),
             torchvision.models.resnet50(num_classes=CLASSES),
