@@ -11,6 +11,8 @@ from featjax.rules.linear.backends import compiled
 
 # Most of the suite's time is compiling programs that then run for milliseconds.
 os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.environ.get('XLA_FLAGS', '')}"
+if not compiled.instruction_sets():  # Installed without a compiler, which would warn in every test.
+    os.environ["FEATJAX_CPU_KERNEL"] = "0"
 RENDERED = style.rendered
 
 

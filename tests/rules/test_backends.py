@@ -81,6 +81,7 @@ def test_the_kernel_leaves_subnormal_numbers_on(tree):
 
 def test_without_the_kernel_it_says_so_once(tree, monkeypatch):
     monkeypatch.setattr(compiled, "_library", lambda: None)
+    monkeypatch.delenv("FEATJAX_CPU_KERNEL", raising=False)
     backends._warn_once.cache_clear()
     with pytest.warns(UserWarning, match="slower.*install GCC or Clang") as caught:
         names = [simulate(tree, epochs=0).attrs["backend"] for _ in range(2)]
