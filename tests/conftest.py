@@ -34,7 +34,8 @@ def own_model_store(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def subprocesses_compile_once(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("compiled")))
+        if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+            patch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("compiled")))
         yield
 
 
