@@ -75,7 +75,7 @@ setup(
         "openpyxl>=3.1",
         "optax>=0.2.5",
         "pandas>=2.2.2",
-        "pillow>=10.1",
+        "pillow>=11.3",
         "psutil>=5.9",
         "safetensors>=0.4",
         "scikit-learn>=1.7",
@@ -98,7 +98,7 @@ setup(
         ],
         "notebook": ["ipywidgets>=7.7"],
         # For probing models other than AlexNet and the ResNets.
-        "torch": ["timm>=1.0.16", "torch", "torchvision", "transformers>=4.50"],
+        "torch": ["timm>=1.0.16", "torch>=2.6", "torchvision", "transformers>=4.50"],
         # Peers, for the benchmarks and for making the tests' parity values.
         "peers": ["rsatoolbox", "timm", "torch", "torchvision", "transformers"],
         "cuda": ["jax[cuda13]>=0.10"],

@@ -20,7 +20,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.ratings = ConfigDict()
     config.ratings.path = placeholder(str)  # A file, a folder, or a pattern as in "raters/*.csv".
     config.ratings.kind = placeholder(str)  # "similarities" or "distances", if that is unclear.
-    config.method = "spearman"  # Or "pearson" or "rho_a".
+    config.method = "rho_a"  # Or "pearson"; or "spearman", which rewards a model for its ties.
     config.metric = "correlation"  # The distance between hidden patterns.
 
     # Without ratings.path, each rater is a network of this rule, with its own seed and noise.

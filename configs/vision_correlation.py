@@ -14,7 +14,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.architecture = "alexnet"  # Or "resnet50", or your own model, as "file.py:Class".
     # Each feature of a pair is the target in turn.
     config.pairs = ("shape+color", "shape+texture")[: pick(1, 2, 2)]
-    config.splits = pick(1, 3, 5)
+    config.splits = pick(1, 5, 5)
 
     # How often the pair matches; 0.1 is independence.
     tenths = 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9

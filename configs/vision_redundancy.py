@@ -12,7 +12,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
 
     config.architecture = "alexnet"  # Or "resnet50", or your own model, as "file.py:Class".
     config.pairs = ("shape+color", "shape+texture")
-    config.splits = pick(1, 3, 5)
+    config.splits = pick(1, 5, 5)
 
     config.decoder = defaults.decoder(preset)
     config.alexnet.layers = ("pool3", "fc6", "fc7")[: pick(2, 3, 3)]

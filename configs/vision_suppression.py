@@ -14,7 +14,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.dataset = "trifeature"  # Or "navon".
     config.architecture = "alexnet"  # Or "resnet50", or your own model, as "file.py:Class".
     config.targets = placeholder(tuple)  # The features to train on: all, by default; () for none.
-    config.splits = pick(1, 3, 5)
+    config.splits = pick(1, 5, 5)
 
     config.decoder = defaults.decoder(preset)
     config.decoder.compare_scalings = True  # Decodes the untrained network both ways.

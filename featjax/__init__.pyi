@@ -14,12 +14,12 @@ from .experiment.plans import Workload as Workload
 from .experiment.runner import Result as Result
 from .experiment.runner import load as load
 from .experiment.runner import run as run
-from .files.labelled import Labelled as Labelled
-from .files.labelled import Representation as Representation
-from .files.labelling import label as label
 from .files.representations import read as read
 from .files.representations import read_representations as read_representations
 from .files.rsatoolbox import write_rdms as write_rdms
+from .labelled.conversion import label as label
+from .labelled.values import Labelled as Labelled
+from .labelled.values import Representation as Representation
 from .probes.function import probe as probe
 from .sweeps.engine import Job as Job
 from .sweeps.function import job as job

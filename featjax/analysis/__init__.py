@@ -1,6 +1,6 @@
 """Measures of learning and of representations. They take arrays and know no network."""
 
-from featjax.analysis.crossvalidated import crossnobis
+from featjax.analysis.crossnobis_distance import crossnobis
 from featjax.analysis.curves import illusion, lag, onsets, plateaus, stages
 from featjax.analysis.decoding import Decoding, decode
 from featjax.analysis.embedding import Embedding, mds
@@ -11,7 +11,7 @@ from featjax.analysis.modes import Modes, coupling, decompose, mode_weights
 from featjax.analysis.procrustes_distance import procrustes
 from featjax.analysis.resampling import bootstrap_stimuli
 from featjax.analysis.similarity import cka, compare_rdms, pairwise, rdm, rsa
-from featjax.analysis.statistics import Interval, bootstrap_runs
+from featjax.analysis.uncertainty import Interval, bootstrap_runs
 from featjax.analysis.variance import variance_explained
 
 __all__ = [

@@ -9,7 +9,7 @@ import xarray as xr
 
 from featjax.base import checks
 from featjax.base.checks import InputError
-from featjax.files.labelled import Labelled
+from featjax.labelled.values import Labelled
 
 Index = tuple[int, ...]
 

@@ -42,15 +42,19 @@ def lag(level_onsets: ArrayLike) -> np.ndarray:
     return gaps.mean(axis=-1) if gaps.shape[-1] else np.full(gaps.shape[:-1], np.nan)
 
 
-def plateaus(error: Curve, epochs: Epochs, levels: int) -> np.ndarray:
+def plateaus(error: Curve, epochs: Epochs, levels: int, *, literal: bool = False) -> np.ndarray:
     """Stage-like transitions: how many plateaus lie between the drops of `error`, (..., epoch).
 
     A drop is a peak of the downward slope, at least 0.001 of the largest, between 1% and 99% of
-    the total fall. The count is at most `levels` − 1. This is the authors' measure; it takes
-    oscillations and slight bends for plateaus, which `stages` does not.
+    the total fall. The count is at most `levels` − 1. This is the authors' measure, for their
+    figures; otherwise use `stages`, which takes no slight bend for a plateau.
+
+    Rounding, noise and oscillations make peaks too. So where there are more drops than `levels`, or
+    they stand no higher than rounding, the count is that of `stages`, unless it is to be `literal`.
     """
     error, epochs = _timed("error", error, epochs, axis=-1)
     counts, levels = np.full(error.shape[:-1], np.nan), checks.integer("levels", levels)
+    literal = checks.flag("literal", literal)
     for index in np.ndindex(counts.shape):
         curve = error[index].astype(np.float64)
         fallen = curve[0] - curve
@@ -61,7 +65,16 @@ def plateaus(error: Curve, epochs: Epochs, levels: int) -> np.ndarray:
         high = (inner > slope[:-2]) & (inner >= slope[2:]) & (inner >= 0.001 * slope.max())
         peaks = np.flatnonzero(high) + 1
         start, stop = (np.argmax(fallen >= share * fallen[-1]) for share in (0.01, 0.99))
-        drops = np.sum((peaks >= start - 1) & (peaks < stop))  # Slope i leads to record i + 1.
+        peaks = peaks[(peaks >= start - 1) & (peaks < stop)]  # Slope i leads to record i + 1.
+        drops = len(peaks)
+        if not literal and drops > 1:
+            dips = (
+                np.minimum(slope[peaks[:-1]], slope[peaks[1:]])
+                - np.minimum.reduceat(slope, peaks)[:-1]
+            )
+            rounding = 16 * np.finfo(np.float32).eps * curve[0] / np.diff(epochs).min()
+            if drops > levels or dips.min() < rounding:
+                drops = stages(curve, epochs) + 1
         counts[index] = np.clip(drops - 1, 0, levels - 1)
     return counts
 
@@ -148,5 +161,6 @@ def diverged(error: np.ndarray, weight_norm: np.ndarray, target_size: float) -> 
     It has once its error is a million times its first, or the targets' own size.
     """
     limit = 1e6 * np.maximum(error[:, :1], target_size, dtype=np.float64)
-    finite = (error <= limit) & functools.reduce(np.logical_and, np.isfinite(weight_norm).T).T
+    finite = np.isfinite(error) & (error <= limit)
+    finite &= functools.reduce(np.logical_and, np.isfinite(weight_norm).T).T
     return ~np.logical_and.accumulate(finite, axis=1)

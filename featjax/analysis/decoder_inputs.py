@@ -1,7 +1,6 @@
 """A decoder's activations and labels: matched by name, checked and scaled."""
 
 import dataclasses
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,14 +8,11 @@ import numpy as np
 
 from featjax.analysis import patterns
 from featjax.base import checks, machine
-from featjax.files import alignment, labelling
-from featjax.files.labelled import Labelled, is_numbering
+from featjax.labelled import conversion, matching
+from featjax.labelled.values import Labelled
 
-_DEAD_BLOCK, _SAMPLE = 128, 128
+_DEAD_BLOCK = 128
 _SPLITS = ("train", "val", "test")
-# Units whose range is under this share of the largest are beyond any one learning rate. A trained
-# layer has a few that are nearly dead, so it takes this many to deserve a warning.
-_FAINT, _MANY = 1e-5, 0.02
 
 # Each set's classes, and its class numbers in each split.
 LabelSets = dict[Any, tuple[np.ndarray, list[np.ndarray]]]
@@ -25,24 +21,18 @@ LabelSets = dict[Any, tuple[np.ndarray, list[np.ndarray]]]
 def activations(values: Sequence[Any]) -> list[Labelled]:
     """Each split's, with the units in the order of the first."""
     found = [
-        labelling.activations(f"{split}_x", x) for split, x in zip(_SPLITS, values, strict=False)
+        conversion.activations(f"{split}_x", x) for split, x in zip(_SPLITS, values, strict=False)
     ]
-    units, first = found[0].values.shape[-1], labelling.unit_names(values[0])
+    units, first = found[0].values.shape[-1], conversion.unit_names(values[0])
     for i, source in enumerate(found):
         if source.values.shape[-1] != units:
             raise checks.InputError(
                 f"train_x has {units:,} units and {source.name} has {source.values.shape[-1]:,}. "
                 "Both need the same units, as columns."
             )
-        own = labelling.unit_names(values[i])
-        if not first or not own or own == first:
-            continue
-        if set(own) == set(first) and len(set(own)) == units:
-            place = {unit: j for j, unit in enumerate(own)}
-            values_in_order = source.values[..., [place[unit] for unit in first]]
-            found[i] = dataclasses.replace(source, values=values_in_order)
-        elif not any(map(is_numbering, (own, first))):
-            raise checks.InputError(f"train_x and {source.name} name different units.")
+        own = conversion.unit_names(values[i])
+        if (order := matching.columns_for(source.name, own, "train_x", first)) and own != first:
+            found[i] = dataclasses.replace(source, values=source.values[..., order])
     return found
 
 
@@ -72,20 +62,10 @@ def label_sets(values: Sequence[Any], sources: Sequence[Labelled]) -> LabelSets:
         matched = {}
         for split, labels, source in zip(_SPLITS, splits, sources, strict=False):
             name = f"{split}_y" if key is None else f"{split}_y[{key!r}]"
-            matched[name] = alignment.labels_for(source, name, labels[key]), source.count or 0
+            matched[name] = conversion.labels_for(source, name, labels[key]), source.count or 0
         return checks.coded(matched)
 
     return {key: coded(key) for key in splits[0]}
-
-
-def in_order_of_names(sources: list[Labelled], sets: LabelSets) -> tuple[list[Labelled], LabelSets]:
-    """So that the batches do not depend on the order in which named stimuli came."""
-    orders = [alignment.by_name(x.stimuli) if x.stimuli else range(x.count or 0) for x in sources]
-    ordered = {
-        key: (classes, [each[order] for each, order in zip(codes, orders, strict=True)])
-        for key, (classes, codes) in sets.items()
-    }
-    return [x.taken(order) for x, order in zip(sources, orders, strict=True)], ordered
 
 
 def units_to_keep(xs: Sequence[np.ndarray]) -> np.ndarray:
@@ -98,31 +78,28 @@ def units_to_keep(xs: Sequence[np.ndarray]) -> np.ndarray:
     return np.delete(np.arange(xs[0].shape[1]), dead[:spare])
 
 
-def scaled(xs: Sequence[np.ndarray], units: np.ndarray, scale: bool | str) -> list[np.ndarray]:
-    """These units in float32, centred and scaled by the first set if asked, block by block."""
-    train = xs[0]
-    sample = train if scale == "units" else train[:: 1 + len(train) // _SAMPLE]
-    ranges = np.subtract(sample.max(axis=0), sample.min(axis=0), dtype=np.float64)
-    faint = np.sum((ranges > 0) & (ranges < _FAINT * ranges.max()))
-    if scale != "units" and faint > _MANY * np.count_nonzero(ranges):
-        warnings.warn(
-            f"{faint:,} of the {len(ranges):,} units vary over {1 / _FAINT:,.0f} times less than "
-            "the largest, so the decoder cannot use them. If they are in other physical units, set "
-            "scale='units', or --standardize.",
-            stacklevel=6,
-        )
-    if not scale and len(units) == train.shape[1]:
+def scaled(
+    xs: Sequence[np.ndarray], units: np.ndarray, scale: bool | str, train: np.ndarray | None = None
+) -> list[np.ndarray]:
+    """These units in float32, block by block. If asked, they are centred and scaled by the first
+    set, or by its `train` rows."""
+    first = xs[0]
+    if not scale and len(units) == first.shape[1]:
         return [np.asarray(x, np.float32) for x in xs]
-    rows, mean, deviation = 2**20 // train.shape[1], np.zeros(train.shape[1]), np.ones(1)
+    rows, mean, deviation = 2**20 // first.shape[1], np.zeros(first.shape[1]), np.ones(1)
     if scale:
-        mean, parts = train.mean(axis=0, dtype=np.float64), patterns.blocks(len(train), rows)
-        variance = np.sum([np.square(train[part] - mean).sum(axis=0) for part in parts], 0) / len(
-            train
-        )
-        variance = variance * (ranges > 0) if scale == "units" else variance.mean(keepdims=True)
-        deviation = np.sqrt(np.where(variance > 0, variance, 1))
+        count = len(first if train is None else train)
+        parts = [x if train is None else train[x] for x in patterns.blocks(count, rows)]
+        mean = np.sum([first[part].sum(axis=0, dtype=np.float64) for part in parts], 0) / count
+        variance = np.sum([np.square(first[part] - mean).sum(axis=0) for part in parts], 0) / count
+        if scale == "units":  # What rounding leaves of a constant is no spread.
+            constant = variance <= (16 * np.finfo(np.float64).eps * mean) ** 2
+            deviation = np.sqrt(np.where(constant, np.inf, variance))
+        else:
+            deviation = np.sqrt(variance.mean(keepdims=True) if variance.any() else np.ones(1))
     copies = [machine.aligned((len(x), len(units))) for x in xs]
     for x, copy in zip(xs, copies, strict=True):
         for part in patterns.blocks(len(x), rows):
-            copy[part] = ((x[part] - mean) / deviation)[:, units]
+            values = np.divide(x[part] - mean, deviation)
+            copy[part] = values if len(units) == x.shape[1] else values[:, units]
     return copies

@@ -32,6 +32,9 @@ class Recipe(NamedTuple):
       hidden: leaky rectifiers in a hidden layer; 0 for a linear decoder.
       batch_size: None for the full batch.
       glorot: Glorot-uniform weights and zero biases; otherwise PyTorch's ±1/√inputs for both.
+      wide_bias: whether a linear decoder's bias is the weight of a constant input as long as a
+        standardised row, √inputs. Otherwise, with more units than rows, the weights fit the rows
+        before the bias has moved, and unequal classes are then told apart at the wrong threshold.
     """
 
     classes: int
@@ -39,6 +42,23 @@ class Recipe(NamedTuple):
     hidden: int = 0
     batch_size: int | None = 64
     glorot: bool = False
+    wide_bias: bool = False
+
+
+class Grid(NamedTuple):
+    """A decoder for every learning rate and weight decay, and how they all are trained."""
+
+    recipe: Recipe
+    rates: np.ndarray
+    decays: np.ndarray
+    epochs: int
+    scale: bool | str
+    seed: int
+
+    @property
+    def settings(self) -> np.ndarray:
+        """Each decoder's rate, and each one's decay."""
+        return np.array(list(itertools.product(self.rates, self.decays))).T
 
 
 class Examples(NamedTuple):
@@ -55,7 +75,8 @@ def initial_layers(recipe: Recipe, units: int, seed: int) -> list[tuple[np.ndarr
     for inputs, outputs in itertools.pairwise(sizes):
         bound = math.sqrt(6 / (inputs + outputs) if recipe.glorot else 1 / inputs)
         weights = rng.uniform(-bound, bound, (outputs, inputs))
-        layers.append((weights, rng.uniform(-bound, bound, outputs) * (not recipe.glorot)))
+        unbiased = recipe.glorot or recipe.wide_bias
+        layers.append((weights, rng.uniform(-bound, bound, outputs) * (not unbiased)))
     return layers
 
 
@@ -70,8 +91,9 @@ def fit(
     scored: Sequence[tuple[Examples, np.ndarray]],
     rates: Any,
     decays: Any,
-    epochs: Sequence[int],
+    epochs: Sequence[int] | np.ndarray,
     seed: int,
+    rows: np.ndarray | None = None,
 ) -> np.ndarray:
     """Correct answers, (epoch, label set, setting, group); NaN where a decoder has diverged.
 
@@ -81,8 +103,12 @@ def fit(
         true for a member.
       rates, decays: one of each for each setting.
       epochs: increasing counts of epochs, after which to score.
+      rows: those of `train` to learn from, so that folds of any size share one compiled program.
+        The groups' summed cross-entropies then follow their correct answers.
     """
-    sets, stimuli = np.shape(train.y)
+    sets, with_loss = len(train.y), rows is not None
+    rows = np.arange(len(train.x)) if rows is None else rows
+    stimuli, share = len(rows), np.float32(np.bincount(rows, minlength=len(train.x)) / len(rows))
     rates, decays = (np.tile(np.float32(values), sets)[:, None] for values in (rates, decays))
     layers = [
         tuple(
@@ -96,22 +122,27 @@ def fit(
     counts = []
     for first, stop in itertools.pairwise([0, *epochs]):
         if recipe.batch_size is None or recipe.batch_size >= stimuli:
-            state = _full_batch(recipe, state, train, rates, decays, stop - first)
+            state = _full_batch(recipe, state, train, share, rates, decays, stop - first)
         else:
             for epoch in range(first, stop):
-                order = epoch_order(stimuli, seed, epoch)
+                order = rows[epoch_order(stimuli, seed, epoch)]
                 order = np.pad(order, (0, -stimuli % recipe.batch_size), constant_values=-1)
-                batches = order.reshape(-1, recipe.batch_size)
+                # Dealt in turn, a fold's batches are of one size. The paper's last one is short.
+                batches = order.reshape(-1, recipe.batch_size, order="F" if with_loss else "C")
                 state = _epoch(recipe, state, train, rates, decays, batches)
-        counts.append(_count(state[0], scored))
+                if epoch % 8 == 7 and epoch + 1 < stop:  # So that a long stretch can be stopped.
+                    jax.block_until_ready(state)
+                    worker.check()
+        counts.append(_count(recipe, state[0], scored, with_loss))
         jax.block_until_ready(counts[-2:-1])  # The host stays one step ahead, and can be stopped.
         worker.check()
     return np.stack(counts)
 
 
-def _logits(layers: Layers, x: jax.Array) -> jax.Array:
+def _logits(recipe: Recipe, layers: Layers, x: jax.Array) -> jax.Array:
     """(class, decoder, stimulus)."""
     (weights, bias), *rest = layers
+    bias = bias * math.sqrt(x.shape[1]) if recipe.wide_bias else bias
     z = jnp.einsum("ogi,ni->ogn", weights, x, precision="highest") + bias
     for weights, bias in rest:
         hidden = jax.nn.leaky_relu(z, _NEGATIVE_SLOPE)
@@ -122,7 +153,7 @@ def _logits(layers: Layers, x: jax.Array) -> jax.Array:
 def _step(recipe: Recipe, state: Any, batch: Examples, share: Any, rates: Any, decays: Any) -> Any:
     """One update on the cross-entropy, of which each stimulus has its `share`."""
     layers, moments = state
-    z, pull_back = jax.vjp(lambda layers: _logits(layers, batch.x), layers)
+    z, pull_back = jax.vjp(lambda layers: _logits(recipe, layers, batch.x), layers)
     y = jnp.repeat(batch.y, len(rates) // len(batch.y), axis=0)
     if len(z) == 1:
         error = jax.nn.sigmoid(z) - y
@@ -144,7 +175,7 @@ def _epoch(
     recipe: Recipe, state: Any, train: Examples, rates: Any, decays: Any, batches: Any
 ) -> Any:
     def step(state: Any, rows: jax.Array) -> tuple[Any, None]:
-        real = rows >= 0  # The last batch is padded.
+        real = rows >= 0  # The others are padding.
         batch = Examples(train.x[rows], train.y[:, rows])
         return _step(recipe, state, batch, real / real.sum(), rates, decays), None
 
@@ -153,21 +184,27 @@ def _epoch(
 
 @functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _full_batch(
-    recipe: Recipe, state: Any, train: Examples, rates: Any, decays: Any, steps: Any
+    recipe: Recipe, state: Any, train: Examples, share: Any, rates: Any, decays: Any, steps: Any
 ) -> Any:
-    share = 1 / len(train.x)
     return lax.fori_loop(
         0, steps, lambda _, s: _step(recipe, s, train, share, rates, decays), state
     )
 
 
-@jax.jit
-def _count(layers: Layers, scored: Sequence[tuple[Examples, jax.Array]]) -> jax.Array:
+@functools.partial(jax.jit, static_argnums=(0, 3))
+def _count(
+    recipe: Recipe, layers: Layers, scored: Sequence[tuple[Examples, jax.Array]], with_loss: bool
+) -> jax.Array:
     counts = []
     for (x, y), groups in scored:
-        z = _logits(layers, x)
+        z = _logits(recipe, layers, x)
         guess = z[0] > 0 if len(z) == 1 else z.argmax(axis=0)
         right = (guess.reshape(len(y), -1, len(x)) == y[:, None]).astype(z.dtype)
         finite = jnp.isfinite(z.sum(axis=0)).all(axis=-1).reshape(len(y), -1, 1)
         counts.append(jnp.where(finite, right @ groups.astype(z.dtype), jnp.nan))
+        if with_loss:
+            z = jnp.concatenate([jnp.zeros_like(z), z]) if len(z) == 1 else z
+            true = jax.nn.one_hot(jnp.repeat(y, z.shape[1] // len(y), axis=0), len(z), axis=0)
+            losses = -(true * jax.nn.log_softmax(z, axis=0)).sum(axis=0).reshape(right.shape)
+            counts.append(jnp.where(finite, losses @ groups.astype(z.dtype), jnp.nan))
     return jnp.concatenate(counts, axis=-1)

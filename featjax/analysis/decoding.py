@@ -1,6 +1,5 @@
 """How well labels can be read from activations: the grid of decoders, and selection from it."""
 
-import itertools
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,16 +9,20 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from featjax.analysis import cells, decoder_inputs, decoders, optim
-from featjax.analysis.decoders import Examples, Recipe
+from featjax.analysis import cells, cross_validation, decoder_inputs, decoders, optim
+from featjax.analysis import folds as division
+from featjax.analysis.decoders import Examples, Grid, Recipe
 from featjax.base import checks, machine
 from featjax.base.shapes import Labels
-from featjax.files.labelled import Labelled
+from featjax.labelled.names import by_name
+from featjax.labelled.values import Labelled
 from featjax.sweeps.grid import axis
 
 LabelSets = Labels | Mapping[str, Labels]
 LEARNING_RATES = (1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
 WEIGHT_DECAYS = (0.0, 1e-6, 1e-4, 1e-3, 1e-2, 1e-1)
+# Standardised units need few, and a choice among many on a few stimuli is mostly noise.
+_FEW = (1e-3, 1e-2), (0.0, 1e-2, 1e-1)
 _NUMBERS = (
     "accuracy",
     "held_out_accuracy",
@@ -37,15 +40,16 @@ class Decoding:
 
     Attributes:
       accuracy: the best validation accuracy of any decoder after any epoch. This is the paper's
-        figure; being a maximum, it is too high.
+        figure; being a maximum, it is too high. In cross-validation, it is of the folds' mean.
       held_out_accuracy: on data that chose nothing. With a test set, the selected decoder's
         accuracy there. Without one, each half of the validation set scores the decoders that are
-        best on the other half.
+        best on the other half. In cross-validation, it is over all the folds.
       chance: 1 / the number of classes.
       majority: the accuracy, on the held-out data, of always answering its commonest class.
       learning_rate, weight_decay, epoch: the selected decoder.
       classes: the distinct training labels.
       curves: validation accuracy by (learning_rate, weight_decay, epoch); NaN once diverged.
+      units: what `held_out_accuracy` is over, as in "120 trials of 40 stimuli in 3 groups".
     """
 
     accuracy: float
@@ -57,6 +61,7 @@ class Decoding:
     epoch: int
     classes: np.ndarray
     curves: xr.DataArray
+    units: str = ""
 
     @property
     def grid(self) -> xr.DataArray:
@@ -67,44 +72,53 @@ class Decoding:
         shares = ("accuracy", "held_out_accuracy", "chance", "majority")
         fields = [f"{name}={getattr(self, name):.3f}" for name in shares]
         fields += [f"{name}={getattr(self, name):g}" for name in self.curves.dims]  # type: ignore[call-overload]
-        return f"Decoding({', '.join(fields)})"
+        return f"Decoding({', '.join(fields)}, units={self.units!r})"
 
 
 def decode(
     train_x: ArrayLike | Labelled,
     train_y: LabelSets,
-    val_x: ArrayLike | Labelled,
-    val_y: LabelSets,
+    val_x: ArrayLike | Labelled | None = None,
+    val_y: LabelSets | None = None,
     test_x: ArrayLike | Labelled | None = None,
     test_y: LabelSets | None = None,
     *,
-    learning_rates: Sequence[float] = LEARNING_RATES,
-    weight_decays: Sequence[float] = WEIGHT_DECAYS,
+    learning_rates: Sequence[float] | None = None,
+    weight_decays: Sequence[float] | None = None,
     epochs: int = 250,
     batch_size: int | None = 64,
     hidden: int = 0,
     optimizer: str = "adam",
-    scale: bool | str = False,
+    scale: bool | str = "units",
     seed: int = 0,
+    folds: int = 5,
+    groups: Labels | bool | None = None,
 ) -> Any:
     """Trains a logistic decoder for every learning rate and weight decay, and selects the best.
 
-    The defaults are those of Hermann & Lampinen (2020), appendix B.1.1. All decoders start from
-    the same weights and see the same batches. Any that diverge are left out.
+    The method is that of Hermann & Lampinen (2020), appendix B.1.1. All decoders start from the
+    same weights and see the same batches. Any that diverge are left out.
+
+    Without a validation set, it cross-validates. Repeats of a stimulus, which are rows with one
+    name or the same activations, then stay on one side of every split, and so do groups.
 
     Args:
       train_x, val_x, test_x: (stimulus, unit); any later axes are flattened.
       train_y, val_y, test_y: a label for each stimulus, as numbers or text. For several label
         sets, a dict of those, or a table with a column for each.
-      learning_rates, weight_decays: the grid. Decay is added to the gradient.
+      learning_rates, weight_decays: the grid; by default the paper's 6 x 6, or 2 x 3 to
+        cross-validate standardised units. Decay is added to the gradient.
       epochs: passes over the training set, each followed by validation.
       batch_size: None for the full batch.
       hidden: leaky rectifiers in a hidden layer; 0 for a linear decoder.
       optimizer: "adam" or "sgd".
-      scale: first centre the units and divide by one overall SD, both from the training set.
-        Without it, very small or very large activations decode worse than they should.
-        "units" divides each unit by its own SD instead, for channels in different physical units.
-      seed: draws the initial weights, the batches and the halves of the validation set.
+      scale: "units" centres each unit and divides it by its SD, both from the training set. True
+        divides all by one SD. False takes them raw, as the paper does. With either of those, units
+        that are very small beside the others cannot be used.
+      seed: draws the initial weights, the batches, the folds and the halves of the validation set.
+      folds: of the cross-validation. With fewer groups, each group is a fold.
+      groups: each row's run, session or the like; False for none. By default they are the
+        descriptor or coordinate called subject, session or run, if there is one.
 
     Returns:
       A `Decoding`; for several label sets, a dict of them. If the activations have other axes, such
@@ -117,30 +131,58 @@ def decode(
     >>> result = decode(x[:300], y[:300], x[300:], y[300:], epochs=10)
     >>> result.held_out_accuracy > 0.9, result.chance, result.grid.shape
     (True, 0.5, (6, 6))
+    >>> decode(x, y, epochs=10, groups=np.arange(400) // 100).units
+    '400 stimuli in 4 groups'
     """
-    rates, decays = checked_grid(learning_rates, weight_decays)
-    epochs, seed = checks.integer("epochs", epochs), checks.integer("seed", seed, minimum=0)
-    recipe = Recipe(
-        0,
-        checks.choice("optimizer", optimizer, optim.NAMES),
-        checks.integer("hidden", hidden, minimum=0),
-        None if batch_size is None else checks.integer("batch_size", batch_size),
+    grid = grid_of(
+        val_x is None,
+        learning_rates,
+        weight_decays,
+        epochs,
+        batch_size,
+        hidden,
+        optimizer,
+        scale,
+        seed,
     )
-    if (test_x is None) != (test_y is None):
-        raise checks.InputError("Give both test_x and test_y, or neither.")
-    splits = 2 if test_x is None else 3
-    scale = (
-        checks.choice("scale", scale, ["units"])
-        if isinstance(scale, str)
-        else checks.flag("scale", scale)
-    )
-    sources = decoder_inputs.activations([train_x, val_x, test_x][:splits])
-    label_sets = decoder_inputs.label_sets([train_y, val_y, test_y][:splits], sources)
-    sources, label_sets = decoder_inputs.in_order_of_names(sources, label_sets)
+    folds = checks.integer("folds", folds, 2)
+    for split, x, y in ("val", val_x, val_y), ("test", test_x, test_y):
+        if (x is None) != (y is None):
+            raise checks.InputError(f"Give both {split}_x and {split}_y, or neither.")
+    if val_x is None and test_x is not None:
+        raise checks.InputError("test_x needs val_x and val_y, on which to select a decoder.")
+    if val_x is not None and groups is not None:
+        raise checks.InputError("groups are for cross-validation, so leave out val_x and val_y.")
+    splits = sum(x is not None for x in (val_x, test_x)) + 1
+    given = decoder_inputs.activations([train_x, val_x, test_x][:splits])
+    label_sets = decoder_inputs.label_sets([train_y, val_y, test_y][:splits], given)
+    orders = [by_name(x.stimuli) if x.stimuli else range(x.count or 0) for x in given]
+    # In order of their names, so that no batch or fold depends on the order of the rows.
+    sources = [x.taken(order) for x, order in zip(given, orders, strict=True)]
+    label_sets = {
+        key: (classes, [each[order] for each, order in zip(codes, orders, strict=True)])
+        for key, (classes, codes) in label_sets.items()
+    }
+    if splits == 1:
+        design = division.design_of(given, groups).taken(np.array(orders[0]))
+        plans = {
+            key: cross_validation.folds_of(
+                "the labels" if key is None else repr(key), classes, codes, design, folds, grid.seed
+            )
+            for key, (classes, (codes,)) in label_sets.items()
+        }
+    else:
+        design = division.named_design(sources[1])
 
     def decoded(*indices: cells.Index) -> dict[Any, Decoding]:
         xs = [checks.patterns(x.name, x.at(i)) for x, i in zip(sources, indices, strict=True)]
-        return _decoded(xs, label_sets, recipe, rates, decays, epochs, scale, seed)
+        require_memory(xs, sum(len(classes) for classes, _ in label_sets.values()), grid)
+        if splits > 1:
+            return _decoded(xs, label_sets, design, grid)
+        return {
+            key: _cross_validated(xs[0], classes, codes, *plans[key], grid)
+            for key, (classes, (codes,)) in label_sets.items()
+        }
 
     def numbers(*indices: cells.Index) -> list[list[float]]:
         return [[getattr(x, field) for field in _NUMBERS] for x in decoded(*indices).values()]
@@ -149,46 +191,103 @@ def decode(
     if any(source.axes for source in sources):
         table = cells.each(numbers, sources, label_set=None, field=_NUMBERS)
         results = {k: table.isel(label_set=i).to_dataset("field") for i, k in enumerate(label_sets)}
+        for key, own in results.items() if splits == 1 else ():
+            own.attrs["units"] = str(plans[key][1])
     else:
         results = cells.each(decoded, sources)
     return results.get(None, results)
 
 
-def _decoded(
-    xs: list[np.ndarray],
-    label_sets: decoder_inputs.LabelSets,
-    recipe: Recipe,
-    rates: np.ndarray,
-    decays: np.ndarray,
-    epochs: int,
-    scale: bool | str,
-    seed: int,
-) -> dict[Any, Decoding]:
-    each_rate, each_decay = np.array(list(itertools.product(rates, decays))).T
-    counts = [len(classes) for classes, _ in label_sets.values()]
+def grid_of(
+    in_folds: bool,
+    learning_rates: Any = None,
+    weight_decays: Any = None,
+    epochs: Any = 250,
+    batch_size: Any = 64,
+    hidden: Any = 0,
+    optimizer: Any = "adam",
+    scale: Any = "units",
+    seed: Any = 0,
+) -> Grid:
+    """`decode`'s options for the decoders, checked."""
+    recipe = Recipe(
+        0,
+        checks.choice("optimizer", optimizer, optim.NAMES),
+        checks.integer("hidden", hidden, minimum=0),
+        None if batch_size is None else checks.integer("batch_size", batch_size),
+    )
+    named = isinstance(scale, str)
+    rates, decays = _FEW if in_folds and named else (LEARNING_RATES, WEIGHT_DECAYS)
+    return Grid(
+        recipe._replace(wide_bias=named and not recipe.hidden),
+        *checked_grid(
+            rates if learning_rates is None else learning_rates,
+            decays if weight_decays is None else weight_decays,
+        ),
+        checks.integer("epochs", epochs),
+        checks.choice("scale", scale, ["units"]) if named else checks.flag("scale", scale),
+        checks.integer("seed", seed, minimum=0),
+    )
+
+
+def require_memory(xs: Sequence[np.ndarray], classes: int, grid: Grid) -> None:
+    settings, hidden = grid.settings.shape[1], grid.recipe.hidden
     machine.require_memory(
         4 * sum(x.size for x in xs)
-        + bank_bytes(xs[0].shape[1], max(map(len, xs)), len(each_rate), sum(counts), recipe.hidden),
+        + bank_bytes(xs[0].shape[1], max(map(len, xs)), settings, classes, hidden),
         "Decoding",
         "Use fewer units, classes, learning rates or weight decays.",
     )
+
+
+def _cross_validated(
+    x: np.ndarray,
+    classes: np.ndarray,
+    codes: np.ndarray,
+    folds: list[cross_validation.Fold],
+    design: division.Design,
+    grid: Grid,
+) -> Decoding:
+    right, tested, each = cross_validation.scores(x, codes, folds, grid)
+    coords = _coords(grid, cross_validation.checkpoints(grid.epochs))
+    curves = xr.DataArray(each.mean(axis=0).reshape(*map(len, coords.values())), coords)
+    chosen = curves[np.unravel_index(curves.fillna(-1).values.argmax(), curves.shape)]
+    baselines = 1 / len(classes), float(np.bincount(codes).max() / len(codes))
+    rate, decay, epoch = (chosen[name].item() for name in coords)
+    held_out = float(right.sum() / tested.sum())
+    return Decoding(
+        chosen.item(), held_out, *baselines, rate, decay, epoch, classes, curves, str(design)
+    )
+
+
+def _coords(grid: Grid, epochs: np.ndarray) -> dict[str, np.ndarray]:
+    return {"learning_rate": grid.rates, "weight_decay": grid.decays, "epoch": epochs}
+
+
+def _decoded(
+    xs: list[np.ndarray],
+    label_sets: decoder_inputs.LabelSets,
+    val_design: division.Design,
+    grid: Grid,
+) -> dict[Any, Decoding]:
+    (each_rate, each_decay), seed = grid.settings, grid.seed
+    counts = [len(classes) for classes, _ in label_sets.values()]
     width, units = xs[0].shape[1], decoder_inputs.units_to_keep(xs)
-    xs = decoder_inputs.scaled(xs, units, scale)
+    xs = decoder_inputs.scaled(xs, units, grid.scale)
 
     results = {}
-    coords = {"learning_rate": rates, "weight_decay": decays, "epoch": np.arange(1, epochs + 1)}
+    coords = _coords(grid, moments := np.arange(1, grid.epochs + 1))
     for count in set(counts):  # Label sets with as many classes share a bank.
         names = [name for name, (classes, _) in label_sets.items() if len(classes) == count]
         train, val, *test = (
             Examples(x, np.stack([label_sets[name][1][i] for name in names]))
             for i, x in enumerate(xs)
         )
-        halves = np.stack([_halves(y, seed) for y in val.y])
+        halves = np.stack([_halves(y, val_design, seed) for y in val.y])
         scored = [(val, halves), *((each, np.ones((*each.y.shape, 1), bool)) for each in test)]
-        own_recipe = recipe._replace(classes=count)
+        own_recipe = grid.recipe._replace(classes=count)
         (weights, bias), *rest = decoders.initial_layers(own_recipe, width, seed)
         start = [(weights[:, units], bias), *rest]
-        moments = range(1, epochs + 1)
         right = decoders.fit(own_recipe, start, train, scored, each_rate, each_decay, moments, seed)
         for name, own in zip(names, right.transpose(1, 2, 0, 3), strict=True):
             results[name] = _selected(own.astype(np.float64), *label_sets[name], coords)
@@ -207,10 +306,10 @@ def bank_bytes(units: int, stimuli: int, settings: int, classes: int, hidden: in
     return 4.0 * settings * (hidden + classes) * (6 * units + 3 * stimuli)
 
 
-def _halves(codes: np.ndarray, seed: int) -> np.ndarray:
-    """(stimulus, half), with each class shared evenly."""
-    order = np.lexsort((np.random.default_rng([seed, 2]).random(len(codes)), codes))
-    return (np.argsort(order) % 2)[:, None] == np.arange(2)
+def _halves(codes: np.ndarray, design: division.Design, seed: int) -> np.ndarray:
+    """(stimulus, half), with each class shared evenly, and a stimulus's repeats in one half."""
+    design = design.for_classes(codes)
+    return design.folds(2, np.random.default_rng([seed, 2]), codes)[0][:, None] == np.arange(2)
 
 
 def _selected(
@@ -224,7 +323,7 @@ def _selected(
     baselines = 1 / len(classes), float(np.bincount(codes[-1]).max() / len(codes[-1]))
     finite = ~curves.isnull().values.any(axis=-1).reshape(-1, 1, 1)
     if not finite.any():
-        warnings.warn("Every decoder diverged. Use scale=True, or lower rates.", stacklevel=3)
+        warnings.warn("Every decoder diverged. Scale the units, or lower the rates.", stacklevel=3)
         return Decoding(np.nan, np.nan, *baselines, np.nan, np.nan, 0, classes, curves)
     candidates = np.where(finite, right, -1).reshape(-1, right.shape[-1])
     best = candidates[:, :2].sum(axis=1).argmax()
@@ -237,4 +336,5 @@ def _selected(
     chosen = curves[np.unravel_index(best, shape)]
     rate, decay, epoch = (chosen[name].item() for name in coords)
     held_out = float(held_out / len(codes[-1]))
-    return Decoding(chosen.item(), held_out, *baselines, rate, decay, epoch, classes, curves)
+    units = f"{len(codes[-1]):,} rows"
+    return Decoding(chosen.item(), held_out, *baselines, rate, decay, epoch, classes, curves, units)

@@ -10,6 +10,8 @@ from scipy.spatial.distance import pdist, squareform
 from featjax.analysis.geometry import patterns_of
 from featjax.base import checks
 from featjax.base.shapes import Activity
+from featjax.labelled.kinds import kind_of
+from featjax.labelled.values import Labelled
 
 _MOST_POINTS = 5_000
 _MOST_STEPS, _SETTLED = 300, 1e-6
@@ -35,7 +37,10 @@ def mds(patterns: Activity, dimensions: int = 2, starts: int = 10, seed: int = 0
         with the least stress is kept.
       seed: draws the random starts.
     """
+    declared = "activations" if isinstance(patterns, Labelled) else None
     patterns = checks.array("patterns", patterns_of("patterns", patterns))
+    if kind_of("patterns", patterns, expected="activations", declared=declared) != "activations":
+        raise checks.InputError("patterns is an RDM, but mds needs (..., item, unit).")
     dimensions, starts = checks.integer("dimensions", dimensions), checks.integer("starts", starts)
     rng = np.random.default_rng(checks.integer("seed", seed, minimum=0))
     stacked, shape = patterns.reshape(-1, patterns.shape[-1]), (*patterns.shape[:-1], dimensions)

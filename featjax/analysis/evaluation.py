@@ -1,5 +1,6 @@
 """Models against several subjects, with a noise ceiling and tests (Nili et al. 2014)."""
 
+import dataclasses
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -8,18 +9,17 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from featjax.analysis import scoring, similarity, uncertainty
+from featjax.analysis import resampling, scoring, similarity, uncertainty
 from featjax.analysis import subjects as reading
 from featjax.analysis.moments import RDM_METHODS
 from featjax.base import checks, machine
 from featjax.base.checks import InputError
-from featjax.files.alignment import aligned, by_name
-from featjax.files.labelled import Labelled
+from featjax.labelled.matching import aligned, in_order_of_names
+from featjax.labelled.values import Labelled
 
 One = ArrayLike | Labelled
-Several = One | Mapping[str, One] | Sequence[One]
+Several = One | Mapping[str, One | Mapping[str, One] | Sequence[One]] | Sequence[One]
 MOST_PAIRED = 200
-_FEWEST_STIMULI = 8
 _ONE_SUBJECT = "The data have one subject, so there is no noise ceiling"
 
 
@@ -32,12 +32,13 @@ class Ceiling(NamedTuple):
 
 def noise_ceiling(
     data: Several,
-    method: str = "spearman",
+    method: str = "rho_a",
     *,
     metric: str = "correlation",
     subjects: str | Sequence[str] | None = None,
     average: str | Sequence[str] | None = None,
     shared: bool = False,
+    data_axes: Sequence[str] | None = None,
 ) -> Ceiling:
     """The score that the true model could expect, given how far the subjects agree.
 
@@ -47,7 +48,7 @@ def noise_ceiling(
     >>> np.round(noise_ceiling([[1, 2, 3, 4, 5, 6], [2, 1, 3, 4, 6, 5]]), 3)
     array([0.886, 0.971])
     """
-    rdms, _ = _prepared(None, data, method, metric, subjects, average, shared)
+    rdms, _ = _prepared(None, data, method, metric, shared, _layout(subjects, average, data_axes))
     if rdms.sizes["subject"] < 2:
         raise InputError(f"{_ONE_SUBJECT}. Give an RDM for each of at least two.")
     bounds = np.reshape([_ceiling(x, method) for x in _cells(rdms)], (*rdms.shape[:-2], 2))
@@ -58,7 +59,7 @@ def noise_ceiling(
 def evaluate(
     models: Several,
     data: Several,
-    method: str = "spearman",
+    method: str = "rho_a",
     *,
     metric: str = "correlation",
     resample: str | None = None,
@@ -68,46 +69,56 @@ def evaluate(
     average: str | Sequence[str] | None = None,
     shared: bool = False,
     seed: int = 0,
+    data_axes: Sequence[str] | None = None,
+    model_axes: Sequence[str] | None = None,
 ) -> xr.Dataset:
     """Scores each model against each subject, and tests the mean scores.
 
     Args:
       models: RDMs, similarities or activations: by name, in a list, or in one stack. Their other
-        axes, such as layer, γ or epoch, are kept.
+        axes, such as layer, γ or epoch, are kept. A model that is a dict gains an axis of its keys.
       data: an RDM for each subject, in the same forms. Other axes, such as region or time, are
         kept; one that a model has too is paired with it. Similarities need `featjax.label`.
-      method: "spearman", "pearson", "rho_a" or "tau_a". The last two give no credit for ties.
+      method: "rho_a", "spearman", "pearson" or "tau_a". "rho_a" is Spearman's correlation where
+        there are no ties. Spearman's own would reward a model for its ties.
       metric: the distance between activations.
       resample: what the intervals and tests generalise over: "subjects", which is a t-test,
         "stimuli" or "both". By default subjects, or stimuli if there is only one subject.
       resamples, seed: how many samples of stimuli, and what draws them.
-      correction: for the number of pairs of models: "holm", "bonferroni", "fdr" or "none". Nothing
-        is corrected for the other axes.
+      correction: "holm", "bonferroni", "fdr" or "none". Each kind of test is corrected over all
+        the models or pairs of models, at every layer, region and time.
       subjects: the name of their axis; or whose each RDM is, to average those of one subject.
-        Names such as "IT | BE | Session: 1" and "sub-01_ses-1" say so themselves.
+        Descriptors, and names such as "IT | BE | Session: 1" or "sub-01_ses-1", say so themselves.
       average: the axes to average within a subject; by default any named scan, session or run.
       shared: use the stimuli that all name, instead of refusing any that one lacks.
+      data_axes, model_axes: names for the axes, as in ("subject", "time"). If `data_axes` has one
+        name more, the first is that of the list itself, as in ("region", "subject") for a stack
+        for each region. A "cohort" holds further subjects.
 
     Returns:
       `score` (model, subject). By model: `mean_score`, its `standard_error` and 95% interval, `low`
       to `high`, and the one-sided `p_zero`, that it is above 0, and `p_ceiling`, that it is below
-      `ceiling_lower`. By (model, other_model), for 2 to 200 models: `difference`, the two-sided
+      `ceiling_lower`, each beside `p_zero_corrected` and `p_ceiling_corrected`.
+      By (model, other_model), for 2 to 200 models: `difference`, the two-sided
       `p_uncorrected`, and `p_difference`. And `ceiling_lower` and `ceiling_upper`.
     """
     if models is None:
         raise InputError("models must be RDMs or activations, not None.")
-    rdms, sources = _prepared(models, data, method, metric, subjects, average, shared)
+    layout = _layout(subjects, average, data_axes)
+    rdms, sources = _prepared(models, data, method, metric, shared, layout, model_axes)
     count, stimuli = rdms.sizes["subject"], sources[0].count or 0
     resample = ("subjects" if count > 1 else "stimuli") if resample is None else resample
-    checks.choice("value of resample", resample, uncertainty.RESAMPLED)
+    checks.choice("value of resample", resample, resampling.RESAMPLED)
     checks.choice("correction", correction, uncertainty.CORRECTIONS)
     resamples, seed = checks.integer("resamples", resamples, 20), checks.integer("seed", seed, 0)
     if count == 1:
         if resample != "stimuli":
             raise InputError("One subject cannot be resampled. Set resample='stimuli'.")
         warnings.warn(f"{_ONE_SUBJECT}, and tests hold for that subject alone.", stacklevel=2)
-    if resample != "subjects" and stimuli < _FEWEST_STIMULI:
-        raise InputError(f"Resampling needs {_FEWEST_STIMULI} stimuli, and there are {stimuli}.")
+    if resample != "subjects":
+        if stimuli < (fewest := resampling.FEWEST_STIMULI):
+            raise InputError(f"Resampling needs {fewest} stimuli, and there are {stimuli}.")
+        resampling.require_distinct(sources[0])
     if len(sources) > MOST_PAIRED:
         warnings.warn(f"Pairs are tested only among up to {MOST_PAIRED} models.", stacklevel=2)
 
@@ -124,18 +135,18 @@ def evaluate(
     if resample != "subjects":
         size = resamples * (12 * stack.shape[1] + 40 * rows.size * count)
         machine.require_memory(size, "Resampling stimuli", "Use fewer models or resamples.")
-        counts = np.vstack([counts, uncertainty.counts(stimuli, resamples, seed)])
+        counts = np.vstack([counts, resampling.draws(stimuli, resamples, seed).counts()])
 
     def estimate(values: np.ndarray) -> uncertainty.Estimate:
-        return uncertainty.estimate(values, resample, stimuli, resamples)
+        return resampling.estimate(values, resample, stimuli, resamples)
 
     outer, cells = list(map(str, rdms.dims[:-2])), []
     inner = [str(dim) for dim in rows.dims if dim not in outer]
     for index, own in zip(np.ndindex(rdms.shape[:-2]), _cells(rdms), strict=True):
         wanted = rows.isel(dict(zip(outer, index, strict=True)), missing_dims="ignore").values
-        cells.append(_evaluated(stack, wanted, own, method, counts, estimate, correction))
+        cells.append(_evaluated(stack, wanted, own, method, counts, estimate, resample))
     dims = {"score": [*inner, "subject"], "ceiling_lower": [], "ceiling_upper": []}
-    dims |= {x: ["other_model", *inner] for x in ("difference", "p_uncorrected", "p_difference")}
+    dims |= {x: ["other_model", *inner] for x in ("difference", "p_uncorrected")}
     table = xr.Dataset(
         {
             name: (
@@ -153,32 +164,56 @@ def evaluate(
             **rdms.attrs,
         },
     )
+    for name in "p_zero", "p_ceiling":
+        adjusted = uncertainty.corrected(table[name].values, correction)
+        table[f"{name}_corrected"] = table[name].copy(data=adjusted)
     if "difference" in table:
         table = table.assign_coords(other_model=table.model.values)
+        p = table.p_uncorrected.transpose("model", "other_model", ...)
+        adjusted, above = np.array(p), np.triu_indices(len(p), 1)
+        adjusted[above] = adjusted[above[::-1]] = uncertainty.corrected(adjusted[above], correction)
+        table["p_difference"] = p.copy(data=adjusted)
     order = "model", "other_model", *inner[1:], *outer, "subject"
     return table.transpose(*order, missing_dims="ignore")
 
 
+def _layout(subjects: Any, average: Any, axes: Any) -> reading.Layout:
+    return reading.Layout(
+        subjects, average, None if axes is None else checks.names("data_axes", axes)
+    )
+
+
 def _prepared(
-    models: Any, data: Any, method: str, metric: str, subjects: Any, average: Any, shared: bool
+    models: Any,
+    data: Any,
+    method: str,
+    metric: str,
+    shared: bool,
+    layout: reading.Layout,
+    model_axes: Any = None,
 ) -> tuple[xr.DataArray, list[Labelled]]:
     similarity.checked_metric(metric, checks.choice("method", method, RDM_METHODS), "error")
-    listed = reading.entries("data", data)
-    people = [reading.read(name, value) for name, value in (listed or {"data": data}).items()]
-    count = people[0].count
-    if count is None:
-        raise InputError(
-            f"No number of stimuli has the {people[0].values.shape[-1]:,} pairs of data."
-        )
-    sources = [] if models is None else reading.models_of(models, count * (count - 1) // 2)
-    everything = aligned([*people, *sources], checks.flag("shared", shared))
-    if (everything[0].count or 0) < 3:
+    people = reading.sources("data", data, "distances")
+    first = next(iter(people.values()))[0]
+    if first.count is None:
+        raise InputError(f"No number of stimuli has the {first.values.shape[-1]:,} pairs of data.")
+    pairs = first.count * (first.count - 1) // 2
+    rivals = {} if models is None else reading.sources("models", models, None, pairs)
+    parts = [part for entry in (*people.values(), *rivals.values()) for part in entry]
+    parts = in_order_of_names(aligned(parts, checks.flag("shared", shared)))
+    if (parts[0].count or 0) < 3:
         raise InputError("The data must have at least 3 stimuli.")
-    # So that the samples of stimuli do not depend on their order.
-    if all(each.stimuli for each in everything):
-        everything = [each.taken(by_name(everything[0].stimuli or ())) for each in everything]
-    rdms = reading.by_subject(everything[: len(people)], bool(listed), metric, subjects, average)
-    return rdms, everything[len(people) :]
+    names = next((x.stimuli for x in parts if x.stimuli), None)
+    left = (dataclasses.replace(part, stimuli=names) for part in parts)
+    subjects, sources = (
+        [reading.whole(key, [next(left) for _ in entry], metric) for key, entry in own.items()]
+        for own in (people, rivals)
+    )
+    model_axes = None if model_axes is None else checks.names("model_axes", model_axes)
+    listed = reading.entries(models) is not None
+    return reading.by_subject(subjects, metric, layout), reading.by_model(
+        sources, listed, model_axes
+    )
 
 
 def _cells(rdms: xr.DataArray) -> np.ndarray:
@@ -187,7 +222,7 @@ def _cells(rdms: xr.DataArray) -> np.ndarray:
 
 def _ceiling(data: np.ndarray, method: str) -> list[float]:
     own = (scoring.own_scores(pool, data, method) for pool in scoring.pools(data, method))
-    lower, upper = (uncertainty.estimate(x, "subjects", 0, 0).mean for x in own)
+    lower, upper = (uncertainty.over_units(x[0]).mean for x in own)
     return [float(lower), np.nan if np.isnan(lower) else float(upper)]
 
 
@@ -235,7 +270,7 @@ def _evaluated(
     method: str,
     counts: np.ndarray,
     estimate: Any,
-    correction: str,
+    resample: str,
 ) -> dict[str, Any]:
     """One cell of the data's axes. `rows` is (model, ...)."""
     used, places = np.unique(np.maximum(rows, 0), return_inverse=True)
@@ -255,7 +290,10 @@ def _evaluated(
     values = np.where((rows >= 0)[..., None], values[:, places.reshape(rows.shape)], np.nan)
     ceiling = scoring.own_scores(scoring.pools(data, method)[0], data, method, counts)
     own = estimate(values)
-    shortfall = estimate(ceiling.reshape(len(counts), *[1] * rows.ndim, -1) - values)
+    gaps = ceiling.reshape(len(counts), *[1] * rows.ndim, -1) - values
+    shortfall = estimate(gaps)
+    if resample == "subjects":
+        shortfall = below_ceiling(gaps[0], *ceiling_dependence(data, method))
     found = {
         "score": values[0],
         "mean_score": own.mean,
@@ -269,14 +307,36 @@ def _evaluated(
     if not 2 <= len(rows) <= MOST_PAIRED:
         return found
     pairs = [estimate(values - values[:, [other]]) for other in range(len(rows))]
-    p, above = np.array([x.p_two_sided() for x in pairs]), np.triu_indices(len(rows), 1)
+    p = np.array([x.p_two_sided() for x in pairs])
     p[np.diag_indices(len(rows))] = np.nan
-    adjusted = p.copy()
-    adjusted[above] = adjusted[above[::-1]] = np.apply_along_axis(
-        uncertainty.corrected, 0, p[above], correction
-    )
-    return found | {
-        "difference": [x.mean for x in pairs],
-        "p_uncorrected": p,
-        "p_difference": adjusted,
-    }
+    return found | {"difference": [x.mean for x in pairs], "p_uncorrected": p}
+
+
+def ceiling_dependence(data: np.ndarray, method: str) -> tuple[np.ndarray, float]:
+    """A subject moves the lower ceiling by their own score, and again through the others' pools.
+
+    Returns that second influence, by the jackknife over subjects; and the variance by which a
+    jackknife overstates the noise of each pair of subjects. Both come from the subjects' products.
+    """
+    z = scoring.pooled_scores(data, method)
+    present = z.any(axis=1)
+    gram, influence = z[present] @ z[present].T, np.full(len(data), np.nan)
+    if (n := len(gram)) < uncertainty.FEWEST_UNITS:
+        return influence, np.nan
+    own, sums = np.diagonal(gram), gram.sum(axis=1)
+    pool = sums.sum() - 2 * sums + own  # The squared length of the pool without each subject.
+    # Subject i's score, by row, against the pool that lacks subject j too, by column.
+    without = np.maximum(pool[:, None] - 2 * (sums - gram) + own, 1e-12 * own)
+    again = ((sums - own)[:, None] - gram) / np.sqrt(own[:, None] * without)
+    pool = np.maximum(pool, 1e-12 * own)
+    moves = ((sums - own) / np.sqrt(own * pool))[:, None] - again
+    scale = 2 / 3 if method == "tau_a" else 1  # Kendall's τ is about that share of Spearman's ρ.
+    influence[present] = scale * (moves.sum(axis=0) - np.diagonal(moves))
+    pairs = scale * (n - 1) * gram / np.sqrt(own[:, None] * pool)
+    return influence, uncertainty.pair_noise(pairs) * 2 / (n * (n - 1))
+
+
+def below_ceiling(gaps: np.ndarray, influence: np.ndarray, excess: float) -> uncertainty.Estimate:
+    """The mean of (..., subject), each a lower ceiling less a score, given `ceiling_dependence`."""
+    plain, jackknife = uncertainty.over_units(gaps), uncertainty.over_units(gaps + influence)
+    return plain._replace(error=np.sqrt(np.maximum(jackknife.error**2 - excess, plain.error**2)))

@@ -1,43 +1,180 @@
-"""Dividing labelled stimuli for cross-validated decoding."""
+"""The one division of rows for cross-validation. What belongs together stays on one side."""
 
-import collections
+import hashlib
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
+import scipy.sparse
+from scipy.sparse.csgraph import connected_components
 
 from featjax.base import checks
-from featjax.base.checks import InputError
+from featjax.labelled.conversion import labels_for
+from featjax.labelled.names import STIMULUS, by_name, grouping, texts
+from featjax.labelled.values import Labelled
 
-# One each to train, to select and to test.
-FEWEST = 3
+# Features with no more values than this are a code, which different stimuli may share.
+_CODE_VALUES = 16
 
 
-def folds_of(
-    name: str, labels: list[str], groups: list[str] | None, count: int, seed: int
-) -> list[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """For each fold, which stimuli train, validate and test."""
-    sizes = collections.Counter(labels)
-    if len(sizes) < 2:
-        raise InputError(f"{name!r} holds a single class, {labels[0]!r}, and decoding needs two.")
-    if rare := [repr(label) for label, size in sizes.items() if size < FEWEST]:
-        raise InputError(
-            f"In {name!r}, {checks.listing(rare)} {'has' if len(rare) == 1 else 'have'} under "
-            f"{FEWEST} stimuli, too few to train, select and test. Is it continuous, misspelt, "
-            "or the header of a table that is one row short? Choose columns with LABELS:NAME,NAME."
+class Split(NamedTuple):
+    """The rows that train, and those that test."""
+
+    train: np.ndarray
+    test: np.ndarray
+
+
+class Design(NamedTuple):
+    """What the rows have in common, as whole numbers.
+
+    Attributes:
+      stimulus: rows with the same number are repeats of one stimulus.
+      group: rows with the same number share noise, as those of a run do; None without groups.
+    """
+
+    stimulus: np.ndarray
+    group: np.ndarray | None = None
+
+    @property
+    def stimuli(self) -> int:
+        return len(np.unique(self.stimulus))
+
+    @property
+    def groups(self) -> int:
+        return 0 if self.group is None else len(np.unique(self.group))
+
+    @property
+    def independent(self) -> bool:
+        """Whether each row is a unit by itself."""
+        return self.stimuli == len(self.stimulus) and self.groups in (0, len(self.stimulus))
+
+    def taken(self, rows: np.ndarray) -> "Design":
+        return Design(self.stimulus[rows], None if self.group is None else self.group[rows])
+
+    def for_classes(self, codes: np.ndarray) -> "Design":
+        """Where each class is one stimulus, the question is which stimulus was shown, and its
+        repeats must be on both sides."""
+        pairs = np.unique([self.stimulus, codes], axis=1).shape[1]
+        identity = self.stimuli == pairs == len(np.unique(codes))
+        return self._replace(stimulus=np.arange(len(codes))) if identity else self
+
+    def folds(
+        self, count: int, rng: np.random.Generator, classes: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Each row's fold, of up to `count`, as (1, row). Each fold has its share of the `classes`.
+
+        If stimuli recur across groups, no division keeps both whole. There are then two, (2, row):
+        one of the stimuli, and one of the groups.
+        """
+        if self.group is None or self.groups < 2:
+            return _dealt(self.stimulus, count, rng, classes)[None]
+        linked = joined(self.stimulus, self.group)
+        sizes = np.bincount(linked)
+        if len(sizes) == self.groups or (len(sizes) >= count and 2 * sizes.max() <= len(linked)):
+            return _dealt(linked, count, rng, classes)[None]
+        return np.stack([_dealt(x, count, rng, classes) for x in (self.stimulus, self.group)])
+
+    def __str__(self) -> str:
+        trials = f"{len(self.stimulus):,} trials of " * (self.stimuli < len(self.stimulus))
+        groups = f" in {self.groups:,} groups" * (self.group is not None)
+        return f"{trials}{self.stimuli:,} stimuli{groups}"
+
+
+def splits(folds: np.ndarray, every_row: bool = True) -> list[Split]:
+    """A row trains only if it shares no fold with the rows that test.
+
+    Two divisions give a split for each pair of folds. Unless `every_row` must be tested, one pair
+    is taken for each fold.
+    """
+    counts = folds.max(axis=1) + 1
+    cells = np.ndindex(*counts) if every_row else (i % counts for i in range(counts.max()))
+    found = []
+    for cell in cells:
+        same = folds == np.reshape(cell, (-1, 1))
+        found.append(Split(np.flatnonzero(~same.any(axis=0)), np.flatnonzero(same.all(axis=0))))
+    return [split for split in found if len(split.test)]
+
+
+def _dealt(
+    units: np.ndarray, count: int, rng: np.random.Generator, classes: np.ndarray | None
+) -> np.ndarray:
+    """Like cards, class by class."""
+    _, first, places = np.unique(units, return_index=True, return_inverse=True)
+    if classes is None:
+        return (rng.permutation(len(first)) % count)[places]
+    order = np.argsort(np.lexsort((rng.random(len(first)), classes[first])))
+    return (order % count)[places]
+
+
+def joined(*numberings: np.ndarray) -> np.ndarray:
+    """A number for each set of rows that are linked, directly or not, by any of these."""
+    first, *others = (np.unique_inverse(x).inverse_indices for x in numberings)
+    for other in others:
+        size = first.max() + other.max() + 2
+        links = scipy.sparse.coo_array(
+            (np.ones(len(first), bool), (first, first.max() + 1 + other)), (size, size)
         )
-    rng, y = np.random.default_rng(seed), np.array(labels)
-    if groups is None:  # Dealt out class by class, so that each fold has its share of each.
-        fold = np.argsort(np.lexsort((rng.random(len(y)), y))) % count
-    else:
-        names, places = np.unique(groups, return_inverse=True)
-        if len(names) < FEWEST:
-            raise InputError(f"--groups needs at least {FEWEST} groups, but has {len(names)}.")
-        fold = rng.permutation(len(names))[places] % count
-    folds = []
-    for number in range(fold.max() + 1):
-        val, test = fold == (number + 1) % (fold.max() + 1), fold == number
-        if absent := sorted(set(labels) - set(y[~val & ~test].tolist())):
-            raise InputError(
-                f"In {name!r}, class {absent[0]!r} is in too few groups to train in every fold."
-            )
-        folds.append((~val & ~test, val, test))
-    return folds
+        first = connected_components(links, directed=False)[1][first]
+    return first
+
+
+def numbered(names: Sequence[str]) -> np.ndarray:
+    """A number for each distinct name, which does not depend on the order of the rows."""
+    places: dict[str, int] = {}
+    for row in by_name(names):
+        places.setdefault(names[row], len(places))
+    return np.array([places[name] for name in names])
+
+
+def named_design(*sources: Labelled) -> Design:
+    """The repeats that the names and descriptors of aligned sources show."""
+    names: list[list[str]] = [x.stimuli for x in sources if x.stimuli]
+    names += [
+        texts(x)
+        for each in sources
+        for k, x in each.row_descriptors.items()
+        if STIMULUS.fullmatch(k)
+    ]
+    return Design(joined(*map(numbered, names)) if names else np.arange(sources[0].count or 0))
+
+
+def design_of(sources: Sequence[Labelled], groups: Any) -> Design:
+    """`named_design`, with the copies among the first source's rows as repeats too.
+
+    `groups` has each row's; or is False for none, or None for those of the descriptors.
+    """
+    first, count = sources[0], sources[0].count or 0
+    described = {key: x for source in sources for key, x in source.row_descriptors.items()}
+    repeats = [named_design(*sources).stimulus]
+    if not is_code(first.values):
+        repeats.append(copies(first.values))
+    if groups is None:
+        groups = described.get(grouping(described) or "", False)
+    if groups is False:
+        return Design(joined(*repeats))
+    named = next((x for x in sources if x.stimuli), first)
+    return Design(
+        joined(*repeats), checks.classes("groups", labels_for(named, "groups", groups), count)[1]
+    )
+
+
+def is_code(values: np.ndarray) -> bool:
+    """Whether (..., row, unit) takes only a few values, as one-hot categories do."""
+    sample = values[..., :: max(values.shape[-2] // 64, 1), :256]
+    return len(np.unique(sample)) <= _CODE_VALUES and len(np.unique(values)) <= _CODE_VALUES
+
+
+def copies(values: np.ndarray) -> np.ndarray:
+    """A number for each distinct row of (..., row, unit)."""
+    rows = np.moveaxis(values, -2, 0)
+    # A few units tell most rows apart, and only the rest are read whole.
+    few = np.nan_to_num(rows[..., :: max(rows.shape[-1] // 32, 1)]).reshape(len(rows), -1)
+    _, found, sizes = np.unique(
+        (few * np.sqrt(2 + np.arange(few.shape[1]))).sum(axis=1),
+        return_inverse=True,
+        return_counts=True,
+    )
+    seen: dict[bytes, int] = {}
+    for i in np.flatnonzero(sizes[found] > 1):
+        found[i] = len(sizes) + seen.setdefault(hashlib.sha1(rows[i].tobytes()).digest(), len(seen))
+    return found

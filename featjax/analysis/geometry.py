@@ -8,9 +8,10 @@ import xarray as xr
 
 from featjax.base import checks
 from featjax.base.shapes import Activity, Rows
-from featjax.files import dimensions, labelling
-from featjax.files.alignment import aligned
-from featjax.files.labelled import Labelled, Representation
+from featjax.labelled import conversion
+from featjax.labelled.matching import aligned
+from featjax.labelled.names import is_stimulus_axis
+from featjax.labelled.values import Labelled, Representation
 
 # Similarities that vary by less than this share of the largest are constant but for rounding.
 _FLAT = 1e-12
@@ -28,7 +29,7 @@ def behaviour_correlation(hidden: Activity | Labelled, targets: Rows | Labelled)
     It uses the off-diagonal entries, and is NaN where either set of them is constant.
     """
     if _is_labelled(hidden) and _is_labelled(targets):
-        both = labelling.activations("hidden", hidden), labelling.activations("targets", targets)
+        both = conversion.activations("hidden", hidden), conversion.activations("targets", targets)
         hidden, targets = aligned(both)
     hidden = patterns_of("hidden", hidden)
     targets = checks.array("targets", patterns_of("targets", targets), 2)
@@ -65,7 +66,7 @@ def inductive_projection(patterns: Activity) -> np.ndarray:
 def patterns_of(name: str, value: Any) -> np.ndarray:
     """(..., item, unit). A labelled value's items are found by name, and a bare one's by place."""
     if _is_labelled(value):
-        value = labelling.activations(name, value).values
+        value = conversion.activations(name, value).values
     patterns = checks.array(name, value, missing=True)
     if patterns.ndim < 2:
         raise checks.InputError(f"{name} must be (..., item, unit), not {patterns.shape}.")
@@ -74,5 +75,5 @@ def patterns_of(name: str, value: Any) -> np.ndarray:
 
 def _is_labelled(value: Any) -> bool:
     if isinstance(value, xr.DataArray):  # Weights have no items, and are taken as they lie.
-        return any(dimensions.is_stimulus_axis(str(dim)) for dim in value.dims)
+        return any(is_stimulus_axis(str(dim)) for dim in value.dims)
     return isinstance(value, pd.DataFrame | Labelled | Representation)

@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 
 from featjax.base import checks
 from featjax.base.shapes import Rows, Weights
-from featjax.files.alignment import paired
+from featjax.labelled.conversion import paired
 
 # Singular values closer than this share of the largest are equal, or zero.
 _TIE = 1e-11

@@ -6,9 +6,9 @@ from numpy.typing import ArrayLike
 
 from featjax.analysis import cells
 from featjax.base import checks
-from featjax.files import labelling
-from featjax.files.alignment import aligned
-from featjax.files.labelled import Labelled
+from featjax.labelled import conversion
+from featjax.labelled.matching import aligned
+from featjax.labelled.values import Labelled
 
 
 def procrustes(
@@ -22,7 +22,7 @@ def procrustes(
     >>> round(procrustes([[0, 0], [1, 0], [0, 1]], [[5, 5], [5, 3], [7, 5]]), 6)
     0.0
     """
-    both = labelling.activations("a", a), labelling.activations("b", b)
+    both = conversion.activations("a", a), conversion.activations("b", b)
     first, second = aligned(both, checks.flag("shared", shared))
 
     def measure(i: cells.Index, j: cells.Index) -> float:

@@ -9,7 +9,7 @@ import numpy as np
 
 from featjax.analysis import ranks
 from featjax.base import checks
-from featjax.files.matrices import stimuli_in
+from featjax.labelled.pairs import stimuli_in
 
 # Distances this close, relative to their size, are equal but for rounding.
 _TIED = 1e-11

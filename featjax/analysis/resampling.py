@@ -1,16 +1,78 @@
-"""How much a similarity depends on the stimuli that happened to be shown."""
+"""How far a similarity would move with other stimuli: the one estimator over stimuli.
+
+Stimuli are resampled, without the pairs of a stimulus with itself. That counts whatever is
+particular to a pair three times, since a pair's count is a product of two counts, and it would make
+a 5% test reject almost nothing. So pairs are resampled too, and twice their variance is taken off.
+With subjects as well, the stimuli add only what subjects share, as in Schütt et al. (2023).
+"""
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial.distance import squareform
 
-from featjax.analysis import cells, moments, patterns, rdms, similarity
-from featjax.analysis.statistics import Interval, draws, percentiles
+from featjax.analysis import cells, moments, patterns, scoring, similarity
+from featjax.analysis.uncertainty import Estimate, Interval, over_units
 from featjax.base import checks
-from featjax.files.alignment import by_name
-from featjax.files.labelled import Labelled
+from featjax.labelled.matching import in_order_of_names
+from featjax.labelled.values import Labelled
 
-_FEWEST_STIMULI = 8
+RESAMPLED = ("subjects", "stimuli", "both")
+FEWEST_STIMULI = 8
+# The stimuli whose pairs stand for all, where CKA holds no matrix of pairs.
+_SAMPLE = 1000
+
+
+def draws(stimuli: int, resamples: int, seed: int) -> scoring.Draws:
+    """There are a quarter as many resamples of the pairs. Each keeps a random half of them."""
+    rng, pairs = np.random.default_rng(seed), stimuli * (stimuli - 1) // 2
+    drawn = rng.multinomial(stimuli, np.full(stimuli, 1 / stimuli), resamples).astype(np.uint8)
+    bits = rng.integers(256, size=(max(resamples // 4, 2), -(-pairs // 8)), dtype=np.uint8)
+    return scoring.Draws(drawn, np.unpackbits(bits, axis=1, count=pairs))
+
+
+def estimate(values: np.ndarray, resample: str, stimuli: int, resamples: int) -> Estimate:
+    """From (weighting, ..., subject): the scores as they are, then under each of the `draws`."""
+    subjects = over_units(values[0])
+    if resample == "subjects":
+        return subjects
+    count = np.sum(~np.isnan(values[0]), axis=-1)
+    n = np.where(count > 0, count, np.nan)
+
+    def variance(resampled: np.ndarray) -> np.ndarray:
+        # A resample in which an RDM is constant says nothing.
+        valid = ~np.isnan(resampled)
+        times = np.maximum(valid.sum(axis=0), 2)
+        moves = np.where(valid, resampled - np.nansum(resampled, axis=0) / times, 0)
+        total, own = (moves.sum(axis=-1) ** 2).sum(axis=0), (moves**2).sum(axis=(0, -1))
+        whole = total / n**2 if resample == "stimuli" else (total - own) / (n * subjects.freedom)
+        return whole / (times.max(axis=-1) - 1)
+
+    of_stimuli, of_pairs = map(variance, np.split(values[1:], [resamples]))
+    own = over_stimuli(subjects.mean, of_stimuli, of_pairs, stimuli)
+    if resample == "stimuli":
+        return own
+    error = np.hypot(subjects.error, own.error)
+    return Estimate(own.mean, error, np.minimum(subjects.freedom, own.freedom))
+
+
+def over_stimuli(
+    mean: np.ndarray, of_stimuli: np.ndarray, of_pairs: np.ndarray, stimuli: int
+) -> Estimate:
+    """From the variances of a score over resamples of the stimuli, and of the pairs."""
+    bessel = stimuli * (stimuli - 1) / ((stimuli - 2) * (stimuli - 3))  # For a statistic of pairs.
+    variance = np.maximum(bessel * (of_stimuli - 2 * of_pairs), np.maximum(of_pairs, 0))
+    # A few outlying stimuli decide much of an RDM. In simulations, this variance is as uncertain
+    # as that of a normal sample a quarter of the size.
+    return Estimate(mean, np.sqrt(variance), np.full_like(mean, stimuli / 4))
+
+
+def require_distinct(source: Labelled) -> None:
+    """Repeats of a stimulus are no further stimuli."""
+    if source.stimuli and (count := len(set(source.stimuli))) < len(source.stimuli):
+        raise checks.InputError(
+            f"{source.name} has {len(source.stimuli):,} rows for {count:,} stimuli, and repeats "
+            "cannot be resampled as if they were new. Average each stimulus's rows, or use "
+            "analysis.crossnobis."
+        )
 
 
 def bootstrap_stimuli(
@@ -27,9 +89,9 @@ def bootstrap_stimuli(
 ) -> Interval:
     """The similarity of two representations, with a 95% interval over samples of stimuli.
 
-    RSA draws stimuli with replacement, and leaves out the pairs of a stimulus with its own copy.
-    Copies would inflate CKA, so it draws half of the stimuli without replacement, which varies as
-    much, and centres those values on the estimate. With under 8 stimuli the ends are NaN.
+    For RSA it is the interval that `evaluate` gives for one subject. Copies of a stimulus would
+    inflate CKA, so that draws half of the stimuli without replacement, which varies as much. With
+    under 8 stimuli the ends are NaN.
 
     Args:
       a, b, metric, method, are_rdms, constant, shared: as for `pairwise`.
@@ -42,17 +104,18 @@ def bootstrap_stimuli(
     resamples = checks.integer("resamples", resamples, minimum=2)
     seed = checks.integer("seed", seed, minimum=0)
     similarity.checked_metric(metric, method, constant)
-    first, second = similarity.matched({"a": a, "b": b}, method, are_rdms, shared)
-    if (names := first.stimuli) and second.stimuli:
-        first, second = first.taken(by_name(names)), second.taken(by_name(names))
+    sources = similarity.matched({"a": a, "b": b}, method, are_rdms, shared)
+    first, second = in_order_of_names(sources)
     if first.count is None:
         raise checks.InputError(
             f"No number of stimuli has the {first.values.shape[-1]:,} pairs of a."
         )
+    require_distinct(first)
+    require_distinct(second)
 
     def measure(i: cells.Index, j: cells.Index) -> Interval:
         both = [("a", first, i), ("b", second, j)]
-        return _interval(both, metric, method, constant, resamples, np.random.default_rng(seed))
+        return _interval(both, metric, method, constant, resamples, seed)
 
     found = cells.each(measure, [first, second], part=Interval._fields)
     if isinstance(found, Interval):
@@ -66,27 +129,26 @@ def _interval(
     method: str,
     constant: str,
     resamples: int,
-    rng: np.random.Generator,
+    seed: int,
 ) -> Interval:
     value, stimuli = similarity.among(both, metric, method, constant)[0, 1], both[0][1].count or 0
-    if stimuli < _FEWEST_STIMULI:
-        return percentiles(value.item(), np.empty(0))
+    if stimuli < FEWEST_STIMULI:
+        return Interval(value.item(), np.nan, np.nan)
     if method in moments.CKA_METHODS:
-        prepared = similarity.prepare(
-            {name: x.at(i) for name, x, i in both}, metric, method, constant
-        )
-        points = [each.points(slice(None)) for each in prepared]
-        halves = np.array([_cka_of_half(points, method, rng) for _ in range(resamples)])
-        return percentiles(value.item(), halves + (value.item() - np.nanmean(halves)))
-    similarity.require_rdms(stimuli, 14)
-    first, second = (similarity.distances(x, index, metric, constant) for _, x, index in both)
-    counts = draws(rng, stimuli, resamples)
-    if method == "pearson":
-        return percentiles(value.item(), _weighted_pearson(first, second, counts))
-    rows, columns = np.triu_indices(stimuli, 1)
-    copies = (count[rows] * count[columns] for count in counts.astype(np.intp))
-    values = [rdms.compare_pair(first.repeat(n), second.repeat(n), method) for n in copies]
-    return percentiles(value.item(), np.array(values))
+        values = {name: x.at(i) for name, x, i in both}
+        points = [
+            x.points(slice(None)) for x in similarity.prepare(values, metric, method, constant)
+        ]
+        rng = np.random.default_rng(seed)
+        halves = [_cka_of_half(points, method, rng) for _ in range(resamples)]
+        spread = np.array(np.nanvar(halves, ddof=1))
+        found = over_stimuli(value, spread, _cka_over_pairs(points, method, rng), stimuli)
+    else:
+        similarity.require_rdms(stimuli, 14 + resamples / 3)
+        a, b = (similarity.distances(x, index, metric, constant) for _, x, index in both)
+        scores = scoring.resampled(a, b, method, draws(stimuli, resamples, seed))
+        found = estimate(np.append(value, scores)[:, None], "stimuli", stimuli, resamples)
+    return Interval(*np.clip(found.interval(), -(method != "cka"), 1).tolist())
 
 
 def _cka_of_half(points: list[np.ndarray], method: str, rng: np.random.Generator) -> float:
@@ -95,17 +157,18 @@ def _cka_of_half(points: list[np.ndarray], method: str, rng: np.random.Generator
     return patterns.correlate(halves, method)[0, 1]
 
 
-def _weighted_pearson(a: np.ndarray, b: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """A pair counts wᵢwⱼ times, so each sum is wᵀMw, for all resamples in one product."""
-    present = ~(np.isnan(a) | np.isnan(b))
-    a, b = (np.where(present, (x - x[present].mean()) / np.ptp(x[present]), 0) for x in (a, b))
-
-    def total(values: np.ndarray) -> np.ndarray:
-        return ((counts @ squareform(values)) * counts).sum(axis=1)
-
-    with np.errstate(invalid="ignore", divide="ignore"):  # A resample may hold one distance only.
-        pairs = total(present.astype(np.float64))
-        mean_a, mean_b = total(a) / pairs, total(b) / pairs
-        spread = (total(a * a) / pairs - mean_a**2) * (total(b * b) / pairs - mean_b**2)
-        covariance = total(a * b) / pairs - mean_a * mean_b
-        return np.where(spread > 1e-15, covariance / np.sqrt(spread), np.nan)
+def _cka_over_pairs(points: list[np.ndarray], method: str, rng: np.random.Generator) -> np.ndarray:
+    """The variance that resampling pairs would give: the sum of each pair's squared influence."""
+    stimuli = len(points[0])
+    rows, grams = rng.permutation(stimuli)[:_SAMPLE], []
+    for x in points:
+        gram = x[rows] @ x[rows].T
+        if method == "cka_debiased":
+            np.fill_diagonal(gram, 0)
+            sums = gram.sum(axis=0) / (len(rows) - 2)
+            gram += sums.sum() / (len(rows) - 1) - sums - sums[:, None]
+            np.fill_diagonal(gram, 0)
+        grams.append(gram / np.linalg.norm(gram))
+    a, b = grams
+    influence = np.triu(2 * a * b - np.vdot(a, b) * (a**2 + b**2), 1)
+    return np.sum(influence**2) * (len(rows) / stimuli) ** 2

@@ -1,6 +1,9 @@
 """Many model RDMs against many subjects', with each pair of stimuli counted any number of times."""
 
+from typing import NamedTuple
+
 import numpy as np
+from scipy.spatial.distance import squareform
 
 from featjax.analysis import patterns, rdms
 from featjax.analysis.ranks import normalised
@@ -8,11 +11,32 @@ from featjax.analysis.ranks import normalised
 _BLOCK_VALUES = 2**21
 
 
+class Draws(NamedTuple):
+    """How often each stimulus counts in some resamples, and each pair in others."""
+
+    stimuli: np.ndarray
+    pairs: np.ndarray
+
+    def counts(self) -> np.ndarray:
+        """(weighting, pair): the resamples of the stimuli, and then those of the pairs."""
+        rows, columns = np.triu_indices(self.stimuli.shape[1], 1)
+        return np.vstack([self.stimuli[:, rows] * self.stimuli[:, columns], self.pairs])
+
+
 def pools(data: np.ndarray, method: str) -> tuple[np.ndarray, np.ndarray]:
     """For each subject of (subject, pair), the others' pooled RDM; and that of all of them.
 
     Pearson's r pools z-scores, and the other methods pool ranks. A missing entry is left out.
     """
+    present, scores = ~np.isnan(data), pooled_scores(data, method)
+    total, count = scores.sum(axis=0), present.sum(axis=0)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        others = np.where(count > present, (total - scores) / (count - present), np.nan)
+        return others, np.broadcast_to(total / count, data.shape)
+
+
+def pooled_scores(data: np.ndarray, method: str) -> np.ndarray:
+    """What `pools` adds up, with 0 for a missing entry."""
     present, scores = ~np.isnan(data), np.zeros(data.shape)
     for own, values, kept in zip(scores, data, present, strict=True):
         if kept.sum() > 2:
@@ -20,10 +44,28 @@ def pools(data: np.ndarray, method: str) -> tuple[np.ndarray, np.ndarray]:
             # Ranks stay exact, so that their ties do, unless some subjects have fewer.
             unit = centred.std() if method == "pearson" else kept.sum() / present.sum(axis=1).max()
             own[kept] = centred / (unit or 1)
-    total, count = scores.sum(axis=0), present.sum(axis=0)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        others = np.where(count > present, (total - scores) / (count - present), np.nan)
-        return others, np.broadcast_to(total / count, data.shape)
+    return scores
+
+
+def resampled(a: np.ndarray, b: np.ndarray, method: str, draws: Draws) -> np.ndarray:
+    """The score of two RDMs under each of `draws.counts()`, on the pairs that both have."""
+    present = ~(np.isnan(a) | np.isnan(b))
+    if method != "pearson":
+        parts = patterns.blocks(len(draws.stimuli), _BLOCK_VALUES // len(a))
+        blocks = [Draws(draws.stimuli[part], draws.pairs[:0]).counts for part in parts]
+        blocks.append(lambda: draws.pairs)
+        return np.concatenate([own_scores(a[None], b[None], method, x())[:, 0] for x in blocks])
+    # A pair counts wᵢwⱼ times, so each sum is wᵀMw, for all resamples in one product.
+    a, b = (np.where(present, (x - x[present].mean()) / x[present].std(), 0) for x in (a, b))
+    terms, w = np.array([present, a, b, a * a, b * b, a * b], np.float32), np.float32(draws.stimuli)
+    sums = [np.transpose([np.einsum("ri,ri->r", w @ squareform(x), w) for x in terms])]
+    parts = patterns.blocks(len(draws.pairs), max(2**17 // len(a), 16))
+    sums += [np.float32(draws.pairs[part]) @ terms.T for part in parts]
+    with np.errstate(invalid="ignore", divide="ignore"):  # A resample may hold one distance only.
+        totals = np.vstack(sums, dtype=np.float64)
+        x, y, xx, yy, xy = totals[:, 1:].T / totals[:, 0]
+        spreads = np.array([xx - x**2, yy - y**2])
+        return (xy - x * y) / np.sqrt(np.where(spreads > 1e-5, spreads, np.nan).prod(axis=0))
 
 
 def scores(

@@ -21,9 +21,9 @@ from featjax.analysis import cells, patterns, rdms, traced
 from featjax.analysis.moments import CKA_METHODS, METRICS, RDM_METHODS
 from featjax.analysis.patterns import Patterns
 from featjax.base import checks, machine
-from featjax.files.alignment import aligned
-from featjax.files.labelled import Labelled, NamedRdm, Representation
-from featjax.files.labelling import labelled
+from featjax.labelled.conversion import labelled
+from featjax.labelled.matching import aligned
+from featjax.labelled.values import Labelled, NamedRdm, Representation
 
 METHODS = (*RDM_METHODS, *CKA_METHODS)
 _FEWEST_STIMULI = {"cka": 2, "cka_debiased": 4}
@@ -90,8 +90,8 @@ def matched(
     values: Mapping[str, Any], method: str, are_rdms: bool = False, shared: bool = False
 ) -> list[Labelled]:
     """The arguments, labelled and in one order of stimuli."""
-    kind = "distances" if checks.flag("are_rdms", are_rdms) else None
-    sources = [labelled(name, value, kind) for name, value in values.items()]
+    expected = "distances" if checks.flag("are_rdms", are_rdms) else "activations"
+    sources = [labelled(name, value, expected) for name, value in values.items()]
     if method in CKA_METHODS and (given := [each.name for each in sources if each.is_rdm]):
         raise checks.InputError(
             f"CKA needs activations, but {given[0]} is an RDM. For RDMs, use "
@@ -102,8 +102,8 @@ def matched(
     pairs |= {(each.count or 0) * ((each.count or 0) - 1) // 2 for each in sources}
     for i, (name, value) in enumerate(values.items()):
         bare = not sources[i].is_rdm and isinstance(value, np.ndarray | jax.Array | list)
-        if bare and np.ndim(value) == 1 and len(value) in pairs - {3} and method not in CKA_METHODS:
-            sources[i] = labelled(name, value, "distances")
+        if bare and len(value) in pairs and method not in CKA_METHODS:
+            sources[i] = labelled(name, value, pairs=len(value))
     return aligned(sources, checks.flag("shared", shared))
 
 
@@ -178,7 +178,12 @@ def rdm(a: ArrayLike | Labelled, metric: str = "correlation", *, constant: str =
     )
     if source.axes:
         names = {"stimuli": list(source.stimuli)} if source.stimuli else {}
-        return found.assign_attrs(kind="distances", **names)
+        described = {
+            key: (axis, list(x))
+            for axis in source.axes
+            for key, x in source.descriptors.get(axis, {}).items()
+        }
+        return found.assign_coords(described).assign_attrs(kind="distances", **names)
     if source.stimuli:
         found = found.view(NamedRdm)
         found.stimuli = source.stimuli

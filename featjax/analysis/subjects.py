@@ -1,75 +1,88 @@
-"""Models and several subjects' data, as condensed RDMs of the same stimuli in the same order."""
+"""Which subject, scan, region or model each RDM is of, by its axes, descriptors and name."""
 
 import dataclasses
 import re
-import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from featjax.analysis import similarity
 from featjax.base import checks
 from featjax.base.checks import InputError
-from featjax.files import dimensions, matrices
-from featjax.files.labelled import Labelled, Representation
-from featjax.files.labelling import labelled
+from featjax.labelled.conversion import labelled
+from featjax.labelled.names import REGION, SUBJECT, TIME, is_scan
+from featjax.labelled.values import Labelled, Representation
 
-_SUBJECT = re.compile(r"(?i)(subject|subj|sub|participant|rater|observer)s?")
-_SCAN = re.compile(r"(?i)(scan|session|run)s?")
-_OTHER = re.compile(r"(?i)(time|region|roi|layer|epoch)s?")
-# As the MATLAB RSA toolbox and BIDS name one scan of one subject.
-_TITLES = (
-    re.compile(r"(?P<region>.*?) *\| *(?P<subject>.+?) *\| *Session: *\w+"),
-    re.compile(r"(?P<subject>sub-[^_]+)(_(ses|run)-[^_]+)+(?P<region>(?:(?!_run-).)*)"),
+# As the MATLAB RSA toolbox names one scan of one subject; and as BIDS and most people do.
+_TOOLBOX = re.compile(r"(?P<region>.*?) *\| *(?P<subject>.+?) *\| *Session: *(?P<scan>\w+)")
+_SUBJECT_PART = re.compile(
+    r"(?i)(?<![a-z])(sub-[a-z0-9]+|(subject|subj|sub|participant|rater|s|p)[-_ ]?\d+)"
 )
+_SCAN_PART = re.compile(r"(?i)(?<![a-z])(ses-[a-z0-9]+|(session|sess|ses|run|scan)[-_ ]?\d+)")
+# Labels that came with no heading are kept under headings that no user would write.
+_LIST, _UNNAMED = "<list>", "<axis {}>"
+
+# For each heading, every RDM's label.
+Table = dict[str, list[Any]]
 
 
-def entries(name: str, given: Any) -> dict[str, Any] | None:
+class Layout(NamedTuple):
+    """What the user said of the data: `evaluate`'s `subjects`, `average` and `data_axes`."""
+
+    subjects: Any = None
+    average: Any = None
+    axes: Sequence[str] | None = None
+
+
+def entries(given: Any) -> dict[str, Any] | None:
     """The members of a dict or a list of arrays by name; None if it is one array."""
     if isinstance(given, Mapping | xr.Dataset):
-        found = {str(key): value for key, value in given.items()}
-    elif isinstance(given, list | tuple) and all(
+        return {str(key): value for key, value in given.items()}
+    if not isinstance(given, list | tuple) or not all(
         hasattr(x, "shape") or isinstance(x, Representation) for x in given
     ):
-        titles = [x.name if isinstance(x, Labelled | Representation) else "" for x in given]
-        titles = titles if len(set(titles) - {""}) == len(given) else range(1, len(given) + 1)  # type: ignore[assignment]
-        found = dict(zip(map(str, titles), given, strict=True))
-    else:
         return None
+    titles = [x.name if isinstance(x, Labelled | Representation) else "" for x in given]
+    if len(set(titles) - {""}) < len(given):
+        titles = [str(i + 1) for i in range(len(given))]
+    return dict(zip(titles, given, strict=True))
+
+
+def sources(
+    name: str, given: Any, expected: str | None, pairs: int | None = None
+) -> dict[str, list[Labelled]]:
+    """By entry, its one array; or its parts, if the entry is itself a dict or a list."""
+
+    def read(name: str, key: str, value: Any) -> Labelled:
+        own = value if isinstance(value, Labelled) else labelled(name, value, expected, pairs=pairs)
+        return own.renamed(key)
+
+    if (listed := entries(given)) is None:
+        key = given.name if isinstance(given, Labelled) else name.removesuffix("s")
+        return {key: [read(name, key, given)]}
+    found = {
+        key: [read(own, own, x) for own, x in (entries(value) or {key: value}).items()]
+        for key, value in listed.items()
+    }
     if not found:
         raise InputError(f"{name} is empty.")
     return found
 
 
-def read(name: str, value: Any, pairs: int | None = None) -> Labelled:
-    """An array that does not say what it is holds RDMs; but a model, which is given the data's
-    number of `pairs`, holds activations unless it has the shape of RDMs."""
-    if isinstance(value, Labelled | Representation) or getattr(value, "stimuli", None) is not None:
-        return labelled(name, value)
-    if isinstance(value, xr.DataArray) and dimensions.own_kind(value):
-        return labelled(name, value)
-    shape = (
-        np.shape(value) if isinstance(value, pd.DataFrame) else checks.numbers(name, value).shape
-    )
-    square = len(shape) > 1 and shape[-1] == shape[-2]
-    looks = matrices.appearance(np.asarray(value)) if square else None
-    if looks in ("similarities", "unclear"):
-        raise InputError(
-            f"{name} is a matrix over pairs of stimuli, but not plainly an RDM. Say whether it "
-            "holds distances or similarities, with featjax.label(…, kind)."
-        )
-    dims = list(map(str, getattr(value, "dims", ())))
-    if "pair" in dims or looks:
-        return labelled(name, value, "distances")
-    if pairs is None:
-        patterns = not square and any(map(dimensions.is_stimulus_axis, dims))
-        return labelled(name, value, None if patterns else "distances")
-    if shape[-1] == pairs and shape[-2:-1] == (matrices.stimuli_in(pairs),):
-        raise InputError(f"{name} could be RDMs or activations. Say which: featjax.label(…, kind).")
-    return labelled(name, value, "distances", -1) if shape[-1] == pairs else labelled(name, value)
+def whole(name: str, parts: Sequence[Labelled], metric: str) -> Labelled:
+    """One entry. Several aligned parts become RDMs along a new first axis of their names."""
+    if len(parts) == 1:
+        return parts[0].renamed(name)
+    if len({each.shape for each in parts}) > 1:
+        raise InputError(f"The parts of {name} must have the same other axes.")
+    first = parts[0]
+    axes = {name: [each.name for each in parts]}
+    for i, (axis, labels) in enumerate(first.axes.items(), start=2):
+        axes[f"{name}_{i}" if first.is_unnamed(axis) else axis] = list(labels)
+    values = np.stack([rdms_of(each, metric) for each in parts])
+    return Labelled(name, "distances", values, first.stimuli, axes)
 
 
 def rdms_of(source: Labelled, metric: str) -> np.ndarray:
@@ -89,104 +102,179 @@ def rdms_of(source: Labelled, metric: str) -> np.ndarray:
     return found
 
 
-def by_subject(
-    sources: Sequence[Labelled], listed: bool, metric: str, subjects: Any, average: Any
-) -> xr.DataArray:
-    """(..., subject, pair), with each subject's scans averaged.
-
-    Args:
-      sources: aligned. If they were `listed`, each is a subject, or a stack of subjects.
-      subjects: the name of their axis, or the subject of each RDM along it.
-      average: the axes of scans; None for any named scan, session or run.
-    """
-    axis = subjects if isinstance(subjects, str) else None
-    stacks = [_with_subjects(x, listed and len(sources) > 1, metric, axis) for x in sources]
-    try:
-        data = xr.concat(stacks, "subject", join="exact") if len(stacks) > 1 else stacks[0]
-    except ValueError:
-        data = stacks[0][:0]
-    if len({each.dims for each in stacks}) > 1 or not data.size:
-        raise InputError("Every subject's data must have the same other axes, with equal labels.")
-    names, regions = data.subject.values.tolist(), [""] * data.sizes["subject"]
-    if subjects is not None and axis is None:
-        if len(own := checks.names("subjects", subjects)) != len(names):
-            raise InputError(f"subjects has {len(own)} names, but the data have {len(names)} RDMs.")
-        names = own
+def by_subject(given: Sequence[Labelled], metric: str, layout: Layout) -> xr.DataArray:
+    """(..., subject, pair) from aligned sources, with each subject's scans averaged."""
+    table, axes = _table(given, layout.axes)
+    if layout.average is None:
+        scans = list(filter(is_scan, table))
     else:
-        for pattern in _TITLES:
-            if all(found := [pattern.fullmatch(str(name)) for name in names]):
-                names, regions = (
-                    [x[key].strip("_") for x in found if x] for key in ("subject", "region")
-                )
-    others = [str(dim) for dim in data.dims[:-2]]
-    scans = list(filter(_SCAN.fullmatch, others)) if average is None else checks.several(average)
-    scans = [checks.choice("axis in average", dim, others) for dim in scans]
-    rdms = len(names) * int(np.prod([data.sizes[dim] for dim in scans]))
+        scans = [checks.choice("axis in average", x, table) for x in checks.several(layout.average)]
+        scans += [x for x in table if is_scan(x) and x not in axes]
+    kept = [
+        x
+        for x in table
+        if (REGION.fullmatch(x) or TIME.fullmatch(x) or is_scan(x)) and x not in scans
+    ]
+    kept = [x for x in kept if x != layout.subjects] if isinstance(layout.subjects, str) else kept
+    others = [x for x in table if x not in (*scans, *kept)]
+    table["subject"], others = _subjects(table, others, scans, kept, layout.subjects, given[0].name)
+    for heading in sorted(others, key=lambda x: (x not in axes, len(set(table[x])))):
+        # A heading such as age or date tells no two RDMs apart, and is no axis.
+        known = ["subject", *scans, *kept]
+        if heading in axes or _distinct(table, [*known, heading]) > _distinct(table, known):
+            if heading.startswith("<"):
+                raise _unclear(given[0].name if heading != _LIST else "Each entry of the data")
+            kept.append(heading)
+    kept = [x for x in table if x in kept and (x in axes or len(set(table[x])) > 1)]
 
-    def mean(subject: Any, region: str) -> xr.DataArray:
-        own = [
-            i for i, key in enumerate(zip(names, regions, strict=True)) if key == (subject, region)
-        ]
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # Of missing pairs.
-            return data.isel(subject=own).mean(["subject", *scans])
-
-    people, places = list(dict.fromkeys(names)), list(dict.fromkeys(regions))
-    if rdms > len(people) or len(places) > 1:
-        data = xr.concat(
-            [xr.concat([mean(x, r) for x in people], "subject") for r in places], "region_"
-        )
-        data = (
-            data.rename(region_="region").assign_coords(region=places)
-            if len(places) > 1
-            else data[0]
-        )
-    scans_each = rdms / (len(people) * len(places))
-    return (
-        data.assign_coords(subject=people)
-        .transpose(..., "subject", "pair")
-        .assign_attrs(scans=scans_each)
+    labels = {heading: list(dict.fromkeys(table[heading])) for heading in (*kept, "subject")}
+    places = [
+        list(map({x: i for i, x in enumerate(own)}.get, table[k])) for k, own in labels.items()
+    ]
+    shape = tuple(map(len, labels.values()))
+    cells = np.ravel_multi_index(np.array(places), shape)
+    rdms = np.concatenate([x.reshape(-1, x.shape[-1]) for x in (rdms_of(y, metric) for y in given)])
+    total, count = np.zeros((2, np.prod(shape), rdms.shape[1]))
+    for cell, rdm in zip(cells, rdms, strict=True):
+        total[cell] += np.nan_to_num(rdm)
+        count[cell] += ~np.isnan(rdm)
+    means = (total / np.where(count > 0, count, np.nan)).reshape(*shape, -1)
+    return xr.DataArray(
+        means, labels, (*labels, "pair"), attrs={"scans": len(rdms) / len(set(cells))}
     )
 
 
-def _with_subjects(
-    source: Labelled, one_of_many: bool, metric: str, axis: str | None
-) -> xr.DataArray:
-    data, dims = source.over_axes(rdms_of(source, metric), "pair"), list(source.axes)
-    if axis is not None:
-        found = [checks.choice("axis of subjects", axis, dims)]
+def _distinct(table: Table, headings: Sequence[str]) -> int:
+    return len(set(zip(*(table[x] for x in headings), strict=True))) or 1
+
+
+def _unclear(whose: str) -> InputError:
+    return InputError(
+        f"{whose} holds several RDMs, and it is unclear which are of one subject. Name the axes "
+        "with data_axes, or --data_axes: region,subject if each stack is one region of the same "
+        "subjects; subject,scan or subject,time if each is one subject; cohort,subject if each "
+        "has other subjects. Or say whose each RDM is, with subjects=, or --subjects."
+    )
+
+
+def _subjects(
+    table: Table, others: list[str], scans: list[str], kept: list[str], given: Any, name: str
+) -> tuple[list[Any], list[str]]:
+    """Each RDM's subject, and the `others` that had no part in that."""
+    rows = len(next(iter(table.values())))
+    if given is not None and not isinstance(given, str):
+        names = checks.names("subjects", given)
+        for headings in others, [*others, *scans]:
+            keys = [tuple(table[x][i] for x in headings) for i in range(rows)]
+            if len(distinct := dict.fromkeys(keys)) == len(names):
+                return list(map(dict(zip(distinct, names, strict=True)).get, keys)), []
+        raise InputError(
+            f"subjects has {len(names)} names, but the data have {len(distinct)} RDMs."
+        )
+    if given is None:
+        found = list(filter(SUBJECT.fullmatch, others))[:1]
     else:
-        unknown = [dim for dim in dims if not (_SCAN.fullmatch(dim) or _OTHER.fullmatch(dim))]
-        found = list(filter(_SUBJECT.fullmatch, dims)) or unknown
-        if len(found) > 1 or (one_of_many and found and not _SUBJECT.fullmatch(found[0])):
+        found = [checks.choice("axis of subjects", given, others)]
+    if not found:
+        # Labels that repeat across scans are the subjects'; a file's name would be each RDM's own.
+        found = [x for x in others if len(set(table[x])) > 1]
+        enough = [x for x in found if _distinct(table, [x, *scans, *kept]) == rows]
+        if found and not enough:
+            raise _unclear(name if _LIST not in found else "Each entry of the data")
+        found = sorted(enough, key=lambda x: len(set(table[x])))[:1] or others[-1:]
+    subjects = table[found[0]] if found else [name] * rows
+    if "cohort" in others:
+        subjects = [f"{a} {b}" for a, b in zip(table["cohort"], subjects, strict=True)]
+    return subjects, [x for x in others if x not in (*found, "cohort")]
+
+
+def _table(given: Sequence[Labelled], names: Sequence[str] | None) -> tuple[Table, set[str]]:
+    """What is known of each RDM, and which headings are axes that the user named."""
+    listed, depth = _LIST, len(given[0].axes)
+    if names is not None:
+        checks.distinct("data_axes", names)
+        if len(names) == depth + 1:
+            listed, *names = names
+        if any(len(x.axes) != len(names) for x in given):
             raise InputError(
-                f"{source.name} has the axes {checks.listing(dims)}. Name them, such as subject, "
-                "scan, region or time; or say which holds the subjects, with subjects=."
+                f"data_axes must name the {depth} axes of {given[0].name}, and perhaps first that "
+                "of the list of files or arrays. Each must have as many."
             )
-    data = data.rename({found[0]: "subject"}) if found else data.expand_dims(subject=[source.name])
-    if found and one_of_many and data.subject.dtype.kind in "iu":  # Each stack counts from 1.
-        data = data.assign_coords(subject=[f"{source.name} {i}" for i in data.subject.values])
-    return data.transpose(..., "subject", "pair")
+        given = [x.renamed(x.name, names) for x in given]
+    parts, axes = [], {listed} - {_LIST}
+    for source in given:
+        cells = np.indices(source.shape).reshape(len(source.shape), int(np.prod(source.shape)))
+        own = {listed: [source.name] * cells.shape[1]}
+        for i, (axis, labels) in enumerate(source.axes.items()):
+            lists = dict(source.descriptors.get(axis, {}))
+            roles = {key: x for key, x in lists.items() if _has_role(key)}
+            if not source.is_unnamed(axis):
+                lists = roles if roles and not _has_role(axis) else {axis: labels} | roles
+                axes |= {axis} & lists.keys()
+            elif not roles and (len(lists) < 2 or len(set(labels)) < len(labels)):
+                lists = {
+                    _UNNAMED.format(i): labels
+                    if "name" in lists or len(set(labels)) == len(labels) or not lists
+                    else range(len(labels))
+                }
+            own |= {key: [x[j] for j in cells[i]] for key, x in lists.items()}
+        parts.append(own)
+    if any(part.keys() != parts[0].keys() for part in parts):
+        raise InputError("Every subject's data must have the same other axes and descriptors.")
+    table = {key: [x for part in parts for x in part[key]] for key in parts[0]}
+    if not any(map(SUBJECT.fullmatch, table)):
+        for heading in [x for x in table if x.startswith("<") or x == "name"][::-1]:
+            if parsed := _parsed(list(map(str, table[heading]))):
+                return parsed | {k: x for k, x in table.items() if k != heading}, axes
+    return table, axes
 
 
-def models_of(given: Any, pairs: int) -> list[Labelled]:
-    """A stack's axis is that of the models, if it is named so or has no name."""
-    if (listed := entries("models", given)) is not None:
-        return [_checked(read(name, value, pairs)) for name, value in listed.items()]
-    own = given.name if isinstance(given, Labelled) else "model"
-    source = dataclasses.replace(read("models", given, pairs), name=own)
-    axis = next((dim for dim in source.axes if dim in ("model", "models", own)), None)
-    if axis is None:
-        return [_checked(source)]
-    checks.distinct("The names of models", labels := list(map(str, source.axes[axis])))
-    values = np.moveaxis(source.values, list(source.axes).index(axis), 0)
-    axes = {dim: x for dim, x in source.axes.items() if dim != axis}
-    return [
-        _checked(Labelled(name, source.kind, x, source.stimuli, axes))
-        for name, x in zip(labels, values, strict=True)
-    ]
+def _has_role(heading: str) -> bool:
+    return is_scan(heading) or any(x.fullmatch(heading) for x in (SUBJECT, REGION, TIME))
 
 
-def _checked(source: Labelled) -> Labelled:
-    if taken := {"model", "other_model", "subject"} & set(source.axes):
-        raise InputError(f"The model {source.name} cannot have an axis {taken.pop()!r}. Rename it.")
-    return source
+def _parsed(titles: list[str]) -> Table | None:
+    """The subject, scan and region in titles; None unless some are of the same subject."""
+    if all(matches := list(map(_TOOLBOX.fullmatch, titles))):
+        return {key: [x[key] for x in matches if x] for key in ("region", "subject", "scan")}
+    table: Table = {"region": [], "subject": [], "scan": []}
+    for title in titles:
+        if not (subject := _SUBJECT_PART.search(title)):
+            return None
+        rest = title.replace(subject[0], "")
+        table["subject"].append(subject[0])
+        table["scan"].append(tuple(x[0] for x in _SCAN_PART.finditer(rest)))
+        table["region"].append(_SCAN_PART.sub("", rest).strip("_-/.: "))
+    return table if len(set(table["subject"])) < len(set(titles)) else None
+
+
+def by_model(
+    given: Sequence[Labelled], listed: bool, names: Sequence[str] | None
+) -> list[Labelled]:
+    """One for each model. A lone stack's axis is that of the models if it is called so, or has no
+    name. `names` are for the axes of those that have any."""
+    if names is not None:
+        checks.distinct("model_axes", names)
+        wrong = [x for x in given if x.axes and len(x.axes) != len(names)]
+        if wrong or not any(x.axes for x in given):
+            first = (wrong or given)[0]
+            raise InputError(
+                f"{first.name} has {len(first.axes)} axes, but model_axes names {len(names)}."
+            )
+        given = [x.renamed(x.name, names) if x.axes else x for x in given]
+    found = []
+    for source in given:
+        own = ("model", "models", *[source.name] * (not listed and names is None))
+        split = [axis for axis in source.axes if axis in own][:1]
+        if split:
+            source = dataclasses.replace(
+                source, axes={**source.axes, split[0]: list(map(str, source.axes[split[0]]))}
+            )
+        found += source.unstacked(split) if split else [source]
+    checks.distinct("The names of models", [each.name for each in found])
+    for each in found:
+        if taken := {"model", "other_model", "subject"} & set(each.axes):
+            raise InputError(
+                f"The model {each.name} cannot have an axis {taken.pop()!r}. Rename it."
+            )
+    return found

@@ -1,32 +1,35 @@
-"""How far a mean score would move with other subjects, other stimuli or both; and tests.
+"""Every interval and test in featjax: a mean, its standard error, and Student's t.
 
-The variance over subjects is the sample's own, which is the limit of resampling them. Stimuli are
-resampled, without the pairs of a stimulus with itself. That counts whatever is particular to a
-pair three times, since a pair's count is a product of two counts, and it would make a 5% test
-reject almost nothing. So pairs are resampled too, and twice their variance is taken off. With
-both, the stimuli add only what different subjects share, as in Schütt et al. (2023).
+Each kind of independent unit has one estimator. `over_units` is for seeds, splits and subjects,
+which give a value each. `over_runs` is for values of pairs of runs. `resampling.py` has stimuli.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 import scipy.special
+from numpy.typing import ArrayLike
 
-from featjax.analysis.statistics import draws
+from featjax.base import checks
+from featjax.labelled import matching
+from featjax.labelled.conversion import names_of
 
-RESAMPLED = ("subjects", "stimuli", "both")
 CORRECTIONS = ("holm", "bonferroni", "fdr", "none")
+# Two values cannot show that they are anything like normal.
+FEWEST_UNITS = 3
 
 
-def counts(stimuli: int, resamples: int, seed: int) -> np.ndarray:
-    """(weighting, pair): `resamples` of the stimuli, and then a quarter as many of the pairs."""
-    rng, (rows, columns) = np.random.default_rng(seed), np.triu_indices(stimuli, 1)
-    drawn = draws(rng, stimuli, resamples).astype(np.uint8)
-    pairs = rng.poisson(size=(max(resamples // 4, 2), len(rows))).astype(np.uint8)
-    return np.vstack([drawn[:, rows] * drawn[:, columns], pairs])
+class Interval(NamedTuple):
+    """An estimate and its 95% interval, whose ends are NaN if there are too few units."""
+
+    value: float
+    low: float
+    high: float
 
 
 class Estimate(NamedTuple):
+    """A mean, its standard error, and that error's degrees of freedom."""
+
     mean: np.ndarray
     error: np.ndarray
     freedom: np.ndarray
@@ -34,6 +37,11 @@ class Estimate(NamedTuple):
     def margin(self) -> np.ndarray:
         """Of the 95% interval."""
         return scipy.special.stdtrit(self.freedom, 0.975) * self.error
+
+    def interval(self) -> Interval:
+        return Interval(
+            *map(float, (self.mean, self.mean - self.margin(), self.mean + self.margin()))
+        )
 
     def p_above_zero(self) -> np.ndarray:
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -44,45 +52,149 @@ class Estimate(NamedTuple):
         return 2 * self._replace(mean=np.abs(self.mean)).p_above_zero()
 
 
-def estimate(values: np.ndarray, resample: str, stimuli: int, resamples: int) -> Estimate:
-    """From (weighting, ..., subject): the scores as they are, and then under each of `counts`."""
-    present = ~np.isnan(values[0])
-    n = np.where(present.any(axis=-1), present.sum(axis=-1), np.nan)
-    mean = np.nansum(values[0], axis=-1) / n
-    several = np.where(n > 1, n - 1, np.nan)
-    by_subject = np.nansum((values[0] - mean[..., None]) ** 2, axis=-1) / (several * n)
-    if resample == "subjects":
-        return Estimate(mean, np.sqrt(by_subject), several)
+def over_units(values: np.ndarray) -> Estimate:
+    """From (..., unit), leaving out NaN."""
+    values = np.asarray(values, np.float64)
+    count = np.sum(~np.isnan(values), axis=-1)
+    mean = np.nansum(values, axis=-1) / np.where(count > 0, count, np.nan)
+    freedom = np.where(count > 1, count - 1, np.nan)
+    with np.errstate(invalid="ignore"):  # Of infinite values.
+        squares = np.nansum((values - mean[..., None]) ** 2, axis=-1)
+    return Estimate(mean, np.sqrt(squares / (freedom * count)), freedom)
 
-    def variance(resampled: np.ndarray) -> np.ndarray:
-        # A resample in which an RDM is constant says nothing.
-        valid = ~np.isnan(resampled)
-        times = np.maximum(valid.sum(axis=0), 2)
-        moves = np.where(valid, resampled - np.nansum(resampled, axis=0) / times, 0)
-        total, own = (moves.sum(axis=-1) ** 2).sum(axis=0), (moves**2).sum(axis=(0, -1))
-        whole = total / n**2 if resample == "stimuli" else (total - own) / (n * several)
-        return whole / (times.max(axis=-1) - 1)
 
-    of_stimuli, of_pairs = map(variance, np.split(values[1:], [resamples]))
-    bessel = stimuli * (stimuli - 1) / ((stimuli - 2) * (stimuli - 3))  # For a statistic of pairs.
-    by_stimulus = np.maximum(bessel * (of_stimuli - 2 * of_pairs), np.maximum(of_pairs, 0))
-    # A few outlying stimuli decide much of an RDM. In simulations, this variance is as uncertain
-    # as that of a normal sample a quarter of the size.
-    freedom = stimuli / 4
-    if resample == "stimuli":
-        return Estimate(mean, np.sqrt(by_stimulus), np.full_like(mean, freedom))
-    return Estimate(mean, np.sqrt(by_subject + by_stimulus), np.minimum(several, freedom))
+def mean_interval(samples: np.ndarray) -> Interval:
+    """Of one value for each independent unit, leaving out NaN.
+
+    A share of successes is far from normal, and its interval is Clopper and Pearson's. Samples are
+    taken for successes if they are booleans, or 0s and 1s; but floats that are all alike may just
+    be a measure at its limit.
+    """
+    present = samples[~np.isnan(samples)]
+    if len(present) < FEWEST_UNITS:
+        return Interval(float(over_units(present).mean), np.nan, np.nan)
+    values = set(np.unique(present).tolist())
+    if values == {0, 1} or (values <= {0, 1} and samples.dtype.kind != "f"):
+        return share_interval(float(present.sum()), len(present))
+    return over_units(present).interval()
+
+
+def share_interval(successes: float, trials: float) -> Interval:
+    """Clopper and Pearson's, which covers at least 95% at any rate."""
+    failures = trials - successes
+    low = scipy.special.betaincinv(successes, failures + 1, 0.025) if successes > 0 else 0
+    high = scipy.special.betaincinv(successes + 1, failures, 0.975) if failures > 0 else 1
+    return Interval(successes / trials, float(low), float(high))
+
+
+def median_interval(samples: np.ndarray) -> Interval:
+    """Between the order statistics that hold the median at least 95% of the time; 6 are needed."""
+    ordered = np.sort(samples[~np.isnan(samples)])
+    outside = np.sum(scipy.special.bdtr(np.arange(len(ordered)), len(ordered), 0.5) <= 0.025)
+    low, high = (ordered[outside - 1], ordered[-outside]) if outside else (np.nan, np.nan)
+    return Interval(float(np.median(ordered)) if len(ordered) else np.nan, float(low), float(high))
+
+
+def exactly(value: np.ndarray) -> Interval:
+    """A result that involves no chance."""
+    return Interval(*[value.item()] * 3)
+
+
+def bootstrap_runs(similarities: ArrayLike, *, same_runs: bool = True, seed: int = 0) -> Interval:
+    """The mean similarity between runs, with a 95% interval over runs rather than pairs.
+
+    Pairs that share a run are not independent, so the interval is Student's t on the jackknife
+    over runs. A bootstrap of so few runs would be too narrow. It needs three.
+
+    Args:
+      similarities: (run, run). NaN entries are left out.
+      same_runs: whether row i and column i are the same run, or share a seed. They are then one
+        unit, and the diagonal is left out. Otherwise rows and columns are two sets of runs.
+      seed: has no effect, as nothing is drawn.
+    """
+    values = checks.array("similarities", similarities, ndim=2, missing=True)
+    checks.integer("seed", seed, minimum=0)
+    if checks.flag("same_runs", same_runs) and values.shape[0] != values.shape[1]:
+        raise checks.InputError(
+            f"similarities has shape {values.shape}, so its rows and columns are not the same "
+            "runs. Pass same_runs=False."
+        )
+    if same_runs and hasattr(similarities, "T"):
+        order = matching.reordering(names_of(similarities.T), names_of(similarities))
+        values = values[:, order] if order else values
+    return over_runs(values, same_runs).interval()
+
+
+class _Pairs(NamedTuple):
+    """The values of pairs of runs, as the sum of two runs' effects and each pair's own noise.
+
+    Attributes:
+      values: of the pairs that are present.
+      sets: which runs are rows, and which are columns; one set if those are the same.
+      sums, counts: for each run, of its pairs' deviations from the mean.
+      noise: the variance that the runs' effects leave. An estimate from few pairs is often too
+        large, so it is shrunk, and is 0 for three runs.
+    """
+
+    values: np.ndarray
+    sets: list[np.ndarray]
+    sums: np.ndarray
+    counts: np.ndarray
+    noise: float
+
+    @classmethod
+    def of(cls, matrix: np.ndarray, same_runs: bool) -> "_Pairs":
+        if same_runs:  # Both orders of a pair are one observation.
+            matrix = over_units(np.stack([matrix, matrix.T], axis=-1)).mean
+            matrix[np.tril_indices(len(matrix))] = np.nan
+        rows, columns = np.nonzero(~np.isnan(matrix))
+        values = matrix[rows, columns]
+        runs, ends = np.unique_inverse([rows, columns + len(matrix) * (not same_runs)])
+        sets = [runs >= 0] if same_runs else [runs < len(matrix), runs >= len(matrix)]
+        centred = values - over_units(values).mean
+        sums, counts = np.bincount(ends.ravel(), np.tile(centred, 2)), np.bincount(ends.ravel())
+        normal = np.diag(counts).astype(np.float64)
+        normal[ends[0], ends[1]] = normal[ends[1], ends[0]] = 1
+        effects, _, rank, _ = np.linalg.lstsq(normal, sums)
+        squares = np.sum((centred - effects[ends].sum(axis=0)) ** 2)
+        return cls(values, sets, sums, counts, squares / (len(values) - rank + 2))
+
+
+def pair_noise(matrix: np.ndarray) -> float:
+    """The variance in (run, run) that is particular to each pair."""
+    return _Pairs.of(matrix, True).noise
+
+
+def over_runs(matrix: np.ndarray, same_runs: bool = True) -> Estimate:
+    """From (run, run), by the jackknife. That counts the pairs' own noise twice, so the excess is
+    taken off."""
+    values, sets, sums, counts, noise = _Pairs.of(matrix, same_runs)
+    plain, sizes = over_units(values), [int(own.sum()) for own in sets]
+    if min(max(sizes), len(values)) < FEWEST_UNITS:
+        return plain._replace(error=np.array(np.nan))
+    if min(sizes) == 1:  # One run against several, which are then the units.
+        return plain
+    jackknives, variance = [], noise / len(values)
+    for own, size in zip(sets, sizes, strict=True):
+        left = np.maximum(len(values) - counts[own], 1)
+        jackknives.append((size - 1) * np.var(sums[own] / left))
+        variance += max(
+            jackknives[-1] - noise * (size - 1) * np.mean(1 / left - 1 / len(values)), 0
+        )
+    shares = np.divide(jackknives, sum(jackknives)) if sum(jackknives) else np.ones(1)
+    freedom = 1 / np.sum(shares**2 / np.subtract(sizes, 1))  # Satterthwaite's.
+    return Estimate(plain.mean, np.sqrt(variance), np.array(freedom))
 
 
 def corrected(p: np.ndarray, correction: str) -> np.ndarray:
-    """For the number of tests in the vector `p`, leaving out NaN."""
-    order = np.argsort(p)[: np.count_nonzero(~np.isnan(p))]
-    ordered, left = p[order], np.arange(len(order), 0, -1)
-    found = np.array(p, float)
+    """For the number of tests in `p`, along all its axes, leaving out NaN."""
+    found = np.array(p, float).ravel()
+    order = np.argsort(found)[: np.count_nonzero(~np.isnan(found))]
+    ordered, left = found[order], np.arange(len(order), 0, -1)
     found[order] = {
         "holm": np.maximum.accumulate(ordered * left),
         "bonferroni": ordered * len(order),
         "fdr": np.minimum.accumulate(ordered[::-1] * len(order) / left)[::-1],
         "none": ordered,
     }[correction]
-    return np.minimum(found, 1)
+    return np.minimum(found, 1).reshape(np.shape(p))

@@ -11,9 +11,8 @@ from featjax.analysis import cells, traced
 from featjax.analysis.patterns import Patterns
 from featjax.base import checks
 from featjax.base.shapes import Labels
-from featjax.files.alignment import labels_for
-from featjax.files.labelled import Labelled
-from featjax.files.labelling import activations
+from featjax.labelled.conversion import activations, labels_for
+from featjax.labelled.values import Labelled
 
 
 def _classes(labels: Any, stimuli: int) -> tuple[np.ndarray, np.ndarray]:

@@ -18,14 +18,23 @@ class InputError(ValueError):
     """A user's mistake. The command prints the message alone and exits with status 2."""
 
 
+class Note(UserWarning):
+    """Says how an input was read. The command prints it as a plain line."""
+
+
 def choice(what: str, value: Any, options: Collection[str]) -> str:
     """One of `options`; otherwise the error suggests the nearest."""
     if isinstance(value, str) and value in options:
         return value
+    raise InputError(f"Unknown {what} {value!r}. {suggestion(value, options)}")
+
+
+def suggestion(value: Any, options: Collection[str]) -> str:
+    """The nearest of `options`, and all of them if they are few."""
     nearest = difflib.get_close_matches(str(value), list(options), n=1, cutoff=0.5)
     hint = f"Did you mean {nearest[0]!r}? " if nearest else ""
     listed = "" if nearest and len(options) > 8 else f"Choose from: {listing(options, 20)}."
-    raise InputError(f"Unknown {what} {value!r}. {hint}{listed}".strip())
+    return f"{hint}{listed}".strip()
 
 
 def instance(name: str, value: Any, kind: Any, words: str) -> Any:

@@ -3,22 +3,24 @@
 import ast
 import contextlib
 import hashlib
-import importlib
-import inspect
+import importlib.util
 import sys
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 
 from featjax.base.checks import InputError
 
+# Each neighbour of a user's file, as it was when that was last loaded.
+_loaded: dict[Path, bytes] = {}
+
 
 def load(source: str | Path, what: str, *, reuse: bool = False) -> ModuleType:
     """A module by name, or a .py file, which may import its neighbours.
 
-    A file is never run from bytecode, which may outlive a quick edit. With `reuse`, it is run once
-    for each content.
+    Neither is run from bytecode that may have outlived a quick edit. With `reuse`, the file is run
+    once for each content.
     """
     if isinstance(source, str) and not source.endswith(".py"):
         return importlib.import_module(source)
@@ -26,9 +28,12 @@ def load(source: str | Path, what: str, *, reuse: bool = False) -> ModuleType:
     if not path.is_file():
         raise InputError(f"There is no {what} file at {source}.")
     content = path.read_bytes()
-    name = f"_featjax_file_{hashlib.sha256(bytes(path) + content).hexdigest()[:16]}"
+    name = (
+        f"_featjax_file_{hashlib.sha256(bytes(path) + fingerprint(path).encode()).hexdigest()[:16]}"
+    )
     if reuse and name in sys.modules:
         return sys.modules[name]
+    _forget_if_edited(path)
     module = sys.modules[name] = ModuleType(name)
     module.__file__ = str(path)
     sys.path.append(str(path.parent))
@@ -62,30 +67,51 @@ def explained(path: str | Path, what: str) -> Iterator[None]:
         ) from error
 
 
-def fingerprint(function: Callable[..., object]) -> str:
-    """A digest of a function's code, and of every statement in its file that it depends on.
-
-    Comments, docstrings, layout and the rest of the file are no part of it.
-    """
-    function = inspect.unwrap(getattr(function, "func", function))
-    file = Path(getattr(function, "__globals__", {}).get("__file__", ""))
-    if not file.is_file():  # In a notebook, there is only its own code.
-        with contextlib.suppress(OSError, TypeError):
-            return hashlib.sha256(inspect.getsource(function).encode()).hexdigest()
-        return ""
-    body, line = ast.parse(file.read_bytes()).body, function.__code__.co_firstlineno
-    used = [next(node for node in body if line <= (node.end_lineno or 0))]
-    for node in used:  # It grows as it is read.
-        names = {x.id for x in ast.walk(node) if isinstance(x, ast.Name)}
-        used += [other for other in body if other not in used and names & _assigned(other)]
-    for inner in (inner for each in used for inner in ast.walk(each)):
-        if isinstance(inner, ast.FunctionDef | ast.ClassDef) and ast.get_docstring(inner):
-            del inner.body[0]
-    return hashlib.sha256("\n".join(ast.unparse(x) for x in body if x in used).encode()).hexdigest()
+def fingerprint(path: Path) -> str:
+    """A digest of a file, and of the modules beside it that it imports."""
+    files = [path, *(file for own in _neighbours(path).values() for file in own)]
+    return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()
 
 
-def _assigned(node: ast.stmt) -> set[str]:
-    if isinstance(node, ast.FunctionDef | ast.ClassDef):
-        return {node.name}
-    stored = (x for x in ast.walk(node) if isinstance(getattr(x, "ctx", None), ast.Store))
-    return {name.id for x in stored for name in ast.walk(x) if isinstance(name, ast.Name)}
+def _neighbours(path: Path) -> dict[str, list[Path]]:
+    """The files of each module or package beside this file that it imports, directly or not."""
+    found: dict[str, list[Path]] = {}
+    files = [path]
+    for file in files:  # It grows as it is read.
+        for name in sorted(_imported(file) - {*found, path.stem, "featjax"}):
+            own = [*path.parent.glob(f"{name}.py"), *sorted(path.parent.glob(f"{name}/**/*.py"))]
+            if own:
+                found[name] = own
+                files += own
+    return found
+
+
+def _imported(file: Path) -> set[str]:
+    """The outermost names in its import statements, wherever they stand."""
+    try:
+        nodes = list(ast.walk(ast.parse(file.read_bytes())))
+    except (SyntaxError, ValueError):  # Running it will say where.
+        return set()
+    names = [x.name for node in nodes if isinstance(node, ast.Import) for x in node.names]
+    names += [x.module or "" for x in nodes if isinstance(x, ast.ImportFrom) and not x.level]
+    return {name.partition(".")[0] for name in names}
+
+
+def _forget_if_edited(path: Path) -> None:
+    """Python would keep a neighbour as it first imported it, or as its bytecode has it."""
+    neighbours = _neighbours(path)
+    files = {file: file.read_bytes() for own in neighbours.values() for file in own}
+    if any(_loaded.get(file) != content for file, content in files.items()):
+        for name, module in list(sys.modules.items()):
+            if name.partition(".")[0] in neighbours:
+                # It may also be the module of that name from beside another of the user's files.
+                file = Path(getattr(module, "__file__", None) or "").absolute()
+                if file in files or file in _loaded:
+                    del sys.modules[name]
+        for file in files:
+            with contextlib.suppress(OSError):
+                Path(importlib.util.cache_from_source(str(file))).unlink()
+        importlib.invalidate_caches()
+    for file in [x for x in _loaded if x.name in {own.name for own in files}]:
+        del _loaded[file]
+    _loaded.update(files)

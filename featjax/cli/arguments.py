@@ -27,6 +27,10 @@ def _add_outputs(parser: ArgumentParser, out: str = "write the table") -> None:
         "kind": "activations, distances or similarities",
         "names": "the column or variable that names the stimuli, or none",
         "axis": "that of the stimuli, or of condensed RDMs' pairs, from 0",
+        "stimuli": "a text file that names, line by line, the stimuli of a file that names none",
+        "sheet": "of a workbook with several",
+        "columns": "those to read, as in Vision:Arousal,Size",
+        "missing": "the number that an empty cell stands for",
         "header": "yes or no: whether a table's first row holds names",
         "separator": "a character, or tab, space, comma or semicolon",
         "encoding": "of a text file, such as cp1250",
@@ -82,13 +86,18 @@ def add_evaluate(parser: ArgumentParser) -> None:
         help="the subjects' files, a folder of them, or a pattern such as 'raters/*.csv'",
     )
     add("--data_kind", help="distances, similarities or activations, for all of the data")
-    add("--method", default="spearman", help="spearman (default), pearson, rho_a, tau_a")
+    add("--method", default="rho_a", help="rho_a (default), spearman, pearson, tau_a")
     add("--metric", default="correlation", help="between activations (correlation)")
     add("--resample", help="what tests generalise over: subjects (default), stimuli, both")
     add("--resamples", type=int, default=1000, help="of the stimuli (1000)")
-    add("--correction", default="holm", help="for pairs: holm (default), bonferroni, fdr, none")
+    add("--correction", default="holm", help="holm (default), bonferroni, fdr, none")
     add("--subjects", type=_words, metavar="A,A,B,B", help="whose each RDM is, to average scans")
-    add("--data_axes", type=_words, metavar="NAMES", help="a file's axes, as in subject,scan,time")
+    add(
+        "--data_axes",
+        type=_words,
+        metavar="NAMES",
+        help="a file's axes, as in subject,time; or the list of files first, as in region,subject",
+    )
     add("--model_axes", type=_words, metavar="NAMES", help="likewise, as in layer; draws lines")
     _add_outputs(parser, "the table, with .nc and .png beside it; or a folder (evaluation.csv)")
     parser.set_defaults(out="evaluation.csv")
@@ -104,6 +113,9 @@ def add_infer(parser: ArgumentParser) -> None:
     add("--task", metavar="FILE", help="the item-by-property table that was learned (the tree)")
     add("--long", type=_words, metavar="ITEM,PROPERTY[,VALUE]", help="its headings, in long form")
     add("--names", metavar="COLUMN", help="the one that names its items, if that is unclear")
+    add("--columns", type=_words, metavar="FIRST:LAST", help="those of its properties")
+    add("--missing", type=float, metavar="NUMBER", help="what an empty cell of it stands for")
+    add("--sheet", help="of the task or the recordings, in a workbook with several")
     add("--keep_scale", action="store_true", help="do not scale its targets to the paper's")
     add("--separator", help="of the recordings: a character, or tab, space, comma or semicolon")
     add("--encoding", help="of the recordings, such as cp1250")
@@ -127,17 +139,17 @@ def add_decode(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("activations", metavar="ACTIVATIONS")
     add("labels", metavar="LABELS", help="one label set, or a column or variable for each")
-    add("--folds", type=int, default=5, help="each tests once, while the next one selects (5)")
+    add("--folds", type=int, default=5, help="each is tested once (5)")
     add(
         "--groups",
         metavar="COLUMN",
-        help="keep stimuli that share this label, such as a run, in one fold",
+        help="keep rows that share it in one fold, or none; by default subject, session or run",
     )
     add("--epochs", type=int, default=250, help="passes over the training set (250)")
     add("--hidden", type=int, default=0, help="hidden units, for a nonlinear decoder (0)")
     scaling = parser.add_mutually_exclusive_group().add_argument
     scaling("--raw", action="store_true", help="do not centre and scale the activations")
-    scaling("--standardize", action="store_true", help="scale each unit by its own SD")
+    scaling("--standardize", action="store_true", help="scale each unit by its own SD (default)")
     _add_outputs(parser)
 
 
@@ -164,11 +176,14 @@ def add_probe(parser: ArgumentParser) -> None:
     add("--labels", metavar="FILE[:COLUMNS]", help="by default labels.csv, or else the subfolders")
     add("--separator", help="of the labels: a character, or tab, space, comma or semicolon")
     add("--encoding", help="of the labels, such as cp1250")
+    add("--sheet", help="of the labels, in a workbook with several")
+    add("--names", metavar="COLUMN", help="the one that names the images, if that is unclear")
+    add("--groups", metavar="COLUMN", help="keep images that share it in one fold, or none")
     add("--layers", type=_words, metavar="NAMES", help="by default every block")
     add("--pool", type=int, help="the side to which maps are averaged, or 0 for none (1)")
     add("--untrained", metavar="MODEL", help="the control, or none; by default fresh weights")
     add("--size", type=int, help="the images' side, for a function or a module (224)")
-    add("--splits", type=int, default=3, help="the paper's splits, or a folder's folds (3)")
+    add("--splits", type=int, help="the paper's splits (3), or a folder's folds (5)")
     add("--renders", type=int, help="images of each combination (2 for trifeature, 3 for navon)")
     add("--epochs", type=int, default=60, help="of each decoder (60)")
     add("--batch_size", type=int, default=32, help="images at once (32)")

@@ -14,8 +14,9 @@ from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.cli import inputs, output
 from featjax.files import rsatoolbox
-from featjax.files.alignment import aligned, by_name
-from featjax.files.labelled import Labelled
+from featjax.files.outputs import Outputs
+from featjax.labelled.matching import aligned
+from featjax.labelled.values import Labelled
 
 
 def main(options: Namespace) -> None:
@@ -23,14 +24,13 @@ def main(options: Namespace) -> None:
     similarity.checked_metric(metric, method, options.constant)
     if options.bootstrap is not None:
         checks.integer("--bootstrap", options.bootstrap, minimum=2)
-    out = output.destination("--out", options.out, output.TABLES, options.files)
-    plot = output.destination("--plot", options.plot, output.PLOTS, options.files)
-    saved = output.destination("--save_rdms", options.save_rdms, rsatoolbox.ENDINGS, options.files)
+    endings = {"out": output.TABLES, "plot": output.PLOTS, "save_rdms": rsatoolbox.ENDINGS}
+    paths = output.destinations(options, options.files, **endings)
+    outputs, saved = Outputs("compare", paths), options.save_rdms
 
     own = inputs.options_of(options, options.files)
-    files = [inputs.read(file, chosen) for file, chosen in zip(options.files, own, strict=True)]
-    everything = aligned(inputs.distinctly_named(options.files, files), options.shared, inputs.say)
-    order = by_name(everything[0].stimuli or ()) if all(x.stimuli for x in everything) else None
+    files = [inputs.unstacked(inputs.read(*each)) for each in zip(options.files, own, strict=True)]
+    everything = aligned(inputs.distinctly_named(options.files, files), options.shared)
     if len(everything) < 2 and not saved:
         raise InputError(f"{options.files[0]} holds one representation. Give another to compare.")
     _check_patterns(everything, options)
@@ -39,12 +39,13 @@ def main(options: Namespace) -> None:
     def as_rdm(each: Labelled) -> np.ndarray:
         return similarity.distances(each, (), metric, options.constant)
 
-    # They are in one order now, so their names have done their work.
+    # They are in one order now. One list of names for all leaves the measures nothing to match.
     are_rdms = any(each.is_rdm for each in everything)
+    names = stimuli if all(each.stimuli for each in everything) else None
     values = {
-        x.name: Labelled(x.name, "distances", as_rdm(x))
+        x.name: Labelled(x.name, "distances", as_rdm(x), names)
         if are_rdms
-        else Labelled(x.name, x.kind, x.values)
+        else Labelled(x.name, x.kind, x.values, names)
         for x in everything
     }
     how = {"metric": metric, "method": method, "constant": options.constant}
@@ -59,8 +60,7 @@ def main(options: Namespace) -> None:
         cells = [matrix.loc[a, b].item()]
         if options.bootstrap:
             sampling = {"resamples": options.bootstrap, "seed": options.seed}
-            first, second = (values[x].taken(order) if order else values[x] for x in (a, b))
-            cells = list(analysis.bootstrap_stimuli(first, second, **how, **sampling))
+            cells = list(analysis.bootstrap_stimuli(values[a], values[b], **how, **sampling))
         table.append([a, b, *cells])
 
     given = all(each.is_rdm for each in everything)
@@ -75,13 +75,18 @@ def main(options: Namespace) -> None:
     else:
         body = ([name, *row] for name, row in zip(rows, matrix.values.tolist(), strict=True))
         output.show([["", *columns], *body], names=1)
-    if out:
-        output.write_table(out, table)
-    if plot:
-        output.write_plot(plot, lambda: _figure(matrix.values, rows, columns, title))
+    contents = {}
+    if out := paths.get("--out"):
+        contents[out] = output.table_file(out, table)
+    if plot := paths.get("--plot"):
+        contents[plot] = output.plot_file(
+            plot, lambda: _figure(matrix.values, rows, columns, title)
+        )
     if saved:
         rdms = {name: as_rdm(each) for name, each in values.items()}
-        rsatoolbox.write_rdms(saved, rdms, stimuli, "unknown" if are_rdms else metric)
+        measure = "unknown" if are_rdms else metric
+        contents[paths["--save_rdms"]] = rsatoolbox.rdms_file(rdms, stimuli, measure)
+    outputs.write(contents)
 
 
 def _check_patterns(everything: Sequence[Labelled], options: Namespace) -> None:

@@ -1,6 +1,6 @@
-"""`featjax decode`: cross-validation around `analysis.decode`."""
+"""`featjax decode`."""
 
-import collections
+import dataclasses
 import itertools
 import sys
 from argparse import Namespace
@@ -10,77 +10,72 @@ import numpy as np
 from tqdm import tqdm
 
 from featjax import analysis
-from featjax.analysis.folds import FEWEST, folds_of
 from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.cli import inputs, output
-from featjax.files.alignment import aligned, by_name
 from featjax.files.cells import Layout
 from featjax.files.labels import read_labels
+from featjax.files.outputs import Outputs
+from featjax.labelled.values import ROWS, Labelled
 
 _HEADER = ("activations", "labels", "classes", "held_out", "validation", "chance", "majority")
 
 
 def main(options: Namespace) -> None:
     files = [options.activations, options.labels]
-    out = output.destination("--out", options.out, output.TABLES, files)
-    plot = output.destination("--plot", options.plot, output.PLOTS, files)
-    count = checks.integer("--folds", options.folds, minimum=FEWEST)
+    paths = output.destinations(options, files, out=output.TABLES, plot=output.PLOTS)
+    outputs = Outputs("decode", paths)
     settings: dict[str, Any] = {
+        "folds": checks.integer("--folds", options.folds, minimum=2),
         "epochs": checks.integer("--epochs", options.epochs),
         "hidden": checks.integer("--hidden", options.hidden, minimum=0),
         "seed": checks.integer("--seed", options.seed, minimum=0),
-        "scale": "units" if options.standardize else not options.raw,
+        "scale": False if options.raw else "units",
     }
     own, of_labels = inputs.options_of(options, files)
-    layers = aligned(inputs.read(options.activations, own), options.shared, inputs.say)
+    layers = inputs.unstacked(inputs.read(options.activations, own))
     if any(each.is_rdm for each in layers):
         raise InputError(f"{options.activations} holds RDMs, but decoding needs activations.")
-    layout = Layout(**{key: x for key, x in of_labels.items() if key not in ("kind", "axis")})
-    sets, groups, rows, summary, _ = read_labels(
-        options.labels,
-        len(layers[0].values),
-        layers[0].stimuli,
-        options.groups,
-        layout,
-        options.shared,
-    )
-    inputs.say(f"{options.labels}: {summary}")
-    if names := layers[0].stimuli:  # So that the folds do not depend on the order of the rows.
-        order = by_name([names[row] for row in rows])
-        sets = {name: [labels[i] for i in order] for name, labels in sets.items()}
-        groups, rows = groups and [groups[i] for i in order], [rows[i] for i in order]
-    layers, stimuli = [layer.taken(rows) for layer in layers], len(rows)
-    folds = {
-        name: folds_of(name, labels, groups, count, options.seed) for name, labels in sets.items()
-    }
+    problems = _with_labels(layers, options, of_labels)
 
     table: list[Any] = [_HEADER]
-    total = len(layers) * sum(map(len, folds.values()))
-    with tqdm(total=total, unit=" folds", leave=False, disable=None, file=sys.stderr) as bar:
-        for layer, (name, labels) in itertools.product(layers, sets.items()):
-            y, results = np.array(labels), []
-            for parts in folds[name]:
-                arguments = (each[part] for part in parts for each in (layer.values, y))
-                results.append(analysis.decode(*arguments, **settings))
-                bar.update()
-            held_out = np.dot(
-                [r.held_out_accuracy for r in results], [p[2].sum() for p in folds[name]]
-            )
-            validation, sizes = np.mean([r.accuracy for r in results]), collections.Counter(labels)
-            shares = held_out / stimuli, validation, 1 / len(sizes), max(sizes.values()) / stimuli
-            table.append([layer.name, name, len(sizes), *map(float, shares)])
+    for layer, sets, groups in tqdm(
+        problems, unit=" layers", leave=False, disable=None, file=sys.stderr
+    ):
+        found = analysis.decode(layer, sets, groups=groups, **settings)
+        for name, x in found.items():
+            shares = x.held_out_accuracy, x.accuracy, x.chance, x.majority
+            table.append([layer.name, name, len(x.classes), *shares])
 
-    kind = "nonlinear" if options.hidden else "linear"
-    title = f"{kind} decoding of {stimuli:,} stimuli in {len(next(iter(folds.values())))} folds"
-    scaling = "raw" if options.raw else "standardized" if options.standardize else "scaled"
-    print(f"{title}, from {scaling} activations\n")
+    units = " or ".join(dict.fromkeys(x.units for x in found.values()))
+    title = f"{'nonlinear' if options.hidden else 'linear'} decoding of {units}"
+    print(
+        f"{title}, cross-validated, from {'raw' if options.raw else 'standardized'} activations\n"
+    )
     output.show(table, names=2)
-    print("\nReport held_out. validation is the best of 36 decoders and all epochs, so it is high.")
-    if out:
-        output.write_table(out, table)
-    if plot:
-        output.write_plot(plot, lambda: _figure(table[1:], title))
+    print("\nReport held_out. validation is the best of all the decoders tried, so it is high.")
+    contents = {}
+    if out := paths.get("--out"):
+        contents[out] = output.table_file(out, table)
+    if plot := paths.get("--plot"):
+        contents[plot] = output.plot_file(plot, lambda: _figure(table[1:], title))
+    outputs.write(contents)
+
+
+def _with_labels(
+    layers: list[Labelled], options: Namespace, of_labels: dict[str, Any]
+) -> list[tuple[Labelled, dict[str, list[str]], Any]]:
+    """Each layer's labelled rows, their label sets, and `decode`'s groups."""
+    layout = Layout(**{k: x for k, x in of_labels.items() if k in ("names", *inputs.OF_ANY_TABLE)})
+    column, found = None if options.groups == "none" else options.groups, []
+    for (count, stimuli), alike in itertools.groupby(layers, lambda x: (x.count or 0, x.stimuli)):
+        read = read_labels(options.labels, count, stimuli, column, layout, options.shared)
+        inputs.say(f"{options.labels}: {read.summary}")
+        for layer in (each.taken(read.rows) for each in alike):
+            described = {k: x for k, x in layer.row_descriptors.items() if k not in read.sets}
+            layer = dataclasses.replace(layer, descriptors={ROWS: described | read.descriptors})
+            found.append((layer, read.sets, False if options.groups == "none" else read.groups))
+    return found
 
 
 def _figure(rows: list[Any], title: str) -> Any:

@@ -1,6 +1,5 @@
 """`featjax evaluate`."""
 
-import dataclasses
 import itertools
 from argparse import Namespace
 from pathlib import Path
@@ -10,90 +9,84 @@ import numpy as np
 import xarray as xr
 
 from featjax import analysis
-from featjax.analysis.subjects import rdms_of
-from featjax.base.checks import InputError
+from featjax.base import checks
 from featjax.cli import inputs, output
 from featjax.files import sources
-from featjax.files.alignment import aligned
-from featjax.files.labelled import Labelled
+from featjax.files.outputs import Outputs, is_written
+from featjax.labelled.names import ends
+from featjax.labelled.values import Labelled
 
-_COLUMNS = ("mean_score", "low", "high", "p_zero", "p_ceiling", "ceiling_lower", "ceiling_upper")
+_TESTS = ("p_zero", "p_ceiling", "p_zero_corrected", "p_ceiling_corrected")
+_COLUMNS = ("mean_score", "low", "high", *_TESTS, "ceiling_lower", "ceiling_upper")
+_PASSED = "metric resample resamples correction subjects shared seed data_axes model_axes"
 _MOST_ROWS, _MOST_PANELS = 60, 12
 
 
 def main(options: Namespace) -> None:
     given = [*options.models, *options.data]
-    chosen = inputs.options_of(options, given)
-    files = [
-        (file, own, i < len(options.models))
-        for i, own in enumerate(chosen)
-        for file in sources.expanded(given[i])
+    expanded = [
+        [(file, own) for file in sources.expanded(each)]
+        for each, own in zip(given, inputs.options_of(options, given), strict=True)
     ]
-    paths = [file for file, _, _ in files]
-    stem = Path(options.out) if Path(options.out).suffix else Path(options.out, "evaluation.csv")
-    out = output.destination("--out", str(stem), output.TABLES, paths) or stem
-    pairs, whole = out.with_stem(f"{out.stem}_pairs"), out.with_suffix(".nc")
-    output.destination("--out", str(pairs), output.TABLES, paths)
-    plot = (
-        output.destination(
-            "--plot", options.plot or str(out.with_suffix(".png")), output.PLOTS, paths
-        )
-        or out
+    of_models, of_data = (
+        list(itertools.chain(*part))
+        for part in (expanded[: len(options.models)], expanded[len(options.models) :])
     )
-
-    def read(are_models: bool) -> list[Labelled]:
-        axes = options.model_axes if are_models else options.data_axes
-        kind = {} if are_models or not options.data_kind else {"kind": options.data_kind}
-        own = [(file, how | kind) for file, how, is_model in files if is_model == are_models]
-        found = [
-            _with_axes(file, inputs.read(file, how, whole=True), axes, are_models, options.metric)
-            for file, how in own
-        ]
-        return inputs.distinctly_named([file for file, _ in own], found)
-
-    models, data = read(True), read(False)
-    everything = aligned([*data, *models], options.shared, inputs.say)
-    if not all(each.stimuli for each in everything):  # They are in one order now.
-        everything = [dataclasses.replace(each, stimuli=None) for each in everything]
-    keys = "metric", "resample", "resamples", "correction", "subjects", "seed"
-    table = analysis.evaluate(
-        everything[len(data) :],
-        everything[: len(data)],
-        options.method,
-        **{key: getattr(options, key) for key in keys},
+    files = [file for file, _ in (*of_models, *of_data)]
+    checks.distinct("--data", [str(Path(file).resolve()) for file, _ in of_data])
+    if not Path(options.out).suffix:
+        options.out = str(Path(options.out, "evaluation.csv"))
+    paths = output.destinations(options, files, out=output.TABLES, plot=output.PLOTS)
+    out = paths["--out"]
+    pairs, whole, figure = (
+        out.with_stem(f"{out.stem}_pairs"),
+        *map(out.with_suffix, (".nc", ".png")),
     )
+    beside = (pairs, whole, *[figure] * ("--plot" not in paths or is_written(figure, "evaluate")))
+    output.refuse_inputs("--out", beside, files)
+    outputs, plot = Outputs("evaluate", paths, beside), paths.get("--plot", figure)
+
+    kind = {"kind": options.data_kind} if options.data_kind else {}
+    models = _models(of_models, options.model_axes is not None)
+    data = _by_file([(file, own | kind) for file, own in of_data])
+    passed = {key: getattr(options, key) for key in _PASSED.split()}
+    table = analysis.evaluate(models, data, options.method, **passed)
 
     scores, tests = _rows(table[list(_COLUMNS)]), _pairs(table)
     _show(table, scores, tests)
-    output.write_table(out, scores)
+    contents = {out: output.table_file(out, scores)}
     if len(tests) > 1:
-        output.write_table(pairs, tests)
-    output.write_dataset(whole, table)
-    output.write_plot(plot, lambda: _figure(table))
-    print(f"\nWrote {', '.join(map(str, [out, *[pairs] * (len(tests) > 1), whole, plot]))}")
+        contents[pairs] = output.table_file(pairs, tests)
+    contents[whole] = output.dataset_file(table)
+    contents[plot] = output.plot_file(plot, lambda: _figure(table))
+    outputs.write(contents)
+    print(f"\nWrote {', '.join(map(str, contents))}")
 
 
-def _with_axes(
-    file: str, found: list[Labelled], names: list[str] | None, are_models: bool, metric: str
-) -> list[Labelled]:
-    """Without `names`, each RDM of a stack is a model or a subject, unless its axis is time."""
-    if names and len(found) > 1:  # Its variables lie along the first axis.
-        found = aligned(found, say=inputs.say)
-        stack = np.stack([rdms_of(each, metric) for each in found])
-        axes = {"": [each.name for each in found], **found[0].axes}
-        found = [Labelled(sources.opened(file)[0].stem, "distances", stack, found[0].stimuli, axes)]
-    if not names:
-        if not are_models and any(len(each.axes) > 1 and "time" not in each.axes for each in found):
-            raise InputError(f"{file} has several axes. Name them, as in --data_axes=subject,time.")
-        return [
+def _by_file(files: list[tuple[str, dict[str, Any]]]) -> dict[str, list[Labelled]]:
+    """Each file's variables, under its name; or its path, if two have one name."""
+    found = [inputs.read(file, own) for file, own in files]
+    stems = [
+        x[0].name if len(x) == 1 else Path(sources.file_of(file)).stem
+        for (file, _), x in zip(files, found, strict=True)
+    ]
+    names = stems if len(set(stems)) == len(stems) else [file for file, _ in files]
+    return dict(zip(names, found, strict=True))
+
+
+def _models(files: list[tuple[str, dict[str, Any]]], have_axes: bool) -> Any:
+    """Unless their axes are named, each RDM of a stack is a model, but an axis of time is kept."""
+    if have_axes:
+        return _by_file(files)
+    found = [
+        [
             x
-            for each in found
+            for each in inputs.read(*own)
             for x in ([each] if "time" in each.axes else inputs.unstacked([each]))
         ]
-    (each,) = found
-    if each.axes and len(names) != len(each.axes):
-        raise InputError(f"{file} has {len(each.axes)} axes of RDMs, but {len(names)} are named.")
-    return [dataclasses.replace(each, axes=dict(zip(names, each.axes.values(), strict=False)))]
+        for own in files
+    ]
+    return inputs.distinctly_named([file for file, _ in files], found)
 
 
 def _rows(table: xr.Dataset) -> list[list[Any]]:
@@ -118,6 +111,7 @@ def _show(table: xr.Dataset, scores: list[list[Any]], tests: list[list[Any]]) ->
     people = f"{count} subject{'s' * (count > 1)}{scans}"
     over = about["resample"].replace("both", "subjects and stimuli")
     print(f"{about['method']}, {about['stimuli']:,} stimuli, {people}")
+    print(output.printable(f"Subjects: {ends(list(map(str, table.subject.values)))}"))
     print(f"95% intervals and tests are over {over}.")
     if not table.ceiling_lower.ndim:
         bounds = f"{table.ceiling_lower.item():.4f} to {table.ceiling_upper.item():.4f}"
@@ -128,7 +122,7 @@ def _show(table: xr.Dataset, scores: list[list[Any]], tests: list[list[Any]]) ->
         if rows is not scores and tests:
             print(
                 f"\n{len(significant)} of {len(tests) - 1} pairs differ at p < 0.05 "
-                f"(correction: {about['correction']}).",
+                f"(correction over all of them: {about['correction']}).",
                 end="\n" * (not significant),
             )
         if len(rows) > 1:

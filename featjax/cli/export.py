@@ -14,6 +14,7 @@ from featjax.base import checks, machine
 from featjax.base.checks import InputError
 from featjax.cli import output
 from featjax.datasets import Navon, Trifeature
+from featjax.files import atomic
 
 _RENDERS = {"trifeature": 10, "navon": 5}
 _BLOCK = 256
@@ -52,5 +53,6 @@ def main(options: Namespace) -> None:
             bar.update(len(list(pool.map(save, range(len(images))[start : start + _BLOCK]))))
     # Last, so that its presence means that the images are all there.
     rows = zip(files, *(values.tolist() for values in columns.values()), strict=True)
-    output.write_table(folder / "labels.csv", [["file", *columns], *rows])
+    table = folder / "labels.csv"
+    atomic.write_bytes(table, output.table_file(table, [["file", *columns], *rows]))
     print(f"Wrote {len(images):,} images of {dataset.size} px, and labels.csv, to {folder}")

@@ -12,8 +12,9 @@ from featjax.base.checks import InputError
 from featjax.cli import inputs, output
 from featjax.datasets import Task
 from featjax.experiment import page
-from featjax.files import atomic, sources
+from featjax.files import sources
 from featjax.files.cells import Layout
+from featjax.files.outputs import Outputs
 from featjax.files.recordings import read_recordings
 from featjax.plots import style
 from featjax.rules.linear.inference import recordings
@@ -21,6 +22,7 @@ from featjax.studies import counted, defaults
 from featjax.studies.linear import tasks
 
 _SETTINGS = "metric", "learning_rate", "init_scale", "seed", "noise", "hidden", "networks"
+_FILES = "rules.csv", "map.png", "inference.nc", "report.html"
 _CAPTION = (
     "The probability of each rule, and the best-fitting network's curves over the data. The "
     "90% region holds the true rule about nine times in ten, if the learner is in the space. "
@@ -31,14 +33,19 @@ _CAPTION = (
 def main(options: Namespace) -> None:
     files = [file for given in options.recordings for file in sources.expanded(given)]
     folder = Path(options.out).expanduser()
-    for name in "rules.csv", "map.png", "report.html", "inference.nc":
-        output.destination("--out", str(folder / name), [Path(name).suffix], files)
+    paths = tuple(folder / name for name in _FILES)
+    output.refuse_inputs("--out", paths, [*files, *filter(None, [options.task])])
+    outputs = Outputs("infer", {}, paths)
     config = defaults.semantic_task(0).to_dict()
-    config |= {"path": options.task, "long": options.long, "names": options.names}
+    config["path"] = options.task
+    for key in "long", "names", "columns", "missing", *["sheet"] * bool(options.task):
+        config[key] = getattr(options, key)
     config["rescale_targets"] = not options.keep_scale
     task, _, factor = tasks.from_config(config, to_keep="Add --keep_scale")
     inputs.say(f"{options.task or 'The tree of Cao et al.'}: {task!r}")
-    data = _gathered(files, task, Layout(separator=options.separator, encoding=options.encoding))
+    sheet = None if str(options.task).lower().endswith(".xlsx") else options.sheet
+    layout = Layout(separator=options.separator, encoding=options.encoding, sheet=sheet)
+    data = _gathered(files, task, layout)
     rdms = None
     if "rdms" in data:
         pairs = len(task.items) * (len(task.items) - 1) // 2
@@ -57,7 +64,8 @@ def main(options: Namespace) -> None:
     print("\n".join(map(output.printable, str(found).splitlines())))
     settings = {name: "unknown" if x is None else x for name, x in settings.items()}
     settings |= {"recordings": ", ".join(files), "task": options.task, "target_factor": factor}
-    _write(found, folder, settings | {"networks": found.probability.attrs["networks"]})
+    contents = _contents(found, settings | {"networks": found.probability.attrs["networks"]})
+    outputs.write(dict(zip(paths, contents, strict=True)))
     print(f"\nReport: {(folder / 'report.html').absolute()}")
 
 
@@ -97,16 +105,15 @@ def _gathered(files: list[str], task: Task, layout: Layout) -> xr.Dataset:
     return data.sel(subject=order)
 
 
-def _write(found: rules.Inference, folder: Path, settings: dict[str, Any]) -> None:
+def _contents(found: rules.Inference, settings: dict[str, Any]) -> list[bytes]:
+    """Those of `_FILES`."""
     cells = xr.merge([found.probability, found.plausible]).to_dataframe().reset_index()
     cells = cells.sort_values("probability", ascending=False, kind="stable")
     cells = cells[["gamma", "eta", "probability", "plausible"]].assign(fits=found.fits)
-    output.write_table(folder / "rules.csv", [list(cells), *cells.itertuples(index=False)])
+    table = output.table_file(Path(_FILES[0]), [list(cells), *cells.itertuples(index=False)])
     image = style.rendered(found.figure(), ["png"])["png"]
-    atomic.write_bytes(folder / "map.png", image)
     whole = found.subjects.rename(probability="subject_probability", fits="subject_fits")
     whole = whole.assign(probability=found.probability, plausible=found.plausible, fits=found.fits)
-    output.write_dataset(folder / "inference.nc", whole)
 
     best = [name for name in found.subjects if found.subjects[name].dims == ("subject",)]
     results = {
@@ -123,7 +130,7 @@ def _write(found: rules.Inference, folder: Path, settings: dict[str, Any]) -> No
         captions={"map": _CAPTION},
         tables={"Inference": settings},
     )
-    atomic.write_bytes(folder / "report.html", html.encode())
+    return [table, image, output.dataset_file(whole), html.encode()]
 
 
 def _rounded(value: Any) -> str:

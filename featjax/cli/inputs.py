@@ -1,20 +1,22 @@
 """A command's files: each one's options, and a line on what was read from it."""
 
 import collections
-import dataclasses
 import itertools
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.cli import output
-from featjax.files import representations, sources
-from featjax.files.labelled import Labelled
+from featjax.files import cells, representations, sources
+from featjax.labelled.names import Names, is_numbering, tidy
+from featjax.labelled.values import Labelled
 
-_OPTIONS = ("kind", "names", "axis", "header", "separator", "encoding")
+OF_ANY_TABLE = ("header", "separator", "encoding", "sheet")
+_OPTIONS = ("kind", "names", "axis", "stimuli", "columns", "missing", *OF_ANY_TABLE)
 _ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
 
 
@@ -24,11 +26,11 @@ def options_of(options: Namespace, files: Sequence[str]) -> list[dict[str, Any]]
     for name in _OPTIONS:
         given = [text.rpartition("=") for text in getattr(options, name, None) or ()]
         for file, _, value in sorted(given, key=lambda parts: bool(parts[0])):
-            chosen = [i for i, x in enumerate(files) if file in ("", x, str(sources.opened(x)[0]))]
+            chosen = [i for i, x in enumerate(files) if file in ("", x, sources.file_of(x))]
             if not chosen:
                 raise InputError(f"--{name} names {file!r}, which is not one of the files given.")
             for i in chosen:
-                found[i][name] = _parsed(name, value)
+                found[i][name] = (value, bool(file)) if name == "stimuli" else _parsed(name, value)
     if getattr(options, "rdms", None) is not None:
         found = [{"kind": "distances" if options.rdms else "activations"} | own for own in found]
     return found
@@ -37,6 +39,10 @@ def options_of(options: Namespace, files: Sequence[str]) -> list[dict[str, Any]]
 def _parsed(name: str, text: str) -> Any:
     if name == "header":
         return _ANSWERS[checks.choice("value of --header", text.lower(), _ANSWERS)]
+    if name == "columns":
+        return text.split(",")
+    if name == "missing":
+        return float(text) if cells.is_number(text) and "," not in text else text
     if name == "axis":
         return int(text) if text.removeprefix("-").isdecimal() else text
     return False if (name, text) == ("names", "none") else text
@@ -46,22 +52,35 @@ def say(text: str) -> None:
     print(output.printable(text), file=sys.stderr)
 
 
-def read(file: str, options: dict[str, Any], whole: bool = False) -> list[Labelled]:
-    """Each array or RDM of the file, by itself unless stacks are to stay `whole`."""
-    found = representations.read(file, **options)
+def read(file: str, options: dict[str, Any]) -> list[Labelled]:
+    """What the file holds, with a line that says so."""
+    found = representations.read(file, **{k: x for k, x in options.items() if k != "stimuli"})
+    if "stimuli" in options:
+        found = [_with_names(each, *options["stimuli"]) for each in found]
     alike: dict[str, list[Labelled]] = collections.defaultdict(list)
     for each in found:
         alike[str(each)].append(each)
     say(f"{file}: {'; '.join(group[0].summary(len(group)) for group in alike.values())}")
-    return found if whole else unstacked(found)
+    return found
+
+
+def _with_names(source: Labelled, listing: str, even_if_named: bool) -> Labelled:
+    """`listing` is a file with a name on each line."""
+    if source.stimuli and not is_numbering(source.stimuli) and not even_if_named:
+        return source
+    path = sources.opened(listing)[0]
+    rows, _ = cells.read_rows(path, sources.TABLE_LIMIT, spaces=False)
+    if len(rows) != source.count or any(len(row.cells) > 1 for row in rows):
+        raise InputError(
+            f"{path} must have one name on each of {source.count:,} lines, for {source.name}, and "
+            f"no header. It has {len(rows):,} lines."
+        )
+    return replace(source, stimuli=Names(tidy(row.cells[0]) for row in rows))
 
 
 def unstacked(found: list[Labelled]) -> list[Labelled]:
-    return [
-        dataclasses.replace(each, name=each.title(index), values=each.values[index], axes={})
-        for each in found
-        for index in itertools.product(*map(range, each.shape))
-    ]
+    """Each array or RDM by itself."""
+    return [part for each in found for part in (each.unstacked() if each.axes else [each])]
 
 
 def distinctly_named(paths: Sequence[str], files: list[list[Labelled]]) -> list[Labelled]:
@@ -76,5 +95,5 @@ def distinctly_named(paths: Sequence[str], files: list[list[Labelled]]) -> list[
                 name = str(path) if name == path.stem else f"{path}:{name}"
             options = itertools.chain([name], (f"{name} ({n})" for n in itertools.count(2)))
             name = next(option for option in options if option not in named)
-            named[name] = dataclasses.replace(each, name=name)
+            named[name] = each.renamed(name)
     return list(named.values())

@@ -2,35 +2,42 @@
 
 import csv
 import io
-import os
+from argparse import Namespace
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
-from featjax.base import machine
 from featjax.base.checks import InputError
-from featjax.files import atomic, sources
+from featjax.files import sources
 
 TABLES, PLOTS = (".csv", ".tsv"), (".png", ".pdf", ".svg")
 
 Rows = Sequence[Sequence[Any]]
 
 
-def destination(
-    flag: str, given: str | None, endings: Collection[str], inputs: Sequence[str]
-) -> Path | None:
-    """Where to write, checked before any work."""
-    if given is None:
-        return None
-    path = Path(given).expanduser()
-    if path.suffix.lower() not in endings:
-        raise InputError(f"{flag} must end in {' or '.join(endings)}, but is {given!r}.")
-    if path.exists() and any(path.samefile(sources.opened(each)[0]) for each in inputs):
-        raise InputError(f"{flag} would write over {path}, which is an input. Choose another name.")
-    folder = machine.nearest_existing(path.absolute().parent)
-    if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
-        raise InputError(f"{flag}: cannot write to {path}.")
-    return path
+def destinations(
+    options: Namespace, inputs: Sequence[str], **endings: Collection[str]
+) -> dict[str, Path]:
+    """By flag, the files that the user named for these options. `Outputs` checks the rest."""
+    found = {}
+    for option, allowed in endings.items():
+        if (given := getattr(options, option)) is None:
+            continue
+        flag, path = f"--{option}", Path(given).expanduser()
+        if path.suffix.lower() not in allowed:
+            raise InputError(f"{flag} must end in {' or '.join(allowed)}, but is {given!r}.")
+        refuse_inputs(flag, [path], inputs)
+        found[flag] = path
+    return found
+
+
+def refuse_inputs(flag: str, paths: Sequence[Path], inputs: Sequence[str]) -> None:
+    """An input may be the result of an earlier command, which could otherwise be replaced."""
+    for path in filter(Path.exists, paths):
+        if any(path.samefile(sources.opened(each)[0]) for each in inputs):
+            raise InputError(
+                f"{flag} would write over {path}, which is an input. Choose another name."
+            )
 
 
 def printable(text: str) -> str:
@@ -48,24 +55,25 @@ def show(rows: Rows, names: int) -> None:
         print("  ".join(padded).rstrip())
 
 
-def write_table(path: Path, rows: Rows) -> None:
+def table_file(path: Path, rows: Rows) -> bytes:
+    """The content for this path, whose ending gives the form."""
+
     def inert(cell: Any) -> Any:  # A spreadsheet would run these as formulas.
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(tuple("=+-@\t\r")) else cell
 
     text = io.StringIO()
     writer = csv.writer(text, delimiter="\t" if path.suffix.lower() == ".tsv" else ",")
     writer.writerows([inert(cell) for cell in row] for row in rows)
-    atomic.write_bytes(path, text.getvalue().encode())
+    return text.getvalue().encode()
 
 
-def write_dataset(path: Path, data: Any) -> None:
-    with atomic.replacing(path) as temporary, temporary.open("w+b") as file:
-        data.to_netcdf(file, engine="h5netcdf")
+def dataset_file(data: Any) -> bytes:
+    return bytes(data.to_netcdf(engine="h5netcdf"))
 
 
-def write_plot(path: Path, draw: Callable[[], Any]) -> None:
+def plot_file(path: Path, draw: Callable[[], Any]) -> bytes:
     from featjax.plots import style  # Slow to import, and most calls draw nothing.
 
     kind = path.suffix.lower()[1:]
     with style.applied():
-        atomic.write_bytes(path, style.rendered(draw(), [kind])[kind])
+        return style.rendered(draw(), [kind])[kind]

@@ -123,7 +123,7 @@ def _parser() -> argparse.ArgumentParser:
     _add_run_options(run)
     report = command("report", "redo a run's claims, figures and page from its stored results")
     report.add_argument("workdir", metavar="DIR", help="a run folder")
-    report.add_argument("--experiment", metavar="FILE.py", help="your own, if it has moved")
+    report.add_argument("--experiment", metavar="FILE.py", help="needed if it is your own")
     command("check", "test this machine's results against the equations, and time it")
     arguments.add_compare(command("compare", "compare representations by RSA or CKA"))
     arguments.add_evaluate(
@@ -224,6 +224,10 @@ def _show(result: "featjax.Result") -> None:
     print(f"\n{result}\n\nReport: {(result.workdir / 'report.html').absolute()}")
 
 
+def _show_warning(message: Any, category: type, *_: Any, **__: Any) -> None:
+    print(f"{'' if category is checks.Note else 'warning: '}{message}", file=sys.stderr)
+
+
 def _guarded(action: Callable[[], None], resumable: bool = True) -> None:
     """Runs `action`, turning what is not featjax's fault into a line or two."""
     if hasattr(sys.stdout, "reconfigure"):
@@ -231,7 +235,8 @@ def _guarded(action: Callable[[], None], resumable: bool = True) -> None:
     try:
         advice = " Finished work is kept: repeat the command to resume." * resumable
         with stoppable(advice), warnings.catch_warnings():
-            warnings.showwarning = lambda text, *_, **__: print(f"warning: {text}", file=sys.stderr)
+            warnings.showwarning = _show_warning
+            warnings.simplefilter("always", checks.Note)
             action()
             sys.stdout.flush()
     except checks.InputError as error:

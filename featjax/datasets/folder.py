@@ -1,8 +1,10 @@
 """A folder of the user's own images, with their labels."""
 
+import collections
 import os
 import re
 import warnings
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -10,11 +12,15 @@ from pathlib import Path, PurePosixPath
 from tqdm import tqdm
 
 from featjax.base import checks, machine
-from featjax.base.checks import InputError
+from featjax.base.checks import InputError, Note
 from featjax.files import pictures, sources
-from featjax.files.cells import Layout, read_rows
+from featjax.files.cells import Layout
 from featjax.files.labels import read_labels
-from featjax.files.tables import tidy
+from featjax.labelled.names import STIMULUS, grouping, natural, tidy
+
+_TABLES = ("labels.csv", "metadata.csv")
+# The folders into which a dataset is divided above its classes.
+_SPLIT = re.compile(r"(?i)train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval(uation)?")
 
 
 @dataclass(frozen=True, repr=False)
@@ -22,22 +28,24 @@ class ImageFolder:
     """What `read_images` returns. The images themselves stay on disk.
 
     Attributes:
-      paths: of the files, in order of their names.
-      names: as the table of labels spells them; without one, their paths without the ending.
+      paths: of the files, in order of their names, with 2 before 10.
+      names: the files' names without their endings; their paths, if those do not tell them apart.
       labels: each feature's value in each image.
+      groups: images that share one of these stay on one side of every split.
     """
 
     paths: list[Path]
     names: list[str]
     labels: dict[str, list[str]]
+    groups: list[str] | None = None
 
     def __post_init__(self) -> None:
         checks.instance("paths", self.paths, list, "a list of files")
         checks.instance("labels", self.labels, dict, "a dict of lists")
-        if {len(self.paths)} != set(
-            map(len, [checks.names("names", self.names), *self.labels.values()])
-        ):
-            raise InputError("paths, names and each list of labels must be as long as each other.")
+        lists = [checks.names("names", self.names), *self.labels.values()]
+        lists += [] if self.groups is None else [checks.names("groups", self.groups)]
+        if {len(self.paths)} != set(map(len, lists)):
+            raise InputError("paths, names, groups and each list of labels must be equally long.")
 
     def require_readable(self, progress: bool = False) -> None:
         """Decodes every file, and names those that fail."""
@@ -56,8 +64,14 @@ class ImageFolder:
                 raise InputError(f"{checks.listing(problems, 4)}. Mend or remove each.")
 
     def __repr__(self) -> str:
-        labelled = f"labelled by {checks.listing(self.labels)}" if self.labels else "with no labels"
-        return f"{len(self.paths):,} images, {labelled}"
+        features = [
+            f"{name} ({checks.listing((f'{k} {n:,}' for k, n in sorted(counts.items())), 10)})"
+            for name, values in self.labels.items()
+            for counts in [collections.Counter(values)]
+        ]
+        groups = f" in {len(set(self.groups)):,} groups" if self.groups else ""
+        labelled = f"labelled by {checks.listing(features)}" if features else "with no labels"
+        return f"{len(self.paths):,} images{groups}, {labelled}"
 
 
 def read_images(
@@ -66,66 +80,93 @@ def read_images(
     *,
     separator: str | None = None,
     encoding: str | None = None,
+    names: str | None = None,
+    groups: str | bool | None = None,
+    sheet: str | None = None,
 ) -> ImageFolder:
     """Finds the images in a folder and below it, and matches them to their labels by name.
 
     Args:
-      folder: of .png, .jpg, .tif, .bmp, .gif, .webp or .ppm files. Hidden files are skipped.
+      folder: of .png, .jpg, .tif, .bmp, .gif, .webp, .avif or similar files. Symbolic links are
+        followed, and hidden files are skipped.
       labels: a table with a column of file names, with or without their endings, and a column for
-        each feature; or `FILE:COLUMN,COLUMN`. By default it is the folder's `labels.csv`. Without
-        that, the subfolders are the classes.
-      separator, encoding: of the table, if they are unclear.
+        each feature; or `FILE:COLUMN,COLUMN`. By default it is the folder's `labels.csv` or
+        `metadata.csv`. Without those, the subfolders are the classes.
+      separator, encoding, sheet: of the table, if they are unclear.
+      names: the column of file names, if that is unclear.
+      groups: the column whose images stay on one side of every split; False for none. By default
+        it is one called subject, session or run, or else stimulus or item.
     """
-    root, layout = checks.path("folder", folder), Layout(separator=separator, encoding=encoding)
+    root = checks.path("folder", folder)
+    checks.instance("names", names, str | None, "a column's heading")
+    checks.instance("groups", groups or None, str | None, "a column's heading, or False")
+    layout = Layout(names, separator=separator, encoding=encoding, sheet=sheet)
     labels = None if labels is None else checks.path("labels", labels)
     if not root.is_dir():
         raise InputError(f"There is no folder of images at {root}.")
-    files = [
-        path.relative_to(root)
-        for path in root.rglob("*")
-        if path.suffix.lower() in pictures.ENDINGS
-    ]
-    found = sorted(
-        (PurePosixPath(x.as_posix()) for x in files if not any(part[0] == "." for part in x.parts)),
-        key=lambda path: re.sub(r"\d+", lambda x: x[0].zfill(20), str(path)),
-    )
-    if len(found) < 3:
-        raise InputError(f"{root} has {len(found)} images, and at least three are needed.")
-    paths = [root / each for each in found]
-    # Each way to name them, as long as it tells them apart.
-    ways = [
-        [tidy(str(x)) for x in names]
-        for names in zip(*((x.with_suffix(""), x, x.stem, x.name) for x in found), strict=True)
-        if len(set(names)) == len(names)
-    ]
-    if labels is None and (root / "labels.csv").is_file():
-        labels = root / "labels.csv"
+    files = list(_images(root, PurePosixPath(), {root.resolve()}))
+    if len(files) < 3:
+        raise InputError(f"{root} has {len(files)} images, and at least three are needed.")
+    # The names and their order depend neither on the labels nor, if they can, on the subfolders.
+    ways = zip(*((x.stem, x.with_suffix(""), x) for x in files), strict=True)
+    shortest = next(way for way in ways if len(set(way)) == len(way))
+    named = sorted(zip(map(str, shortest), files, strict=True), key=lambda x: natural(x[0]))
+    own, files = [tidy(name) for name, _ in named], [file for _, file in named]
+    paths = [root / file for file in files]
+    labels = labels or next((root / name for name in _TABLES if (root / name).is_file()), None)
     if labels is None:
-        classes = [x.parent.as_posix() for x in found]
-        return ImageFolder(paths, ways[0], {"folder": classes} if len(set(classes)) > 1 else {})
+        if groups or names:
+            raise InputError("names and groups are columns of a table of labels, so give one.")
+        classes = _classes(files)
+        return ImageFolder(paths, own, {"folder": classes} if len(set(classes)) > 1 else {})
 
     table = sources.opened(labels)[0]
     if not sources.is_table(table):
         raise InputError(f"The labels must be a table, such as a .csv file, not {table}.")
-    rows, _ = read_rows(table, sources.TABLE_LIMIT, layout, spaces=False)
-    cells = {tidy(cell) for row in rows for cell in row.cells}
-    names = max(ways, key=lambda names: len(cells.intersection(names)))
-    if lacking := [str(x) for x, name in zip(found, names, strict=True) if name not in cells]:
-        raise InputError(
-            f"{table} has no row for {checks.listing(lacking)}. It needs a column that spells "
-            "every image's file name, in the same letter case."
-        )
-    try:
-        read = read_labels(labels, len(names), names, None, layout, holder=f"the images in {root}")
-    except InputError as error:  # Its last advice is for `decode`.
-        raise InputError(re.sub(r" To use the .*", "", str(error))) from None
+    column = groups if isinstance(groups, str) else None
+    read = read_labels(labels, len(own), own, column, layout, holder=f"the images in {root}")
     if not read.by_name:
-        raise InputError(f"No column of {table} plainly names the images. Head it 'image'.")
-    sets = read.sets
-    # `featjax export` adds these, which are no features of the images.
-    if (own := [x for x in sets if re.fullmatch(r"exemplar|\w+_task", x)]) and "exemplar" in own:
-        warnings.warn(
-            f"Left out, as they only index the images: {checks.listing(own)}.", stacklevel=2
+        raise InputError(
+            f"No column of {table} plainly names the images. Head it 'image', or give it with "
+            "names=, or --names."
         )
-        sets = {name: values for name, values in sets.items() if name not in own} or sets
-    return ImageFolder(paths, names, sets)
+    sets, found = read.sets, read.groups
+    # `featjax export` adds these, which are no features of the images.
+    if "exemplar" in (index := [x for x in sets if re.fullmatch(r"exemplar|\w+_task", x)]):
+        message = f"Left out, as they only index the images: {checks.listing(index)}."
+        warnings.warn(message, Note, stacklevel=2)
+        sets = {name: values for name, values in sets.items() if name not in index} or sets
+    if groups is None:
+        repeated = (
+            k for k, x in read.descriptors.items() if STIMULUS.fullmatch(k) and len(set(x)) < len(x)
+        )
+        found = read.descriptors.get(grouping(read.descriptors) or next(repeated, ""))
+    return ImageFolder(paths, own, sets, found)
+
+
+def _images(root: Path, below: PurePosixPath, above: set[Path]) -> Iterator[PurePosixPath]:
+    """`above` has the real folders on the way here, so that a link back to one is not followed."""
+    for path in (root / below).iterdir():
+        if path.name.startswith((".", "__MACOSX")):
+            continue
+        if path.is_dir() and path.resolve() not in above:
+            yield from _images(root, below / path.name, above | {path.resolve()})
+        elif path.suffix.lower() in pictures.ENDINGS and not path.is_dir():
+            yield below / path.name
+
+
+def _classes(files: list[PurePosixPath]) -> list[str]:
+    """Each image's outermost folder, below any that all share and any such as train and test."""
+    folders = [file.parent.parts for file in files]
+    while all(folders) and (
+        len({parts[0] for parts in folders}) == 1
+        or all(_SPLIT.fullmatch(parts[0]) and len(parts) > 1 for parts in folders)
+    ):
+        folders = [parts[1:] for parts in folders]
+    if any(folders) and not all(folders):
+        loose = (str(file) for file, parts in zip(files, folders, strict=True) if not parts)
+        raise InputError(
+            f"The subfolders are the classes, but none holds {checks.listing(loose, 3)}. Move "
+            "those, or give a table of labels."
+        )
+    return [parts[0] if parts else "" for parts in folders]

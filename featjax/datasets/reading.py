@@ -1,5 +1,6 @@
 """A user's task, from files."""
 
+import dataclasses
 import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -13,6 +14,7 @@ from featjax.datasets.task import Task
 from featjax.files import arrays, cells, long_form
 from featjax.files.limits import Limit, readable, split_names
 from featjax.files.tables import Table, read_table
+from featjax.labelled import matching
 
 _LIMIT = Limit(rows=10_000, columns=10_000, values=30_000_000)
 _ENDINGS = (*cells.ENDINGS, *arrays.ENDINGS)
@@ -41,6 +43,9 @@ def read_task(
     header: bool | None = None,
     separator: str | None = None,
     encoding: str | None = None,
+    sheet: str | None = None,
+    columns: Sequence[str] | None = None,
+    missing: float | None = None,
 ) -> Task:
     """Reads a task with one row per item and one column per property.
 
@@ -55,13 +60,17 @@ def read_task(
       items: the names of the items to keep, in this order. Every property is kept.
       names, header, separator, encoding: for tables that are refused or misread without them. The
         column that names the items, or False; whether the first row holds names; and so on.
+      sheet: the name of a workbook's sheet, if several could be the table.
+      columns: the properties to read, each a heading, a number from 1, or a range as in
+        "Vision:Arousal". The other columns may hold anything.
+      missing: the number that an empty cell, NA or NaN stands for, such as 0.
 
     Raises:
       ValueError: naming the row and column of an empty or non-numeric cell; or for a task of more
         than 10,000 rows, 10,000 columns or 30 million values.
     """
     layout, headings = (
-        cells.Layout(names, header, separator, encoding),
+        cells.Layout(names, header, separator, encoding, sheet, columns, missing),
         None if long is None else _headings(long),
     )
     for argument, given in {"path": path, "inputs": path if inputs is None else inputs}.items():
@@ -73,9 +82,9 @@ def read_task(
     else:
         rows, kept = slice(None), targets.rows
     if inputs is not None:
-        table = _read(inputs, "inputs", layout)[0]
+        table = _read(inputs, "inputs", dataclasses.replace(layout, sheet=None, columns=None))[0]
         if table.rows is not None and kept is not None:
-            code = _aligned(table, kept, items is not None, inputs, path)
+            code = table.values[_input_rows(table.rows, kept, items is not None, inputs, path)]
         else:
             code = checks.paired(str(inputs), table.values, str(path), targets.values)[0][rows]
     elif code is not None:
@@ -101,10 +110,7 @@ def _selected(table: Table, items: Any, path: Source) -> Any:
         raise InputError(f"{path} does not name its items, so items cannot select among them.")
     if isinstance(items, str) or not np.iterable(items) or not (names := list(map(str, items))):
         raise InputError(f"items must be a list of names, with at least one, not {items!r}.")
-    checks.distinct(f"{path}: items", table.rows)
-    checks.distinct("items", names)
-    place = {name: row for row, name in enumerate(table.rows)}
-    return [place[checks.choice(f"name among the items of {path}:", name, place)] for name in names]
+    return matching.selection(str(path), table.rows, "items", names)
 
 
 def _read(
@@ -197,16 +203,10 @@ def _named(path: Path, names: list[str], key: str, aliases: Sequence[str]) -> st
     return matches[0] if matches else None
 
 
-def _aligned(
-    code: Table, items: list[str], selected: bool, code_path: object, path: object
-) -> np.ndarray:
-    """The inputs, in the order of the items. If those were `selected`, it may hold others too."""
-    rows = code.rows or []
-    checks.distinct(f"{code_path}: items", rows)
-    if unmatched := sorted(set(items) - set(rows) if selected else set(items) ^ set(rows)):
-        raise InputError(
-            f"{code_path} and {path} must name the same items, but only one of them has "
-            f"{checks.listing(map(repr, unmatched))}."
-        )
-    position = {name: index for index, name in enumerate(rows)}
-    return code.values[[position[name] for name in items]]
+def _input_rows(
+    own: list[str], items: list[str], selected: bool, inputs: object, path: object
+) -> list[int]:
+    """Of the inputs, in the order of the items. If those were `selected`, it may hold others."""
+    if not selected and not matching.reordering(own, items):
+        matching.matching_rows(str(inputs), own, str(path), items)  # It names the difference.
+    return matching.selection(str(inputs), own, f"The rows of {path}", items)

@@ -8,9 +8,8 @@ import numpy as np
 from featjax.analysis.modes import Modes, decompose
 from featjax.base import checks
 from featjax.base.shapes import Rows
-from featjax.files.alignment import paired
-from featjax.files.labelled import is_numbering
-from featjax.files.labelling import names_of
+from featjax.labelled.conversion import names_of, paired
+from featjax.labelled.names import is_numbering
 
 
 class Task:
@@ -21,6 +20,9 @@ class Task:
       targets: (item, property).
       items: a name for each row; by default a DataFrame's own, or "item 1" and so on.
       properties: a name for each column of `targets`.
+
+    Attributes:
+      input_names: those of a DataFrame's columns of inputs, or None.
 
     Example:
       >>> Task(np.eye(2), [[1, 1, 0], [1, 0, 1]], items=["oak", "pine"])
@@ -41,6 +43,7 @@ class Task:
             items = _worded(names_of(targets)) or _worded(names_of(inputs))
         if properties is None and hasattr(targets, "T"):
             properties = _worded(names_of(targets.T))
+        self.input_names = _worded(names_of(inputs.T)) if hasattr(inputs, "T") else None
         self.items = _names("items", items, "item", self._targets.shape[0])
         self.properties = _names("properties", properties, "property", self._targets.shape[1])
 

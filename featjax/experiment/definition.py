@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from featjax.base import checks, code
+from featjax.files.opened import OpenedFiles
 
 if TYPE_CHECKING:  # These are slow to import, and `featjax list` does without them.
     import pandas as pd
@@ -61,9 +62,17 @@ class Experiment:
 
 @dataclasses.dataclass(frozen=True)
 class Found(Experiment):
-    """With its name. `source` is a user's file, "" if it has none, and None for a built-in."""
+    """With its name.
+
+    Attributes:
+      source: a user's file; "" if it was given as an object, and None for a built-in.
+      code: the `fingerprint` of the file that defines a user's, if there is one.
+      opened: the files that have been opened for a user's.
+    """
 
     source: str | None = None
+    code: str = ""
+    opened: OpenedFiles = dataclasses.field(default_factory=OpenedFiles)
 
 
 Named = str | os.PathLike[str] | Experiment
@@ -99,10 +108,13 @@ def find(experiment: Named) -> Found:
     if name := built_in(experiment):
         own = code.load(f"featjax.studies.{name}", "experiment").experiment
         return Found(**vars(own) | {"name": name, "description": description(name)})
+    opened = OpenedFiles()
     if isinstance(experiment, Experiment):
-        own, module, source = experiment, inspect.getmodule(experiment.plan), ""
+        plan = getattr(experiment.plan, "func", experiment.plan)
+        own, module, source = experiment, inspect.getmodule(plan), ""
     else:
-        module = code.load(Path(experiment), "experiment")
+        with opened.watching():
+            module = code.load(Path(experiment), "experiment")
         defined = {id(x): x for x in vars(module).values() if isinstance(x, Experiment)}
         if len(defined) != 1 and not isinstance(vars(module).get("experiment"), Experiment):
             raise checks.InputError(f"{experiment} must define experiment = featjax.Experiment(…).")
@@ -111,4 +123,5 @@ def find(experiment: Named) -> Found:
     file = getattr(module, "__file__", None)
     usual = {"name": Path(file or "experiment").stem, "description": file and module.__doc__}
     named = {key: getattr(own, key) or value or "" for key, value in usual.items()}
-    return Found(**vars(own) | named, source=source)
+    digest = code.fingerprint(Path(file)) if file and Path(file).is_file() else ""
+    return Found(**vars(own) | named, source=source, code=digest, opened=opened)

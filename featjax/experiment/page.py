@@ -32,7 +32,7 @@ img { max-width: 100%; }
 """
 _CLAIMS = """<h2>Claims</h2>
 <p>A claim holds if its whole 95% interval meets the criterion, and fails if none of it does.
-With fewer than three seeds or cells it is inconclusive.</p>
+With fewer than three independent units, or with most of them missing, it is inconclusive.</p>
 """
 
 
@@ -45,10 +45,10 @@ def claims_table(claims: Sequence[Claim]) -> str:
             f'<tr><td><span class="verdict {verdict}">{verdict}</span></td>'
             f"<td>{escape(claim.statement)}<br><small>{escape(criterion)} "
             f"<code>{escape(claim.id)}</code></small></td>"
-            f'<td class="number">{escape(measurement_text(claim))}</td>'
+            f'<td class="number">{escape(measurement_text(claim)).replace(", n =", "<br>n =")}</td>'
             f"<td>{escape(claim.source)}</td></tr>"
         )
-    head = "<tr><th>Verdict</th><th>Claim</th><th>Value [95% interval]</th><th>Source</th></tr>"
+    head = "<tr><th>Verdict</th><th>Claim</th><th>Value [95% interval], n</th><th>Source</th></tr>"
     return f'<div class="scroll"><table>{head}{"".join(rows)}</table></div>'
 
 

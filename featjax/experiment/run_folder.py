@@ -19,7 +19,7 @@ import xarray as xr
 
 from featjax.base import __version__, checks
 from featjax.base.checks import InputError
-from featjax.experiment import configuration
+from featjax.experiment import configuration, reuse
 from featjax.experiment.claims import Claim
 from featjax.experiment.definition import Found
 from featjax.files import atomic, locks
@@ -27,6 +27,8 @@ from featjax.sweeps.hosts import Hosts
 
 FORMAT_VERSION = 1
 _VISIBLE_SECONDS = 65
+# NetCDF takes a slash in a name, as in "train/loss", for a group.
+_SLASH = "%2F"
 _PACKAGES = ("flax", "jax", "jaxlib", "numpy", "optax", "scipy", "xarray")
 
 T = TypeVar("T")
@@ -47,9 +49,22 @@ def file_name(name: str) -> str:
     return re.sub(r'^\.|[%/\\<>:"|?*\x00-\x1f]', lambda x: f"%{ord(x[0]):02X}", name)
 
 
+def _renamed(data: xr.Dataset, rename: Callable[[str], str]) -> xr.Dataset:
+    names = {x: rename(x) for x in (*data.variables, *data.dims) if isinstance(x, str)}
+    return data.rename({old: new for old, new in names.items() if new != old})
+
+
 def _is_of(header: Mapping[str, Any], experiment: Found) -> bool:
     own = experiment.source is not None
     return (header.get("experiment"), "source" in header) == (experiment.name, own)
+
+
+def _same_inputs(stored: str, digest: str, experiment: Found) -> bool:
+    """Version 0.1 appended digests of a user's code, whose cells are now compared instead. It had
+    no digest of a model's computation, which is the part in angle brackets."""
+    if experiment.source is None:
+        return stored in (digest, re.sub(r"<.*?>", "", digest))
+    return re.fullmatch(rf"{re.escape(digest)}([0-9a-f]{{16}})*", stored) is not None
 
 
 class RunFolder:
@@ -136,7 +151,7 @@ class RunFolder:
                 f"{self.path} holds a run with another config: {checks.listing(differences, 12)}. "
                 "Use another workdir."
             )
-        if header.get("input_digest") != digest:
+        if not _same_inputs(str(header.get("input_digest")), digest, experiment):
             what = "input files have" if experiment.source is None else "plan's code or data have"
             raise InputError(
                 f"The {what} changed since the run in {self.path} began. Use another workdir."
@@ -219,11 +234,20 @@ class RunFolder:
         atomic.write_json(self.config, header)
 
     def write_results(self, data: xr.Dataset) -> None:
+        data = _renamed(data, lambda name: name.replace("/", _SLASH))
         numbers = (name for name, x in data.items() if x.dtype.kind in "fiub" and x.size > 1)
         checksums = {name: {"fletcher32": True} for name in numbers}
         # Through a Python file, so that a full disk is an ordinary OSError.
         with atomic.replacing(self.results) as temporary, temporary.open("w+b") as file:
             data.to_netcdf(file, engine="h5netcdf", encoding=checksums)
+
+    def require_results(self, data: xr.Dataset) -> None:
+        """Refuses results other than those that are stored."""
+        stored = self.read_results().variables
+        if stored.keys() != data.variables.keys() or not all(
+            reuse.alike(x.values, data[name].values) for name, x in stored.items()
+        ):
+            raise reuse.refusal(self.path)
 
     def has_results(self) -> bool:
         """Whether they are there and whole."""
@@ -239,7 +263,8 @@ class RunFolder:
             with self.results.open("rb") as file:
                 with h5py.File(file) as raw:  # h5netcdf cannot clean up after a damaged root.
                     dict(raw.attrs)
-                return xr.load_dataset(file, engine="h5netcdf")
+                data = xr.load_dataset(file, engine="h5netcdf")
+            return _renamed(data, lambda name: name.replace(_SLASH, "/"))
         except (OSError, ValueError, KeyError, RuntimeError, TypeError) as error:
             state = "is damaged" if self.results.exists() else "is not there yet"
             raise InputError(

@@ -1,8 +1,10 @@
 """Running an experiment into a run folder, and opening one again."""
 
+import contextlib
 import dataclasses
 import os
 import sys
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -13,13 +15,13 @@ import xarray as xr
 from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
-from featjax.base import checks, code, machine
-from featjax.experiment import configuration, page
+from featjax.base import checks, machine
+from featjax.experiment import configuration, page, reuse
 from featjax.experiment.claims import Claim, table
 from featjax.experiment.definition import Experiment, Found, Named, config_files, find
 from featjax.experiment.plans import Plan
 from featjax.experiment.run_folder import RunFolder, file_name, once_visible
-from featjax.files import atomic
+from featjax.files import atomic, cache_folder
 from featjax.plots import style
 from featjax.sweeps import engine, estimates, parts
 from featjax.sweeps.engine import Job
@@ -40,7 +42,8 @@ class Result:
       data: the contents of `results.nc`.
       claims: the paper's statements, as measured on `data`.
       workdir: its folder.
-      source: the user's `Experiment`, or its file; None for a built-in.
+      source: the user's `Experiment`; or, if that was not given to `load`, the path of its file,
+        which is never run. None for a built-in.
     """
 
     experiment: str
@@ -60,10 +63,8 @@ class Result:
         return _made("tables", self._definition().tables, self.data, pd.DataFrame)
 
     def _definition(self) -> Found:
-        if self.source == "":
-            raise checks.InputError(
-                f"The experiment in {self.workdir} was defined in Python. Pass it to `load`."
-            )
+        if isinstance(self.source, str):
+            raise _unnamed(self.workdir, self.source)
         return find(self.source or self.experiment)
 
     def _shown_tables(self) -> dict[str, pd.DataFrame]:
@@ -76,6 +77,14 @@ class Result:
 
     def _repr_html_(self) -> str:
         return page.claims_table(self.claims) + page.results_tables(self._shown_tables())
+
+
+def _unnamed(workdir: Path, source: str) -> checks.InputError:
+    where = f"came from {source!r}" if source else "was defined in Python"
+    return checks.InputError(
+        f"The experiment in {workdir} {where}, and featjax runs only code that you name. Give it "
+        "as featjax.load(workdir, experiment), or with --experiment=FILE.py."
+    )
 
 
 def _made(what: str, make: Any, data: xr.Dataset, kind: type) -> dict[str, Any]:
@@ -128,14 +137,24 @@ def run(
         later = list(plan.jobs)[list(plan.jobs).index(name) + 1 :] if name in plan.jobs else None
         known = later is not None and set(later) <= set(seconds)
         rest = sum(seconds[each] for each in later or ()) if known else None
-        return engine.execute(job, folder.parts_of(name), label if progress else None, hosts, rest)
+        parts = folder.parts_of(name)
+        with contextlib.ExitStack() as stack:
+            if own:
+                checked = inputs.checked(job, parts, folder.path)
+                job = hosts.together(lambda: stack.enter_context(checked) if hosts.first else job)
+            return engine.execute(job, parts, label if progress else None, hosts, rest)
+
+    def say(text: str) -> None:
+        if progress:
+            print(f"{found.name}: {text}", file=sys.stderr)
 
     seconds: dict[str, float] = {}
+    own, inputs = found.source is not None, reuse.Inputs(found.code, found.opened, say)
 
     with folder.begun(found, resolved, plan.digest, hosts):
-        if progress:
-            print(f"{found.name}: {plan.summary}", file=sys.stderr)
-        if not hosts.from_first(hosts.first and folder.has_results()):
+        say(plan.summary)
+        finished = hosts.from_first(hosts.first and folder.has_results())
+        if not finished:
             if hosts.first:
                 folder.report.unlink(missing_ok=True)
             if progress and all(job.sample for job in plan.jobs.values()):
@@ -143,19 +162,18 @@ def run(
                     seconds[name] = (
                         estimates.seconds(plan.jobs[name], int((~done).sum())) / hosts.count
                     )
-                print(
-                    f"{found.name}: about {duration_text(sum(seconds.values()))} to go in all",
-                    file=sys.stderr,
-                )
-            data = plan.results(sweep)
-            hosts.together(lambda: folder.write_results(data) if hosts.first else None)
+                say(f"about {duration_text(sum(seconds.values()))} to go in all")
+        # A user's results are joined again from their cells, since any step may have been edited.
+        if own or not finished:
+            with found.opened.watching() if own else contextlib.nullcontext():
+                data = plan.results(sweep)
+            keep = folder.require_results if finished else folder.write_results
+            hosts.together(lambda: keep(data) if hosts.first else None)
             del data
-        # A user may have edited their claims or figures since they were stored.
-        edited = found.source is not None
         if not hosts.first:
-            return once_visible(lambda: _open(folder, found, stored_claims=not edited))
-        result = _open(folder, found, stored_claims=not edited)
-        if edited or not _is_published(folder):
+            return once_visible(lambda: _open(folder, found, stored_claims=False))
+        result = _open(folder, found, stored_claims=False)
+        if own or not _is_published(folder, result.claims):
             _publish(folder, result)
     return result
 
@@ -169,16 +187,16 @@ def prepared(
     folder = RunFolder(Path("runs", file_name(found.name)) if workdir is None else workdir)
     config = folder.as_begun(found, config)
     cache = {} if cache_dir is None else {"cache_dir": checks.path("cache_dir", cache_dir)}
-    made = found.plan(ConfigDict(config | cache))
+    found.opened.ignored += [str(folder.path.absolute()), str(cache_folder.chosen(cache_dir))]
+    with contextlib.nullcontext() if found.source is None else found.opened.watching():
+        made = found.plan(ConfigDict(config | cache))
     checks.instance("The result of plan", made, Plan | Job, "a featjax.job or a Plan")
     plan = made if isinstance(made, Plan) else Plan({"cells": made})
     cells = [job.grid.size for job in plan.jobs.values()]
-    own = [code.fingerprint(found.plan), *(job.digest for job in plan.jobs.values())]
     plan = dataclasses.replace(
         plan,
         summary=plan.summary or f"{sum(cells):,} cell{'s' * (sum(cells) != 1)}",
         result_bytes=plan.result_bytes or np.dot(cells, [x.cell_bytes for x in plan.jobs.values()]),
-        digest=plan.digest + ("" if found.source is None else "".join(own)),
     )
     folder.check(found, config, plan.digest)
     return found, config, folder, plan
@@ -197,8 +215,8 @@ def disk_bytes(plan: Plan, folder: RunFolder) -> float:
 
 
 def load(workdir: str | os.PathLike[str], experiment: Named | None = None) -> Result:
-    """The finished run in `workdir`. A user's `experiment` is needed only to draw it again, and
-    only if it is not in the file from which it ran."""
+    """The finished run in `workdir`. A user's `experiment`, or its file, is needed only to draw it
+    again. No file that the folder names is ever run."""
     return _open(
         RunFolder(workdir), None if experiment is None else find(experiment), stored_claims=True
     )
@@ -207,8 +225,9 @@ def load(workdir: str | os.PathLike[str], experiment: Named | None = None) -> Re
 def report(workdir: str | os.PathLike[str], experiment: Named | None = None) -> Result:
     """Measures the claims, and draws the figures and the page again, from stored results."""
     folder = RunFolder(workdir)
-    source = experiment or folder.read_header().get("source")
-    result = _open(folder, source and find(source), stored_claims=False)
+    if experiment is None and (source := folder.read_header().get("source")) is not None:
+        raise _unnamed(folder.path, str(source))
+    result = _open(folder, None if experiment is None else find(experiment), stored_claims=False)
     with folder.locked():
         _publish(folder, result)
     return result
@@ -228,6 +247,11 @@ def _open(folder: RunFolder, found: Any, stored_claims: bool) -> Result:
     own = None if source is None else found or str(source)
     result = Result(name, ConfigDict(config), data, [], folder.path, own)
     claims: Any = folder.read_claims() if stored_claims else None
+    if claims is None and isinstance(own, str):
+        warnings.warn(
+            f"{folder.claims} is missing or damaged. {_unnamed(folder.path, own)}", stacklevel=3
+        )
+        claims = []
     if claims is None:
         judge = result._definition().claims
         claims = checks.instance("claims(data)", judge(data) if judge else [], Iterable, "a list")
@@ -235,19 +259,30 @@ def _open(folder: RunFolder, found: Any, stored_claims: bool) -> Result:
     return result
 
 
-def _is_published(folder: RunFolder) -> bool:
-    """Whether the claims, the page and every figure on it are there."""
+def _published(folder: RunFolder) -> tuple[str, list[Path]]:
+    """The page, and the files of the figures on it."""
     html = folder.report.read_text("utf-8", "replace") if folder.report.exists() else ""
-    files = (folder.figure(x, kind) for x in page.figure_names(html) for kind in ("png", "pdf"))
+    return html, [
+        folder.figure(x, kind) for x in page.figure_names(html) for kind in ("png", "pdf")
+    ]
+
+
+def _is_published(folder: RunFolder, claims: list[Claim]) -> bool:
+    """Whether these claims, the page and every figure on it are there."""
+    html, files = _published(folder)
     whole = html.endswith("</html>\n") and all(map(Path.exists, files))
-    return whole and bool(folder.read_claims())
+    return whole and folder.read_claims() == claims
 
 
 def _publish(folder: RunFolder, result: Result) -> None:
     """Writes the page last, so that its presence means that the rest is there."""
+    figures, images = result.figures(), {}
+    kept = {folder.figure(name, kind) for name in figures for kind in ("png", "pdf")}
+    for stale in set(_published(folder)[1]) - kept:
+        stale.unlink(missing_ok=True)
+    folder.report.unlink(missing_ok=True)
     folder.write_claims(result.claims)
-    images = {}
-    for name, figure in result.figures().items():
+    for name, figure in figures.items():
         files = style.rendered(figure)
         for kind, content in files.items():
             atomic.write_bytes(folder.figure(name, kind), content)

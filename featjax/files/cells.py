@@ -7,7 +7,7 @@ import re
 import statistics
 import warnings
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -44,10 +44,14 @@ _NUMBER = re.compile(r"[+\-−]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+\-−]?[0-9
 
 
 class Row(NamedTuple):
-    """A row that is not blank, without its trailing empty cells. `number` counts from 1."""
+    """A row that is not blank, without its trailing empty cells. `number` counts from 1.
+
+    `width` counts the empty cells too.
+    """
 
     number: int
     cells: list[str]
+    width: int = 0
 
 
 @dataclass(frozen=True)
@@ -59,16 +63,30 @@ class Layout:
       header: whether the first row holds names.
       separator: one character, or "tab", "space", "comma" or "semicolon".
       encoding: as Python names it, such as "cp1250".
+      sheet: the name of a workbook's.
+      columns: those to read, each a heading, a number from 1, or a range as in "Vision:Arousal".
+      missing: the number that an empty cell, NA or NaN stands for.
     """
 
     names: str | bool | None = None
     header: bool | None = None
     separator: str | None = None
     encoding: str | None = None
+    sheet: str | None = None
+    columns: Sequence[str] | None = None
+    missing: float | None = None
 
     def __post_init__(self) -> None:
         if not (self.names is None or self.names is False or isinstance(self.names, str)):
             raise InputError(f"names must be a column's heading, or False, not {self.names!r}.")
+        checks.instance("sheet", self.sheet, str | None, "a sheet's name")
+        if self.columns is not None:
+            listed = checks.several(self.columns)
+            if not listed or not all(isinstance(x, str | int) for x in listed):
+                raise InputError(f"columns must be headings or ranges, not {self.columns!r}.")
+            object.__setattr__(self, "columns", [str(x).strip() for x in listed])
+        if self.missing is not None:
+            checks.number("missing", self.missing)
         if self.header is not None:
             checks.flag("header", self.header)
         if self.separator is not None and not (
@@ -89,15 +107,25 @@ def is_number(cell: str) -> bool:
     return len(cell) < 400 and _NUMBER.fullmatch(cell) is not None
 
 
+def has_numbers(rows: list[Row]) -> bool:
+    return sum(any(map(is_number, row.cells)) for row in rows) > 1
+
+
 def read_rows(
-    path: Path, limit: Limit, layout: Layout = USUAL, spaces: bool = True, first: int | None = None
+    path: Path,
+    limit: Limit,
+    layout: Layout = USUAL,
+    spaces: bool = True,
+    first: int | None = None,
+    suits: Callable[[list[Row]], bool] = has_numbers,
 ) -> tuple[list[Row], str]:
     """The file's rows, or its `first` ones, and its delimiter if it has one.
 
-    Among words, `spaces` delimit nothing.
+    Among words, `spaces` delimit nothing. `suits` says, from its first rows, whether a workbook's
+    sheet could be the table.
     """
     if path.suffix.lower() == ".xlsx":
-        return _sheet_rows(path, limit, first), ""
+        return _sheet_rows(path, limit, layout, first, suits), ""
     choices = layout.separator or (_DELIMITERS if spaces else _DELIMITERS.replace(" ", ""))
     try:
         if first is None and path.stat().st_size > _LARGE_BYTES:
@@ -187,7 +215,7 @@ def _tidy(rows: Iterable[list[str]]) -> Iterator[Row]:
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            yield Row(number, cells)
+            yield Row(number, cells, len(row))
 
 
 def _check_size(path: Path, limit: Limit, rows: int, columns: int) -> None:
@@ -197,8 +225,9 @@ def _check_size(path: Path, limit: Limit, rows: int, columns: int) -> None:
         limit.check(path, rows, columns)
 
 
-def _sheet_rows(path: Path, limit: Limit, first: int | None) -> list[Row]:
-    """The first visible sheet that holds a table of numbers."""
+def _sheet_rows(
+    path: Path, limit: Limit, layout: Layout, first: int | None, suits: Callable[[list[Row]], bool]
+) -> list[Row]:
     import openpyxl  # Slow to import.
 
     try:
@@ -207,22 +236,37 @@ def _sheet_rows(path: Path, limit: Limit, first: int | None) -> list[Row]:
         # Its warnings are about styles and extensions, which go unused.
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
-            tables = [sheet for sheet in sheets if _has_numbers(sheet)] or sheets[:1]
-            rows = []
-            for row in itertools.islice(_rows_of(tables[0]), first):
+            sheet, rows = _chosen_sheet(path, book, layout.sheet, suits), []
+            for row in itertools.islice(_rows_of(sheet), first):
                 rows.append(row)
                 _check_size(path, limit, len(rows), len(row.cells))
-            if first is None:
-                _check_formulas(path, tables[0])
+            # In a chosen column, such a formula is refused as an empty cell.
+            if first is None and (not layout.columns or layout.missing is not None):
+                _check_formulas(path, sheet)
     except InputError:
         raise
     except Exception as error:  # A damaged workbook can fail in any of openpyxl's parsers.
         raise InputError(f"{path} is not a readable .xlsx workbook: {error}.") from None
-    if len(tables) > 1:
-        message = f"{path} has several sheets of numbers; reading the first, {tables[0].title!r}."
-        warnings.warn(message, stacklevel=2)
     return rows
+
+
+def _chosen_sheet(
+    path: Path, book: Any, given: str | None, suits: Callable[[list[Row]], bool]
+) -> Any:
+    if given is not None:
+        spelt = {name.casefold(): name for name in book.sheetnames}.get(given.casefold(), given)
+        return book[checks.choice(f"sheet in {path}:", spelt, book.sheetnames)]
+    visible = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
+    tops = {x.title: list(itertools.islice(_rows_of(x), _SAMPLE_ROWS)) for x in visible}
+    filled = [name for name, rows in tops.items() if rows]
+    tables = [name for name in filled if suits(tops[name])] or filled or list(tops)[:1]
+    if len(tables) > 1:
+        raise InputError(
+            f"{path} has several sheets that could be the table: "
+            f"{checks.listing(map(repr, tables), 12)}. Choose one with sheet=, --sheet or "
+            "--config.task.sheet."
+        )
+    return book[tables[0]]
 
 
 def _check_formulas(path: Path, sheet: Any) -> None:
@@ -246,8 +290,3 @@ def _rows_of(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # Some programs store wrong ones.
     values = sheet.iter_rows(values_only=True)
     return _tidy(["" if value is None else str(value) for value in row] for row in values)
-
-
-def _has_numbers(sheet: Any) -> bool:
-    rows = itertools.islice(_rows_of(sheet), _SAMPLE_ROWS)
-    return sum(is_number(row.cells[-1]) for row in rows) > 1

@@ -12,22 +12,35 @@ import numpy as np
 
 from featjax.base import checks
 from featjax.base.checks import InputError
-from featjax.files import alignment, arrays, cells, numbering, sources, tables
+from featjax.files import arrays, cells, numbering, sources, tables
 from featjax.files.cells import Layout, Row
-from featjax.files.dimensions import is_stimulus_axis
-from featjax.files.labelled import is_numbering, texts
+from featjax.labelled import matching
+from featjax.labelled.names import (
+    STIMULUS,
+    SUBJECT,
+    is_numbering,
+    is_scan,
+    is_stimulus_axis,
+    texts,
+    tidy,
+)
 
 Columns = dict[str, list[str]]
+_FILE = re.compile(r"(?i)(file|path)[ _]?(name)?s?")
 
 
 class Labels(NamedTuple):
-    """Label sets by name, and any groups, for the `rows` of the activations that have labels."""
+    """Label sets by name, for the `rows` of the activations that have labels.
+
+    `descriptors` are the columns that say which rows are one stimulus, or of one run or subject.
+    """
 
     sets: Columns
     groups: list[str] | None
     rows: list[int]
     summary: str
     by_name: bool
+    descriptors: Columns
 
 
 def read_labels(
@@ -36,10 +49,13 @@ def read_labels(
     stimuli: Sequence[str] | None,
     groups: str | None,
     layout: Layout = cells.USUAL,
-    shared: bool = False,
+    shared: bool | None = None,
     holder: str = "the activations",
 ) -> Labels:
-    """The labels of `count` stimuli, matched to their names if a column holds those."""
+    """The labels of `count` stimuli, matched to their names if a column holds those.
+
+    `groups` is a column's heading. `shared` is None where the user has no such option.
+    """
     path, wanted = sources.opened(source)
     named = stimuli if stimuli and layout.names is not False else ()
     if sources.is_table(path):
@@ -50,19 +66,27 @@ def read_labels(
     key = _name_column(path, columns, named, layout.names, asked)
     size = len(next(iter(columns.values())))
     unique = [name for name, values in columns.items() if len(set(values)) == size]
-    sets = asked or _label_sets(
-        path, {k: x for k, x in columns.items() if k not in (*unique, key, groups)}
-    )
+    if groups is not None:
+        spelt = {name.casefold(): name for name in columns}.get(groups.casefold(), groups)
+        groups = checks.choice(f"column in {path}, for groups,", spelt, columns)
+    free = {k: x for k, x in columns.items() if k not in (*unique, key, groups)}
+    described = [
+        name
+        for name in free
+        if STIMULUS.fullmatch(name) or SUBJECT.fullmatch(name) or is_scan(name)
+    ]
+    sets = asked or _label_sets({k: x for k, x in free.items() if k not in described} or free)
     # Stimuli that are shown again may be their own classes.
     sets = [name for name in sets or [key or ""] if name in columns and name not in unique]
     if not sets:
         raise InputError(f"{path} gives every stimulus its own value, so it holds no classes.")
-    used = [*sets, *([] if groups is None else [checks.choice("column", groups, columns)])]
+    described = [name for name in described if name not in sets]
+    used = [*sets, *([] if groups is None else [groups])]
 
     order = None
     if key is not None and named:
-        together = list(zip(*(columns[name] for name in used), strict=True))
-        order = alignment.label_rows(str(path), columns[key], together, holder, named, shared)
+        together = list(zip(*(columns[name] for name in (*used, *described)), strict=True))
+        order = matching.label_rows(str(path), columns[key], together, holder, named, shared)
     if order is None and size != count:
         raise _mismatch(path, f"{size:,} rows", count)
     places = {i: row for i, row in enumerate(order or range(count)) if row is not None}
@@ -80,7 +104,9 @@ def read_labels(
         f"{'position' if order is None else f'name ({key})'}"
     )
     chosen = {name: found[name] for name in sets}
-    return Labels(chosen, found.get(groups or ""), list(places), summary, order is not None)
+    descriptors = {name: [columns[name][row] for row in places.values()] for name in described}
+    rows, by_name = list(places), order is not None
+    return Labels(chosen, found.get(groups or ""), rows, summary, by_name, descriptors)
 
 
 def _name_column(
@@ -89,22 +115,27 @@ def _name_column(
     """The column that holds the stimuli's names, if one does."""
     if given is not None:
         return checks.choice(f"column in {path}:", given, columns) if given else None
-    known, numbered = set(stimuli), bool(stimuli) and all(map(cells.is_number, stimuli))
+    known, numbered = len(set(stimuli)), bool(stimuli) and all(map(cells.is_number, stimuli))
 
     def may_name(heading: str, values: list[str]) -> bool:
         called = bool(is_stimulus_axis(heading) or numbering.NAME_HEADING.fullmatch(heading))
         if len(set(values)) == len(values) and not _is_continuous(values):
-            return called or bool(known & set(values)) or not all(map(cells.is_number, values))
-        return known <= set(values) and (called or not numbered) if known else False
+            return called or overlap[heading] > 0 or not all(map(cells.is_number, values))
+        return 0 < known == overlap[heading] and (called or not numbered)
 
-    options = {
-        k: set(x)
-        for k, x in columns.items()
-        if may_name(k, x) and (k not in asked or set(x) == known)
+    spelt = {key: matching.spelt_alike(values, stimuli) for key, values in columns.items()}
+    overlap = {key: len(set(values) & set(own)) for key, (values, own) in spelt.items()}
+    options = [
+        key
+        for key, values in columns.items()
+        if may_name(key, values) and (key not in asked or len(set(values)) == overlap[key] == known)
+    ]
+    best = max(map(overlap.__getitem__, options), default=0)
+    chosen = [key for key in options if overlap[key] == best]
+    orders = {
+        tuple(map({x: i for i, x in enumerate(spelt[k][0])}.get, spelt[k][1])) for k in chosen
     }
-    best = max((len(known & names) for names in options.values()), default=0)
-    chosen = [key for key, names in options.items() if len(known & names) == best]
-    if stimuli and best and len({tuple(columns[key]) for key in chosen}) > 1:
+    if stimuli and best and len(orders) > 1:
         raise InputError(
             f"In {path}, any of {checks.listing(map(repr, chosen))} could name the stimuli. "
             "Choose one with --names."
@@ -114,7 +145,7 @@ def _name_column(
     if stimuli and not best and chosen and not is_numbering(columns[chosen[0]]):
         raise InputError(
             f"In {path}, {chosen[0]!r} seems to name the stimuli, but has none of the activations' "
-            f"names, such as {stimuli[0]!r}. To match them by position, give --names={path}=none."
+            f"names, such as {stimuli[0]!r}. To match them by position, give --names=none for it."
         )
     return next(iter(chosen), None)
 
@@ -131,7 +162,7 @@ def _is_counted(values: list[str]) -> bool:
     return numbers and len(set(values)) > max(0.75 * len(values), 6)
 
 
-def _label_sets(path: Path, columns: Columns) -> list[str]:
+def _label_sets(columns: Columns) -> list[str]:
     """All but those that cannot be decoded, which are named."""
     sets = list(columns)
     for reason, unfit in (
@@ -176,7 +207,9 @@ def _array_columns(path: Path, count: int, stimuli: Sequence[str]) -> Columns:
 
 
 def _table_rows(path: Path, count: int, layout: Layout) -> list[Row]:
-    rows, delimiter = cells.read_rows(path, sources.TABLE_LIMIT, layout, spaces=False)
+    rows, delimiter = cells.read_rows(
+        path, sources.TABLE_LIMIT, layout, spaces=False, suits=lambda top: len(top) >= min(count, 3)
+    )
     words = [row.cells[0].split() for row in rows[-count - 1 :] if len(row.cells) == 1]
     widths = {len(each) for each in words[-count:]}
     if (
@@ -210,13 +243,17 @@ def _table_columns(path: Path, count: int, stimuli: Sequence[str], layout: Layou
     rows, known = _table_rows(path, count, layout), set(stimuli)
     if len(rows) < 2:
         raise _mismatch(path, f"{len(rows):,} rows", count)
-    listed = [bool(known & set(map(tables.tidy, row.cells))) for row in rows]
+    spellings = {*known, *map(matching.plainest, known)}
+    listed = (
+        [bool(spellings & set(map(matching.plainest, row.cells))) for row in rows] if known else []
+    )
     by_name = bool(known) and not all(map(cells.is_number, known)) and any(listed)
+    naming = any(x and (_FILE.fullmatch(x) or STIMULUS.fullmatch(x)) for x in rows[0].cells)
     if layout.header is not None:
         headed = layout.header
     elif by_name:
         below = {cell for row in rows[1:] for cell in row.cells}
-        headed = not listed[0] and not below & set(filter(None, rows[0].cells))
+        headed = not listed[0] and (naming or not below & set(filter(None, rows[0].cells)))
     elif len(rows) in (count, count + 1):
         headed = len(rows) > count
     else:
@@ -238,7 +275,7 @@ def _table_columns(path: Path, count: int, stimuli: Sequence[str], layout: Layou
     cornered = width > 1 and not header[0]  # pandas heads its columns 0, 1, ...
     if (
         repeated
-        and not (cornered or layout.header)
+        and not (cornered or layout.header or (naming and width > 1))
         and all(top and top in own for top, own in repeated)
     ):
         raise _mismatch(path, f"{len(rows):,} rows of labels and no header", count)
@@ -256,4 +293,4 @@ def _plain(cell: str) -> str:
         number = float(cell.replace(",", ".").replace("−", "-"))
         if number.is_integer():
             return str(int(number))
-    return tables.tidy(cell)
+    return tidy(cell)

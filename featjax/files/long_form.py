@@ -4,6 +4,7 @@ import collections
 import re
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from featjax.files import tables
 from featjax.files.cells import Layout, Row, is_number, read_rows
 from featjax.files.limits import Limit
 from featjax.files.tables import Table
+from featjax.labelled.names import tidy
 
 _LIMIT = Limit(rows=5_000_000, columns=10_000, values=30_000_000)
 _HEADER_ROWS, _SAMPLE_ROWS = 40, 2_000
@@ -25,19 +27,26 @@ def read_long(path: Path, headings: Sequence[str], limit: Limit, layout: Layout)
     `headings` are those of the items, the properties and perhaps the values. A pair's values are
     added, and without values it is 1 if it is listed at all. `limit` is on the result.
     """
-    rows, delimiter = _rows(path, layout)
+    wanted = {heading.casefold() for heading in headings}
+
+    def suits(rows: list[Row]) -> bool:
+        return any(wanted <= {cell.casefold() for cell in row.cells} for row in rows)
+
+    rows, delimiter = _rows(path, layout, suits=suits)
     start, columns = _header(path, rows, headings)
     header, body = rows[start].cells, tables.without_footnotes(rows[start + 1 :])
     if not body:
         raise InputError(f"{path} has a header but no rows.")
     place = tables.Place(path, header, None)
-    for row in body:
-        if len(row.cells) > len(header) + 1:  # R leaves its row numbers without a heading.
-            raise InputError(f"{place(row, len(row.cells) - 1)} lies past the table's last column.")
-    if all(len(row.cells) > len(header) for row in body):
+    width = rows[start].width
+    if delimiter and all(
+        len(row.cells) > width for row in body
+    ):  # R's row numbers have no heading.
         columns, place = [j + 1 for j in columns], place._replace(header=["", *header])
-    elif stray := next((row for row in body if len(row.cells) > len(header)), None):
-        raise InputError(f"{place(stray, len(header))} lies past the table's last column.")
+        width += 1
+    # A note in a column without a heading is harmless, but a stray delimiter shifts the cells.
+    if delimiter and (stray := next((row for row in body if len(row.cells) > width), None)):
+        raise InputError(f"{place(stray, width)} lies past the table's last column.")
     for row in body:
         row.cells.extend([""] * (max(columns) + 1 - len(row.cells)))
 
@@ -49,14 +58,15 @@ def read_long(path: Path, headings: Sequence[str], limit: Limit, layout: Layout)
     if len(columns) == 2:
         values[i, j] = 1
     else:
-        np.add.at(values, (i, j), tables.numbers(body, columns[2:], delimiter, place)[:, 0])
+        given = tables.numbers(body, columns[2:], delimiter, place, fill=layout.missing)
+        np.add.at(values, (i, j), given[:, 0])
     return Table(values, items, properties)
 
 
 def likely_headings(path: Path, layout: Layout) -> list[str] | None:
     """Those that would read this file, if its first rows look like a long table."""
     try:
-        rows, _ = _rows(path, layout, _SAMPLE_ROWS)
+        rows, _ = _rows(path, layout, first=_SAMPLE_ROWS)
     except InputError:
         return None
     width = collections.Counter(len(row.cells) for row in rows).most_common(1)
@@ -76,10 +86,10 @@ def likely_headings(path: Path, layout: Layout) -> list[str] | None:
     return [*(header[j] for j in pair), *values[:1]]
 
 
-def _rows(path: Path, layout: Layout, first: int | None = None) -> tuple[list[Row], str]:
-    rows, delimiter = read_rows(path, _LIMIT, layout, spaces=False, first=first)
+def _rows(path: Path, layout: Layout, **options: Any) -> tuple[list[Row], str]:
+    rows, delimiter = read_rows(path, _LIMIT, layout, spaces=False, **options)
     if all(len(row.cells) == 1 for row in rows[-_HEADER_ROWS:]):
-        return read_rows(path, _LIMIT, layout, first=first)
+        return read_rows(path, _LIMIT, layout, **options)
     return rows, delimiter
 
 
@@ -112,6 +122,6 @@ def _header(path: Path, rows: list[Row], headings: Sequence[str]) -> tuple[int, 
 def _coded(path: Path, names: list[str]) -> tuple[list[str], list[int]]:
     """The distinct names, and the place of each name among them."""
     places: dict[str, int] = {}
-    codes = [places.setdefault(tables.tidy(name), len(places)) for name in names]
+    codes = [places.setdefault(tidy(name), len(places)) for name in names]
     tables.warn_if_alike(path, places)
     return list(places), codes

@@ -54,8 +54,11 @@ def _earlier(path: Path, limit: Limit) -> Entries:
         else:
             yield name, np.char.rstrip(value) if value.dtype.kind == "U" else value
 
+    def variables(part: io.BytesIO) -> Entries:
+        for name, value in scipy.io.loadmat(part).items():
+            yield from () if name.startswith("__") else walk(name, value)
+
     with path.open("rb") as file:
-        # One at a time, so that one that scipy cannot read spoils no other.
         whole = scipy.io.matlab.matfile_version(file)[0] == 0
         parts = (
             [("", io.BytesIO(path.read_bytes()))]
@@ -68,13 +71,17 @@ def _earlier(path: Path, limit: Limit) -> Entries:
                 limit.check_shape(path, shape)
         except TypeError:  # An object has no shape.
             pass
-        try:
-            variables = {k: x for k, x in scipy.io.loadmat(part).items() if not k.startswith("__")}
-            yield from [entry for name, x in variables.items() for entry in walk(name, x)]
-        except InputError:
-            raise
-        except Exception as error:
-            yield title, f"unreadable: {error}"
+        yield from _or_reason(title, variables(part))
+
+
+def _or_reason(name: str, found: Entries) -> Entries:
+    """One variable that cannot be read spoils no other."""
+    try:
+        yield from list(found)
+    except InputError:
+        raise
+    except Exception as error:
+        yield name, f"unreadable: {error}"
 
 
 def _version_7_3(path: Path, limit: Limit) -> Entries:
@@ -94,13 +101,17 @@ def _version_7_3(path: Path, limit: Limit) -> Entries:
         elif "MATLAB_sparse" in node.attrs:
             shape = int(node.attrs["MATLAB_sparse"]), len(node["jc"]) - 1
             limit.check_shape(path, shape)
+            if "data" not in node:  # It is all zeros.
+                yield name, np.zeros(shape)
+                return
             matrix = scipy.sparse.csc_array(tuple(node[k][()] for k in ("data", "ir", "jc")), shape)
             matrix.check_format()
             yield name, matrix.toarray()
         elif isinstance(node, h5py.Group):
             for field in node:
                 if not field.startswith("#"):
-                    yield from walk(f"{name}.{field}".lstrip("."), node[field])
+                    own = f"{name}.{field}".lstrip(".")
+                    yield from _or_reason(own, walk(own, node[field]))
         else:
             limit.check_shape(path, node.shape[::-1])
             values = np.asarray(node[()]).T

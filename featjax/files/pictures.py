@@ -1,6 +1,7 @@
 """Image files, as a viewer shows them."""
 
 import io
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,21 @@ from PIL import Image, ImageCms, ImageOps
 
 from featjax.base.checks import InputError
 
-ENDINGS = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
+# Pillow tells a format by the content, and would hand an EPS file to Ghostscript.
+_FORMATS = {
+    "AVIF": (".avif",),
+    "BMP": (".bmp",),
+    "GIF": (".gif",),
+    "JPEG": (".jpg", ".jpeg", ".jpe", ".jfif"),
+    "JPEG2000": (".jp2", ".j2k"),
+    "PNG": (".png", ".apng"),
+    "PPM": (".ppm", ".pgm", ".pbm", ".pnm"),
+    "TIFF": (".tif", ".tiff"),
+    "WEBP": (".webp",),
+    "TGA": (".tga",),
+}
+# A phone's photos cannot be read. They count as images, so that they are refused and not skipped.
+ENDINGS = (*itertools.chain(*_FORMATS.values()), ".heic", ".heif")
 _PROFILED = {"L": "GRAY", "RGB": "RGB ", "CMYK": "CMYK"}
 
 
@@ -18,12 +33,12 @@ def read_picture(path: Path, draft: bool = False) -> Image.Image:
     A `draft` may be smaller. It is quick, and still shows whether the file is whole.
     """
     try:
-        with Image.open(path) as file:
+        with Image.open(path, formats=list(_FORMATS)) as file:
             if draft:
                 file.draft(None, (1, 1))
             return _as_shown(ImageOps.exif_transpose(file))
     except Exception as error:  # A damaged file can fail anywhere in a decoder.
-        reason = "it is of no known format" if "identify" in str(error) else error
+        reason = f"it is none of {', '.join(_FORMATS)}" if "identify" in str(error) else error
         raise InputError(f"{path} is not a readable image: {reason}") from None
 
 

@@ -13,12 +13,12 @@ from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.files import arrays, sources, tables
 from featjax.files.cells import USUAL, Layout, read_rows
-from featjax.files.labelled import texts
+from featjax.labelled.names import SUBJECT, texts, tidy
 
 TIME = re.compile(r"(?i)(epoch|time|step|snapshot|day|session|block|trial|week)s?( *\(.*\))?")
 _HEADINGS = {
     "time": TIME,
-    "subject": re.compile(r"(?i)(subject|participant|animal|learner)s?"),
+    "subject": re.compile(rf"{SUBJECT.pattern}|(animal|learner)s?"),
     "error": re.compile(r"(?i)errors?|loss"),
     "rdms": re.compile(r"(?i)rdms?"),
     "items": re.compile(r"(?i)items?|stimul(us|i)"),
@@ -146,7 +146,7 @@ def _from_table(path: Path, layout: Layout) -> Recorded:
         )
         error.values[cells] = tables.numbers(body, [roles["error"]], delimiter, place, True)[:, 0]
     if pairs:
-        ends = [[tables.tidy(name) for name in match.groups()] for match in pairs.values()]
+        ends = [[tidy(name) for name in match.groups()] for match in pairs.values()]
         checks.distinct(f"The header of {path}", [" vs ".join(sorted(x)) for x in ends])
         items = list(dict.fromkeys(name for pair in ends for name in pair))
         i, j = np.sort([[items.index(name) for name in pair] for pair in ends]).T

@@ -3,7 +3,7 @@
 import dataclasses
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +11,14 @@ import numpy as np
 
 from featjax.base import checks
 from featjax.base.checks import InputError
-from featjax.files import arrays, labelling, matrices, rsatoolbox, sources
+from featjax.files import arrays, rsatoolbox, sources
 from featjax.files.cells import Layout
-from featjax.files.labelled import KINDS, Labelled, Names, Representation, named_twice, texts
-from featjax.files.tables import read_table, tidy
+from featjax.files.tables import read_table
+from featjax.labelled import conversion
+from featjax.labelled.kinds import KINDS, OF_A_FILE, kind_of
+from featjax.labelled.names import STIMULUS, SUBJECT, Names, is_scan, texts, tidy
+from featjax.labelled.pairs import stimuli_in
+from featjax.labelled.values import ROWS, Labelled, Representation
 
 # As people, the MATLAB RSA toolbox, Net2Brain and Meadows name their variables.
 _DISTANCES = re.compile(r"(?i)(^|\.)(rdms?|dissimilarit(y|ies)|rdmutv(_.+)?)(\{\d+\})?$")
@@ -23,7 +27,6 @@ _STIMULUS_NAMES = re.compile(
     r"(?i)(^|\.)(stimul(us|i)|items?|cond(ition)?s?|(stim(ulus|uli)?|item|image)_?(name|id)s?)$"
 )
 _UNIT_NAMES = re.compile(r"(?i)unit|channel|voxel|feature|neuron|sensor|propert|^(sub|rater|layer)")
-_OPTION = "kind=, or --kind"
 
 Variables = Mapping[str, np.ndarray]
 
@@ -37,6 +40,9 @@ def read(
     header: bool | None = None,
     separator: str | None = None,
     encoding: str | None = None,
+    sheet: str | None = None,
+    columns: Sequence[str] | None = None,
+    missing: float | None = None,
 ) -> list[Labelled]:
     """What a file holds: a `Labelled` for each chosen variable, or element of a struct array.
 
@@ -48,11 +54,11 @@ def read(
       kind: "activations", "distances" or "similarities".
       names: the column, variable or descriptor that names the stimuli; False for none.
       axis: that of the stimuli, or of condensed RDMs' pairs.
-      header, separator, encoding: of a table; whether its first row holds names, and so on.
+      header, separator, encoding, sheet, columns, missing: of a table, as for `read_task`.
     """
     kind = None if kind is None else checks.choice("kind", kind, KINDS)
     axis = None if axis is None else checks.integer("axis", axis, -32, 32)
-    layout = Layout(names, header, separator, encoding)
+    layout = Layout(names, header, separator, encoding, sheet, columns, missing)
     path, wanted = sources.opened(source)
     if sources.is_table(path):
         if wanted is not None:
@@ -60,12 +66,8 @@ def read(
         return [_from_table(path, kind, axis, layout)]
     variables = arrays.read_arrays(path, sources.array_limit())
     if wanted in (None, "*", *rsatoolbox.VARIABLES) and (own := rsatoolbox.read(path, variables)):
-        stimuli = _stimulus_names(path, rsatoolbox.descriptors(variables), own.count, names, True)
-        return [
-            dataclasses.replace(
-                labelling.labelled(own.name, own, kind, None, True), stimuli=stimuli
-            )
-        ]
+        own = conversion.labelled(own.name, own, declared=kind)
+        return [_described(path, own, rsatoolbox.descriptors(variables), names, True)]
     groups = _candidates(variables, kind not in (None, "activations"), wanted)
     if not groups:
         holds = checks.listing(map(repr, variables)) or "nothing"
@@ -81,7 +83,7 @@ def read(
             name = _title(variables, key) or (
                 key if wanted or len(groups[group]) > 1 else path.stem
             )
-            found.append(_renamed(_from_variable(path, variables, key, kind, axis, names), name))
+            found.append(_from_variable(path, variables, key, kind, axis, names).renamed(name))
     return found
 
 
@@ -104,59 +106,20 @@ def read_representations(
     return [each for found in read(source, **options) for each in found]
 
 
-def _renamed(found: Labelled, name: str) -> Labelled:
-    axes = {key.replace(found.name, name): labels for key, labels in found.axes.items()}
-    return dataclasses.replace(found, name=name, axes=axes)
-
-
-def _settled_kind(where: str, x: np.ndarray, kind: str | None, named_twice: bool = False) -> str:
-    """The declared kind, or the one that the values make plain."""
-    x = x.squeeze() if x.ndim > 2 else x
-    looks = matrices.appearance(x) or (matrices.appearance(x.T) if x.ndim > 2 else None)
-    if kind == "distances":
-        labelling.warn_if_similarities(where, x if matrices.appearance(x) else x.T, _OPTION)
-    if kind is None and looks is None and _may_be_condensed(x.squeeze()):
-        raise InputError(
-            f"{where} has shape {x.shape}, so it could hold activations or condensed RDMs of "
-            f"{matrices.stimuli_in(max(x.shape))} stimuli. Say which with {_OPTION}, "
-            "or use --rdms."
-        )
-    if kind or looks == "distances" or not (looks or named_twice):
-        return kind or looks or "activations"
-    hint = ", and its diagonal suggests similarities" if looks == "similarities" else ""
-    raise InputError(
-        f"{where} seems to be a matrix over pairs of stimuli, but not plainly an RDM{hint}. Say "
-        f"whether it holds distances, similarities or activations, with {_OPTION}."
-    )
-
-
-def _may_be_condensed(x: np.ndarray) -> bool:
-    """Whether its last axis has a number of pairs, too large to be chance, and no value is 0."""
-    fewest = {1: 6, 2: 45, 3: 45}.get(x.ndim)
-    if not fewest or x.shape[-1] < max(fewest, *x.shape) or not matrices.stimuli_in(x.shape[-1]):
-        return False
-    return not (x <= 0).any()
-
-
 def _from_table(path: Path, kind: str | None, axis: int | None, layout: Layout) -> Labelled:
     values, *names = read_table(path, sources.TABLE_LIMIT, True, layout)
     rows, columns = (each and list(map(tidy, each)) for each in names)
-    twice = bool(rows and columns and len(rows) > 2 and sorted(rows) == sorted(columns))
-    if twice and rows and columns:
-        checks.distinct(f"The header of {path}", columns)
-        values, columns = values[:, [columns.index(row) for row in rows]], rows
-    kind = _settled_kind(str(path), values, kind, named_twice(rows, columns))
-    if kind == "activations" and axis in (1, -1):
-        values, rows, columns, axis = values.T, columns, rows, None
-    if kind == "activations" and np.isnan(values).any():
+    found = conversion.from_table(
+        str(path), values, rows, columns, axis, declared=kind, option=OF_A_FILE
+    )
+    if not found.is_rdm and np.isnan(values).any():
         i, j = np.argwhere(np.isnan(values))[0]
         raise InputError(
             f"{path} has no value for stimulus {rows[i] if rows else int(i + 1)!r}, unit "
-            f"{columns[j] if columns else int(j + 1)!r}. Drop or fill it. For an RDM, use --rdms."
+            f"{columns[j] if columns else int(j + 1)!r}. Drop it, or give the number that it "
+            "stands for with missing=, or --missing. For an RDM, use --rdms."
         )
-    return _renamed(
-        _whole(labelling.from_table(str(path), values, rows, columns, kind, axis)), path.stem
-    )
+    return _whole(found).renamed(path.stem)
 
 
 def _from_variable(
@@ -164,7 +127,7 @@ def _from_variable(
 ) -> Labelled:
     where, x = str(path) if path.suffix.lower() == ".npy" else f"{key!r} in {path}", variables[key]
     named = "distances" if _DISTANCES.search(key) else _SIMILARITIES.search(key) and "similarities"
-    kind = _settled_kind(where, x, kind or named)
+    kind = kind_of(where, x, declared=kind, stated=named, option=OF_A_FILE)
     lists = {name: values for name, values in variables.items() if name != key}
     if (own := f"stimuli{key.removeprefix('rdmutv')}") in lists and key.startswith("rdmutv"):
         lists = {"stimuli": lists[own]}  # Meadows keeps a list for each participant.
@@ -173,13 +136,35 @@ def _from_variable(
         for k, v in lists.items()
         if k.rpartition(".")[0] == key.rpartition(".")[0] and _STIMULUS_NAMES.search(k)
     }:
-        lists = siblings if names is None else lists
+        lists = siblings | _groupings(lists) if names is None else lists
     if axis is None and names is not False:
         axis = _named_axis(lists, x.shape, kind, names)
-    found = _whole(labelling.from_array(where, checks.numbers(where, x), kind, axis))
+    found = _whole(conversion.from_array(where, checks.numbers(where, x), kind, axis))
     if not found.is_rdm:
         checks.patterns(where, found.values.reshape(-1, found.values.shape[-1]))
-    return dataclasses.replace(found, stimuli=_stimulus_names(path, lists, found.count, names))
+    return _described(path, found, lists, names)
+
+
+def _groupings(lists: Variables) -> dict[str, np.ndarray]:
+    """The lists whose names say that they give each trial's stimulus, run or subject."""
+    ends = {key: key.rpartition(".")[2] for key in lists}
+    roles = STIMULUS.fullmatch, SUBJECT.fullmatch, is_scan
+    return {key: x for key, x in lists.items() if any(role(ends[key]) for role in roles)}
+
+
+def _described(
+    path: Path, found: Labelled, lists: Variables, names: Any, rsatoolbox: bool = False
+) -> Labelled:
+    """With its stimuli's names, and the lists that say which trials belong together."""
+    rows = {
+        key.rpartition(".")[2]: texts(x)
+        for key, x in _groupings(lists).items()
+        if x.size == found.count == max(x.shape, default=0) and names is not False
+    }
+    stimuli = _stimulus_names(path, lists, found.count, names, rsatoolbox)
+    return dataclasses.replace(
+        found, stimuli=stimuli, descriptors={**found.descriptors, ROWS: rows}
+    )
 
 
 def _whole(found: Labelled) -> Labelled:
@@ -213,7 +198,7 @@ def _candidates(variables: Variables, rdms: bool, wanted: str | None) -> dict[st
         if x.size > max(x.shape) or _DISTANCES.search(name) or _SIMILARITIES.search(name):
             return True
         # A vector may be labels or a colour, which has as many entries as the smallest RDM.
-        condensed = rdms and x.size > 3 and matrices.stimuli_in(x.size) is not None
+        condensed = rdms and x.size > 3 and stimuli_in(x.size) is not None
         return condensed or name in (wanted or "").split(",")
 
     likely = [name for name, x in numeric.items() if plausible(name, x)] or list(numeric)

@@ -1,17 +1,21 @@
 """rsatoolbox's HDF5 layout, for RDMs and datasets."""
 
 import dataclasses
+import io
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
 from numpy.typing import ArrayLike
 
 from featjax.base import checks
-from featjax.files import alignment, atomic, labelling
-from featjax.files.labelled import Labelled, texts
+from featjax.files import atomic
+from featjax.labelled import conversion, matching
+from featjax.labelled.names import texts
+from featjax.labelled.values import Labelled
 
 ENDINGS = (".h5", ".hdf5")
 VARIABLES = ("dissimilarities", "measurements")
@@ -25,22 +29,21 @@ def read(path: Path, variables: Variables) -> Labelled | None:
     if not bare_dataset and not any("descriptors." in name for name in variables):
         return None
     if "dissimilarities" in variables:  # Always RDMs x pairs.
-        found = labelling.from_array(
+        found = conversion.from_array(
             path.stem, np.atleast_2d(variables["dissimilarities"]), "distances", -1
         )
-        titles = _titles(_group(variables, "rdm"), len(found.values))
-        return (
-            dataclasses.replace(found, axes={path.stem: titles})
-            if titles
-            else found
-            if len(found.values) > 1
-            else Labelled(path.stem, "distances", found.values[0])
-        )
+        count, described = len(found.values), _group(variables, "rdm")
+        lists = {k: x.ravel().tolist() for k, x in described.items() if x.size == count}
+        lists.pop("index", None)
+        if not lists:
+            return found if count > 1 else Labelled(path.stem, "distances", found.values[0])
+        axes = {path.stem: _titles(lists)}
+        return dataclasses.replace(found, axes=axes, descriptors={path.stem: lists})
     if (x := variables.get("measurements")) is None:
         return None
     checks.patterns(f"'measurements' in {path}", x)
     if x.ndim != 3:
-        return labelling.from_array(path.stem, x, "activations", 0)
+        return conversion.from_array(path.stem, x, "activations", 0)
     times = _group(variables, "time").get("time", np.arange(x.shape[2])).tolist()
     return Labelled(path.stem, "activations", np.moveaxis(x, 2, 0), None, {"time": times})
 
@@ -55,12 +58,12 @@ def _group(variables: Variables, of: str) -> dict[str, np.ndarray]:
     return {key.removeprefix(prefix): x for key, x in variables.items() if key.startswith(prefix)}
 
 
-def _titles(described: Variables, count: int) -> list[str] | None:
+def _titles(lists: Mapping[str, list[Any]]) -> list[str]:
     """Each RDM's `name` if there is one, or else all its descriptors."""
-    lists = {k: texts(x) for k, x in described.items() if x.size == count and k != "index"}
-    if "name" in lists or not lists:
-        return lists.get("name")
-    return [", ".join(f"{key} {own[i]}" for key, own in lists.items()) for i in range(count)]
+    if "name" in lists:
+        return texts(lists["name"])
+    rows = zip(*map(texts, lists.values()), strict=True)
+    return [", ".join(f"{key} {x}" for key, x in zip(lists, row, strict=True)) for row in rows]
 
 
 def write_rdms(
@@ -79,10 +82,15 @@ def write_rdms(
     """
     file = checks.path("path", path)
     checks.choice("ending of path", file.suffix, ENDINGS)
+    atomic.write_bytes(file, rdms_file(rdms, stimuli, measure))
+
+
+def rdms_file(rdms: Mapping[str, Any], stimuli: Sequence[str] | None, measure: str) -> bytes:
+    """The content that `write_rdms` writes."""
     checks.instance("measure", measure, str, "text")
     if not isinstance(rdms, Mapping) or not rdms:
         raise checks.InputError("rdms must be a dict from names to RDMs, with at least one.")
-    given = [labelling.labelled(f"rdms[{name!r}]", x, "distances") for name, x in rdms.items()]
+    given = [conversion.labelled(f"rdms[{name!r}]", x, "distances") for name, x in rdms.items()]
     if any(each.shape or not each.is_rdm or each.count is None for each in given):
         raise checks.InputError("Each entry of rdms must be one whole RDM.")
     if stimuli is not None:  # They name the stimuli of those that have no names, and set the order.
@@ -91,7 +99,7 @@ def write_rdms(
             order,
             *(dataclasses.replace(x, stimuli=x.stimuli or order.stimuli) for x in given),
         ]
-    ordered = alignment.aligned(given)
+    ordered = matching.aligned(given)
     vectors = [each.at(()) for each in ordered[-len(rdms) :]]
     stimuli = next((each.stimuli for each in ordered if each.stimuli), None)
     lists: dict[str, dict[str, Sequence[str]]] = {
@@ -99,11 +107,7 @@ def write_rdms(
         "rdm_descriptors": {"name": list(rdms)},
         "pattern_descriptors": {} if stimuli is None else {"stimulus": stimuli},
     }
-    with (
-        atomic.replacing(file) as temporary,
-        temporary.open("w+b") as raw,
-        h5py.File(raw, "w") as out,
-    ):
+    with h5py.File(content := io.BytesIO(), "w") as out:
         out["dissimilarities"] = np.stack(vectors)
         out.attrs["dissimilarity_measure"] = measure
         for place, named in lists.items():
@@ -116,3 +120,4 @@ def write_rdms(
                     group.attrs[key] = names
         out["rdm_descriptors/index"] = np.arange(len(vectors))
         out["pattern_descriptors/index"] = np.arange(ordered[0].count or 0)
+    return content.getvalue()

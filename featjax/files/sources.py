@@ -3,7 +3,6 @@
 import fnmatch
 import glob
 import os
-import re
 from collections.abc import Collection
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from featjax.base import checks, machine
 from featjax.base.checks import InputError
 from featjax.files import arrays, cells
 from featjax.files.limits import Limit, readable, split_names
+from featjax.labelled.names import natural
 
 TABLE_LIMIT = Limit(rows=10_000_000, columns=10_000_000, values=50_000_000)
 _ENDINGS = (*arrays.ALL_ENDINGS, *cells.ENDINGS)
@@ -25,6 +25,11 @@ def opened(source: str | os.PathLike[str]) -> tuple[Path, str | None]:
     source, wanted = split_names(source, _ENDINGS)
     table = str(source).lower().endswith(cells.ENDINGS)
     return readable(source, _ENDINGS, TABLE_LIMIT if table else array_limit()), wanted
+
+
+def file_of(source: str) -> str:
+    """The file, folder or pattern in `FILE:NAMES`."""
+    return str(Path(split_names(source, _ENDINGS)[0]))
 
 
 def is_table(path: Path) -> bool:
@@ -59,4 +64,4 @@ def expanded(source: str) -> list[str]:
         found = [each + colon + variable for each in glob.glob(str(path.with_name(pattern)))]  # noqa: PTH207
     if not found:
         raise InputError(f"There is no file in {source}.")
-    return sorted(found, key=lambda name: re.sub(r"\d+", lambda x: x[0].zfill(20), name))
+    return sorted(found, key=natural)

@@ -9,20 +9,20 @@ import unicodedata
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from featjax.base import checks
-from featjax.base.checks import InputError
+from featjax.base.checks import InputError, Note
 from featjax.files import numbering
 from featjax.files.cells import USUAL, Layout, Row, is_number, read_rows
 from featjax.files.limits import Limit
 from featjax.files.numbering import NAME_HEADING
 
 _THOUSANDS = re.compile(r"[+\-−]?[1-9][0-9]{0,2},[0-9]{3}")
-_TOTAL = re.compile(r"(?i)((grand )?total|sum|mean|average)s?:?")
-MISSING = {"", "NaN", "nan", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL"}
+_SUMMARY = re.compile(r"(?i)((grand )?total|sum|mean|average)s?:?")
+MISSING = {"", "NaN", "nan", "NA", "N/A", "n/a", "na", "#N/A", "<NA>", "NULL"}
 _BOOLEANS = {"true": "1", "false": "0"}
 
 
@@ -42,6 +42,10 @@ def read_table(path: Path, limit: Limit, missing: bool = False, layout: Layout =
     rows, delimiter = read_rows(path, limit, layout)
     if not rows:
         raise InputError(f"{path} is empty.")
+    if layout.columns:
+        return _without_summaries(
+            path, _chosen_columns(path, rows, delimiter, limit, missing, layout)
+        )
     # The short rows of a triangular matrix are neither notes nor strays.
     triangular = missing and _is_triangular(rows)
     rows = rows if triangular else without_notes(rows, delimiter)
@@ -61,7 +65,7 @@ def read_table(path: Path, limit: Limit, missing: bool = False, layout: Layout =
         if header and not _is_text(body, margin) and _is_text(body, margin + 1):
             names += 1  # A column of row numbers, as pandas and R write, and then the names.
     if layout.names is not None:
-        names = _chosen_column(path, header, width, layout.names)
+        names = _column(path, header, width, layout.names, "names") if layout.names else None
     first = margin if names is None or layout.names else names + 1
     if (
         names is None and header and layout.names is None
@@ -84,7 +88,10 @@ def read_table(path: Path, limit: Limit, missing: bool = False, layout: Layout =
     place = Place(path, header, names)
     for row in body:
         if len(row.cells) > width:
-            raise InputError(f"{place(row, len(row.cells) - 1)} lies past the table's last column.")
+            raise InputError(
+                f"{place(row, len(row.cells) - 1)} lies past the table's last column. If it is a "
+                f"note, read the rest with {_option([f'{first + 1}:{width}'])}."
+            )
         row.cells.extend([""] * (width - len(row.cells)))
     # A column with neither heading nor values is only spacing.
     columns = [
@@ -95,21 +102,120 @@ def read_table(path: Path, limit: Limit, missing: bool = False, layout: Layout =
     ]
     if not columns:
         raise InputError(f"{path} has no columns of numbers besides its names.")
+    _refuse_text_columns(body, columns, place)
     table = Table(
-        numbers(body, columns, delimiter, place, missing),
+        numbers(body, columns, delimiter, place, missing, layout.missing),
         None if names is None else _without_decimals(row_names(body, names, place)),
         [header[j] or f"column {j + 1}" for j in columns] if header else None,
     )
-    for side, labels in (("row", table.rows), ("column", table.columns)):
-        if labels and _TOTAL.fullmatch(labels[-1]):
-            message = f"The last {side} of {path}, {labels[-1]!r}, is read as data like the others."
-            warnings.warn(f"{message} Delete it if it is a summary.", stacklevel=2)
-    return table
+    return _without_summaries(path, table)
 
 
-def tidy(text: str) -> str:
-    """One spelling for text that looks the same: accents composed, and plain single spaces."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+def _option(columns: list[str]) -> str:
+    words = ",".join(columns)
+    return f"columns={columns!r} (--columns, or --config.task.columns={words})"
+
+
+def _refuse_text_columns(body: list[Row], columns: list[int], place: "Place") -> None:
+    """Names the columns of words, such as remarks, and the ranges that would leave them out."""
+    known = [
+        [x for x in cells if x not in MISSING]
+        for cells in zip(*(r.cells for r in body[:200]), strict=True)
+    ]
+    words = {j for j in columns if _mostly_text(known[j])}
+    if not words or len(words) == len(columns):
+        return
+    titles = [x or str(j + 1) for j, x in enumerate(place.header or [""] * len(known))]
+    numeric = set(columns) - words
+    runs = [
+        list(run)
+        for kept, run in itertools.groupby(range(len(known)), numeric.__contains__)
+        if kept
+    ]
+    ranges = [":".join(dict.fromkeys((titles[run[0]], titles[run[-1]]))) for run in runs]
+    row = next(r for r in body if (x := r.cells[min(words)]) not in MISSING and not is_number(x))
+    raise InputError(
+        f"{place(row, min(words))} holds {row.cells[min(words)][:40]!r}, and its column is mostly "
+        f"text. Choose the columns to read; all those of numbers are {_option(ranges)}."
+    )
+
+
+def _chosen_columns(
+    path: Path, rows: list[Row], delimiter: str, limit: Limit, missing: bool, layout: Layout
+) -> Table:
+    """The user's columns. Of the others, only the one with the rows' names is looked at."""
+    asked = layout.columns or ()
+    headings = {x.strip().casefold() for each in asked for x in (each, *each.split(":"))}
+    fits = [len(headings & {cell.casefold() for cell in row.cells}) for row in rows[:40]]
+    if all(end.strip().isdecimal() for each in asked for end in each.split(":")):
+        header, body = _header(path, without_notes(rows, delimiter), 0, layout)
+    else:
+        start = int(np.argmax(fits))
+        header, body = rows[start].cells, without_footnotes(rows[start + 1 :])
+    if not body:
+        raise InputError(f"{path} has a header but no rows of numbers.")
+    if (
+        header
+        and all(len(row.cells) == len(header) + 1 for row in body)
+        and body[0].width > rows[0].width
+    ):
+        header = ["", *header]  # R leaves the corner out.
+    width, columns = max(len(header), *(len(row.cells) for row in body)), list[int]()
+    for each in asked:
+        sides = [each] if each in header else [end.strip() for end in each.split(":", 1)]
+        first, *_, last = (
+            _column(path, header, width, x, "columns") for x in (sides[0], sides[-1])
+        )
+        if last < first:
+            raise InputError(f"In {path}, the range of columns {each!r} runs backward.")
+        columns += range(first, last + 1)
+    checks.distinct("The list of columns, counted from 1,", [j + 1 for j in columns])
+    limit.check(path, len(body), len(columns))
+    for row in body:
+        row.cells.extend([""] * (width - len(row.cells)))
+    header = header and [*header, *[""] * (width - len(header))]
+    columns = [j for j in columns if (header and header[j]) or any(row.cells[j] for row in body)]
+    names: int | None = None
+    if isinstance(layout.names, str):
+        names = _column(path, header, width, layout.names, "names")
+    elif layout.names is None:
+        others = [j for j in range(width) if j not in columns and all(r.cells[j] for r in body)]
+        headed = (j for j in others if header and header[j] and NAME_HEADING.fullmatch(header[j]))
+        names = next(itertools.chain((j for j in others if _is_text(body, j)), headed), None)
+    place = Place(path, header, names)
+    return Table(
+        numbers(body, columns, delimiter, place, missing, layout.missing),
+        None if names is None else _without_decimals(row_names(body, names, place)),
+        [header[j] or f"column {j + 1}" for j in columns] if header else None,
+    )
+
+
+def _without_summaries(path: Path, table: Table) -> Table:
+    """Leaves out rows and columns that are called totals or means, and are those of the rest."""
+    values, sides = table.values, [table.rows, table.columns]
+    called = [[i for i, x in enumerate(names or ()) if _SUMMARY.fullmatch(x)] for names in sides]
+    for axis, (side, names) in enumerate(zip(("row", "column"), sides, strict=True)):
+        if not called[axis] or not names:
+            continue
+        lines = np.delete(np.moveaxis(table.values, axis, 0), called[1 - axis], axis=1)
+        rest = np.delete(lines, called[axis], axis=0)
+        found = [i for i in called[axis] if rest.size and _is_summary(lines[i], rest)]
+        # "mean" and "sum" are words in norms too, but a last "Total" is no item.
+        found += [i for i in called[axis] if i == len(names) - 1 and "total" in names[i].lower()]
+        if found := sorted(set(found)):
+            left = checks.listing(repr(names[i]) for i in found)
+            message = f"Left out the {side} {left} of {path}, which sums up the others."
+            warnings.warn(message, Note, stacklevel=3)
+            sides[axis] = [name for i, name in enumerate(names) if i not in found]
+            values = np.delete(values, found, axis)
+    return Table(values, *sides)
+
+
+def _is_summary(line: np.ndarray, rest: np.ndarray) -> bool:
+    """To within the rounding of a spreadsheet's display."""
+    total = np.nansum(rest, axis=0)
+    mean = total / np.maximum(np.sum(~np.isnan(rest), axis=0), 1)
+    return any(np.allclose(line, x, 0.01, 0.051 * np.nanstd(rest) + 1e-9) for x in (total, mean))
 
 
 def warn_if_alike(path: Path, names: Iterable[str]) -> None:
@@ -138,15 +244,14 @@ class Place(NamedTuple):
         return f"{self.path}, row {row.number}{item}, column {column + 1}{heading}"
 
 
-def _chosen_column(path: Path, header: list[str], width: int, given: str | bool) -> int | None:
-    if not isinstance(given, str):
-        return None
+def _column(path: Path, header: list[str], width: int, given: Any, option: str) -> int:
+    """By its heading, in any letter case, or by its number from 1."""
     if given not in header and given.isdecimal():
-        return checks.integer("names", int(given), 1, width) - 1
+        return checks.integer(option, int(given), 1, width) - 1
     folded = [cell.casefold() for cell in header]
     if folded.count(given.casefold()) == 1:
         return folded.index(given.casefold())
-    return header.index(checks.choice(f"column in {path}, for names,", given, header))
+    return header.index(checks.choice(f"column in {path}, for {option},", given, header))
 
 
 def _filled(row: Row) -> list[str]:
@@ -274,12 +379,20 @@ def row_names(body: list[Row], column: int, place: Place) -> list[str]:
 
 
 def numbers(
-    body: list[Row], columns: list[int], delimiter: str, place: Place, missing: bool = False
+    body: list[Row],
+    columns: list[int],
+    delimiter: str,
+    place: Place,
+    missing: bool = False,
+    fill: float | None = None,
 ) -> np.ndarray:
+    """A `missing` value is NaN, or `fill`. Without either, it is refused."""
+
     def refuse(texts: set[str], problem: str) -> InputError:
         row, j = next((row, j) for row in body for j in columns if row.cells[j] in texts)
         found = f"holds {row.cells[j][:40]!r}, {problem}" if row.cells[j] else "is empty"
-        return InputError(f"{place(row, j)} {found}. Every value must be a plain number.")
+        fix = " If such cells stand for a number, give it as missing=." * (row.cells[j] in MISSING)
+        return InputError(f"{place(row, j)} {found}. Every value must be a plain number.{fix}")
 
     grid = [[row.cells[j] for j in columns] for row in body]
     if all(numbering.PLAIN.fullmatch("".join(row)) for row in grid):
@@ -287,7 +400,9 @@ def numbers(
             if np.isfinite(plain := np.array(grid, np.float64)).all():
                 return plain
     # Each distinct text is read once.
-    texts = set(itertools.chain.from_iterable(grid)) - (MISSING if missing else set())
+    texts = set(itertools.chain.from_iterable(grid)) - (
+        MISSING if missing or fill is not None else set()
+    )
     if wrong := {text for text in texts if not is_number(text)}:
         raise refuse(wrong, "which is not a number")
     commas = {text for text in texts if "," in text}
@@ -301,4 +416,5 @@ def numbers(
     }
     if huge := {text for text, value in values.items() if abs(value) == np.inf}:
         raise refuse(huge, "which is too large")
-    return np.array([[values.get(text, np.nan) for text in row] for row in grid])
+    absent = np.nan if fill is None else fill
+    return np.array([[values.get(text, absent) for text in row] for row in grid])

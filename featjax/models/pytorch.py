@@ -112,7 +112,18 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
     return renamed
 
 
+def require_safe_unpickling(path: Path) -> None:
+    """Before PyTorch 2.6, a file could run code even under `weights_only` (CVE-2025-32434)."""
+    version = str(importlib.import_module("torch").__version__)
+    if [int(x) for x in re.findall(r"\d+", version)[:2]] < [2, 6]:
+        raise InputError(
+            f"Under PyTorch {version}, loading {path} could run code that it holds. Upgrade to 2.6 "
+            "or later: pip install 'torch>=2.6'."
+        )
+
+
 def _pickled(path: Path) -> dict[str, np.ndarray]:
+    require_safe_unpickling(path)
     try:
         saved = importlib.import_module("torch").load(path, "cpu", weights_only=True)
         return {name: x.float().numpy() for name, x in saved.get("state_dict", saved).items()}

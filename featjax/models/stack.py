@@ -15,7 +15,7 @@ from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
 from featjax.base import checks
-from featjax.models import cpu
+from featjax.models import cpu, dropout
 from featjax.models.layers import uses_cpu_forms
 from featjax.models.mlp import MLP
 
@@ -133,12 +133,14 @@ class Applied:
 
     module: nn.Module
     before: tuple[Function, ...] = ()
+    name: str = ""
 
     def __call__(self, params: PyTree, below: Array) -> Array:
         with (
             nn.intercept_methods(cpu.intercept_convolutions) if uses_cpu_forms() else nullcontext()
         ):
-            output = self.module.apply({"params": params}, _Chain(self.before)(below))
+            x = _Chain(self.before)(below)
+            output = dropout.call(self.module.apply, self.module, {"params": params}, x, self.name)
         return output[0] if isinstance(output, tuple) else output
 
 
@@ -174,8 +176,8 @@ def layers_of(model: nn.Module, params: PyTree) -> Layers:
     parts, layers = tuple(model.layers), list[Layer]()
     starts = [i for i, part in enumerate(parts) if isinstance(part, nn.Module)]
     for start, stop in itertools.pairwise([*starts, len(parts)]):
-        module = Applied(parts[start], () if layers else parts[:start])
-        activation = _Chain(parts[start + 1 : stop]) if stop > start + 1 else None
         name = f"layers_{start}"
+        module = Applied(parts[start], () if layers else parts[:start], name)
+        activation = _Chain(parts[start + 1 : stop]) if stop > start + 1 else None
         layers.append(Layer(params.get(name, {}), module, activation, name))
     return layers

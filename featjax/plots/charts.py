@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from scipy.spatial.distance import squareform
 
-from featjax.analysis import statistics
+from featjax.analysis import uncertainty
 from featjax.base import checks
-from featjax.files.labelled import Labelled
-from featjax.files.labelling import labelled
+from featjax.labelled.conversion import labelled
+from featjax.labelled.values import Labelled
 from featjax.plots import style
 from featjax.plots.rule_maps import DIVERGING, SEQUENTIAL
 
@@ -27,15 +27,18 @@ def legend(figure: Figure, handles: list[Any]) -> None:
 
 def intervals(values: xr.DataArray, over: str) -> np.ndarray:
     """The mean over a dimension and its 95% interval: three arrays of the other dimensions."""
-    samples = values.transpose(..., over).values.astype(np.float64)
-    return np.moveaxis(np.apply_along_axis(statistics.of_samples, -1, samples), -1, 0)
+    samples = values.transpose(..., over).values
+    return np.moveaxis(np.apply_along_axis(uncertainty.mean_interval, -1, samples), -1, 0)
 
 
 def mean_curve(ax: Axes, values: xr.DataArray, along: str, over: str, **line: Any) -> Any:
     """The mean's line, in a band of its 95% interval."""
     mean, low, high = intervals(values, over)
-    (drawn,) = ax.plot(values[along], mean, **line)
-    ax.fill_between(values[along], low, high, color=drawn.get_color(), alpha=0.18, linewidth=0)
+    x = values[along].values
+    if x.dtype.kind in "OUT":  # As literal text, in which "$" starts no mathematics.
+        x = np.array([str(each).replace("$", r"\$") for each in x])
+    (drawn,) = ax.plot(x, mean, **line)
+    ax.fill_between(x, low, high, color=drawn.get_color(), alpha=0.18, linewidth=0)
     return drawn
 
 

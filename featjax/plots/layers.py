@@ -22,7 +22,7 @@ def by_layer(data: xr.Dataset) -> Figure:
         if labelled:
             _features(ax := next(panels), data, "held_out_accuracy")
             ax.set(
-                title="Decodability (dotted: the commonest class)",
+                title="Decodability, with the range over splits\n(dotted: the commonest class)",
                 ylabel="held-out accuracy",
                 ylim=(0, 1.02),
             )
@@ -52,11 +52,23 @@ def _features(ax: Axes, data: xr.Dataset, name: str) -> None:
     for i, feature in enumerate(data.feature.values):
         own, colour = data.sel(feature=feature), style.COLOURS[i % len(style.COLOURS)]
         values = np.atleast_2d(own[name])
-        ax.plot(values.mean(0), "o-", color=colour, markersize=3, label=style.literal(feature))
-        ax.fill_between(places, values.min(0), values.max(0), color=colour, alpha=0.15, linewidth=0)
+        ax.plot(
+            np.nanmean(values, 0), "o-", color=colour, markersize=3, label=style.literal(feature)
+        )
+        ax.fill_between(
+            places,
+            np.nanmin(values, 0),
+            np.nanmax(values, 0),
+            color=colour,
+            alpha=0.15,
+            linewidth=0,
+        )
         if f"untrained_{name}" in own:
             ax.plot(
-                np.atleast_2d(own[f"untrained_{name}"]).mean(0), "--", color=colour, linewidth=1
+                np.nanmean(np.atleast_2d(own[f"untrained_{name}"]), 0),
+                "--",
+                color=colour,
+                linewidth=1,
             )
     if f"untrained_{name}" in data:
         ax.plot([], [], "k--", linewidth=1, label="untrained")

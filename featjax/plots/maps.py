@@ -14,7 +14,8 @@ from featjax.plots.rule_maps import SEQUENTIAL, RuleMap, bulk
 
 _TITLES = {
     "lag": ("Progressive differentiation", "lag (epochs)"),
-    "plateaus": ("Stage-like transitions", "plateaus"),
+    "stages": ("Stage-like transitions", "flat stages"),
+    "plateaus": ("Plateaus, as the authors count them", "plateaus"),
     "illusion": ("Illusory correlation", "activation × epochs"),
     "final_error": ("Final error", "summed squared error"),
 }
@@ -24,7 +25,7 @@ def draw_maps(
     measures: xr.Dataset,
     x: str = "gamma",
     y: str = "eta",
-    names: Sequence[str] = ("lag", "plateaus", "illusion", "final_error"),
+    names: Sequence[str] = ("lag", "stages", "illusion", "final_error"),
     *,
     ax: Axes | Sequence[Axes] | None = None,
     cmap: str | Colormap | None = None,

@@ -1,8 +1,6 @@
 """How well each feature of a dataset can be decoded from each layer."""
 
-import contextlib
-import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,14 +10,6 @@ from featjax.analysis import Decoding, decode
 from featjax.datasets import Images, Split
 
 GRID = ("decoder_rate", "decoder_decay")
-
-
-@contextlib.contextmanager
-def allowing_dead_units() -> Iterator[None]:
-    """Weight decay all but silences some units, which `decode` takes for mixed physical units."""
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*times less than the largest")
-        yield
 
 
 def decodability(

@@ -1,23 +1,23 @@
 """`featjax.probe`: the features in every layer of any vision model."""
 
 import functools
+import hashlib
 import itertools
 import os
-import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from tqdm import tqdm
 
-from featjax.analysis import decode
-from featjax.base import checks, machine
+from featjax.analysis import cross_validation, decode, decoding
+from featjax.analysis.cross_validation import Fold
+from featjax.base import checks
 from featjax.datasets import ImageFolder, Navon, Trifeature, read_images
-from featjax.files import archives
 from featjax.probes import showing, similarity, stimuli
-from featjax.probes.features import GRID, allowing_dead_units, selected
+from featjax.probes.features import GRID, selected
+from featjax.probes.saved import SavedActivations
 from featjax.probes.stimuli import Stimuli
 from featjax.probes.viewers import viewer_of
 
@@ -63,8 +63,9 @@ def probe(
       splits: how many of the paper's splits to decode; or the folds of a folder.
       renders: images of each combination of features; by default the paper's.
       batch_size: the most images that the model is given at once.
-      decoder: options for `analysis.decode`. By default the paper's grid, on scaled activations.
-      save: a new folder for the activations, in `trained/` and `untrained/`, with a file a layer.
+      decoder: options for `analysis.decode`. A folder is cross-validated as that does it.
+      save: a folder for the activations, in `trained/` and `untrained/`, with a file a layer. The
+        same probe resumes from it, and another is refused.
       seed: draws the untrained weights, a folder's folds, and the images for RSA.
       progress: whether to show progress bars.
 
@@ -76,7 +77,7 @@ def probe(
       on, and `similarity_to_untrained` compares each layer with its own.
     """
     checks.instance("decoder", decoder, Mapping | None, "a dict of options for analysis.decode")
-    _check(options := {"scale": True, **(decoder or {})})
+    _check(options := dict(decoder or {}))
     progress, seed = checks.flag("progress", progress), checks.integer("seed", seed, minimum=0)
     batch_size, splits = (
         checks.integer("batch_size", batch_size),
@@ -87,7 +88,7 @@ def probe(
     names = None if layers is None else checks.several(layers)
     if names is not None and not (names and all(isinstance(name, str) for name in names)):
         raise checks.InputError(f"layers must be their names, or 'all', not {layers!r}.")
-    folder = None if save is None else _new_folder(checks.path("save", save))
+    folder = None if save is None else SavedActivations(checks.path("save", save))
 
     dataset = _dataset(dataset, size, renders)
     if isinstance(dataset, ImageFolder):
@@ -119,12 +120,19 @@ def probe(
 
     if not isinstance(untrained, bool) and len({tuple(activations(x, 1)) for x in viewers}) > 1:
         raise checks.InputError("The untrained model must have the same layers as the model.")
+    if folder:
+        identity = repr((shown.identity, shown.names, side, pool))
+        folder.begin(hashlib.sha256(identity.encode()).hexdigest(), list(viewers))
+    resumed = [state for state in viewers if folder and folder.has(state)]
     data, samples = xr.Dataset(), []
     rows = np.sort(np.random.default_rng(seed).permutation(len(shown.names))[:_COMPARED])
     for state in viewers:
-        found = activations(state, len(shown.names), state if progress else None)
-        if folder:
-            _save(folder / state, found, shown.names)
+        if folder and state in resumed:
+            found = folder.read(state, activations(state, min(batch_size, len(shown.names))))
+        else:
+            found = activations(state, len(shown.names), state if progress else None)
+            if folder:
+                folder.write(state, found, shown.names)
         own = _decoded(found, shown, options, progress).assign_coords(layer=list(found))
         data = data.merge(
             own if state == "trained" else own.rename({x: f"untrained_{x}" for x in own}),
@@ -134,13 +142,15 @@ def probe(
         del found
     data = data.assign(_similarities(samples, shown, rows, data.layer.values))
     counts = [
-        np.unique(shown.labels[x][np.concatenate(parts)], return_counts=True)[1]
-        for x, parts in [*shown.splits, {}][0].items()
+        np.unique_counts(
+            shown.labels[x][... if isinstance(own[0], Fold) else np.concatenate(own[0])]
+        ).counts
+        for x, own in shown.splits.items()
     ]
     if counts:
         data["chance"] = "feature", [1 / len(x) for x in counts]
         data["majority"] = "feature", [x.max() / x.sum() for x in counts]
-        data.attrs["chance"] = data.chance.values.max()
+        data.attrs |= {"chance": data.chance.values.max(), "units": shown.units}
     return data.assign_attrs(dataset=repr(dataset), model=viewer.about, pool=pool)
 
 
@@ -161,34 +171,37 @@ def _dataset(given: Any, size: int | None, renders: int | None) -> Trifeature | 
 
 
 def _check(options: Mapping[str, Any]) -> None:
-    """On four stimuli, so that a mistake shows before any image is drawn."""
-    x, y = np.eye(4), [0, 1, 0, 1]
-    checks.integer("epochs", options.get("epochs", 1))
+    """So that a mistake shows before any image is drawn."""
     try:
-        decode(x, y, x, y, **{**options, "epochs": 1})
+        decoding.grid_of(False, **options)
     except (TypeError, checks.InputError) as error:
         raise checks.InputError(f"decoder takes options of analysis.decode: {error}") from None
 
 
-@allowing_dead_units()
 def _decoded(
     layers: Layers, shown: Stimuli, options: Mapping[str, Any], progress: bool
 ) -> xr.Dataset:
-    cells, results = list(itertools.product(shown.splits, layers.values(), shown.labels)), []
+    cells = list(itertools.product(enumerate(layers.values()), enumerate(shown.labels)))
     if not cells:
         return xr.Dataset()
-    for split, values, feature in tqdm(cells, "decoding", unit=" fits", disable=not progress):
-        parts = (each[rows] for rows in split[feature] for each in (values, shown.labels[feature]))
-        results.append(decode(*parts, **options))
-    labels = range(len(shown.splits)), list(layers), list(shown.labels)
-    first, shape = results[0].grid, tuple(map(len, labels))
-    coords = zip(
-        (*_DIMS, *GRID),
-        (*labels, first.learning_rate.values, first.weight_decay.values),
-        strict=True,
-    )
-    grid = xr.DataArray(np.reshape([x.grid for x in results], (*shape, *first.shape)), dict(coords))
-    held_out = np.reshape([x.held_out_accuracy for x in results], shape)
+    in_folds = isinstance(next(iter(shown.splits.values()))[0], Fold)
+    bank = decoding.grid_of(in_folds, **options)
+    labels = range(max(len(own) for own in shown.splits.values())), list(layers), list(shown.labels)
+    coords = dict(zip((*_DIMS, *GRID), (*labels, bank.rates, bank.decays), strict=True))
+    grid = xr.DataArray(np.full(tuple(map(len, coords.values())), np.nan), coords)
+    held_out = np.full(grid.shape[:3], np.nan)
+    for (i, x), (j, feature) in tqdm(cells, "decoding", unit=" features", disable=not progress):
+        y, splits = shown.labels[feature], list[Any](shown.splits[feature])
+        if in_folds:
+            classes, codes = np.unique_inverse(y)
+            decoding.require_memory([x], len(classes), bank)
+            right, tested, curves = cross_validation.scores(x, codes, splits, bank)
+            accuracies, best = right / tested, curves.max(axis=-1).reshape(-1, *grid.shape[3:])
+        else:
+            found = [decode(x[a], y[a], x[b], y[b], **options) for a, b in splits]
+            accuracies = np.array([each.held_out_accuracy for each in found])
+            best = np.array([each.grid for each in found])
+        held_out[: len(splits), i, j], grid.values[: len(splits), i, j] = accuracies, best
     return xr.Dataset(
         {"accuracy": selected(grid), "held_out_accuracy": (_DIMS, held_out), "grid_accuracy": grid}
     )
@@ -210,21 +223,3 @@ def _similarities(
         if prefix:
             found["similarity_to_untrained"] = "layer", np.diagonal(matrix[:count, own])
     return found
-
-
-def _new_folder(folder: Path) -> Path:
-    if any((folder / state).exists() for state in ("trained", "untrained")):
-        raise checks.InputError(f"{folder} already holds activations. Choose a new folder.")
-    existing = machine.nearest_existing(folder)
-    if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
-        raise checks.InputError(f"Cannot write activations to {folder}.")
-    return folder
-
-
-def _save(folder: Path, layers: Layers, names: list[str]) -> None:
-    """Numbered, so that the files sort as the layers run."""
-    machine.require_disk(sum(x.nbytes for x in layers.values()), folder, "folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    for number, (name, values) in enumerate(layers.items(), start=1):
-        file = f"{number:02}_{re.sub(r'[^A-Za-z0-9._-]', '_', name)[:100]}.npz"
-        archives.write(folder / file, {"activations": values, "stimuli": np.array(names)})

@@ -7,9 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from featjax.analysis.folds import FEWEST, folds_of
+from featjax.analysis.cross_validation import Fold, folds_of
+from featjax.analysis.folds import Design, joined, numbered
 from featjax.base import checks, machine
 from featjax.datasets import ImageFolder, Images, Navon, Trifeature
+from featjax.files import outputs
 from featjax.files.pictures import read_picture
 from featjax.probes.viewers import Viewer
 
@@ -20,14 +22,18 @@ class Stimuli(NamedTuple):
     Attributes:
       names: of the images.
       labels: each feature's value in each image.
-      splits: for each, by feature, the rows that train and validate, and perhaps those that test.
+      splits: by feature; the paper's, as rows that train and validate, or else `Fold`s.
       images: `images(viewer, rows)` gives uint8 (image, height, width, RGB).
+      identity: differs if any image does.
+      units: what a feature's accuracy is over, in words.
     """
 
     names: list[str]
     labels: Mapping[str, np.ndarray]
-    splits: list[dict[str, tuple[np.ndarray, ...]]]
+    splits: Mapping[str, list[tuple[np.ndarray, np.ndarray]] | list[Fold]]
     images: Callable[[Viewer, slice], np.ndarray]
+    identity: str
+    units: str
 
 
 def generated(dataset: Trifeature | Navon, splits: int, renders: int | None) -> Stimuli:
@@ -54,23 +60,35 @@ def generated(dataset: Trifeature | Navon, splits: int, renders: int | None) -> 
     return Stimuli(
         ["_".join(map(str, row)) for row in columns],
         pool.labels,
-        [{x: (rows(own.train), rows(own.val)) for x, own in part.items()} for part in parts],
+        {x: [(rows(part[x].train), rows(part[x].val)) for part in parts] for x in dataset.features},
         images,
+        repr(dataset),
+        f"{splits:,} split{'s' * (splits > 1)}",
     )
 
 
 def from_folder(folder: ImageFolder, splits: int, size: int, seed: int) -> Stimuli:
-    """Cross-validation: each fold tests once, while the next one selects the decoder."""
-    count = checks.integer("With a folder of images, splits", splits, minimum=FEWEST)
-    folds = {x: folds_of(x, labels, None, count, seed) for x, labels in folder.labels.items()}
+    """Cross-validation: copies of a file, and the folder's groups, stay in one fold."""
+    count = checks.integer("With a folder of images, splits", splits, minimum=2)
+    digests = list(map(outputs.digest, folder.paths))
+    groups = None if folder.groups is None else numbered(folder.groups)
+    design = Design(joined(numbered(folder.names), numbered(digests)), groups)
+    folds = {
+        name: folds_of(repr(name), *_classes(name, labels), design, min(count, len(digests)), seed)[
+            0
+        ]
+        for name, labels in folder.labels.items()
+    }
 
     def images(viewer: Viewer, chosen: slice) -> np.ndarray:
         cut = viewer.cut or (lambda image: np.asarray(ImageOps.fit(image, (size, size))))
         with ThreadPoolExecutor(machine.cores()) as pool:
             return np.stack(list(pool.map(lambda x: cut(read_picture(x)), folder.paths[chosen])))
 
-    parts: Any = [
-        {x: tuple(map(np.flatnonzero, own)) for x, own in zip(folds, fold, strict=True)}
-        for fold in zip(*folds.values(), strict=True)
-    ]
-    return Stimuli(folder.names, {x: np.array(y) for x, y in folder.labels.items()}, parts, images)
+    labels = {name: np.array(values) for name, values in folder.labels.items()}
+    return Stimuli(folder.names, labels, folds, images, "".join(digests), str(design))
+
+
+def _classes(name: str, labels: list[str]) -> tuple[np.ndarray, np.ndarray]:
+    classes, (codes,) = checks.coded({repr(name): (labels, len(labels))})
+    return classes, codes

@@ -12,6 +12,7 @@ from PIL import Image
 
 from featjax.base import checks
 from featjax.base.checks import InputError
+from featjax.models.pytorch import require_safe_unpickling
 from featjax.probes import preprocessing
 from featjax.probes.preprocessing import Preprocessing
 from featjax.probes.viewers import Layers, Show, Viewer
@@ -21,6 +22,7 @@ _CONTAINERS = torch.nn.Sequential, torch.nn.ModuleList
 
 def of_folder(folder: Path, layers: Layers, seed: int) -> Viewer:
     """A model of timm or transformers, with its own preprocessing."""
+    require_safe_unpickling(folder)
     config = preprocessing.read_json(folder / "config.json")
     try:
         model, fresh, cut, own = (_timm if "pretrained_cfg" in config else _transformers)(
@@ -80,7 +82,7 @@ def _transformers(folder: Path, config: dict[str, Any]) -> tuple[Any, Any, Any, 
 
     # `AutoModel` may add layers that the weights lack, and fill them at random.
     kind = getattr(transformers, config["architectures"][0])
-    processor = transformers.AutoImageProcessor.from_pretrained(folder)
+    processor = transformers.AutoImageProcessor.from_pretrained(folder, trust_remote_code=False)
     model = kind.from_pretrained(folder).float()
 
     def cut(image: Image.Image) -> np.ndarray:

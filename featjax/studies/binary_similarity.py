@@ -3,7 +3,7 @@
 The statements of section 5 about the binary tasks.
 
 Runs with one seed share their initial weights, so only different seeds are compared, and
-intervals resample seeds rather than pairs.
+intervals are over seeds rather than pairs.
 """
 
 import itertools
@@ -17,7 +17,7 @@ from ml_collections import ConfigDict
 from scipy.spatial.distance import squareform
 
 from featjax import Claim, Experiment, Job, Plan, claim
-from featjax.analysis import bootstrap_runs, patterns, rdm, similarity, statistics
+from featjax.analysis import bootstrap_runs, patterns, rdm, similarity, uncertainty
 from featjax.base import checks
 from featjax.plots import charts, style
 from featjax.probes.similarity import MEASURES, compared
@@ -149,7 +149,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
             "the correlation of their Euclidean RDMs",
             data.xor_similarity,
             below=0,
-            estimate=statistics.exactly,
+            estimate=uncertainty.exactly,
         ),
     ]
 

@@ -25,6 +25,9 @@ def semantic_task(null_tables: int) -> ConfigDict:
     task.header = placeholder(bool)  # Whether the first row holds names, if that is unclear.
     task.separator = placeholder(str)
     task.encoding = placeholder(str)
+    task.sheet = placeholder(str)  # Of a workbook with several.
+    task.columns = placeholder(tuple)  # The properties to read, by heading or as FIRST:LAST.
+    task.missing = placeholder(float)  # What an empty cell stands for.
     task.select = placeholder(tuple)  # The names of the items to keep.
     task.rescale_targets = True  # A file's, to the paper's largest singular value, √15.
     task.inputs_path = placeholder(str)  # An item-by-input table, instead of one-hot.

@@ -71,7 +71,7 @@ def plan(config: ConfigDict) -> Plan:
         jobs[f"null_{name}"] = nulls.job(
             simulations[name],
             lambda own, seeds: own.hallmarks_job({"seed": seeds}, rule=rule),
-            [*nulls.HALLMARKS],
+            [*nulls.STORED],
         )
 
     def compute(sweep: Sweep) -> xr.Dataset:
@@ -141,9 +141,23 @@ def claims(data: xr.Dataset) -> list[Claim]:
             "depth_keeps_stages",
             "Fig. S10",
             "The deeper network keeps stage-like transitions",
-            "its number of plateaus",
+            "its number of plateaus, as the authors count them,",
             deep.plateaus,
             above=bounds["plateaus"],
+        ),
+        *(
+            [
+                claim(
+                    "depth_keeps_flat_stages",
+                    "Fig. S10",
+                    "It keeps them by the count that takes no oscillation for a stage",
+                    "its number of flat stages between lasting drops",
+                    deep.stages,
+                    above=bounds["plateaus"],
+                )
+            ]
+            if "stages" in data
+            else []
         ),
         claim(
             "depth_keeps_progressive_differentiation",

@@ -31,7 +31,7 @@ _CPU_CHUNK = (64, 32e6)
 _ACCELERATOR_CHUNK = (16_384, 256e6)
 _CPU_CHUNK_FLOPS = 4e10
 # Outputs may carry their own labels, under names with these endings.
-DIMS, LABELS = ":dims", ":labels"
+RESERVED = DIMS, LABELS = ":dims", ":labels"
 
 
 def on_cpu() -> bool:
@@ -100,7 +100,8 @@ class Job:
       recipe: raise it whenever `work` comes to compute other values. Chunks that another recipe
         made are left alone, and made again.
       cell_bytes: the size of one cell's results, if that is known.
-      digest: identifies the cells and their data, so that a user's run cannot resume on others.
+      digest: identifies the cells' data, so that a user's run cannot resume on others.
+      function: the user's, if `work` only wraps it. Stored cells are checked if its data change.
     """
 
     axes: Mapping[str, Sequence[Any] | np.ndarray]
@@ -114,6 +115,7 @@ class Job:
     recipe: int = 1
     cell_bytes: float = 0
     digest: str = ""
+    function: Callable[..., Any] | None = None
 
     @property
     def grid(self) -> Grid:
@@ -154,7 +156,7 @@ def execute(
 
     def keep(span: Span, arrays: Arrays) -> None:
         for name, array in arrays.items():
-            if name.endswith((DIMS, LABELS)):
+            if name.endswith(RESERVED):
                 same = np.array_equal(labels.setdefault(name, array), array)
             else:
                 if name not in outputs:
@@ -175,7 +177,7 @@ def execute(
     outputs: Arrays = {}
     labels: Arrays = {}
     names: dict[str, set[str]] = {}
-    threads = min(workers(), job.most_workers or workers())
+    threads = _threads(job)
     progress = Progress(
         label, int(sizes[own].sum()), int(sizes[own & stored].sum()), threads, later_seconds
     )
@@ -185,7 +187,7 @@ def execute(
         contextlib.closing(progress),
         threadpool_limits(1, "blas") if crowded else contextlib.nullcontext(),
     ):
-        for span, arrays, fresh in _in_threads(finish, spans(own), threads, progress):
+        for span, arrays, fresh in in_threads(finish, spans(own), job, progress.forecast):
             keep(span, arrays)
             if fresh:
                 progress.advance(span[1] - span[0])
@@ -195,15 +197,22 @@ def execute(
     return _labelled(job, outputs, labels).assign_attrs(chunk_size=chunk_size)
 
 
-def _in_threads(
-    function: Callable[[Span], Any], spans: Iterator[Span], threads: int, progress: Progress
+def _threads(job: Job) -> int:
+    return min(workers(), job.most_workers or workers())
+
+
+def in_threads(
+    function: Callable[[Span], Any],
+    spans: Iterator[Span],
+    job: Job,
+    listener: Callable[[float], None] = lambda seconds: None,
 ) -> Iterator[Any]:
     """Yields results as they finish, with a bounded queue so that memory stays bounded too."""
     if worker.device():  # A sweep within a cell, whose own sweep already fills the machine.
         yield from map(function, spans)
         return
-    stop = threading.Event()
-    with worker.pool(threads, stop, progress.forecast) as submit:
+    stop, threads = threading.Event(), _threads(job)
+    with worker.pool(threads, stop, listener) as submit:
         pending = {submit(function, span) for span in itertools.islice(spans, 2 * threads)}
         while pending:
             # On Windows, a wait without a timeout does not see Ctrl-C.

@@ -1,7 +1,6 @@
 """`featjax.sweep` and `featjax.job`: any function over any named grid."""
 
 import dataclasses
-import hashlib
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -9,7 +8,6 @@ from typing import Any
 
 import jax
 import numpy as np
-import pandas as pd
 import xarray as xr
 from jaxtyping import PyTree
 from numpy.typing import ArrayLike
@@ -81,25 +79,21 @@ def job(
     except TypeError as error:
         raise checks.InputError(f"function must take the axes of grid by name: {error}.") from None
     made = (_compiled if jit else _plain)(function, cells, dims or {}, coords or {}, size)
-    return dataclasses.replace(made, digest=_digest(function, cells))
-
-
-def _digest(function: Any, cells: Grid) -> str:
-    """Of the axes, and of the arrays and tasks that the function refers to."""
-    values = [*cells.axes.values(), *getattr(function, "args", ())]
-    values += getattr(function, "keywords", {}).values()
-    if inspect.isfunction(function := getattr(function, "func", function)):
-        outside = inspect.getclosurevars(function)
-        values += [x for _, x in sorted((dict(outside.globals) | dict(outside.nonlocals)).items())]
-    parts = (getattr(x, name, x) for x in values for name in ("inputs", "targets"))
-    data = (np.asarray(x) for x in parts if isinstance(x, np.ndarray | pd.DataFrame | xr.DataArray))
-    return hashlib.sha256(b"".join(x.tobytes() for x in data if x.dtype != object)).hexdigest()[:16]
+    return dataclasses.replace(made, function=function)
 
 
 def _named(result: Any) -> Mapping[str, Any]:
     if isinstance(result, Mapping):
+        if odd := [x for x in result if not _is_name(x)]:
+            raise checks.InputError(f"A cell's result cannot be named {odd[0]!r}. Rename it.")
         return result
     return {getattr(result, "name", None) or "value": result}
+
+
+def _is_name(name: Any) -> bool:
+    """Whether a result can be stored under it."""
+    usable = isinstance(name, str) and name.strip(". ") and name.isprintable()
+    return bool(usable) and not name.endswith(engine.RESERVED)
 
 
 def _compiled(function: Any, cells: Grid, dims: Any, coords: Any, size: int | None) -> engine.Job:

@@ -17,7 +17,7 @@ def padded(cells: PyTree, size: int) -> PyTree:
 
     def pad(array: np.ndarray) -> np.ndarray:
         missing = size - len(array)
-        return np.concatenate([array, np.repeat(array[-1:], missing, 0)]) if missing else array
+        return array[np.minimum(np.arange(size), len(array) - 1)] if missing > 0 else array
 
     return jax.tree.map(pad, cells)
 
@@ -66,7 +66,7 @@ class Program:
         count, cells = len(jax.tree.leaves(cells)[0]), padded(cells, devices.rounded_up(size))
         with jax.enable_x64(self._x64):
             results = self.compiled(cells, shared, size)(cells, shared)
-        return jax.tree.map(lambda result: np.asarray(result)[:count], results)
+        return jax.tree.map(lambda result: _on_host(result)[:count], results)
 
     def compiled(self, cells: PyTree, shared: PyTree, size: int) -> jax.stages.Compiled:
         arguments = padded(cells, devices.rounded_up(size)), shared
@@ -83,6 +83,11 @@ class Program:
         plan = self.compiled(cells, shared, size).memory_analysis()
         total = plan.temp_size_in_bytes + plan.output_size_in_bytes if plan else 0
         return total / -(-size // devices.count())
+
+
+def _on_host(array: Array) -> Array | np.ndarray:
+    """NumPy has no type for random keys, which a rule or an optimiser may keep in its state."""
+    return array if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key) else np.asarray(array)
 
 
 def _kind(leaf: Array) -> object:

@@ -35,7 +35,7 @@ def describe(model: Any, recipe: Mapping[str, Any], train: Any, val: Any) -> dic
     }
     own = _plain(model)
     if type(model) not in _BUILT_IN:
-        own["computation"] = _computation(model, train[0].shape[1:])
+        own["computation"] = computation(model, train[0].shape[1:])
     return {"recipe_version": RECIPE_VERSION, "model": own, **recipe, **sets}
 
 
@@ -92,7 +92,7 @@ def _plain(value: Any, depth: int = 0) -> Any:
     return getattr(value, "__name__", type(value).__name__)
 
 
-def _computation(model: Any, shape: tuple[int, ...]) -> str:
+def computation(model: Any, shape: tuple[int, ...]) -> str:
     """A digest of what a user's model computes as it starts, trains and is tested.
 
     It sees through closures, imports and notebooks, and is blind to comments and file names.
@@ -120,10 +120,10 @@ def _computation(model: Any, shape: tuple[int, ...]) -> str:
 
 def _lines(value: Any) -> Iterator[str]:
     """A jaxpr's operations and constants, without the addresses and places that printing adds."""
-    if isinstance(value, ClosedJaxpr):
-        yield str(_plain(list(map(_as_array, value.consts))))
-        yield from _lines(value.jaxpr)
-    elif isinstance(value, Jaxpr):
+    if isinstance(value, ClosedJaxpr | Jaxpr):
+        if isinstance(value, ClosedJaxpr):  # From JAX 0.12 the two are one class.
+            yield str(_plain(list(map(_as_array, value.consts))))
+            value = value.jaxpr
         numbers = {variable: i for i, variable in enumerate([*value.constvars, *value.invars])}
 
         def named(variables: Any) -> str:

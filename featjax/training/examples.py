@@ -1,5 +1,6 @@
 """A user's items, loss and weights, checked against the model."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, cast
@@ -14,6 +15,9 @@ from jax import Array
 from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.datasets import Task
+from featjax.labelled import matching
+from featjax.labelled.conversion import unit_names
+from featjax.models import dropout
 from featjax.models.stack import Layers
 from featjax.rules.families.interface import SIGMOID, SOFTMAX, SQUARED_ERROR, Batch, Loss
 from featjax.training import trainer
@@ -59,15 +63,16 @@ def batch(name: str, data: Any, outputs: Outputs, dtype: np.dtype) -> Batch:
 @trainer.for_each_model
 def output_shape(model: nn.Module, item: tuple[int, ...]) -> tuple[int, ...]:
     x = jax.ShapeDtypeStruct((1, *item), np.float32)
+    start = functools.partial(dropout.call, model.init_with_output, model)
     try:
-        output, variables = jax.eval_shape(model.init_with_output, jax.random.key(0), x)
+        output, variables = jax.eval_shape(start, jax.random.key(0), x)
     except (flax.errors.FlaxError, TypeError, ValueError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"The model fails on inputs of shape {item}: {reason}") from error
     if set(variables) != {"params"}:
         raise InputError(
             f"The model must have parameters and no other state, not {checks.listing(variables)}. "
-            "For batch norm and dropout, use training.train_classifier."
+            "For batch norm, use training.train_classifier."
         )
     return (output[0] if isinstance(output, tuple) else output).shape[1:]
 
@@ -88,29 +93,52 @@ def objective(function: Any, y: Any) -> Loss:
     @jax.jit
     def gradient() -> Any:
         found = jax.grad(lambda outputs: Loss(function).each(outputs, y).sum())(outputs)
-        return found, [each.link(outputs) - y for each in known if each.link]
+        together = jax.grad(lambda outputs: function(outputs, y).sum())(outputs)
+        return found, together, [each.link(outputs) - y for each in known if each.link]
 
     try:
-        found, expected = gradient()
+        found, together, expected = gradient()
     except (TypeError, ValueError, AttributeError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"loss(outputs, targets) fails on rows of each: {reason}") from error
+    # The whole batch's gradient is that of its items one by one, times 1 or 1 / their number.
+    tolerance = 1e-4 * np.abs(np.nan_to_num(found)).max()
+    if not any(
+        np.allclose(found, n * together, 1e-3, tolerance, equal_nan=True) for n in (1, len(y))
+    ):
+        raise InputError(
+            "loss couples the items of a batch, as a correlation or a contrastive loss does, but "
+            "rules learn from each item's own loss. Give a sum or a mean over items."
+        )
     for each, gradients in zip(known, expected, strict=True):
         if np.allclose(found, gradients, atol=1e-5):
             return Loss(function, each.link)
     return Loss(function)
 
 
+def _columns(data: Any) -> list[Any]:
+    """The names of the inputs' columns, and of the targets'. Either may be None."""
+    if not isinstance(data, Task):
+        return list(map(unit_names, data[:2]))
+    return [data.input_names, None if data.properties[0] == "property 1" else data.properties]
+
+
+def _in_order(name: str, values: Any, own: Any, wanted: Any) -> Any:
+    order = matching.columns_for(name, own, "the task", wanted)
+    return values if order is None else values[:, order]
+
+
 def extras(task: Any, items: Batch, val: Any, stimuli: Any, record: Sequence[str]) -> Extras:
     real, found = items.x.dtype, dict[str, Any]()
     if val is not None:
-        if isinstance(val, Task) and isinstance(task, Task) and val.properties != task.properties:
-            raise InputError("val must have the task's properties, in the same order.")
-        found["val"] = batch("val", val, lambda _: items.y.shape[1:], real).replace(
-            objective=items.objective
-        )
+        own = batch("val", val, lambda _: items.y.shape[1:], real)
+        x, y = map(_in_order, ("val",) * 2, (own.x, own.y), _columns(val), _columns(task))
+        found["val"] = own.replace(x=x, y=y, objective=items.objective)
     if stimuli is not None:
-        found["stimuli"] = inputs("stimuli", stimuli, real)
+        named = stimuli.input_names if isinstance(stimuli, Task) else unit_names(stimuli)
+        found["stimuli"] = _in_order(
+            "stimuli", inputs("stimuli", stimuli, real), named, _columns(task)[0]
+        )
     for name, own in found.items():
         if (shape := getattr(own, "x", own).shape[1:]) != items.x.shape[1:]:
             raise InputError(f"An input of {name} is {shape}, but the task's {items.x.shape[1:]}.")

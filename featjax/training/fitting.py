@@ -35,6 +35,8 @@ from featjax.training.trainer import Learner, Optimizer, Shared, Steps, Trainer
 
 Examples = Task | Sequence[ArrayLike]
 _SETTLED = 0.05
+# Of the parameters: on the host and the device, before and after a step, and an optimiser's.
+_COPIES = 6
 
 
 def fit(
@@ -61,7 +63,7 @@ def fit(
 
     Args:
       model: a `dense_stack`, a `Stack`, an `nn.Sequential` or an `MLP`. A rule that needs no
-        layers takes any Flax module.
+        layers takes any Flax module. Dropout is on in updates, and off in all that is recorded.
       task: a `Task`, or `(inputs, targets)`. Class numbers become one-hot targets, and uint8
         images are divided by 255.
       rule: such as `rules.backprop()`. Each of its numbers that is a sequence adds a dimension.
@@ -74,8 +76,9 @@ def fit(
         a function from a seed to those.
       snapshots: steps at which to keep the parameters, as `weights_1`, `bias_1` and so on.
       loss: `loss(outputs, targets)`, as Optax's are. It is summed over each item's outputs and
-        averaged over the batch. The default is ½‖y − ŷ‖².
-      learning_rate: for an `optimizer` that is a function. A sequence adds a dimension.
+        averaged over the batch. The default is ½‖y − ŷ‖². One that couples items is refused.
+      learning_rate: for an `optimizer` that is a function. A sequence adds a dimension; or give
+        one of Optax's schedules.
       record: further measures. Of an update on one batch: "update_angle", in degrees by layer,
         between what the rule gives the optimiser and the feedforward network's gradient;
         "step_angle", the same of the whole change, with the optimiser and any Hebbian term; and
@@ -89,7 +92,8 @@ def fit(
 
     Returns:
       Over (the swept parameters, seed, step): `loss`; `error`, the squared error summed over all
-      items, as `simulate` has it; `accuracy`, if the targets are 0 and 1; the same of `val`, as
+      items, as `simulate` has it; `accuracy`, if the targets are 0 and 1, beside the
+      `baseline_accuracy` of always giving the commonest answer; the same of `val`, as
       `val_loss` and so on; and `weight_norm`, by layer. Step t is the state after t updates.
       `diverged` flags the networks that blew up, whose records are NaN from then on. A rule that
       settles adds `unsettled`, the share of its first speed that is left when it stops, and
@@ -110,7 +114,7 @@ def fit(
             f"{type(rule).__name__} works layer by layer, so model must be a models.Stack, such "
             f"as a dense_stack, or an nn.Sequential, not {type(model).__name__}."
         )
-    _check_optimizer(optimizer, learning_rate)
+    optimizer, learning_rate = _checked_optimizer(optimizer, learning_rate)
     real = np.dtype(checks.choice("dtype", dtype, ("float32", "float64")))
     steps, x64 = checks.integer("steps", steps, minimum=0), real == np.float64
     kept = np.unique(np.array(checks.integers("snapshots", snapshots, 0, steps), int))
@@ -140,6 +144,11 @@ def fit(
     with jax.enable_x64(x64):
         first = jax.tree.map(lambda x: x[0], grid.learners(grid.cells(0, 1), []))
         layers = trainer.layer_shapes(model, items.x.shape[1:], real)
+        machine.require_memory(
+            _COPIES * real.itemsize * trainer.size_of(layers),
+            "Training this model",
+            "Use a smaller one.",
+        )
         shapes, activities = _rehearsal.eval_shape(training, first._replace(layers=layers), shared)
     start = examples.initial_layers(model, layers, weights, items.x[:1], grid.axes["seed"][0])
     dims = dimensions(shapes, activities)
@@ -179,6 +188,9 @@ def fit(
     curves = engine.execute(engine.Job(grid.axes, work, size, dims, coords), label=label)
     hidden = [math.prod(z.shape[1:]) for z in activities[1:-1]]
     curves = curves.squeeze(grid.single).assign_attrs(dtype=dtype, hidden=hidden)
+    for prefix, own in {"": items, "val_": shared.extras.val}.items():
+        if f"{prefix}accuracy" in curves:
+            curves[f"{prefix}baseline_accuracy"] = measures.commonest_share(own.y, measure.kind)
     if isinstance(task, Task) and "hallmarks" in asked:
         curves = curves.merge(
             hallmarks(curves, task), compat="override", combine_attrs="no_conflicts"
@@ -200,15 +212,21 @@ def _with_settled(curves: xr.Dataset) -> xr.Dataset:
     return curves.assign(settled=worst <= _SETTLED)
 
 
-def _check_optimizer(optimizer: Any, learning_rate: Any) -> None:
-    if not callable(optimizer):
-        checks.instance("optimizer", optimizer, optax.GradientTransformation, "one of Optax's")
+def _checked_optimizer(optimizer: Any, learning_rate: Any) -> tuple[Optimizer, Any]:
+    """With any schedule built in, and a class such as `optax.MultiSteps` as a transformation."""
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        checks.instance("optimizer", optimizer, Callable, "one of Optax's")
     if callable(optimizer) == (learning_rate is None):
         raise InputError(
             "Give an optimizer such as optax.adam(1e-3); or optax.adam, and a learning_rate."
         )
+    if callable(optimizer) and callable(learning_rate):
+        optimizer, learning_rate = optimizer(learning_rate), None
     if learning_rate is not None and checks.array("learning_rate", learning_rate).min() < 0:
         raise InputError("learning_rate must not be negative.")
+    if callable(optimizer):
+        return optimizer, learning_rate
+    return optax.GradientTransformation(optimizer.init, optimizer.update), None
 
 
 def _recorded(steps: int, every: Any, most: int) -> np.ndarray:

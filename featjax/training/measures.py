@@ -45,6 +45,11 @@ def kind_of(y: Array, loss: Loss) -> str:
     return "binary" if loss.link else "real"
 
 
+def commonest_share(y: Array, kind: str) -> float:
+    """The accuracy of always answering the commonest class; or always 0, or always 1."""
+    return float(y.mean(axis=0).max() if kind == "classes" else max(y.mean(), 1 - y.mean()))
+
+
 def outputs(learner: Learner, x: Array, loss: Loss) -> Array:
     def predict(x: Array) -> Array:
         return learner.rule.activities(learner.layers, x, loss)[-1]

@@ -14,6 +14,9 @@ from featjax.sweeps.engine import Arrays
 from featjax.sweeps.grid import Grid, axis
 from featjax.training.trainer import Learner, seed_halves
 
+# About a thousand roundings: a finite difference then keeps three digits.
+_LEAST_STEP = {"float32": 1e-4, "float64": 1e-13}
+
 
 @jax.tree_util.register_static
 class Fixed(int):
@@ -34,6 +37,12 @@ class RuleGrid(Grid):
         given |= {"learning_rate": learning_rate} if self._rate is not None else {}
         axes: dict[str, Any] = {name: axis(name, values) for name, values in given.items()}
         axes |= {name: np.array(checks.integers(name, axes[name], 0)) for name in whole & set(axes)}
+        for name in rule.differences:
+            if np.abs(axes[name]).min() < (least := _LEAST_STEP[real.name]):
+                fix = ", or set dtype='float64'" * (real == np.float32)
+                raise checks.InputError(
+                    f"In {real.name}, a {name} below {least:g} is lost to rounding. Raise it{fix}."
+                )
         self.single = [name for name, values in given.items() if np.ndim(values) == 0]
         super().__init__(axes | {"seed": checks.seeds(seeds)})
 

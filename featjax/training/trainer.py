@@ -14,6 +14,7 @@ import optax
 from jax import Array, lax
 from jaxtyping import PyTree
 
+from featjax.models import dropout
 from featjax.models.stack import Layers, layers_of, parameters
 from featjax.rules.families.interface import Batch, Rule
 from featjax.sweeps import engine, worker
@@ -77,10 +78,22 @@ def largest_chunk(values: float) -> int:
 def step(learner: Learner, optimizer: Optimizer, batch: Batch) -> tuple[Learner, Layers]:
     """The learner after one update, and what its rule gave the optimiser."""
     rule, layers = learner.rule, learner.layers
-    gradients, state = rule.update(layers, learner.rule_state, batch)
-    changes, moments = _made(optimizer, learner).update(
-        parameters(gradients), learner.optimizer_state, parameters(layers)
-    )
+    masks = None if batch.key is None else jax.random.fold_in(batch.key, 2**31 - 1)
+
+    def loss(params: PyTree) -> Array:
+        own = [layer.replace(params=params[layer.name]) for layer in layers]
+        return batch.loss(rule.activities(own, batch.x, batch.objective)[-1])
+
+    with dropout.training(masks):
+        gradients, state = rule.update(layers, learner.rule_state, batch)
+        update, params = _made(optimizer, learner).update, parameters(layers)
+        arguments = parameters(gradients), learner.optimizer_state, params
+        try:
+            changes, moments = update(*arguments)
+        except TypeError:  # A line search, or Polyak's step, needs the loss itself.
+            changes, moments = update(
+                *arguments, value=loss(params), grad=arguments[0], value_fn=loss
+            )
     updates = [layer.replace(params=changes[layer.name]) for layer in layers]
     layers, state = rule.apply(layers, state, batch, updates)
     return learner._replace(layers=layers, rule_state=state, optimizer_state=moments), gradients
@@ -97,7 +110,7 @@ class Initial:
     model: nn.Module
 
     def __call__(self, seed: Array, x: Array) -> Layers:
-        params = self.model.init(_key(seed), x[:1]).get("params", {})
+        params = dropout.call(self.model.init, self.model, _key(seed), x[:1]).get("params", {})
         return layers_of(self.model, jax.tree.map(lambda leaf: leaf.astype(x.dtype), params))
 
 

@@ -8,7 +8,7 @@ from scipy.spatial.distance import pdist
 from scipy.special import expit
 
 from featjax import analysis
-from featjax.analysis.statistics import of_samples
+from featjax.analysis.uncertainty import mean_interval as of_samples
 from featjax.datasets import Task, hierarchy
 from featjax.rules import gradient_descent_curves, hallmarks, initial_weights, simulate
 

@@ -21,6 +21,7 @@ from featjax.rules.families.settling import few, settle, unsettled
 
 
 class EquilibriumPropagation(Rule):
+    differences = ("beta",)
     beta: float | Array
     steps: int
     dt: float | Array

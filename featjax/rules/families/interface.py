@@ -76,6 +76,8 @@ class Rule(flax.struct.PyTreeNode):
 
     # Whether it would be another rule if the whole model were taken for one layer.
     needs_layers: ClassVar[bool] = True
+    # Its numbers that are the step of a finite difference, which rounding must not swamp.
+    differences: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, **options: object) -> None:
         # JAX takes two dataclasses with the same fields for one pytree, and `jit` may then run one

@@ -16,6 +16,7 @@ from featjax.rules.families.noise import standard_normal
 
 
 class NodePerturbation(Rule):
+    differences = ("sigma",)
     sigma: float | Array
 
     def update(self, layers: Layers, state: PyTree, batch: Batch) -> tuple[Layers, PyTree]:

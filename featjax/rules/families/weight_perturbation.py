@@ -18,6 +18,7 @@ from featjax.rules.families.noise import standard_normal
 
 class WeightPerturbation(Rule):
     needs_layers = False
+    differences = ("sigma",)
     sigma: float | Array
 
     def update(self, layers: Layers, state: PyTree, batch: Batch) -> tuple[Layers, PyTree]:

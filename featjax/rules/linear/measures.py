@@ -90,15 +90,18 @@ class HallmarkMeasures:
         return task.modes.u[task.properties.index(feature)] * (x @ task.modes.v)
 
     def __call__(
-        self, error: np.ndarray, strength: np.ndarray, epochs: np.ndarray
+        self, error: np.ndarray, strength: np.ndarray, epochs: np.ndarray, literal: bool = False
     ) -> dict[str, Any]:
-        """The measures of curves (..., epoch) and (..., epoch, mode); missing after divergence."""
+        """The measures of curves (..., epoch) and (..., epoch, mode); missing after divergence.
+
+        `literal` is for `analysis.plateaus`.
+        """
         onset = measure.onsets(strength[..., self.modes], self.learned[self.modes], epochs)
         learning_time = measure.first_epoch(error <= self.converged_error, epochs)
         diverged = np.isnan(error[..., -1])
         onset[diverged] = np.nan
         lag, last = measure.lag(onset), onset[..., -1]
-        plateaus = measure.plateaus(error, epochs, len(self.modes))
+        plateaus = measure.plateaus(error, epochs, len(self.modes), literal=literal)
         illusion = measure.illusion(strength, self.loadings(self.item, self.feature), epochs)
         return {
             "onset": onset,
@@ -181,14 +184,14 @@ def hallmarks(
         otherwise the strongest by the theory of gradient descent.
 
     Returns:
-      `lag`, `relative_lag`, `plateaus`, `stages`, `illusion`, `learning_time`, `final_error` and
-      each level's `onset`, over the curves' other dimensions.
+      `lag`, `relative_lag`, `stages`, the authors' `plateaus`, `illusion`, `learning_time`,
+      `final_error` and each level's `onset`, over the curves' other dimensions.
 
     Example:
       >>> from featjax.datasets import hierarchy
       >>> from featjax.rules import simulate
       >>> task = hierarchy()
-      >>> hallmarks(simulate(task), task).plateaus.item()
+      >>> hallmarks(simulate(task), task).stages.item()
       3.0
     """
     checks.instance("curves", curves, xr.Dataset, "a Dataset from simulate")

@@ -33,6 +33,8 @@ from featjax.sweeps.grid import Grid
 
 # Operations in one call of a back end, on a CPU and elsewhere. Ctrl-C waits for a call to end.
 _CPU_CALL, _ACCELERATOR_CALL = 2e10, 1e13
+# A few small networks fill no vector, so an epoch takes as long as this many operations would.
+_LEAST_EPOCH = 5e5
 _MOST_STOPS = 1024
 # Operations in a sample that is timed.
 _SAMPLE = 1e9
@@ -186,8 +188,10 @@ class Simulator:
     def warm_up(self, chunk_size: int) -> None:
         """Gets ready for chunks of up to `chunk_size` cells. Call it before the first chunk."""
         budget = _CPU_CALL if engine.on_cpu() else _ACCELERATOR_CALL
-        between_stops = chunk_size * self.problem.operations * self.settings.record_every
-        step = int(np.clip(budget // between_stops, 1, _MOST_STOPS))
+        self._longest = max(
+            int(budget // max(chunk_size * self.problem.operations, _LEAST_EPOCH)), 1
+        )
+        step = int(np.clip(self._longest // self.settings.record_every, 1, _MOST_STOPS))
         ends = [*range(step, len(self._stops), step), *(self._snapshot_stops + 1), len(self._stops)]
         self._calls = np.union1d([0], ends)
         self._size = chunk_size
@@ -239,9 +243,7 @@ class Simulator:
         gaps, pieces, snapshots = np.diff(self._stops, prepend=0), [], []
         nudges = nudge * np.random.default_rng(0).choice([-1, 1], len(gaps))
         for start, stop in zip(self._calls, self._calls[1:], strict=False):
-            worker.check()
-            stops = Stops(gaps[start:stop], nudges[start:stop])
-            weights, records = self.backend.advance(networks, stops)
+            weights, records = self._advance(networks, Stops(gaps[start:stop], nudges[start:stop]))
             networks = networks._replace(weights=weights)
             pieces.append(records)
             if stop - 1 in self._snapshot_stops:
@@ -249,6 +251,20 @@ class Simulator:
         if len(pieces) > 1:
             records = {name: np.concatenate([p[name] for p in pieces], 1) for name in records}
         return records, snapshots
+
+    def _advance(self, networks: Networks, stops: Stops) -> tuple[list[np.ndarray], Arrays]:
+        """In several calls, if one stop is so far off that Ctrl-C would have to wait for it."""
+        left, nudges, moved = stops.gaps[0], stops.nudges, 0
+        while len(stops.gaps) == 1 and left > self._longest:
+            worker.check()
+            weights, records = self.backend.advance(networks, Stops([self._longest], nudges))
+            networks, nudges = networks._replace(weights=weights), 0 * nudges
+            left, moved = left - self._longest, moved + records.get("update_norm", 0)
+        worker.check()
+        weights, records = self.backend.advance(networks, Stops([left, *stops.gaps[1:]], nudges))
+        if "update_norm" in records and left < stops.gaps[0]:
+            records["update_norm"] = records["update_norm"] + moved
+        return weights, records
 
     def _snapshots(self, weights: list[np.ndarray], cells: Cells) -> Arrays:
         """The weights, (cell, snapshot, out, in), and the real items' activity under them."""

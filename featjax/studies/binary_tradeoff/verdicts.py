@@ -24,8 +24,8 @@ def _fall(values: xr.DataArray) -> xr.DataArray:
 def _reliance(data: xr.Dataset) -> list[Claim]:
     preference = data.reliance.sel(feature="easy") - data.reliance.sel(feature="hard")
     easy, hard = (data.dynamics_reliance.sel(feature=name) for name in ("easy", "hard"))
-    # The peak of the mean curve: each seed's own maximum would find a spike in noise.
-    peak = {"step": int(easy.mean("seed").fillna(0).argmax("step"))}
+    # The peak of the other seeds' mean curve: a seed's own noise must not choose its step.
+    peak = {"step": (easy.sum("seed") - easy.fillna(0)).argmax("step")}
     return [
         claim(
             "hard_used_when_easy_is_unpredictive",

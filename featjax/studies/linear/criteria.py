@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 import xarray as xr
 
 # From this initial scale up, one hidden layer starts with "large" weights (section 1.4 has 0.1).
@@ -39,5 +38,5 @@ def delay(time: xr.DataArray, diverged: xr.DataArray, epochs: int, **pair: list[
     """
     ((dim, _),) = pair.items()
     time, diverged = time.sel(pair), diverged.sel(pair)
-    first, second = time.fillna(epochs).transpose(dim, ...).values
-    return np.where(time.notnull().any(dim) & ~diverged.any(dim), first - second, np.nan)
+    first, second = (x.drop_vars(dim) for x in time.fillna(epochs).transpose(dim, ...))
+    return (first - second).where(time.notnull().any(dim) & ~diverged.any(dim))

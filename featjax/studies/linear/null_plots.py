@@ -43,7 +43,7 @@ def figures(data: xr.Dataset, own: xr.Dataset, titles: Mapping[str, str]) -> dic
         labels = [label if name == names[0] else "" for label in null[dim].values]
         panel.set_yticks(range(null.sizes[dim]), labels)
         panel.set(xlabel=titles[name], ylim=(null.sizes[dim] - 0.5, -0.5))
-        counts = name in ("stages", "plateaus")
+        counts = name == "stages"
         panel.xaxis.set_major_locator(MaxNLocator(4, integer=counts, min_n_ticks=1))
     keys = {"this task": _OWN, "shuffled": _NULL}
     legend(figure, [Line2D([], [], color=c, marker="o", ls="", label=k) for k, c in keys.items()])

@@ -13,8 +13,8 @@ import scipy.special
 import xarray as xr
 
 from featjax import Claim, Job, claim, datasets
-from featjax.analysis import statistics
-from featjax.analysis.statistics import Interval
+from featjax.analysis import uncertainty
+from featjax.analysis.uncertainty import Interval
 from featjax.plots.style import number_text
 from featjax.studies import Arrays
 from featjax.studies.linear.simulations import Simulation
@@ -22,9 +22,10 @@ from featjax.studies.linear.simulations import Simulation
 HALLMARKS = {
     "lag": "lag (epochs)",
     "stages": "flat stages",
-    "plateaus": "plateaus (authors' count)",
     "illusion": "illusion (activation × epochs)",
 }
+# The authors' count of plateaus is stored too, but shown only on their task.
+STORED = (*HALLMARKS, "plateaus")
 _FINDINGS = {
     "lag": "a longer lag between levels",
     "stages": "more flat stages",
@@ -85,7 +86,7 @@ def prediction(samples: np.ndarray, other: np.ndarray | None = None) -> Interval
     """
     samples = samples[~np.isnan(samples)]
     if len(samples) < 3:
-        return statistics.of_samples(samples)
+        return uncertainty.mean_interval(samples)
     variance, mean = samples.var(ddof=1) * (1 + 1 / len(samples)), float(samples.mean())
     if other is not None and (count := np.sum(~np.isnan(other))) > 1:
         variance += np.nanvar(other, ddof=1) / count
@@ -124,7 +125,7 @@ def findings(data: xr.Dataset, own: xr.Dataset, learners: Mapping[str, str]) -> 
                         source,
                         f"{subject} has {words} on this task than on shuffled tables",
                         f"its mean {name.replace('_', ' ')}, less a shuffled table's,",
-                        statistics.of_samples(real).value - null,
+                        xr.DataArray(uncertainty.mean_interval(real).value - null, dims="table"),
                         above=0,
                         estimate=functools.partial(prediction, other=real),
                     )
@@ -146,7 +147,7 @@ def table(data: xr.Dataset, own: xr.Dataset, titles: Mapping[str, str]) -> dict[
         null = data[f"null_{name}"]
         for label in null[null.dims[1]].values.tolist():
             mean, low, high = prediction(_of(label, null))
-            real = statistics.of_samples(_of(label, own[name])).value
+            real = uncertainty.mean_interval(_of(label, own[name])).value
             span = "" if np.isnan(low) else f"{text(low)} to {text(high)}"
             rows.append((titles[name], label, text(real), text(mean), span))
     columns = ["measure", null.dims[1], "this task", "shuffled", "95% of shuffled tables"]
@@ -159,14 +160,10 @@ def _of(label: str, values: xr.DataArray) -> np.ndarray:
 
 
 def _standard_score(spectrum: xr.DataArray | None, shuffled: np.ndarray) -> Interval:
-    """With an interval that resamples the shuffles."""
+    """With the standard error that the shuffles' own mean and SD give it."""
     if spectrum is None:
-        return statistics.of_samples(shuffled)
-    top = float(spectrum[0])
-
-    def score(samples: np.ndarray) -> np.ndarray:
-        spread = np.maximum(samples.std(axis=-1, ddof=1), 1e-6 * top)
-        return (top - samples.mean(axis=-1)) / spread
-
-    resampled = np.random.default_rng(0).choice(shuffled, (4000, len(shuffled)))
-    return statistics.percentiles(float(score(shuffled)), score(resampled))
+        return uncertainty.mean_interval(shuffled)
+    top, count = float(spectrum[0]), len(shuffled)
+    score = (top - shuffled.mean()) / max(shuffled.std(ddof=1), 1e-6 * top)
+    error = np.sqrt(1 / count + score**2 / (2 * count - 2))
+    return uncertainty.Estimate(score, error, np.array(count - 1)).interval()

@@ -198,7 +198,7 @@ class Simulation:
     def measured(self, records: Arrays, epochs: np.ndarray, curves: bool = True) -> Arrays:
         """The hallmarks of `TRAINED` records; with `curves`, the error and levels too."""
         error, strength = (records[name] for name in TRAINED)
-        measures = self.hallmarks(error, strength, epochs)
+        measures = self.hallmarks(error, strength, epochs, literal=True)  # As in the paper.
         if curves:
             measures |= {"error": error, "level_strength": strength[..., self.hallmarks.modes]}
         return measures

@@ -53,7 +53,7 @@ def from_config(
 
 def _as_given(config: Mapping[str, Any]) -> tuple[Task, str]:
     if config["path"] is None:
-        for key in ("inputs_path", "long", "select"):
+        for key in ("inputs_path", "long", "select", "sheet", "columns"):
             if config[key] is not None:
                 raise checks.InputError(f"task.{key} needs task.path, the table of targets.")
         return datasets.hierarchy(config["depth"], config["branching"], inputs=config["inputs"]), ""
@@ -66,7 +66,10 @@ def _as_given(config: Mapping[str, Any]) -> tuple[Task, str]:
         long=config["long"],
         items=config["select"],
         names=False if config["names"] == "none" else config["names"],
-        **{key: config[key] for key in ("header", "separator", "encoding")},
+        **{
+            key: config[key]
+            for key in ("header", "separator", "encoding", "sheet", "columns", "missing")
+        },
     )
     digest = hashlib.sha256(repr((task.items, task.properties)).encode())
     digest.update(task.inputs.tobytes())

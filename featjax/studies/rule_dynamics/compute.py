@@ -15,8 +15,8 @@ from featjax.base import checks
 from featjax.datasets import Task
 from featjax.datasets.trees import orthonormal
 from featjax.rules import gradient_descent_curves, initial_weights
+from featjax.rules.linear import theory
 from featjax.rules.linear.simulator import Cells, Simulator
-from featjax.rules.linear.theory import is_whitened
 from featjax.studies import Arrays, Sweep, prefixed
 from featjax.studies.linear import nulls, tasks
 from featjax.studies.linear import simulations as linear
@@ -60,7 +60,7 @@ def plan(config: ConfigDict) -> Plan:
     }
     jobs = {name: job for name, (job, _) in work.items()}
     if simulation.null_tables:
-        jobs["null"] = nulls.job(simulation, lambda *own: _named_rules(*own)[0], [*nulls.HALLMARKS])
+        jobs["null"] = nulls.job(simulation, lambda *own: _named_rules(*own)[0], [*nulls.STORED])
 
     def compute(sweep: Sweep) -> xr.Dataset:
         done = {name: sweep(name, job) for name, job in jobs.items()}
@@ -102,16 +102,16 @@ def _named_rules(simulation: Simulation, seeds: Any) -> Work:
 
 
 def _theory(simulation: Simulation, seeds: Any) -> Work:
-    """The closed form from each seed's own weights; missing unless the inputs are whitened."""
+    """The closed form from each seed's own weights; missing where it does not apply."""
     simulator, modes = simulation.simulator(TRAINED), simulation.hallmarks.modes
-    applies = functools.cache(lambda: is_whitened(simulation.task))
+    whitened = functools.cache(lambda: theory.is_whitened(simulation.task))
 
     def predicted(seed: int) -> np.ndarray:
-        if not applies():
-            return np.full((len(simulator.epochs), len(modes)), np.nan)
         weights = initial_weights(
             simulation.task, seed, hidden=simulation.hidden, init_scale=simulation.init_scale
         )
+        if not (whitened() and theory.applies(simulation.task, weights)):
+            return np.full((len(simulator.epochs), len(modes)), np.nan)
         curves = gradient_descent_curves(
             simulation.task, weights, simulator.epochs, simulation.learning_rate
         )

@@ -10,7 +10,7 @@ import pandas as pd
 import xarray as xr
 
 from featjax import Claim, claim
-from featjax.analysis import statistics
+from featjax.analysis import uncertainty
 from featjax.plots.style import number_text
 from featjax.studies.families import BACKPROP, FROZEN
 from featjax.studies.rule_families import song
@@ -51,7 +51,7 @@ def _song(data: xr.Dataset) -> list[Claim]:
                 "the largest difference from those",
                 np.abs(data.song_output.sel(song_rule=rule) - published).max(),
                 below=1e-4,
-                estimate=statistics.exactly,
+                estimate=uncertainty.exactly,
             )
         )
     ours, theirs = xr.align(data.song_alignment, song.PUBLISHED_ALIGNMENT)

@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 
 import featjax
 from featjax import Job, Plan, models, rules
-from featjax.analysis import uncertainty
+from featjax.analysis import evaluation, uncertainty
 from featjax.analysis.moments import METRICS
 from featjax.base import checks
 from featjax.rules.linear.simulator import Cells
@@ -150,7 +150,10 @@ def plan(config: ConfigDict) -> Plan:
             held_out(x.reshape(-1, *x.shape[-2:]), rater_halves)
             for x in (*candidates.values(), *ceiling)
         ]
+        # Each rater is part of the others' ceilings, which an interval over raters must count.
+        influence, _ = evaluation.ceiling_dependence(own.ratings, method)
         data = data.assign(
+            ceiling_influence=("rater", influence - np.nanmean(influence)),
             held_out=(("model", "rater"), tested[:-2]),
             held_out_ceiling=(("bound", "rater"), tested[-2:]),
             ceiling=(("bound", "rater"), ceiling[:, 0]),
@@ -193,8 +196,8 @@ def _maps(trained: xr.DataArray) -> xr.Dataset:
     mean = score.mean("rater").fillna(-np.inf)
     own = score.isel(stage=mean.argmax("stage")).values
     best = own[np.unravel_index(mean.max("stage").values.argmax(), own.shape[:2])]
-    p = uncertainty.estimate((best - own)[None].astype(float), "subjects", 0, 0).p_above_zero()
-    tied = uncertainty.corrected(p.ravel(), "holm").reshape(p.shape) >= 0.05
+    p = uncertainty.over_units(best - own).p_above_zero()
+    tied = uncertainty.corrected(p, "holm") >= 0.05
     return xr.Dataset({"score": score, "tied": (("gamma", "eta"), tied)})
 
 

@@ -1,13 +1,12 @@
 """The score over the rule space, and beside its controls."""
 
-import numpy as np
 import xarray as xr
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 
 from featjax.plots import charts, style
 from featjax.plots.rule_maps import RuleMap
-from featjax.studies.rule_humans.verdicts import best_cell, over_raters
+from featjax.studies.rule_humans.verdicts import best_cell
 
 CAPTIONS = {
     "held_out": (
@@ -45,7 +44,7 @@ def figures(data: xr.Dataset) -> dict[str, Figure]:
 def _held_out(data: xr.Dataset, plane: RuleMap, mean: xr.DataArray) -> Figure:
     figure, ((left, right),) = style.panels(1, 2, (4.8, 3.8))
     names = data.model.values.tolist()
-    estimates = np.transpose([over_raters(x) for x in data.held_out.values])
+    estimates = charts.intervals(data.held_out, "rater")
     colours = [style.COLOURS[0]] * 2 + ["#999"] * 2 + [style.COLOURS[1]] * (len(names) - 4)
     charts.bars(left, range(len(names)), estimates, color=colours, width=0.7)
     low, high = data.held_out_ceiling.mean("rater").values

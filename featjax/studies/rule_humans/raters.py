@@ -1,7 +1,6 @@
 """The raters' RDMs over the task's items: from files, or simulated from a known rule."""
 
 import hashlib
-import warnings
 from typing import NamedTuple
 
 import numpy as np
@@ -9,12 +8,12 @@ from ml_collections import ConfigDict
 
 import featjax
 from featjax.analysis import subjects
-from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.datasets import Task
 from featjax.files import sources
-from featjax.files.alignment import aligned, by_name
-from featjax.files.labelled import is_numbering
+from featjax.labelled.matching import aligned, in_order_of_names, selection
+from featjax.labelled.names import Names, is_numbering
+from featjax.labelled.values import Labelled
 
 FEWEST_RATERS, FEWEST_ITEMS = 4, 8
 
@@ -37,18 +36,12 @@ def read(config: ConfigDict, task: Task) -> Ratings:
     found = aligned(found)
     names = found[0].stimuli
     if not names or is_numbering(names) or is_numbering(task.items):
-        if found[0].count != len(task.items):
-            raise InputError("The ratings cover other items than the task's, so both need names.")
-        warnings.warn(
-            "Matched the ratings with the task by position, for lack of names.", stacklevel=2
-        )
-        rows = np.arange(len(task.items))
-    elif unknown := [repr(name) for name in names if name not in task.items]:
-        raise InputError(f"The ratings have {checks.listing(unknown)}, which the task lacks.")
+        items = Labelled("the task", "activations", task.targets, Names(task.items))
+        found, rows = aligned([items, *found])[1:], np.arange(len(task.items))
     else:
-        found = [each.taken(by_name(names)) for each in found]
-        rows = np.array([task.items.index(names[i]) for i in by_name(names)])
-    rdms = subjects.by_subject(found, True, "correlation", None, None)
+        found = in_order_of_names(found)
+        rows = np.array(selection("the task", task.items, "The ratings", found[0].stimuli or ()))
+    rdms = subjects.by_subject(found, "correlation", subjects.Layout())
     if rdms.ndim > 2 or len(rdms) < FEWEST_RATERS or len(rows) < FEWEST_ITEMS:
         raise InputError(
             f"Choosing on one half and scoring on the other needs one RDM from each of "

@@ -5,15 +5,10 @@ import pandas as pd
 import xarray as xr
 
 from featjax import Claim, claim
-from featjax.analysis import Interval, statistics, uncertainty
+from featjax.analysis import uncertainty
 from featjax.plots.style import number_text
 from featjax.studies.linear.plots import rule_text
 from featjax.studies.rule_humans.compute import BEST, DESCENT, RAW, UNTRAINED
-
-
-def over_raters(samples: np.ndarray) -> Interval:
-    found = uncertainty.estimate(samples[None].astype(float), "subjects", 0, 0)
-    return Interval(*(float(found.mean + side * found.margin()) for side in (0, -1, 1)))
 
 
 def best_cell(data: xr.Dataset) -> xr.DataArray:
@@ -41,13 +36,12 @@ def claims(data: xr.Dataset) -> list[Claim]:
             "its lead in held-out score",
             best - data.held_out.loc[name],
             above=0,
-            estimate=over_raters,
         )
         for name, words in rivals.items()
     ]
     text = f"The best rule is as like {whom} as they are like each other"
     gap, measure = (
-        best - data.held_out_ceiling.loc["lower"],
+        best - data.held_out_ceiling.loc["lower"] - data.get("ceiling_influence", 0),
         "its score less the ceiling's lower bound",
     )
     found.append(
@@ -58,7 +52,6 @@ def claims(data: xr.Dataset) -> list[Claim]:
             measure,
             gap,
             above=-0.02,
-            estimate=over_raters,
         )
     )
     if not simulated:
@@ -80,7 +73,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
         measure,
         steps,
         below=0.5,
-        estimate=statistics.exactly,
+        estimate=uncertainty.exactly,
     )
     text = "The raters' own rule is among a few that cannot be told from the best"
     measure, share = (
@@ -94,7 +87,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
         measure,
         share,
         below=0.25,
-        estimate=statistics.exactly,
+        estimate=uncertainty.exactly,
     )
     return [region, exact, *found]
 
@@ -102,7 +95,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
 def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
     rows = dict(zip(data.model.values.tolist(), data.held_out.values, strict=True))
     rows |= {f"ceiling, {x}": data.held_out_ceiling.loc[x].values for x in ("lower", "upper")}
-    held_out = [(name, *map(_text, over_raters(x))) for name, x in rows.items()]
+    held_out = [(name, *map(_text, uncertainty.mean_interval(x))) for name, x in rows.items()]
     mean = data.score.mean("rater")
     tops = [best_cell(data.isel(stage=[i])) for i in range(data.sizes["stage"])]
     by_stage = [

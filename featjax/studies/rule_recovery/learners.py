@@ -11,7 +11,7 @@ from ml_collections import ConfigDict
 import featjax
 from featjax import models, rules
 from featjax.base import checks
-from featjax.files import matrices
+from featjax.labelled.pairs import pairs_of, stimuli_in
 from featjax.rules.linear import pacing
 from featjax.rules.linear.inference.library import METRICS, Prior
 from featjax.rules.linear.inference.matching import LEAST_LEARNING
@@ -118,8 +118,8 @@ def _range(name: str, values: Sequence[float]) -> tuple[float, float]:
 
 
 def _with_items_shuffled(x: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    items = matrices.stimuli_in(x.shape[1]) or 0
-    return x[:, matrices.pairs_of(rng.permutation(items).tolist(), items)]
+    items = stimuli_in(x.shape[1]) or 0
+    return x[:, pairs_of(rng.permutation(items).tolist(), items)]
 
 
 # Data that no rule made: by name, the kind of recording, and what is done to it.

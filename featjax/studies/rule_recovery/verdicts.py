@@ -5,7 +5,7 @@ import pandas as pd
 import xarray as xr
 
 from featjax import Claim, claim
-from featjax.analysis import Interval, statistics
+from featjax.analysis import uncertainty
 from featjax.rules.linear.inference.inferring import LEVEL
 from featjax.studies.linear.plots import rule_text
 from featjax.studies.rule_recovery.compute import NAMED
@@ -23,7 +23,7 @@ def varying(data: xr.Dataset, key: str) -> xr.Dataset:
 
 
 def _calibrated(recorded: str, noise: float, held: np.ndarray) -> Claim:
-    share, low, high = statistics.of_samples(held.astype(float))
+    share, low, high = uncertainty.mean_interval(held)
     (least, most), verdict = _CALIBRATED, "inconclusive"
     if len(held) >= _ENOUGH:
         verdict = "holds" if least <= share <= most else "fails"
@@ -36,12 +36,9 @@ def _calibrated(recorded: str, noise: float, held: np.ndarray) -> Claim:
         verdict,
         f"it holds the true rule in {least:.0%} to {most:.0%} of at least {_ENOUGH} trials. The "
         "share itself is judged, and not its interval.",
+        len(held),
+        unit="trial",
     )
-
-
-def _median(samples: np.ndarray) -> Interval:
-    again = np.median(np.random.default_rng(0).choice(samples, (2000, len(samples))), axis=1)
-    return statistics.percentiles(np.median(samples), again[: len(again) * (len(samples) > 2)])
 
 
 def claims(data: xr.Dataset) -> list[Claim]:
@@ -63,7 +60,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
             "the median region's share of the prior",
             region.sel(recorded="RDMs"),
             below=0.15,
-            estimate=_median,
+            estimate=uncertainty.median_interval,
         ),
         claim(
             "rdms_tell_more_than_error",

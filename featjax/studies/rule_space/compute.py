@@ -71,7 +71,7 @@ def plan(config: ConfigDict) -> Plan:
         jobs["null"] = nulls.job(
             simulation,
             lambda own, seeds: own.hallmarks_job({"rule": _NAMED, "seed": seeds}),
-            [*nulls.HALLMARKS],
+            [*nulls.STORED],
         )
         jobs["shuffled_grid"] = simulation.shuffled(0).hallmarks_job(axes)
 
@@ -82,7 +82,7 @@ def plan(config: ConfigDict) -> Plan:
             variable.attrs["long_name"] = _DESCRIPTIONS[str(name)]
         data = data.merge(prefixed(done["named"], "named", "seed"))
         if has_null:
-            shuffled = done["shuffled_grid"][[*nulls.HALLMARKS, "final_error", "diverged"]]
+            shuffled = done["shuffled_grid"][[*nulls.STORED, "final_error", "diverged"]]
             data = data.merge(prefixed(done["null"], "null")).merge(prefixed(shuffled, "shuffled"))
         return simulation.labelled(data)
 

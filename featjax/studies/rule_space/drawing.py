@@ -65,10 +65,10 @@ def _maps(data: xr.Dataset, plane: RuleMap) -> Figure:
 
     levels = data.sizes["level"]
     steps = BoundaryNorm(np.arange(max(levels, 2) + 1) - 0.5, SEQUENTIAL.N)
-    plateaus = plane.mean(data.plateaus)
-    plane.draw(
-        axes[0, 1], plateaus, "Stage-like transitions", "plateaus", steps, ticks=range(levels)
-    )
+    # The authors' count takes oscillations and slight bends for stages, so it is for their figure.
+    counted = "plateaus" if nulls.on_papers_task(data) or "stages" not in data else "stages"
+    counts = plane.mean(data[counted])
+    plane.draw(axes[0, 1], counts, "Stage-like transitions", counted, steps, ticks=range(levels))
 
     pair = (style.literal(data.attrs[f"illusion_{part}"], 14) for part in ("item", "property"))
     title = f"Illusory correlation ({', '.join(pair)})"
@@ -98,7 +98,7 @@ def _null_maps(data: xr.Dataset, plane: RuleMap, null: RuleMap) -> Figure:
     for (top, bottom), (name, label) in zip(axes.T, nulls.HALLMARKS.items(), strict=True):
         own, shuffled = plane.mean(data[name]), null.mean(data[f"shuffled_{name}"])
         both = np.stack([own, shuffled])
-        scale = _counts(both) if name in ("stages", "plateaus") else bulk(both)
+        scale = _counts(both) if name == "stages" else bulk(both)
         plane.draw(top, own, "This task", label, **scale)
         null.draw(bottom, shuffled, "One shuffled table", label, **scale)
     plane.legend(figure)

@@ -1,7 +1,7 @@
 """The paper's statements about the rule space; or, on another task, its own findings.
 
-A claim about a region resamples its cells, each the mean over its seeds. A claim about named rules
-resamples seeds, on which the rules are paired.
+Every interval is over seeds. The grid is fixed, and its cells share a seed's initial weights, so a
+claim about a region has one value for each seed. Named rules are paired on theirs.
 """
 
 import numpy as np
@@ -35,9 +35,9 @@ def named(data: xr.Dataset) -> xr.Dataset:
     return xr.Dataset(found).rename(named_seed="seed")
 
 
-def _cells(values: xr.DataArray, region: xr.DataArray | bool = True) -> np.ndarray:
-    """Each cell's mean over the seeds at which `region` is true; NaN if there are none."""
-    return values.astype(np.float32).where(region).mean("seed").values
+def _by_seed(values: xr.DataArray, region: xr.DataArray | bool = True) -> xr.DataArray:
+    """Each seed's mean over the cells at which `region` is true; NaN if there are none."""
+    return values.astype(np.float64).where(region).mean(["gamma", "eta"])
 
 
 def _converged(data: xr.Dataset) -> xr.DataArray:
@@ -52,7 +52,7 @@ def _convergence(data: xr.Dataset) -> list[Claim]:
             "Fig. S3",
             "Many rules reach zero error",
             "the share of all rules that remove 99.9% of the removable error",
-            _cells(converged),
+            _by_seed(converged),
             above=_MOST,
         ),
         claim(
@@ -60,7 +60,7 @@ def _convergence(data: xr.Dataset) -> list[Claim]:
             "Fig. S3",
             "Positive feedback with strong anti-Hebbian learning diverges",
             f"the share that diverges at γ ≥ {_STRONG_GAMMA}, η ≤ −{_STRONG_ETA}",
-            _cells(data.diverged, (data.gamma >= _STRONG_GAMMA) & (data.eta <= -_STRONG_ETA)),
+            _by_seed(data.diverged, (data.gamma >= _STRONG_GAMMA) & (data.eta <= -_STRONG_ETA)),
             above=_MOST,
         ),
         claim(
@@ -68,7 +68,7 @@ def _convergence(data: xr.Dataset) -> list[Claim]:
             "Fig. S3",
             "Negative feedback with strong Hebbian learning does not converge",
             f"the share that does not converge at γ ≤ −{_STRONG_GAMMA}, η ≥ {_STRONG_ETA}",
-            _cells(~converged, (data.gamma <= -_STRONG_GAMMA) & (data.eta >= _STRONG_ETA)),
+            _by_seed(~converged, (data.gamma <= -_STRONG_GAMMA) & (data.eta >= _STRONG_ETA)),
             above=_MOST,
         ),
     ]
@@ -83,7 +83,7 @@ def _small_weights(data: xr.Dataset) -> list[Claim]:
             "Fig. 2",
             "Only a subset of the rules that converge shows all three hallmarks",
             "the share of them that does",
-            _cells(count == 3, _converged(data)),
+            _by_seed(count == 3, _converged(data)),
             below=0.9,
         ),
         claim(
@@ -91,7 +91,7 @@ def _small_weights(data: xr.Dataset) -> list[Claim]:
             "Fig. 2",
             "Rules around gradient descent show all three hallmarks",
             f"the share that does at |γ| ≤ {_NEAR_GAMMA}, |η| ≤ {_NEAR_ETA}",
-            _cells(count == 3, near),
+            _by_seed(count == 3, near),
             above=_MOST,
         ),
         claim(
@@ -99,7 +99,7 @@ def _small_weights(data: xr.Dataset) -> list[Claim]:
             "Fig. 2",
             "Strong Hebbian learning removes the hallmarks",
             f"the share that shows none, of the rules that learn at η ≥ {_STRONG_ETA},",
-            _cells(count == 0, (data.eta >= _STRONG_ETA) & data.plateaus.notnull()),
+            _by_seed(count == 0, (data.eta >= _STRONG_ETA) & data.plateaus.notnull()),
             above=_MOST,
         ),
     ]
@@ -121,7 +121,7 @@ def _large_weights(data: xr.Dataset) -> list[Claim]:
             "Section 1.4",
             "From large weights, strong anti-Hebbian learning keeps the lag and the illusion",
             f"the share that shows both, of the rules that learn at η ≤ −{_STRONG_ETA},",
-            _cells(shown["lag"] & shown["illusion"], (data.eta <= -_STRONG_ETA) & learned),
+            _by_seed(shown["lag"] & shown["illusion"], (data.eta <= -_STRONG_ETA) & learned),
             above=_MOST,
         ),
         claim(
@@ -129,14 +129,14 @@ def _large_weights(data: xr.Dataset) -> list[Claim]:
             "Section 1.4",
             "From large weights, no rule shows stage-like transitions",
             "the share with a plateau, of the rules that learn,",
-            _cells(shown["plateaus"], learned),
+            _by_seed(shown["plateaus"], learned),
             below=0.05,
         ),
     ]
 
 
 def _speed(data: xr.Dataset) -> list[Claim]:
-    def delay(rule: str) -> np.ndarray:
+    def delay(rule: str) -> xr.DataArray:
         time, diverged, epochs = data.named_learning_time, data.named_diverged, data.attrs["epochs"]
         return criteria.delay(time, diverged, epochs, rule=[rule, "gradient descent"])
 
@@ -169,7 +169,7 @@ def _mechanism(data: xr.Dataset) -> list[Claim]:
             "Fig. 6, section 1.8",
             "Strong Hebbian updates dominate the first layer",
             f"the mean update balance at η ≥ {_STRONG_ETA}",
-            _cells(data.update_balance, data.eta >= _STRONG_ETA),
+            _by_seed(data.update_balance, data.eta >= _STRONG_ETA),
             below=0,
         ),
         claim(
@@ -177,7 +177,7 @@ def _mechanism(data: xr.Dataset) -> list[Claim]:
             "Fig. S8",
             "Hidden codes anticorrelated with behaviour are common at γ > 0, η < 0",
             "the share with r < 0, of the rules there that do not diverge,",
-            _cells(r < 0, (data.gamma > 0) & (data.eta < 0) & r.notnull()),
+            _by_seed(r < 0, (data.gamma > 0) & (data.eta < 0) & r.notnull()),
             above=0.25,
         ),
     ]

@@ -13,7 +13,7 @@ from featjax import Job, Plan, Workload
 from featjax.analysis import decoding
 from featjax.base import checks
 from featjax.files import cache_folder
-from featjax.probes.features import GRID, allowing_dead_units, decodability, selected
+from featjax.probes.features import GRID, decodability, selected
 from featjax.studies import Arrays, Sweep, counted
 from featjax.studies.vision import costs
 from featjax.studies.vision.networks import UNTRAINED, Condition, VisionTraining
@@ -162,8 +162,7 @@ def plan(
         return sum(len(decoders.scalings(task)) for task in tasks) * decoders.count(_CELL[1:])
 
     def compute(sweep: Sweep) -> xr.Dataset:
-        with allowing_dead_units():
-            data = combine({name: _with_accuracy(sweep(name, job)) for name, job in jobs.items()})
+        data = combine({name: _with_accuracy(sweep(name, job)) for name, job in jobs.items()})
         data.attrs = {**training.attrs, "scaling": decoders.scaling}
         return data
 

@@ -15,7 +15,7 @@ from featjax.studies import Arrays
 from featjax.studies.vision import architectures
 from featjax.studies.vision.architectures import Architecture
 from featjax.sweeps import engine
-from featjax.training import Network, source_keys, store, train_classifier
+from featjax.training import Network, descriptions, source_keys, store, train_classifier
 from featjax.training.epochs import HISTORY, Recipe
 from featjax.training.network import initial_variables
 
@@ -180,7 +180,11 @@ class VisionTraining:
         own_font = isinstance(self.dataset, Navon) and self.dataset.font
         own_model = architectures.is_own(self.attrs["architecture"])
         font = getattr(self.dataset, "font_digest", "") if own_font else ""
-        return font + (source_keys.model_digest(self.architecture.model) if own_model else "")
+        if not own_model:
+            return font
+        model, side = self.architecture.model, self.dataset.size
+        traced = descriptions.computation(model, (side, side, 3))  # It sees into imported code.
+        return f"{font}{source_keys.model_digest(model)}<{traced}>"
 
     def training_bytes(self) -> float:
         """The most of the host's memory that training one model needs."""

@@ -1,4 +1,4 @@
-"""Mean similarities as (run, other_run) matrices, which `bootstrap_runs` resamples by run.
+"""Mean similarities as (run, other_run) matrices, for `bootstrap_runs`.
 
 Networks with one run number share their initial weights and their split, so the diagonal of these
 matrices is never used.

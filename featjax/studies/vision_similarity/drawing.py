@@ -15,7 +15,7 @@ from featjax.studies.vision_similarity.contrasts import PAPER, pooled
 
 _VIEWS = (
     "Left, by the kind of pair; right, for every two tasks, over all layers and architectures. "
-    "Only different runs are compared, and the 95% intervals resample runs."
+    "Only different runs are compared, and the 95% intervals are over runs."
 )
 CAPTIONS = {
     "trifeature": f"Similarity between networks on Trifeature (Fig. 7). {_VIEWS}",

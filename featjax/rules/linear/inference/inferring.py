@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 from featjax.base import checks
 from featjax.datasets import Task
 from featjax.files import cache_folder
-from featjax.files.labelled import Labelled
+from featjax.labelled.values import Labelled
 from featjax.rules.families.interface import Numbers
 from featjax.rules.linear import pacing, settings
 from featjax.rules.linear.inference import adequacy, library, posterior, recordings

@@ -11,12 +11,12 @@ import xarray as xr
 from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.datasets import Task
-from featjax.files import matrices
-from featjax.files.alignment import aligned
-from featjax.files.labelled import Labelled, is_numbering
-from featjax.files.labelling import labelled
 from featjax.files.recordings import TIME, require_increasing
-from featjax.files.tables import tidy
+from featjax.labelled.conversion import labelled
+from featjax.labelled.matching import aligned, reordering, selection
+from featjax.labelled.names import is_numbering
+from featjax.labelled.pairs import pairs_of
+from featjax.labelled.values import Labelled
 
 # A curve's unit, zero and time scale use up three.
 FEWEST_TIMES = 5
@@ -67,7 +67,8 @@ def checked(
         rdms, names["rdms"], pairs = _rdms(task, rdms, times, items)
     counts = {len(x) for x in (error, rdms) if x is not None}
     given = [each for each in names.values() if each]
-    if len(counts) > 1 or (len(given) == 2 and set(given[0]) != set(given[1])):
+    order = reordering(given[1], given[0]) if len(given) == 2 else []
+    if len(counts) > 1 or order is None:
         first, second = (
             checks.listing(names[k] or ()) or len(x)
             for k, x in zip(names, (error, rdms), strict=True)
@@ -78,8 +79,8 @@ def checked(
         )
     subjects = given[0] if given else [str(i + 1) for i in range(counts.pop())]
     checks.distinct("The list of subjects", subjects)
-    if len(given) == 2:
-        rdms = rdms[[given[1].index(name) for name in subjects]]
+    if order:
+        rdms = rdms[order]
     found = Recordings(times, subjects, error, rdms, pairs)
     for i, subject in enumerate(subjects):
         whose = f"Subject {subject}'s" if len(subjects) > 1 else "The"
@@ -142,28 +143,16 @@ def _rdms(
         given = _stacked([labelled("rdms", each, "distances") for each in given])
     if not isinstance(given, Labelled | xr.DataArray):
         given = checks.array("rdms", given, missing=True)
-    shape = np.shape(getattr(given, "values", given))
-    square = len(shape) > 2 and shape[-1] == shape[-2] and matrices.appearance(np.asarray(given))
-    if square and square != "distances":
-        raise InputError("rdms must hold distances, in symmetric matrices with an empty diagonal.")
-    source = labelled("rdms", given, "distances", None if square or hasattr(given, "dims") else -1)
+    bare = isinstance(given, np.ndarray)
+    source = labelled("rdms", given, "distances", axis=-1 if bare else None)
     if source.kind != "distances":
         raise InputError(f"rdms holds {source.kind}, but must hold distances.")
     values, subjects = _by_subject("rdms", source.values, dict(source.axes), times)
 
     names = source.stimuli if items is None else checks.names("items", items)
-    known = {tidy(item): row for row, item in enumerate(task.items)}
-    if not names or (items is None and is_numbering(names) and not known.keys() >= set(names)):
-        names = list(known)
-    if len(spelled := {item.casefold(): item for item in known}) == len(known):
-        names = [spelled.get(tidy(name).casefold(), name) for name in names]
-    if unknown := [name for name in names if tidy(name) not in known]:
-        raise InputError(
-            f"The RDMs name {checks.listing(map(repr, unknown))}, which the task lacks. Its items "
-            f"are {checks.listing(known, 8)}."
-        )
-    checks.distinct("The RDMs' list of items", names)
-    pairs = matrices.pairs_of([known[tidy(name)] for name in names], len(task.items))
+    if not names or (items is None and is_numbering(names) and not {*task.items} >= {*names}):
+        names = list(task.items)
+    pairs = pairs_of(selection("the task", task.items, "The RDMs", names), len(task.items))
     if len(pairs) != values.shape[-1]:
         raise InputError(
             f"RDMs of {len(names)} items have {len(pairs):,} pairs, but these have "

@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,51 +11,12 @@ import xarray as xr
 
 from featjax.base import checks
 from featjax.base.checks import InputError
-from featjax.files import matrices
-from featjax.files.tables import tidy
+from featjax.labelled import pairs
+from featjax.labelled.kinds import KINDS
+from featjax.labelled.names import Names, is_numbering
 
-KINDS = ("activations", "distances", "similarities")
-
-
-class Names(list[str]):
-    """The stimuli's names. If a source lists them in several ways, `ways` has each by heading."""
-
-    def __init__(self, names: Iterable[str], ways: Mapping[str, list[str]] | None = None) -> None:
-        super().__init__(names)
-        self.ways = dict(ways or {})
-
-    def taken(self, rows: Sequence[int]) -> "Names":
-        ways = {heading: [names[i] for i in rows] for heading, names in self.ways.items()}
-        return Names((self[i] for i in rows), ways)
-
-
-def is_numbering(names: Sequence[str]) -> bool:
-    """Whether they are consecutive row numbers, as pandas and R write, or a `Task` makes up."""
-    stem = "item " * names[0].startswith("item ")
-    first = names[0].removeprefix(stem)
-    return first.isdecimal() and all(x == f"{stem}{i}" for i, x in enumerate(names, int(first)))
-
-
-def texts(values: Any) -> list[str]:
-    """Names or labels as text, in which 3.0 is 3."""
-    return [
-        tidy(str(int(value) if isinstance(value, float) and value.is_integer() else value))
-        for value in np.ravel(values).tolist()
-    ]
-
-
-def named_twice(rows: Sequence[str] | None, columns: Sequence[str] | None) -> bool:
-    """Whether most of a table's columns bear the names of its rows, as pairs of stimuli do."""
-    words = {name for name in columns or () if not name.isdecimal()}
-    both = words.intersection(rows or ()) if words else words
-    return len(both) > max(2, len(columns or ()) / 2)
-
-
-def unclear(name: str) -> InputError:
-    return InputError(
-        f"{name} has the same names along two axes, but is not plainly an RDM. Say whether it "
-        "holds distances, similarities or activations, with featjax.label(…, kind)."
-    )
+# The key of the descriptors that have a value for each stimulus.
+ROWS = "stimulus"
 
 
 class Representation(NamedTuple):
@@ -93,6 +55,8 @@ class Labelled:
         order of scipy's `pdist`, with NaN for a missing entry.
       stimuli: their names, if they have any.
       axes: the labels along each leading axis, such as subject, layer, time or gamma.
+      descriptors: for an axis, or for "stimulus", further lists by name, with a value for each
+        place along it: the subject and session of each RDM, or the run of each trial.
     """
 
     name: str
@@ -100,6 +64,7 @@ class Labelled:
     values: np.ndarray
     stimuli: Names | None = None
     axes: Mapping[str, Sequence[Any]] = dataclasses.field(default_factory=dict)
+    descriptors: Mapping[str, Mapping[str, Sequence[Any]]] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         checks.choice("kind", self.kind, KINDS)
@@ -109,6 +74,11 @@ class Labelled:
         own = 1 if self.is_rdm else 2
         if self.values.ndim < own or self.values.shape[:-own] != self.shape:
             raise InputError(f"values has shape {self.values.shape}, but axes has {self.shape}.")
+        sizes = {ROWS: self.count} | dict(zip(self.axes, self.shape, strict=True))
+        checks.instance("descriptors", self.descriptors, Mapping, "a dict of lists for each axis")
+        for axis, lists in self.descriptors.items():
+            if axis not in sizes or any(len(x) != sizes[axis] for x in lists.values()):
+                raise InputError(f"descriptors[{axis!r}] must fit an axis, or the stimuli.")
         if self.stimuli is not None:
             if not isinstance(self.stimuli, Names):
                 object.__setattr__(self, "stimuli", Names(checks.names("stimuli", self.stimuli)))
@@ -129,15 +99,20 @@ class Labelled:
     @property
     def count(self) -> int | None:
         """The number of stimuli; None for an RDM's entries that are not all its pairs."""
-        return matrices.stimuli_in(self.values.shape[-1]) if self.is_rdm else self.values.shape[-2]
+        return pairs.stimuli_in(self.values.shape[-1]) if self.is_rdm else self.values.shape[-2]
 
     def at(self, index: tuple[int, ...]) -> np.ndarray:
         """One set of activations, or one RDM, in which similarities are turned into distances."""
         values = self.values[index]
         return np.nanmax(values, initial=1) - values if self.kind == "similarities" else values
 
-    def title(self, index: tuple[int, ...]) -> str:
-        labels = [labels[i] for labels, i in zip(self.axes.values(), index, strict=True)]
+    @property
+    def row_descriptors(self) -> Mapping[str, Sequence[Any]]:
+        return self.descriptors.get(ROWS, {})
+
+    def title(self, index: tuple[int, ...], axes: Sequence[str] | None = None) -> str:
+        along = self.axes if axes is None else axes
+        labels = [self.axes[axis][i] for axis, i in zip(along, index, strict=True)]
         if len(labels) == 1 and isinstance(labels[0], str):
             return labels[0]
         return " ".join([self.name, *map(str, labels)])
@@ -151,11 +126,49 @@ class Labelled:
         """These stimuli, in this order."""
         if list(rows) == list(range(self.count or 0)):
             return self
-        where = matrices.pairs_of(rows, self.count or 0) if self.is_rdm else rows
+        where = pairs.pairs_of(rows, self.count or 0) if self.is_rdm else rows
         values = np.take(self.values, where, axis=-1 if self.is_rdm else -2)
+        described = {name: [x[i] for i in rows] for name, x in self.row_descriptors.items()}
         return dataclasses.replace(
-            self, values=values, stimuli=self.stimuli and self.stimuli.taken(rows)
+            self,
+            values=values,
+            stimuli=self.stimuli and self.stimuli.taken(rows),
+            descriptors={**self.descriptors, ROWS: described},
         )
+
+    def renamed(self, name: str, axes: Sequence[str] | None = None) -> "Labelled":
+        """Under another name. Unless `axes` names them, its unnamed axes are called after it."""
+        if axes is None:
+            axes = [
+                name + axis.removeprefix(self.name) if self.is_unnamed(axis) else axis
+                for axis in self.axes
+            ]
+        new = dict(zip(self.axes, axes, strict=True))
+        return dataclasses.replace(
+            self,
+            name=name,
+            axes={new[axis]: labels for axis, labels in self.axes.items()},
+            descriptors={new.get(axis, axis): x for axis, x in self.descriptors.items()},
+        )
+
+    def is_unnamed(self, axis: str) -> bool:
+        """Whether this axis has no name but the array's own, or one that a library made up."""
+        return re.fullmatch(rf"({re.escape(self.name)}|values|dim)(_\d+)?", axis) is not None
+
+    def unstacked(self, axes: Sequence[str] | None = None) -> list["Labelled"]:
+        """One for each label along these axes, by default all, and named after it."""
+        split = list(self.axes if axes is None else axes)
+        rest = {axis: labels for axis, labels in self.axes.items() if axis not in split}
+        values = np.moveaxis(
+            self.values, list(map(list(self.axes).index, split)), range(len(split))
+        )
+        described = {axis: x for axis, x in self.descriptors.items() if axis not in split}
+        return [
+            Labelled(
+                self.title(index, split), self.kind, values[index], self.stimuli, rest, described
+            )
+            for index in np.ndindex(values.shape[: len(split)])
+        ]
 
     def over_axes(self, values: Any, *own: str, **options: Any) -> xr.DataArray:
         """Results for each cell, with any dimensions of their `own` last."""

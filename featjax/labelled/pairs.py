@@ -64,7 +64,7 @@ def _appearance(x: np.ndarray, rounding: float) -> str | None:
     return "unclear" if only_the_diagonal else None
 
 
-def condensed(name: str, value: Any) -> np.ndarray:
+def condensed(name: str, value: Any, kind: str = "distances") -> np.ndarray:
     """A square or condensed RDM as a float64 vector, in which NaN marks a missing entry."""
     data = checks.array(name, value, missing=True)
     if np.isinf(data).any():
@@ -79,6 +79,7 @@ def condensed(name: str, value: Any) -> np.ndarray:
     upper, lower = data[above], data.T[above]
     for kept, blank in ((upper, lower), (lower, upper)):  # Only one triangle may be filled in.
         if np.isnan(blank).all() or (np.nan_to_num(kept).any() and not np.nan_to_num(blank).any()):
+            _refuse_shifted_triangle(name, np.diagonal(data), kept, kind)
             return kept
     gaps = np.nan_to_num(np.abs(upper - lower))
     if gaps.max() > _ASYMMETRY * np.abs(np.nan_to_num(upper)).max():
@@ -90,9 +91,21 @@ def condensed(name: str, value: Any) -> np.ndarray:
     return np.where(np.isnan(upper), lower, upper)
 
 
-def condensed_stack(name: str, x: np.ndarray, axis: int | None) -> np.ndarray:
+def _refuse_shifted_triangle(name: str, diagonal: np.ndarray, rest: np.ndarray, kind: str) -> None:
+    """Programs often leave the diagonal out, so that n − 1 rows stand for n stimuli."""
+    diagonal, rest = np.nan_to_num(diagonal), np.nan_to_num(rest)
+    varies = np.ptp(diagonal) > _ROUNDING * np.abs(rest).max()
+    if varies and not (kind == "similarities" and diagonal.min() >= rest.max()):
+        raise checks.InputError(
+            f"{name} is a triangle whose diagonal holds values like the rest, so its "
+            f"{len(diagonal)} rows may be of {len(diagonal) + 1} stimuli. Name its rows and "
+            "columns, or add the empty diagonal."
+        )
+
+
+def condensed_stack(name: str, x: np.ndarray, axis: int | None, kind: str) -> np.ndarray:
     """(..., pair), from square matrices or condensed ones in any number of axes."""
-    if axis is None:
+    if axis is None or appearance(x) == "distances":
         x = np.atleast_1d(x.squeeze())
         square = x.ndim > 1 and x.shape[-1] == x.shape[-2]
         if x.ndim > 2 and x.shape[0] == x.shape[1] and not appearance(x):  # As MATLAB stacks them.
@@ -100,7 +113,7 @@ def condensed_stack(name: str, x: np.ndarray, axis: int | None) -> np.ndarray:
             if only_reading or appearance(x.T):
                 x, square = np.moveaxis(x, (0, 1), (-2, -1)), True
         if square:
-            rdms = [condensed(name, x[index]) for index in np.ndindex(x.shape[:-2])]
+            rdms = [condensed(name, x[index], kind) for index in np.ndindex(x.shape[:-2])]
             return np.reshape(rdms, (*x.shape[:-2], -1)) if x.ndim > 2 else rdms[0]
         axis = pair_axis(name, x.shape)
     values = checks.array(name, np.moveaxis(x, axis, -1), missing=True)

@@ -14,9 +14,10 @@ from threadpoolctl import ThreadpoolController
 from featjax.base import checks, machine
 from featjax.base.checks import InputError
 from featjax.base.shapes import Labels
-from featjax.files import labelling
-from featjax.files.alignment import labels_for
-from featjax.files.labelled import Labelled, NamedRdm, Names, texts
+from featjax.labelled import conversion
+from featjax.labelled.conversion import labels_for
+from featjax.labelled.names import Names, texts
+from featjax.labelled.values import Labelled, NamedRdm
 
 _threads = functools.cache(ThreadpoolController)
 
@@ -25,7 +26,10 @@ def crossnobis(
     patterns: ArrayLike | Labelled,
     conditions: Labels,
     runs: Labels,
-    noise: ArrayLike | str | None = None,
+    noise: str | None = None,
+    *,
+    covariance: ArrayLike | None = None,
+    precision: ArrayLike | None = None,
 ) -> np.ndarray:
     """The mean, over pairs of different runs m and n, of (a_m − b_m) Σ⁻¹ (a_n − b_n)ᵀ / channels.
 
@@ -35,9 +39,11 @@ def crossnobis(
     Args:
       patterns: (trial, channel).
       conditions, runs: each trial's.
-      noise: Σ, a covariance; None for the identity; or "shrunk", to estimate it from the trials'
-        residuals by Ledoit and Wolf's shrinkage towards its diagonal. Each run then gets the
-        estimate from all the others, which keeps the distance unbiased.
+      noise: "shrunk" estimates Σ from the trials' residuals, by Ledoit and Wolf's shrinkage towards
+        its diagonal. Each run gets the estimate from all the others, which keeps the distance
+        unbiased.
+      covariance: Σ itself. Without this, `precision` or `noise`, it is the identity.
+      precision: Σ⁻¹, which rsatoolbox calls `noise`.
 
     Returns:
       A condensed RDM of the conditions, in sorted order. It remembers their names.
@@ -45,7 +51,7 @@ def crossnobis(
     >>> crossnobis([[0, 0], [2, 0], [0, 1], [4, 1]], ["a", "b", "a", "b"], [1, 1, 2, 2]).tolist()
     [4.0]
     """
-    source = labelling.activations("patterns", patterns)
+    source = conversion.activations("patterns", patterns)
     if source.axes:
         raise InputError(
             f"patterns must be (trial, channel), not also {checks.listing(source.axes)}."
@@ -55,11 +61,19 @@ def crossnobis(
         checks.classes(name, labels_for(source, name, labels), len(x))
         for name, labels in {"conditions": conditions, "runs": runs}.items()
     )
-    shrunk = isinstance(noise, str) and bool(checks.choice("noise", noise, ["shrunk"]))
+    if not isinstance(noise, str | None):
+        raise InputError(
+            "noise is 'shrunk' or None. Give a matrix as covariance=, or as precision= if it is "
+            "the inverse, as rsatoolbox's noise is."
+        )
+    options = {"noise": noise, "covariance": covariance, "precision": precision}
+    if len(given := [name for name, value in options.items() if value is not None]) > 1:
+        raise InputError(f"Give only one of {checks.listing(given)}.")
+    shrunk = noise is not None and bool(checks.choice("noise", noise, ["shrunk"]))
     if len(names) < 2 or len(sessions) < 2 + shrunk:
         raise InputError(f"There must be at least 2 conditions, and {2 + shrunk} runs.")
     shape, channels = (len(sessions), len(names)), x.shape[1]
-    size = 32 * (np.prod(shape) * channels + (noise is not None) * channels**2 + len(names) ** 2)
+    size = 32 * (np.prod(shape) * channels + len(given) * channels**2 + len(names) ** 2)
     machine.require_memory(size, "crossnobis", "Use fewer channels or conditions.")
     means, trials = _means(x, run * len(names) + condition, int(np.prod(shape)))
     means, present = means.reshape(*shape, channels), trials.reshape(shape) > 0
@@ -68,7 +82,8 @@ def crossnobis(
     if shrunk:
         others = (run != m for m in range(len(sessions)))
         factors = (
-            _cholesky(_shrunk(x[kept], condition[kept], run[kept]), channels) for kept in others
+            _cholesky("The shrunk covariance", _shrunk(x[kept], condition[kept], run[kept]), x)
+            for kept in others
         )
         left = np.stack(
             [
@@ -76,14 +91,17 @@ def crossnobis(
                 for f, own in zip(factors, means, strict=True)
             ]
         )
-    elif noise is not None:
+    elif given:
         # SciPy's BLAS has its own threads, which would wait on NumPy's for longer than this takes.
         with _threads().limit(limits=1 if channels < 2000 else None):
-            factor = _cholesky(checks.array("noise", noise, 2), channels)
+            factor = _cholesky(given[0], checks.array(given[0], options[given[0]], 2), x)
             columns = means.reshape(-1, channels).T
-            whitened = scipy.linalg.solve_triangular(
-                factor, columns, lower=True, overwrite_b=True, check_finite=False
-            )
+            if precision is None:
+                whitened = scipy.linalg.solve_triangular(
+                    factor, columns, lower=True, overwrite_b=True, check_finite=False
+                )
+            else:
+                whitened = np.tril(factor).T @ columns
         left = means = whitened.T.reshape(means.shape)
     else:
         left = means
@@ -121,14 +139,32 @@ def _means(x: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, n
     return members @ x, sizes
 
 
-def _cholesky(covariance: np.ndarray, channels: int) -> np.ndarray:
-    square = covariance.shape == (channels, channels)
-    if square and np.abs(covariance - covariance.T).max() <= 1e-5 * covariance.max():
+def _cholesky(name: str, matrix: np.ndarray, x: np.ndarray) -> np.ndarray:
+    """Of a matrix of full rank. Rounding can pass for variance where channels depend on others,
+    as after an average reference, so the rank is judged at the precision of the numbers."""
+    channels = x.shape[1]
+    if (
+        matrix.shape == (channels, channels)
+        and np.abs(matrix - matrix.T).max() <= 1e-5 * matrix.max()
+    ):
+        single = np.finfo(np.float32).eps
+        of_matrix = single if np.array_equal(np.float32(matrix[:8]), matrix[:8]) else 1e-13
+        of_data = np.finfo(x.dtype).eps ** 2 * 1e3 if x.dtype.kind == "f" else 0
+        scale = np.sqrt(np.abs(np.diagonal(matrix)))  # The channels' units do not matter.
         with contextlib.suppress(np.linalg.LinAlgError):
-            return scipy.linalg.cho_factor(covariance.T, True, True, check_finite=False)[0]
+            factor = scipy.linalg.cho_factor(matrix.T, True, True, check_finite=False)[0]
+            # Inverse iteration finds the least eigenvalue at once, if it stands far below the rest.
+            v = np.random.default_rng(0).normal(size=channels)
+            for _ in range(2):
+                v = scale * scipy.linalg.cho_solve(
+                    (factor, True), scale * v / np.linalg.norm(v), check_finite=False
+                )
+            if 1 / np.linalg.norm(v) > 4 * np.sqrt(channels) * max(of_matrix, of_data):
+                return factor
     raise InputError(
-        f"noise must be a {channels} x {channels} covariance that can be inverted. Drop any "
-        "constant channels, and shrink it, as noise='shrunk' does."
+        f"{name} must be a symmetric {channels} x {channels} matrix of full rank, at the precision "
+        "of its data. Drop channels that are constant or depend on the others, as one does after "
+        "an average reference; or use noise='shrunk'."
     )
 
 

@@ -1,0 +1,111 @@
+"""The one cross-validation of decoders, which `decode`, its command and `probe` share.
+
+Each fold is tested once. Within the rest, a part is held out to choose a decoder from the grid by
+its cross-entropy, which unlike accuracy does not tie on a few stimuli. That decoder is then trained
+again on all of the rest.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from featjax.analysis import decoder_inputs, decoders
+from featjax.analysis.decoders import Examples, Grid
+from featjax.analysis.folds import Design, Split, splits
+from featjax.base import checks
+from featjax.base.checks import InputError
+
+# One each to train, to select and to test.
+FEWEST = 3
+_CHECKPOINTS = 6
+
+
+class Fold(NamedTuple):
+    """`outer` has the rows that train and test. `inner` divides its training rows again."""
+
+    outer: Split
+    inner: Split
+
+
+class Scores(NamedTuple):
+    """Of each fold.
+
+    Attributes:
+      right, tested: how many test rows the chosen decoder gets right, and how many there are.
+      curves: validation accuracy, (fold, setting, checkpoint); NaN once a decoder has diverged.
+    """
+
+    right: np.ndarray
+    tested: np.ndarray
+    curves: np.ndarray
+
+
+def folds_of(
+    name: str, classes: np.ndarray, codes: np.ndarray, design: Design, count: int, seed: int
+) -> tuple[list[Fold], Design]:
+    """The folds for one set of labels, and the design that they keep to."""
+    titles, rng = [repr(x) for x in classes.tolist()], np.random.default_rng(seed)
+    design = design.for_classes(codes)
+    sizes = np.bincount(np.unique([codes, design.stimulus], axis=1)[0])
+    if rare := [title for title, size in zip(titles, sizes, strict=True) if size < FEWEST]:
+        raise InputError(
+            f"In {name}, {checks.listing(rare)} {'has' if len(rare) == 1 else 'have'} under "
+            f"{FEWEST} stimuli, too few to train, select and test; rows with one name, or the same "
+            "activations, are one stimulus. Is it continuous, misspelt, or the header of a table "
+            "that is one row short? Choose columns with LABELS:NAME,NAME."
+        )
+    checks.integer("folds", count, 2, len(codes))
+    found = []
+    for outer in splits(design.folds(count, rng, codes)):
+        rest = design.taken(outer.train)
+        inner = splits(rest.folds(max(count - 1, 4), rng, codes[outer.train]), every_row=False)
+        if absent := set(range(len(titles))) - set(codes[outer.train].tolist()):
+            raise InputError(
+                f"In {name}, class {titles[min(absent)]} is in too few groups to train in every "
+                "fold. If the groups share no noise, set groups=False, or --groups=none."
+            )
+        # The first that leaves every class something to learn from.
+        train, test = max(inner, key=lambda x: len(set(codes[outer.train[x.train]].tolist())))
+        found.append(Fold(outer, Split(outer.train[train], outer.train[test])))
+    return found, design
+
+
+def checkpoints(epochs: int) -> np.ndarray:
+    """The epochs after which decoders are compared. Each is half the next."""
+    return np.unique(np.ceil(epochs / 2 ** np.arange(_CHECKPOINTS)).astype(int))
+
+
+def scores(x: np.ndarray, codes: np.ndarray, folds: list[Fold], grid: Grid) -> Scores:
+    """From (row, unit) and class numbers. Units are scaled by each fold's training rows."""
+    recipe, moments = grid.recipe._replace(classes=int(codes.max()) + 1), checkpoints(grid.epochs)
+    units, (rates, decays) = decoder_inputs.units_to_keep([x]), grid.settings
+    (weights, bias), *rest = decoders.initial_layers(recipe, x.shape[1], grid.seed)
+    # A linear decoder needs no random start, which it would keep wherever a few rows do not reach.
+    start = [(weights[:, units] * bool(rest), bias * bool(rest)), *rest]
+    right, curves = [], []
+    for outer, inner in folds:
+        (scaled,) = decoder_inputs.scaled([x], units, grid.scale, outer.train)
+        examples = Examples(scaled, codes[None])
+
+        def fit(
+            split: Split, setting: slice, epochs: np.ndarray, own: Examples = examples
+        ) -> np.ndarray:
+            """Correct answers, and cross-entropy, each (setting, epoch)."""
+            tested = [(own, np.isin(np.arange(len(x)), split.test)[None, :, None])]
+            return decoders.fit(
+                recipe,
+                start,
+                own,
+                tested,
+                rates[setting],
+                decays[setting],
+                epochs,
+                grid.seed,
+                split.train,
+            )[:, 0].T
+
+        correct, loss = fit(inner, slice(None), moments)
+        setting, moment = np.unravel_index(np.nan_to_num(loss, nan=np.inf).argmin(), loss.shape)
+        right.append(fit(outer, slice(setting, setting + 1), moments[[moment]])[0].item())
+        curves.append(correct / len(inner.test))
+    return Scores(np.array(right), np.array([len(x.outer.test) for x in folds]), np.array(curves))

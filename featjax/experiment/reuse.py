@@ -1,0 +1,135 @@
+"""Whether the stored cells of a user's experiment are what it would compute now.
+
+Only computing a cell can tell, so one always is, and is compared. That alone would miss an edit
+that touches other cells. So the experiment's code, the files that it opens and the data that its
+cell refers to are noted beside the cells; and if any of those has changed, every cell is compared.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import threading
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from featjax.base.checks import InputError
+from featjax.experiment import references
+from featjax.files import atomic, opened
+from featjax.files.opened import OpenedFiles
+from featjax.sweeps import engine
+from featjax.sweeps.engine import Arrays, Job
+from featjax.sweeps.hosts import ALONE
+from featjax.sweeps.parts import Parts
+
+_NOTE = "inputs.json"
+# Between machines, results agree only to rounding.
+_ROUNDING = 1e-5
+
+
+@dataclasses.dataclass(frozen=True)
+class Inputs:
+    """What a user's cells may depend on.
+
+    Attributes:
+      code: a digest of the experiment's file, and of the modules beside it that it imports.
+      files: those that were opened to load it, to plan it and to compute its cells.
+      say: shows a line.
+    """
+
+    code: str
+    files: OpenedFiles
+    say: Callable[[str], None]
+
+    @contextlib.contextmanager
+    def checked(self, job: Job, folder: Path, workdir: Path) -> Iterator[Job]:
+        """Refuses if the cells in `folder` are another job's. Yields one that notes its inputs."""
+        axes = repr({name: np.asarray(x).tolist() for name, x in job.axes.items()})
+        cells = hashlib.sha256((axes + job.digest).encode()).hexdigest()
+        note, data = _read(folder / _NOTE), references.digest(job.function or job.work)
+        changed = note.get("code") != self.code or data not in note.get("data", ())
+        changed |= any(opened.digest(name) != x for name, x in note.get("files", {}).items())
+        if any(folder.glob("*.npz")) and (
+            note.get("cells", cells) != cells or not self._same_cells(job, folder, changed)
+        ):
+            raise refusal(workdir)
+        earlier, lock = {} if changed else note["files"], threading.Lock()
+        note = {"cells": cells, "code": self.code, "data": [data]}
+
+        def keep_note() -> None:
+            with lock:
+                if note.get("files") != (files := earlier | self.files.digests()):
+                    note["files"] = files
+                    atomic.write_json(folder / _NOTE, note)
+
+        def work(chunk: Arrays) -> Arrays:
+            arrays = job.work(chunk)
+            keep_note()  # Before the chunk is stored.
+            return arrays
+
+        keep_note()
+        try:
+            yield dataclasses.replace(job, work=work)
+        finally:  # What the cells themselves changed, such as a cache, is no edit.
+            if (after := references.digest(job.function or job.work)) != data:
+                atomic.write_json(folder / _NOTE, note | {"data": [data, after]})
+
+    def _same_cells(self, job: Job, folder: Path, every: bool) -> bool:
+        parts, total = Parts(folder, job.chunk_size, job.recipe, ALONE), job.grid.size
+        spans = [(i, min(i + parts.chunk_size, total)) for i in range(0, total, parts.chunk_size)]
+        stored = parts.stored(total)
+        spans = [span for span in spans[::-1] if stored[span[0]]]
+        if every and len(spans) > 1:
+            self.say(
+                "The experiment's code or data may have changed, so its stored cells are computed "
+                "again and compared. To redo only its claims and figures, use `featjax report`."
+            )
+        job.warm_up(parts.chunk_size)
+
+        def same(span: engine.Span) -> bool:
+            if not (old := parts.read(*span)):  # It is damaged, and will be made again.
+                return True
+            new = job.work(job.grid.cells(*span))
+            differing = _differing(old, new, 0 if every else _ROUNDING)
+            if differing and not every:  # A result that is never the same twice shows nothing.
+                differing -= _differing(new, job.work(job.grid.cells(*span)), 0)
+            return not differing
+
+        return all(engine.in_threads(same, iter(spans if every else spans[:1]), job))
+
+
+def _read(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError):
+        return {}
+
+
+def _differing(a: Arrays, b: Arrays, rounding: float) -> set[str]:
+    return {
+        k
+        for k in a.keys() | b.keys()
+        if k not in a or k not in b or not alike(a[k], b[k], rounding)
+    }
+
+
+def alike(a: np.ndarray, b: np.ndarray, rounding: float = _ROUNDING) -> bool:
+    a, b = np.asarray(a), np.asarray(b)
+    if (
+        a.shape != b.shape
+        or "f" not in (a.dtype.kind, b.dtype.kind)
+        or "U" in (a.dtype.kind, b.dtype.kind)
+    ):
+        return np.array_equal(a, b)
+    return np.allclose(a, b, rounding, 0, equal_nan=True)
+
+
+def refusal(workdir: Path) -> InputError:
+    return InputError(
+        f"The plan's code or data have changed since the run in {workdir} began, and give other "
+        "results. Use another workdir. To redo only its claims and figures, use "
+        f"`featjax report {workdir} --experiment=FILE.py`."
+    )

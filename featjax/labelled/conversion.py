@@ -1,0 +1,244 @@
+"""Where everything becomes a `Labelled`: arrays, masked arrays, pandas and xarray."""
+
+import dataclasses
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from featjax.base import checks
+from featjax.base.checks import InputError
+from featjax.labelled import dimensions, matching, pairs
+from featjax.labelled.kinds import KINDS, kind_of
+from featjax.labelled.names import Names, is_numbering, texts
+from featjax.labelled.values import ROWS, Labelled, NamedRdm, Representation
+
+
+def label(
+    values: ArrayLike | Labelled,
+    kind: str | None = None,
+    *,
+    stimuli: Sequence[str] | None = None,
+    axis: int | str | None = None,
+) -> Labelled:
+    """Says what an array is. Every probe does this itself, so call it only to settle a doubt.
+
+    Args:
+      values: an array, masked array, DataFrame, DataArray, `Representation` or `Labelled`.
+      kind: "activations", "distances" or "similarities". By default a symmetric matrix with an
+        empty diagonal holds distances, any other symmetric matrix is refused, and the rest are
+        activations.
+      stimuli: their names; by default a DataFrame's index, or a DataArray's coordinate. Rows with
+        one name are repeats of one stimulus.
+      axis: that of the stimuli, or of a condensed RDM's pairs. Axes before it are kept, and later
+        axes of activations are units. By default it is found by its name, or else is the first.
+
+    Example:
+      >>> print(label(np.ones((5, 12, 30)), axis=1))
+      5 arrays of 12 stimuli x 30 units, unnamed
+    """
+    kind = None if kind is None else checks.choice("kind", kind, KINDS)
+    axis = axis if axis is None or isinstance(axis, str) else checks.integer("axis", axis, -32, 32)
+    found = labelled("values", values, declared=kind, axis=axis)
+    if stimuli is None:
+        return found
+    return dataclasses.replace(found, stimuli=Names(texts(checks.names("stimuli", stimuli))))
+
+
+def labelled(
+    name: str,
+    value: Any,
+    expected: str | None = "activations",
+    *,
+    declared: str | None = None,
+    axis: int | str | None = None,
+    pairs: int | None = None,
+) -> Labelled:
+    """`label`, for the argument `name`. `kinds.kind_of` describes the other arguments."""
+    if (
+        isinstance(value, list | tuple)
+        and value
+        and isinstance(value[0], Representation | Labelled)
+    ):
+        if len(value) > 1:
+            raise InputError(f"{name} is a list of {len(value)}. Choose one, or use pairwise.")
+        value = value[0]
+    if isinstance(value, Representation):
+        own = "distances" if value.is_rdm else "activations"
+        value = Labelled(name, own, np.asarray(value.values), value.stimuli)  # type: ignore[arg-type]
+    elif isinstance(value, NamedRdm) and value.stimuli:
+        value = Labelled(name, "distances", np.asarray(value), value.stimuli)
+    if isinstance(value, Labelled):
+        if declared and (declared != "activations") != value.is_rdm:
+            raise InputError(f"{name} holds {value.kind}, so its kind cannot be {declared!r}.")
+        return dataclasses.replace(value, name=name, kind=declared or value.kind)
+    if isinstance(value, xr.Dataset | dict | str):
+        raise InputError(f"{name} must be one array, not a {type(value).__name__}.")
+    evidence: Any = {"declared": declared, "expected": expected, "pairs": pairs}
+    if isinstance(value, xr.DataArray):
+        return dimensions.from_xarray(name, value, axis, **evidence)
+    if isinstance(value, pd.DataFrame):
+        rows, columns = _index(value.index), _index(value.columns)
+        found = from_table(name, _numbers_of(name, value), rows, columns, axis, **evidence)
+    else:
+        x = checks.array(name, value, missing=True) if np.ma.is_masked(value) else value
+        kind = kind_of(name, x := checks.numbers(name, x), **evidence)
+        if kind == "activations" and np.ma.is_masked(value) and x.ndim == 2:
+            x = x[:, ~np.ma.getmaskarray(value).all(axis=0)]  # Units that are masked throughout.
+        if kind != "activations" and x.shape[-1] == pairs:
+            axis = -1
+        found = from_array(name, x, kind, axis)
+        if isinstance(value, pd.Series) and not found.is_rdm:
+            found = dataclasses.replace(found, stimuli=_index(value.index))
+    return _with_levels(found, getattr(value, "index", None))
+
+
+def activations(name: str, value: Any) -> Labelled:
+    """For a measure that cannot use an RDM."""
+    found = labelled(name, value)
+    if found.is_rdm:
+        raise InputError(
+            f"{name} holds {found.kind}, but this needs activations. If it does hold those, say "
+            "featjax.label(…, 'activations')."
+        )
+    return found
+
+
+def from_array(name: str, x: np.ndarray, kind: str, axis: int | str | None) -> Labelled:
+    """An array without names. Its other axes are numbered from 1, and called after it."""
+    if isinstance(axis, str) or not (axis is None or -x.ndim <= axis < x.ndim):
+        raise InputError(f"axis is {axis!r}, but {name} has {x.ndim} unnamed axes.")
+    if kind == "activations":
+        first = (axis or 0) % x.ndim
+        if 0 < first == x.ndim - 1:  # Nothing follows the stimuli, so the units come before them.
+            x, first = x.mT, first - 1
+        values = x.reshape(*x.shape[: first + 1], -1)
+    else:
+        values = pairs.condensed_stack(name, x, axis, kind)
+    shape = values.shape[: -2 if kind == "activations" else -1]
+    titles = [name] if len(shape) == 1 else [f"{name}_{i + 1}" for i in range(len(shape))]
+    axes = {title: range(1, size + 1) for title, size in zip(titles, shape, strict=True)}
+    return Labelled(name, kind, values, None, axes)
+
+
+def from_table(
+    name: str,
+    x: np.ndarray,
+    rows: list[str] | None,
+    columns: list[str] | None,
+    axis: int | str | None,
+    **evidence: Any,
+) -> Labelled:
+    """A matrix whose rows and columns may have names. `evidence` is for `kind_of`."""
+    same_names = matching.mostly_same(rows, columns) or None
+    if order := matching.reordering(columns, rows):
+        x, columns = x[:, order], rows
+    kind = kind_of(name, x, same_names=same_names, **evidence)
+    if kind == "activations":
+        if axis in (1, -1, "columns"):
+            x, rows = x.T, columns
+        return Labelled(name, kind, x, rows)  # type: ignore[arg-type]
+    if rows and columns and not order and len(rows) == len(columns):
+        x, rows, columns = _whole_triangle(name, x, rows, columns)
+    if axis is None and x.shape[1] == evidence.get("pairs"):
+        axis = -1
+    found = from_array(name, x, kind, axis)
+    if found.shape:  # A condensed RDM in each row, or in each column.
+        by_row = axis in (1, -1) or (axis is None and found.shape[0] == len(x))
+        titles = rows if by_row else columns
+        return dataclasses.replace(found, axes={name: list(titles)}) if titles else found
+    if len(x) != x.shape[1]:
+        return found
+    if columns and (not rows or is_numbering(rows)):
+        rows = columns
+    return dataclasses.replace(found, stimuli=rows)  # type: ignore[arg-type]
+
+
+def _whole_triangle(
+    name: str, x: np.ndarray, rows: list[str], columns: list[str]
+) -> tuple[np.ndarray, list[str], list[str]]:
+    """A triangle without its diagonal, as in rows b to j and columns a to i, made whole."""
+    hollow = pairs.appearance(x) == "distances"  # Its two sides may just count from 0 and 1.
+    for padding, names, shifted, blank in (
+        (((1, 0), (0, 1)), [columns[0], *rows], rows[:-1] == columns[1:], np.triu(x, 1)),
+        (((0, 1), (1, 0)), [rows[0], *columns], rows[1:] == columns[:-1], np.tril(x, -1)),
+    ):
+        if shifted and not hollow and not np.nan_to_num(blank).any():
+            return np.pad(x, padding, constant_values=np.nan), names, names
+    if matching.mostly_same(rows, columns):
+        unmatched = checks.listing(map(repr, sorted(set(rows) ^ set(columns))))
+        raise InputError(
+            f"The rows and columns of {name} must name the same stimuli, once each"
+            + (f", but only one side has {unmatched}." if unmatched else ".")
+        )
+    return x, rows, columns
+
+
+def names_of(value: Any) -> Names | None:
+    """The names along the rows of a pandas or xarray object."""
+    if isinstance(value, xr.DataArray):
+        return dimensions.coordinate(value, value.dims[0]) if value.ndim else None
+    return _index(value.index) if isinstance(value, pd.Series | pd.DataFrame) else None
+
+
+def unit_names(value: Any) -> Names | None:
+    if isinstance(value, xr.DataArray) and value.ndim > 1:
+        _, units = dimensions.roles("values", value, None)
+        return dimensions.coordinate(value, units[0]) if len(units) == 1 else None
+    return _index(value.columns) if isinstance(value, pd.DataFrame) else None
+
+
+def labels_for(source: Labelled, name: str, labels: Any) -> Any:
+    """One set of labels in the order of the source's stimuli, if both name them."""
+    if not source.stimuli or not (own := names_of(labels)):
+        return labels
+    values = np.asarray(labels)
+    rows = matching.label_rows(name, own, values.tolist(), source.name, source.stimuli)
+    return labels if rows is None else values[np.array(rows)]
+
+
+def paired(name_a: str, a: Any, name_b: str, b: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Two finite matrices with a row for each item, in the order of `b` if both name them."""
+    rows = matching.matching_rows(name_a, names_of(a), name_b, names_of(b))
+    return checks.paired(name_a, a if rows is None else np.asarray(a)[np.array(rows)], name_b, b)
+
+
+@functools.lru_cache(maxsize=4)
+def _row_numbers(rows: range) -> Names:
+    return Names(map(str, rows))
+
+
+def _index(index: pd.Index) -> Names | None:
+    if isinstance(index, pd.RangeIndex):
+        return _row_numbers(range(index.start, index.stop, index.step))
+    if index.dtype.kind in "iu":
+        return Names(map(str, index.tolist()))
+    return Names(texts(index.to_flat_index().map(str) if index.nlevels > 1 else index.to_numpy()))
+
+
+def _with_levels(found: Labelled, index: Any) -> Labelled:
+    """The named levels of a pandas index, such as (run, stimulus), describe its rows."""
+    if not isinstance(index, pd.MultiIndex):
+        return found
+    axis = next(iter(found.axes), ROWS)
+    if len(index) != (found.shape or (found.count,))[0]:
+        return found
+    levels = {str(x): texts(index.get_level_values(x)) for x in index.names if x is not None}
+    return dataclasses.replace(found, descriptors={axis: levels})
+
+
+def _numbers_of(name: str, table: pd.DataFrame) -> np.ndarray:
+    if text := [
+        str(k)
+        for k, x in table.dtypes.items()
+        if not pd.api.types.is_numeric_dtype(x) and table[k].map(type).eq(str).any(axis=None)
+    ]:
+        raise InputError(
+            f"{name} has text in {checks.listing(text)}. If it names the stimuli, use set_index."
+        )
+    plain = all(isinstance(dtype, np.dtype) and dtype.kind != "O" for dtype in table.dtypes)
+    return checks.numbers(name, table if plain else table.to_numpy(np.float64, na_value=np.nan))

@@ -1,0 +1,80 @@
+"""The folder of a probe's activations: `trained/` and `untrained/`, with a file for each layer."""
+
+import os
+import re
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from featjax.base import checks, machine
+from featjax.files import archives, atomic
+
+_STATES = ("trained", "untrained")
+_MARK = ".featjax-probe"
+
+Layers = Mapping[str, np.ndarray]
+
+
+class SavedActivations:
+    """Each state's folder is whole or absent, so that an interrupted probe can be repeated."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        existing = machine.nearest_existing(folder)
+        if not existing.is_dir() or not os.access(existing, os.W_OK | os.X_OK):
+            raise checks.InputError(f"Cannot write activations to {folder}.")
+        if self._holds_any() and not (folder / _MARK).is_file():
+            raise self._taken()
+
+    def _holds_any(self) -> bool:
+        return any((self._folder / state).exists() for state in _STATES)
+
+    def _taken(self) -> checks.InputError:
+        return checks.InputError(
+            f"{self._folder} already holds activations, of another model, other layers or other "
+            "images. Choose a new folder."
+        )
+
+    def begin(self, digest: str, states: list[str]) -> None:
+        """`digest` identifies the images, and how they are shown."""
+        mark = self._folder / _MARK
+        others = any((self._folder / state).exists() for state in _STATES if state not in states)
+        if others or (self._holds_any() and mark.read_text() != digest):
+            raise self._taken()
+        atomic.write_bytes(mark, digest.encode())
+
+    def has(self, state: str) -> bool:
+        return (self._folder / state).exists()
+
+    def read(self, state: str, first: Layers) -> Layers:
+        """What was saved, if it begins with the `first` rows that the model gives now."""
+        folder, found = self._folder / state, {}
+        files = _files(first)
+        if {path.name for path in folder.glob("[!.]*")} != set(files.values()):
+            raise self._taken()
+        for name, fresh in first.items():
+            found[name] = (archives.read(folder / files[name]) or {}).get("activations", np.ones(0))
+            own, rounding = found[name][: len(fresh)], 1e-4 * np.abs(fresh).max()
+            if own.shape != fresh.shape or not np.allclose(own, fresh, 0, rounding):
+                raise self._taken()
+        return found
+
+    def write(self, state: str, layers: Layers, names: list[str]) -> None:
+        machine.require_disk(sum(x.nbytes for x in layers.values()), self._folder, "folder")
+        unfinished = self._folder / f"{_MARK}-{state}"
+        shutil.rmtree(unfinished, ignore_errors=True)
+        for name, file in _files(layers).items():
+            archives.write(
+                unfinished / file, {"activations": layers[name], "stimuli": np.array(names)}
+            )
+        unfinished.rename(self._folder / state)
+
+
+def _files(layers: Layers) -> dict[str, str]:
+    """Numbered, so that the files sort as the layers run."""
+    return {
+        name: f"{number:02}_{re.sub(r'[^A-Za-z0-9._-]', '_', name)[:100]}.npz"
+        for number, name in enumerate(layers, start=1)
+    }
