@@ -32,21 +32,16 @@ class Junk:
 
 
 # No argument accepts these. The others are wrong for some, and must then be named.
-NEVER = [Junk()]
-SOMETIMES = [
-    None,
-    "text",
-    -1,
-    0,
-    2.5,
-    np.nan,
-    [],
-    {},
-    [[1, 2], [3]],
-    ["a", 1],
-    np.zeros((2, 0)),
-    1j,
-]
+NEVER = [Junk(), 1j, [[1, 2], [3]]]
+# Nor does one whose usual value is of this type accept these.
+NOT_FOR = {
+    bool: ["text", 2.5, np.nan, []],
+    int: ["text", -1, np.nan, {}],
+    float: ["text", np.nan, {}],
+    str: [-1, 2.5, np.nan],
+    np.ndarray: ["text", np.nan, np.zeros((2, 0))],
+}
+SOMETIMES = [None, "text", -1, 0, 2.5, np.nan, [], {}, ["a", 1], np.zeros((2, 0))]
 # Plain records that featjax fills in itself, and a rule, which is called while it is traced.
 RECORDS = {
     "Representation", "Result", "analysis.Ceiling",
@@ -205,18 +200,20 @@ def test_wrong_arguments_are_named(name, calls, tmp_path, monkeypatch):
         monkeypatch.setattr(engine, "execute", lambda *_, **__: 1 / 0)
     function, good = dict(public())[name], calls[name]
     usual, faults = outcome(function, good), []
-    rng = np.random.default_rng(len(name))
     for argument, parameter in inspect.signature(function).parameters.items():
         if parameter.kind == parameter.VAR_KEYWORD or (
             argument in ("parent", "name") and "models." in name
         ):
             continue
-        for value in [*NEVER, *(SOMETIMES[i] for i in rng.permutation(len(SOMETIMES)))]:
+        wrong = [*NEVER, *NOT_FOR.get(type(good.get(argument, parameter.default)), ())]
+        refused = set(map(repr, wrong))
+        for value in {repr(x): x for x in (*wrong, *SOMETIMES)}.values():
             message = outcome(function, good | {argument: value})
             named = re.search(rf"(?i)(?<![a-z]){argument}(?![a-z])", message) or (
                 (value == "text" if isinstance(value, str) else False) and "text" in message
             )
-            accepted = message in ("", usual) and not isinstance(value, Junk)
+            named = named or (argument == "columns" and "column" in message)
+            accepted = message in ("", usual) and repr(value) not in refused
             if message.startswith("RAW") or not (accepted or named):
                 faults.append(f"{argument}={value!r}: {message[:150] or 'accepted'}")
                 break

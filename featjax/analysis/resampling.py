@@ -2,7 +2,7 @@
 
 Stimuli are resampled, without the pairs of a stimulus with itself. That counts whatever is
 particular to a pair three times, since a pair's count is a product of two counts, and it would make
-a 5% test reject almost nothing. So pairs are resampled too, and twice their variance is taken off.
+a 5% test reject almost nothing. So pairs are resampled too, and the excess is taken off.
 With subjects as well, the stimuli add only what subjects share, as in Schütt et al. (2023).
 """
 
@@ -57,12 +57,16 @@ def estimate(values: np.ndarray, resample: str, stimuli: int, resamples: int) ->
 def over_stimuli(
     mean: np.ndarray, of_stimuli: np.ndarray, of_pairs: np.ndarray, stimuli: int
 ) -> Estimate:
-    """From the variances of a score over resamples of the stimuli, and of the pairs."""
-    bessel = stimuli * (stimuli - 1) / ((stimuli - 2) * (stimuli - 3))  # For a statistic of pairs.
-    variance = np.maximum(bessel * (of_stimuli - 2 * of_pairs), np.maximum(of_pairs, 0))
-    # A few outlying stimuli decide much of an RDM. In simulations, this variance is as uncertain
-    # as that of a normal sample a quarter of the size.
-    return Estimate(mean, np.sqrt(variance), np.full_like(mean, stimuli / 4))
+    """From the variances of a score over resamples of the stimuli, and of the pairs.
+
+    The terms in 1 / stimuli correct for small samples, and were fitted in simulations. The pairs'
+    variance is well estimated. That of the stimuli is not, as a few outlying ones decide much of
+    an RDM, so its share sets the degrees of freedom.
+    """
+    of_pairs = np.maximum(of_pairs, 0)
+    own = (1 + 12 / stimuli) * np.maximum(of_stimuli - (3 - 8 / stimuli) * of_pairs, 0)
+    share = own / np.maximum(own + of_pairs, np.finfo(float).tiny)
+    return Estimate(mean, np.sqrt(own + of_pairs), stimuli / (6 * share + (1 - share) / 3))
 
 
 def require_distinct(source: Labelled) -> None:

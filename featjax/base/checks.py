@@ -54,9 +54,10 @@ def path(name: str, value: Any) -> Path:
 
 
 def names(name: str, value: Any) -> list[str]:
-    if isinstance(value, str) or not np.iterable(value):
+    members = None if isinstance(value, str) or not np.iterable(value) else list(value)
+    if members is None or any(isinstance(each, list | dict) for each in members):
         raise InputError(f"{name} must be a list of names, not {value!r}.")
-    return [str(each) for each in value]
+    return [str(each) for each in members]
 
 
 def several(value: Any) -> list[Any]:

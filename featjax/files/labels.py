@@ -92,7 +92,7 @@ def read_labels(
     places = {i: row for i, row in enumerate(order or range(count)) if row is not None}
     found = {name: [columns[name][row] for row in places.values()] for name in used}
     for name, labels in found.items():
-        tables.warn_if_alike(path, [label for label in labels if len(label) > 1])
+        tables.require_one_spelling(path, labels)
         if blank := [i for i, x in zip(places, labels, strict=True) if x in tables.MISSING]:
             where = [stimuli[i] if stimuli else i + 1 for i in blank]
             raise InputError(

@@ -123,5 +123,5 @@ def _coded(path: Path, names: list[str]) -> tuple[list[str], list[int]]:
     """The distinct names, and the place of each name among them."""
     places: dict[str, int] = {}
     codes = [places.setdefault(tidy(name), len(places)) for name in names]
-    tables.warn_if_alike(path, places)
+    tables.require_one_spelling(path, places)
     return list(places), codes

@@ -43,9 +43,7 @@ def read_table(path: Path, limit: Limit, missing: bool = False, layout: Layout =
     if not rows:
         raise InputError(f"{path} is empty.")
     if layout.columns:
-        return _without_summaries(
-            path, _chosen_columns(path, rows, delimiter, limit, missing, layout)
-        )
+        return _chosen_columns(path, rows, delimiter, limit, missing, layout)
     # The short rows of a triangular matrix are neither notes nor strays.
     triangular = missing and _is_triangular(rows)
     rows = rows if triangular else without_notes(rows, delimiter)
@@ -103,12 +101,25 @@ def read_table(path: Path, limit: Limit, missing: bool = False, layout: Layout =
     if not columns:
         raise InputError(f"{path} has no columns of numbers besides its names.")
     _refuse_text_columns(body, columns, place)
-    table = Table(
-        numbers(body, columns, delimiter, place, missing, layout.missing),
-        None if names is None else _without_decimals(row_names(body, names, place)),
-        [header[j] or f"column {j + 1}" for j in columns] if header else None,
-    )
-    return _without_summaries(path, table)
+    return _table(body, columns, delimiter, place, missing, layout)
+
+
+def _table(
+    body: list[Row],
+    columns: list[int],
+    delimiter: str,
+    place: "Place",
+    missing: bool,
+    layout: Layout,
+) -> Table:
+    path, header, names = place
+    values = numbers(body, columns, delimiter, place, missing, layout.missing)
+    unnamed = names is not None and not body[-1].cells[names]
+    if unnamed and len(body) > 2 and _is_summary(values[-1], values[:-1]):
+        body[-1].cells[names or 0] = "Total"
+    rows = None if names is None else _without_decimals(row_names(body, names, place))
+    titles = [header[j] or f"column {j + 1}" for j in columns] if header else None
+    return _without_summaries(path, Table(values, rows, titles))
 
 
 def _option(columns: list[str]) -> str:
@@ -179,15 +190,11 @@ def _chosen_columns(
     if isinstance(layout.names, str):
         names = _column(path, header, width, layout.names, "names")
     elif layout.names is None:
-        others = [j for j in range(width) if j not in columns and all(r.cells[j] for r in body)]
+        items = body[:-1] or body  # A row of totals may have no name.
+        others = [j for j in range(width) if j not in columns and all(r.cells[j] for r in items)]
         headed = (j for j in others if header and header[j] and NAME_HEADING.fullmatch(header[j]))
         names = next(itertools.chain((j for j in others if _is_text(body, j)), headed), None)
-    place = Place(path, header, names)
-    return Table(
-        numbers(body, columns, delimiter, place, missing, layout.missing),
-        None if names is None else _without_decimals(row_names(body, names, place)),
-        [header[j] or f"column {j + 1}" for j in columns] if header else None,
-    )
+    return _table(body, columns, delimiter, Place(path, header, names), missing, layout)
 
 
 def _without_summaries(path: Path, table: Table) -> Table:
@@ -218,15 +225,16 @@ def _is_summary(line: np.ndarray, rest: np.ndarray) -> bool:
     return any(np.allclose(line, x, 0.01, 0.051 * np.nanstd(rest) + 1e-9) for x in (total, mean))
 
 
-def warn_if_alike(path: Path, names: Iterable[str]) -> None:
-    """Of names that differ only in letter case, width or a final stop."""
+def require_one_spelling(path: Path, names: Iterable[str]) -> None:
+    """Names that differ only in letter case, width or a final stop may be one, or several. Single
+    letters are taken as they are, as in a task about letters."""
     spellings = collections.defaultdict(list)
-    for name in dict.fromkeys(names):
+    for name in (name for name in dict.fromkeys(names) if len(name) > 1):
         spellings[unicodedata.normalize("NFKC", name).casefold().rstrip(".")].append(repr(name))
     if alike := [name for group in spellings.values() if len(group) > 1 for name in group]:
-        warnings.warn(
-            f"In {path}, {checks.listing(alike)} are kept apart. If they are one, spell them so.",
-            stacklevel=5,
+        raise InputError(
+            f"In {path}, {checks.listing(alike)} are spelt nearly alike. Spell them the same if "
+            "they are one, and otherwise add a word that tells them apart."
         )
 
 
@@ -352,17 +360,31 @@ def _header(
         if (as_pandas or stands_out or headings == list(range(1, max(len(top), 4) + 1))) and len(
             top
         ) > 1:
-            raise InputError(
-                f"The first row of {path}, {checks.listing(top, 4)}, may be a header or values. "
-                "Say which, with header=True or header=False (--header=yes or --header=no)."
-            )
+            raise _unclear_header(path, top)
     if not is_number(corner):
-        warnings.warn(
-            f"{path} seems to have no header, so row {rows[0].number} ({corner!r}) is read as "
-            "values. If it is the header, leave its first cell empty.",
-            stacklevel=2,
-        )
+        if _rises(rest) and 2 * sum(_rises(row.cells[margin + 1 :]) for row in below) < len(below):
+            raise _unclear_header(path, top)
+        message = f"{path} has no header, so row {rows[0].number} ({corner!r}) is read as values."
+        warnings.warn(f"{message} If it is the header, set header=True.", Note, stacklevel=2)
     return [], rows
+
+
+def _rises(cells: list[str]) -> bool:
+    """As times, doses or the numbers of columns do."""
+    if len(cells) < 3 or not all(map(is_number, cells)):
+        return False
+    return bool((np.diff([_number(cell) for cell in cells]) > 0).all())
+
+
+def _unclear_header(path: Path, top: list[str]) -> InputError:
+    return InputError(
+        f"The first row of {path}, {checks.listing(top, 4)}, may be a header or values. "
+        "Say which, with header=True or header=False (--header=yes or --header=no)."
+    )
+
+
+def _number(text: str) -> float:
+    return float(_BOOLEANS.get(text.lower(), text).replace(",", ".").replace("−", "-"))
 
 
 def _without_decimals(names: list[str]) -> list[str]:
@@ -410,10 +432,7 @@ def numbers(
         raise refuse(commas, "but other cells have decimal points")
     if commas and delimiter != ";" and all(map(_THOUSANDS.fullmatch, commas)):
         raise refuse(commas, "whose comma may mark decimals or thousands")
-    values = {
-        text: float(_BOOLEANS.get(text.lower(), text).replace(",", ".").replace("−", "-"))
-        for text in texts
-    }
+    values = {text: _number(text) for text in texts}
     if huge := {text for text, value in values.items() if abs(value) == np.inf}:
         raise refuse(huge, "which is too large")
     absent = np.nan if fill is None else fill

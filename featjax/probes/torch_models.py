@@ -1,7 +1,6 @@
 """Models that run in PyTorch. Only this file needs it, and it is imported on demand."""
 
 import copy
-import warnings
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -109,13 +108,11 @@ def _reset(model: torch.nn.Module) -> torch.nn.Module:
     for module in fresh.modules():
         for method in ("reset_parameters", "_reset_parameters"):
             getattr(module, method, lambda: None)()
-    pairs = zip(model.named_parameters(), fresh.parameters(), strict=True)
-    if kept := [name for (name, x), y in pairs if x.min() != x.max() and torch.equal(x, y)]:
-        warnings.warn(
-            f"The untrained control keeps the trained {checks.listing(kept, 3)}, which PyTorch "
-            "cannot reset. Give a fresh module as untrained=.",
-            stacklevel=2,
-        )
+    with torch.no_grad():
+        for old, new in zip(model.parameters(), fresh.parameters(), strict=True):
+            # No layer resets such as a position embedding. Only its mean and SD are kept.
+            if old.min() != old.max() and torch.equal(old, new):
+                new.normal_(old.mean().item(), old.std().item())
     return fresh
 
 

@@ -145,19 +145,13 @@ def claims(data: xr.Dataset) -> list[Claim]:
             deep.plateaus,
             above=bounds["plateaus"],
         ),
-        *(
-            [
-                claim(
-                    "depth_keeps_flat_stages",
-                    "Fig. S10",
-                    "It keeps them by the count that takes no oscillation for a stage",
-                    "its number of flat stages between lasting drops",
-                    deep.stages,
-                    above=bounds["plateaus"],
-                )
-            ]
-            if "stages" in data
-            else []
+        claim(
+            "depth_keeps_flat_stages",
+            "Fig. S10",
+            "It keeps them by the count that takes no oscillation for a stage",
+            "its number of flat stages between lasting drops",
+            deep.get("stages", []),  # Version 0.1 stored none.
+            above=bounds["plateaus"],
         ),
         claim(
             "depth_keeps_progressive_differentiation",

@@ -8,7 +8,6 @@ from scipy.spatial.distance import pdist
 from scipy.special import expit
 
 from featjax import analysis
-from featjax.analysis.uncertainty import mean_interval as of_samples
 from featjax.datasets import Task, hierarchy
 from featjax.rules import gradient_descent_curves, hallmarks, initial_weights, simulate
 
@@ -63,6 +62,14 @@ def staircase(*drops):
 )
 def test_plateaus(error, expected):
     np.testing.assert_equal(analysis.plateaus(error, EPOCHS, levels=4), expected)
+
+
+@pytest.mark.parametrize("noise", [1e-7, 1e-3])
+def test_rounding_and_noise_make_no_plateaus(noise):
+    error = staircase((1000, 5)) + 3 * np.exp(-EPOCHS / 3000)
+    error = np.float32(error * (1 + noise * np.random.default_rng(0).normal(size=error.shape)))
+    assert analysis.plateaus(error, EPOCHS, levels=4, literal=True) == 3
+    assert analysis.plateaus(error, EPOCHS, levels=4) == 0
 
 
 def test_plateaus_count_the_peaks_that_scipy_finds():
@@ -149,10 +156,3 @@ def test_mds_stress_can_be_recomputed(patterns):
     points, found = analysis.mds(patterns, starts=3)
     assert found == pytest.approx(stress(points, patterns), abs=1e-6)
     assert found <= analysis.mds(patterns, starts=1).stress
-
-
-def test_bootstrap_agrees_with_scipy():
-    samples = np.random.default_rng(0).exponential(size=400)
-    expected = scipy.stats.bootstrap([samples], np.mean, method="percentile", random_state=1)
-    np.testing.assert_allclose(of_samples(samples)[1:], expected.confidence_interval, atol=0.006)
-    assert np.isnan(of_samples(samples[:2]).low)

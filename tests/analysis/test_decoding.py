@@ -36,7 +36,7 @@ def literal_curve(x, y, val_x, val_y, rate, decay, epochs, batch_size):
 
 def test_every_decoder_of_the_grid_follows_the_equations():
     data = halves(*blobs())
-    result = decode(*data, epochs=8)
+    result = decode(*data, epochs=8, scale=False)
     assert result.grid.shape == (6, 6)
     for rate in result.grid.learning_rate.values:
         for decay in result.grid.weight_decay.values:
@@ -50,7 +50,7 @@ def test_every_decoder_of_the_grid_follows_the_equations():
 def test_two_classes_converge_to_logistic_regression():
     x, y = blobs(2, 2075)
     expected = LogisticRegression(C=np.inf).fit(x[:75], y[:75]).score(x[75:], y[75:])
-    options = {"batch_size": None, "optimizer": "sgd", "epochs": 400}
+    options = {"batch_size": None, "optimizer": "sgd", "epochs": 400, "scale": False}
     result = decode(*halves(x, y), learning_rates=[2], weight_decays=[0], **options)
     assert result.curves[0, 0, -1] == pytest.approx(expected, abs=0.002)
 
@@ -64,10 +64,10 @@ def test_selection_inflates_only_the_validation_figure():
 
 def test_a_test_set_scores_the_selected_decoder_and_chooses_nothing():
     data, (x, y) = halves(*blobs()), blobs(count=75, seed=1)
-    result = decode(*data, x, y, epochs=8)
+    result = decode(*data, x, y, epochs=8, scale=False)
     curve = literal_curve(*data[:2], x, y, result.learning_rate, result.weight_decay, 8, 64)
     assert result.held_out_accuracy == pytest.approx(curve[result.epoch - 1])
-    assert result.curves.equals(decode(*data, epochs=8).curves)
+    assert result.curves.equals(decode(*data, epochs=8, scale=False).curves)
 
 
 def test_label_sets_together_equal_each_alone():
@@ -93,13 +93,22 @@ def test_only_a_hidden_layer_decodes_xor():
 def test_scaling_undoes_units_and_offsets():
     x, y = blobs()
     plain = decode(*halves(x, y), epochs=8, scale=True)
-    assert plain.accuracy > 0.6 > decode(*halves(1e-9 * x, y), epochs=8).accuracy
+    assert plain.accuracy > 0.6 > decode(*halves(1e-9 * x, y), epochs=8, scale=False).accuracy
     np.testing.assert_allclose(
         decode(*halves(1e-9 * x + 1, y), epochs=8, scale=True).grid, plain.grid
     )
 
 
-@pytest.mark.parametrize("scale", [False, True])
+def test_channels_in_mixed_units_decode_as_standardised_ones_do():
+    x, y = blobs()
+    mixed = x * [1e-13, 1e-11, 1e-6, 1, 1e3] + [0, 0, 1e-5, 7, 0]
+    for data in halves, lambda x, y: (x, y):
+        expected, found = (decode(*data(each, y), epochs=8) for each in (x, mixed))
+        assert found.held_out_accuracy == pytest.approx(expected.held_out_accuracy, abs=0.01)
+        assert found.held_out_accuracy > 0.6
+
+
+@pytest.mark.parametrize("scale", [False, True, "units"])
 def test_dropping_dead_units_changes_nothing(scale, monkeypatch):
     x, y = blobs()
     x = np.insert(x, [0, 2, 2, 3, 5, 5], 0, axis=1)

@@ -12,16 +12,15 @@ import scipy.stats
 import xarray as xr
 from helpers import refusal
 from scipy.spatial.distance import pdist, squareform
-from sklearn.linear_model import RidgeCV
 
 import featjax
 from featjax import cli
 from featjax.analysis import (
     crossnobis,
-    encode,
     evaluate,
     noise_ceiling,
     procrustes,
+    resampling,
     scoring,
     uncertainty,
 )
@@ -58,15 +57,21 @@ def test_scores_ceiling_and_tests(method):
     np.testing.assert_allclose([table.ceiling_lower, table.ceiling_upper], bounds)
     test = scipy.stats.ttest_1samp(scores, 0, axis=1)
     np.testing.assert_allclose([table.low, table.high], test.confidence_interval())
-    for name, values in {"p_zero": scores, "p_ceiling": lower - scores}.items():
-        p = scipy.stats.ttest_1samp(values, 0, axis=1, alternative="greater").pvalue
-        np.testing.assert_allclose(table[name], p)
+    zero, ceiling = (
+        scipy.stats.ttest_1samp(values, 0, axis=1, alternative="greater").pvalue
+        for values in (scores, lower - scores)
+    )
+    np.testing.assert_allclose(table.p_zero, zero)
+    np.testing.assert_allclose(table.p_zero_corrected, scipy.stats.false_discovery_control(zero))
+    # Subjects share their pools, so the evidence is no stronger than a t-test would make it.
+    assert (np.abs(table.p_ceiling - 0.5) <= np.abs(ceiling - 0.5) + 1e-12).all()
+    assert ((table.p_ceiling < 0.5) == (ceiling < 0.5)).all() and table.p_ceiling[2] < 0.01
     p = [scipy.stats.ttest_rel(a, b).pvalue for a, b in itertools.combinations(scores, 2)]
     found = table.p_difference.values[np.triu_indices(3, 1)]
     np.testing.assert_allclose(found, scipy.stats.false_discovery_control(p))
     assert table.difference.loc["true", "noise"] == pytest.approx((scores[0] - scores[2]).mean())
 
-    counts = uncertainty.counts(10, 3, 0)
+    counts = resampling.draws(10, 3, 0).counts()
     weighted = scoring.scores(MODELS["coarse"][None], DATA[:1], method, counts).ravel()
     expected = [literal(MODELS["coarse"].repeat(n), DATA[0].repeat(n), method) for n in counts]
     np.testing.assert_allclose(weighted, expected, atol=1e-6)
@@ -77,30 +82,25 @@ def test_holm():
     np.testing.assert_allclose(found, [0.06, np.nan, 0.03, 0.06])
 
 
-@pytest.mark.parametrize("resample", ["subjects", "stimuli", "both"])
-def test_a_5_percent_test_rejects_about_5_percent_of_true_nulls(resample):
-    """Two models see equally informative halves of each stimulus, and a third sees nothing. Each
-    trial draws anew whatever the test claims to generalise over."""
-    rng, p = np.random.default_rng(1), []
-    for _ in range(300):
-        x, gains = rng.normal(size=(24, 4)), np.ones((8, 1, 4))
-        if resample != "stimuli":
-            gains = np.exp(0.3 * rng.normal(size=(8, 1, 4)))
-        if resample == "subjects":  # These very stimuli favour neither half.
-            x[12:] = x[:12, ::-1]
-        data = np.array([pdist(own) for own in gains * x + 0.7 * rng.normal(size=(8, 24, 4))])
-        models = np.array([pdist(x[:, :2]), pdist(x[:, 2:]), pdist(rng.normal(size=(24, 4)))])
-        counts = np.vstack([np.ones((1, 276), "u1"), uncertainty.counts(24, 200, 0)])
-        scores = scoring.scores(models, data, "pearson", counts)
-        tests = (
-            uncertainty.estimate(v, resample, 24, 200)
-            for v in (scores[:, 0] - scores[:, 1], scores[:, 2])
-        )
-        p.append([test.p_two_sided() for test in tests])
-    differ, above_zero = np.mean(np.array(p) < 0.05, axis=0)
-    assert 0.02 < differ < 0.085
-    # A model that is unrelated in general may still suit these very stimuli.
-    assert above_zero > 0.15 if resample == "subjects" else 0.02 < above_zero < 0.085
+def test_pairs_are_corrected_over_every_layer_and_region():
+    rng = np.random.default_rng(1)
+    models = {name: TRUTH + k * rng.normal(size=(7, 45)) for k, name in enumerate("abc", 1)}
+    data = TRUTH + rng.normal(size=(2, 8, 45))
+    table = evaluate(models, data, model_axes=["layer"], data_axes=["region", "subject"])
+    assert table.p_difference.dims == ("model", "other_model", "layer", "region")
+    raw, found = (table[x].values[np.triu_indices(3, 1)] for x in ("p_uncorrected", "p_difference"))
+    assert raw.size == 42 and found.min() == pytest.approx(42 * raw.min())
+    assert table.p_zero_corrected.min() == pytest.approx(42 * table.p_zero.min())
+
+
+def test_the_default_does_not_reward_ties():
+    rng = np.random.default_rng(0)
+    points = rng.normal(size=(24, 6)) + 2.5 * np.eye(2, 6)[np.arange(24) % 2]
+    true, classes = pdist(points), pdist(np.arange(24)[:, None] % 2)
+    truth = classes + 0.1 * scipy.stats.zscore(true)
+    models, data = {"true": truth, "two": classes}, truth + 0.6 * rng.normal(size=(12, 276))
+    assert evaluate(models, data, "spearman").difference.loc["true", "two"] < 0
+    assert evaluate(models, data).difference.loc["true", "two"] > 0
 
 
 def frame(rdm, order):
@@ -144,7 +144,7 @@ def test_gaps_divergence_and_a_single_subject():
     with pytest.warns(UserWarning, match="10 entries are missing"):
         table = evaluate({"gap": gap, "noise": MODELS["noise"], "diverged": np.nan * TRUTH}, data)
     assert table.score[1, 0] == pytest.approx(
-        literal(MODELS["noise"][5:40], DATA[0, 5:40], "spearman")
+        literal(MODELS["noise"][5:40], DATA[0, 5:40], "rho_a")
     )
     assert table.mean_score.isnull().values.tolist() == [False, False, True]
     with pytest.warns(UserWarning, match="no noise ceiling"):
@@ -202,7 +202,18 @@ def test_crossnobis_is_the_literal_mean(trials):
         expected.append(
             np.mean([u @ precision @ v / 5 for u, v in itertools.permutations(gaps, 2)])
         )
-    np.testing.assert_allclose(crossnobis(x, conditions, runs, root @ root.T), expected, atol=1e-9)
+    for given in {"covariance": root @ root.T}, {"precision": precision}:
+        np.testing.assert_allclose(crossnobis(x, conditions, runs, **given), expected, atol=1e-9)
+    with pytest.raises(ValueError, match=r"covariance=.*precision="):
+        crossnobis(x, conditions, runs, noise=precision)
+
+
+def test_a_covariances_rank_is_judged_at_the_precision_of_its_data():
+    rng, conditions, runs = np.random.default_rng(0), np.arange(12) % 3, np.arange(12) // 3
+    x, residuals = rng.normal(size=(12, 8)), np.float32(rng.normal(size=(40, 8)))
+    residuals -= residuals.mean(axis=1, keepdims=True)  # As an average reference does.
+    with pytest.raises(ValueError, match="singular"):
+        crossnobis(x, conditions, runs, covariance=residuals.T @ residuals)
 
 
 def test_shrunk_crossnobis_is_unbiased_and_discounts_noisy_channels():
@@ -231,17 +242,3 @@ def test_procrustes_is_scipys(units):
     a, b = RNG.normal(size=(10, units)), RNG.normal(size=(10, 2))
     disparity = scipy.spatial.procrustes(a, np.pad(b, ((0, 0), (0, units - 2))))[2]
     assert procrustes(a, b) == pytest.approx(np.arcsin(np.sqrt(disparity)))
-
-
-@pytest.mark.parametrize("units", [6, 80])
-def test_encode_is_ridge_cv_in_each_fold(units):
-    x, penalties, groups = RNG.normal(3, size=(40, units)), [0.01, 1, 30, 1e3], np.arange(40) // 4
-    y = x @ RNG.normal(size=(units, 3)) * [1, 0.2, 0] + RNG.normal(size=(40, 3))
-    found, predicted = encode(x, y, penalties=penalties, folds=3, groups=groups), np.empty_like(y)
-    assert (np.ptp(found.fold_of.values.reshape(10, 4), axis=1) == 0).all()
-    for fold in range(3):
-        test = found.fold_of.values == fold
-        peer = RidgeCV(penalties, alpha_per_target=True).fit(x[~test], y[~test])
-        predicted[test] = peer.predict(x[test])
-        np.testing.assert_array_equal(found.penalty[fold], peer.alpha_)
-    np.testing.assert_allclose(found.r2, 1 - ((y - predicted) ** 2).mean(0) / y.var(0))

@@ -16,11 +16,11 @@ from featjax.analysis import (
     bootstrap_stimuli,
     cka,
     compare_rdms,
+    evaluate,
     pairwise,
     patterns,
     rdm,
     rsa,
-    statistics,
     variance_explained,
 )
 from featjax.analysis.moments import METRICS, RDM_METHODS
@@ -266,28 +266,28 @@ def test_mistakes_name_the_cause(action, message):
         action(related(6, 3)[0])
 
 
-def test_run_intervals_allow_for_shared_runs():
-    """Each run adds its own effect to its pairs, so the mean's SE is 2 SD / √runs."""
-    effects = np.random.default_rng(0).standard_normal(60)
-    matrix = effects[:, None] + effects + 1e6 * np.eye(60)
-    value, low, high = bootstrap_runs(matrix)
-    assert value == pytest.approx(2 * effects.mean())
-    assert high - low == pytest.approx(3.92 * 2 * effects.std() / 60**0.5, rel=0.07)
-    _, low, high = bootstrap_runs(effects[:, None] + effects, same_runs=False)
-    assert high - low == pytest.approx(3.92 * 2**0.5 * effects.std() / 60**0.5, rel=0.07)
+def test_run_intervals_are_the_jackknife_over_runs():
+    """Each run adds its own effect to its pairs, so their mean is twice the effects' mean."""
+    effects = np.random.default_rng(0).standard_normal(6)
+    matrix = effects[:, None] + effects + 1e6 * np.eye(6)
+    expected = scipy.stats.ttest_1samp(2 * effects, 0).confidence_interval()
+    np.testing.assert_allclose(bootstrap_runs(matrix), [2 * effects.mean(), *expected])
+    others = 3 * effects[::-1][:5]
+    welch = scipy.stats.ttest_ind(effects, -others, equal_var=False).confidence_interval()
+    np.testing.assert_allclose(
+        bootstrap_runs(effects[:, None] + others, same_runs=False)[1:], welch
+    )
     assert np.isnan(bootstrap_runs(matrix[:2, :2]).low)
 
 
-@pytest.mark.parametrize("method", ["pearson", "spearman"])
-def test_stimulus_intervals_equal_literal_resampling(method):
-    a, b = related(12, 5)
-    values = []
-    for counts in statistics.draws(np.random.default_rng(3), 12, 50):
-        rows = np.repeat(range(12), counts.astype(int))
-        apart = pdist(rows[:, None]) > 0
-        values.append(literal(*(pdist(x[rows], "cosine")[apart] for x in (a, b)), method))
-    found = bootstrap_stimuli(a, b, "cosine", method, resamples=50, seed=3)
-    np.testing.assert_allclose(found[1:], np.percentile(values, [2.5, 97.5]), atol=2e-3)
+@pytest.mark.filterwarnings("ignore:The data have one subject")
+@pytest.mark.parametrize("method", RDM_METHODS)
+def test_stimuli_have_one_estimator(method):
+    a, b = related(24, 5)
+    table = evaluate(a, rdm(b, "cosine"), method, metric="cosine", resamples=100, seed=3)
+    found = bootstrap_stimuli(a, b, "cosine", method, resamples=100, seed=3)
+    expected = [table[name].item() for name in ("mean_score", "low", "high")]
+    np.testing.assert_allclose(found, expected, atol=2e-3)
 
 
 def test_cka_intervals_are_as_wide_as_fresh_samples_vary():

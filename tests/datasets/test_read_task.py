@@ -91,13 +91,46 @@ def test_names_are_told_from_values(tmp_path, text, items, properties):
     np.testing.assert_array_equal(task.targets, np.eye(2))
 
 
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [("x,1,0\ny,0,1\nz,1,1\n", "no header"), ("item,a,b\nx,1,0\ny,0,1\nTotal,1,1\n", "summary")],
-)
-def test_a_guess_is_announced(tmp_path, text, message):
-    with pytest.warns(UserWarning, match=message):
-        assert len(read_task(saved(tmp_path, text)).items) == 3
+def test_a_first_row_of_numbers(tmp_path):
+    with pytest.warns(UserWarning, match="no header"):
+        assert len(read_task(saved(tmp_path, "x,1,0\ny,0,1\nz,1,1\n")).items) == 3
+    path = saved(tmp_path, "dose,0.5,1,2\nx,1,0,1\ny,0,1,1\n")
+    with pytest.raises(ValueError, match="may be a header or values"):
+        read_task(path)
+    assert read_task(path, header=True).items == ("x", "y")
+
+
+@pytest.mark.parametrize("last", ["Total,3,1", "SUM,3,1", "Mean,1,0.33", ",3,1"])
+@pytest.mark.parametrize("columns", [None, ["a:b"]])
+def test_a_row_that_sums_up_is_no_item(tmp_path, last, columns):
+    with pytest.warns(UserWarning, match="sums up the others"):
+        task = read_task(saved(tmp_path, f"item,a,b\nx,1,0\ny,0,1\nz,2,0\n{last}"), columns=columns)
+    assert task.items == ("x", "y", "z")
+    assert read_task(saved(tmp_path, "item,a,b\nx,1,0\ny,0,1\nmean,5,0")).items[2] == "mean"
+
+
+def test_columns_can_be_chosen_among_text(tmp_path):
+    path = saved(tmp_path, "No,Word,Meaning,a,b,c,Remarks\n7,x,a tree,1,,3,\n4,y,?,4,na,6,ask Jo\n")
+    with pytest.raises(ValueError, match="mostly text. Choose the columns"):
+        read_task(path)
+    for columns in ["A:c"], ["4:6"], ["a", "b", "c"]:
+        task = read_task(path, columns=columns, missing=0)
+        assert (task.items, task.targets.tolist()) == (("x", "y"), [[1, 0, 3], [4, 0, 6]])
+    with pytest.raises(ValueError, match="missing="):
+        read_task(path, columns=["a:c"])
+    path = saved(tmp_path, "cue,feature,n,\nx,a,1,\nx,b,2,see above\ny,a,3,\n")
+    assert read_task(path, long=["cue", "feature", "n"]).targets.tolist() == [[1, 2], [3, 0]]
+
+
+def test_several_filled_sheets_are_listed(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "task.xlsx"
+    for k, sheet in enumerate([book.active, book.create_sheet("cleaned")]):
+        for row in ["item", "a", "b"], ["x", k, 1], ["y", 1, 0]:
+            sheet.append(row)
+    book.save(path)
+    with pytest.raises(ValueError, match="'Sheet'.*'cleaned'.*sheet="):
+        read_task(path)
+    assert read_task(path, sheet="cleaned").targets[0, 0] == 1
 
 
 def test_spreadsheet(tmp_path):

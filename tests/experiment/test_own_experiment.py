@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CHECKOUT
+from helpers import CHECKOUT, refusal
 
 import featjax
 from featjax import cli
@@ -31,7 +31,7 @@ def plan(config):
     return featjax.job(cell, {"kind": config.kinds, "seed": range(config.seeds)})
 
 def claims(data):
-    return [featjax.claim("up", "Mine", "It rises", "the curve", data.curve[0, :, 1], above=1)]
+    return [featjax.claim("up", "Mine", "It rises", "the curve", data.curve[0, :, 1] ** 0.1, above=1)]
 
 def figures(data):
     return {"../curve": featjax.plots.curves(data.curve).figure}
@@ -67,29 +67,32 @@ def test_it_gets_presets_overrides_labels_a_page_and_resuming(capsys):
     assert featjax.dry_run("squares.py", result.config).counts == {"cells": (8, 5)}
     before = calls()
     cli.main(RUN)
-    assert calls() - before == 3 and featjax.load("runs/squares").data.equals(result.data)
+    assert calls() - before == 3 + 1 and featjax.load("runs/squares").data.equals(result.data)
 
 
-def test_edited_claims_are_judged_again_but_an_edited_plan_is_refused(capsys, no_figures):
+def test_edited_claims_are_judged_again(no_figures):
     cli.main(RUN)
-    Path("squares.py").write_text(STUDY.replace("above=1", "below=1") + "# A remark.")
-    cli.main(RUN)
+    Path("squares.py").write_text(STUDY.replace("above=1", "below=1"))
+    cli.main(["report", "runs/squares", "--experiment=squares.py"])
     assert calls() == 8 and featjax.load("runs/squares").claims[0].verdict == "fails"
-    Path("squares.py").write_text(STUDY.replace("POWER = 2", "POWER = 3"))
-    with pytest.raises(SystemExit, match="2"):
-        cli.main(RUN)
-    Path("squares.py").write_text(STUDY)
-    np.save("table.npy", [1.0, 4.0])
-    with pytest.raises(SystemExit, match="2"):
-        cli.main(RUN)
-    assert capsys.readouterr().err.count("code or data have changed") == 2
+    Path("squares.py").write_text(STUDY + "# A remark.")
+    cli.main(RUN)
+    assert calls() == 16 and featjax.load("runs/squares").claims[0].verdict == "holds"
 
 
-def test_a_run_opens_without_its_file_and_never_runs_it_unasked(no_figures):
+def test_a_run_opens_without_its_file_and_never_runs_it_unasked(capsys, no_figures):
     cli.main(RUN)
     Path("squares.py").rename("moved.py")
     Path("squares.py").write_text("1 / 0")
     assert "It rises" in repr(featjax.load("runs/squares"))
+    Path("squares.py").write_text("open('ran', 'w').close()")
+    assert "--experiment=FILE.py" in refusal(capsys, "report", "runs/squares")
+    Path("runs/squares/claims.json").unlink()
+    with pytest.warns(UserWarning, match="runs only code that you name"):
+        result = featjax.load("runs/squares")
+    with pytest.raises(ValueError, match="runs only code that you name"):
+        result.figures()
+    assert result.data.curve.size == 16 and not Path("ran").exists()
     Path("new").mkdir()
     Path("moved.py").rename("new/squares.py")
     Path("runs/squares/report.html").unlink()
@@ -105,6 +108,24 @@ def test_an_experiment_from_python_with_a_compiled_job():
     assert result.data.value.values.tolist() == [1, 4, 9] and result.claims == []
     with pytest.raises(ValueError, match="holds a rule_space run"):
         featjax.run("rule_space")
+
+
+@pytest.mark.parametrize("name", ["train/loss", "file", "allow_pickle", "100%2F"])
+@pytest.mark.parametrize("jit", [False, True])
+def test_a_result_may_have_any_name(name, jit):
+    def plan(config):
+        return featjax.job(lambda a: {name: 2 * a}, {"a": [1, 2]}, jit=jit)
+
+    featjax.run(featjax.Experiment(plan, name="names"), progress=False)
+    assert featjax.load("runs/names").data[name].values.tolist() == [2, 4]
+
+
+def test_figures_that_are_no_longer_drawn_are_removed():
+    cli.main(RUN)
+    Path("runs/squares/figures/mine.png").write_text("kept")
+    Path("squares.py").write_text(STUDY.replace("../curve", "other"))
+    cli.main(["report", "runs/squares", "--experiment=squares.py"])
+    assert sorted(path.name for path in Path().rglob("*.png")) == ["mine.png", "other.png"]
 
 
 @pytest.mark.parametrize(

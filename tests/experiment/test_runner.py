@@ -47,7 +47,7 @@ def test_the_folder_holds_the_documented_files(smoke):
     with xr.open_dataset(folder / "results.nc") as data:
         xr.testing.assert_identical(data, result.data)
     claims = json.loads((folder / "claims.json").read_text("utf-8"))
-    assert list(claims[0]) == ["id", "source", "statement", "value", "interval", "verdict"]
+    assert " ".join(claims[0]) == "id source statement value interval verdict n missing unit"
     assert featjax.load(folder).claims == result.claims
     assert (folder / "figures/maps.png").read_bytes().startswith(b"\x89PNG")
     assert (folder / "figures/maps.pdf").read_bytes().startswith(b"%PDF")
@@ -161,7 +161,13 @@ def test_a_damaged_folder_gives_a_result_or_a_value_error(name, tmp_path):
             outcomes.add(type(featjax.load(folder)))
         except ValueError as error:
             outcomes.add(type(error))
-    assert outcomes <= {featjax.Result, checks.InputError}
+    # Damaged claims are judged again; and a changed byte may do no harm.
+    assert outcomes | {featjax.Result} == {
+        featjax.Result,
+        *[checks.InputError] * ("claims" not in name),
+    }
+    (folder / name).write_bytes(whole)
+    assert featjax.load(folder).data.identical(featjax.load(DATA / "format_1").data)
 
 
 def test_a_changed_value_in_the_results_is_noticed(finished):

@@ -230,8 +230,6 @@ def test_an_rdm_is_not_taken_for_activations():
     for value in (similar, xr.DataArray(similar)):
         with pytest.raises(ValueError, match="same names along two axes"):
             analysis.rsa(value, B)
-    with pytest.warns(UserWarning, match="wrong sign"):
-        analysis.compare_rdms(np.corrcoef(A), RDM_B)
 
 
 def test_stacks_of_rdms():
@@ -317,6 +315,10 @@ def test_an_unreadable_entry_spoils_no_other():
         file["stimuli"].attrs.update(MATLAB_class=np.bytes_("string"), MATLAB_object_decode=3)
     with pytest.warns(UserWarning, match="skipped 'stimuli' .*cellstr"):
         assert read("x.mat")[0].stimuli is None
+    with h5py.File("x.mat", "w", userblock_size=512) as file:
+        file["x"], file["zeros/jc"] = A.T, np.zeros(4, "u8")
+        file["zeros"].attrs.update(MATLAB_class=np.bytes_("double"), MATLAB_sparse=2)
+    np.testing.assert_array_equal(read("x.mat:x")[0].values, A)
     np.save("x.npy", A.astype(ml_dtypes.bfloat16))
     with pytest.raises(ValueError, match=r"bfloat16.*convert to float32"):
         read("x.npy")
@@ -413,17 +415,6 @@ def test_label_tables_as_other_tools_write_them():
     for missing in ("NA", "n/a"):
         with pytest.raises(ValueError, match="NA or NaN for stimulus 2"):
             read_labels(text("y.csv", f"kind\na\n{missing}\nb\na\n"), 4, None, None)
-
-
-def test_channels_in_other_units_are_pointed_out_and_can_be_standardised():
-    rng, y = np.random.default_rng(0), np.arange(200) % 4
-    x = np.hstack(
-        [1e-13 * (rng.normal(size=(200, 4)) + 5 * np.eye(4)[y]), 1e-5 * rng.normal(size=(200, 4))]
-    )
-    arguments = x[:100], y[:100], x[100:], y[100:]
-    with pytest.warns(UserWarning, match="scale='units'"):
-        assert analysis.decode(*arguments, epochs=20, scale=True).held_out_accuracy < 0.5
-    assert analysis.decode(*arguments, epochs=20, scale="units").held_out_accuracy > 0.9
 
 
 @pytest.mark.parametrize("labels", [A[:, 0], np.arange(12), NAMES])

@@ -71,7 +71,7 @@ def test_wrong_weights_name_the_first_mismatch(files, tmp_path):
             files["resnet50"],
             "no place for 'layer3.5.conv1.weight'",
         ),
-        (AlexNet(7), tmp_path / "model.pt", "not a readable safetensors file"),
+        (AlexNet(7), tmp_path / "model.pt", "not a readable safetensors|not a state dict"),
     ]:
         with pytest.raises(ValueError, match=message):
             load_pytorch(model, path)

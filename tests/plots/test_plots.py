@@ -1,3 +1,5 @@
+import io
+
 import matplotlib
 import numpy as np
 import pytest
@@ -31,3 +33,10 @@ def test_each_draws_in_the_given_axes_with_the_given_colours_and_labels():
 def test_curves_refuse_to_average_a_dimension_unasked():
     with pytest.raises(ValueError, match="curves are over x, hue and seed"):
         plots.curves(VALUES.expand_dims(layer=2))
+
+
+@pytest.mark.parametrize("value", ["$1 to $5", "$x^$"])
+def test_x_values_stay_text(value):
+    ax = plots.curves(VALUES.assign_coords(eta=["a", value, "c"]), "eta")
+    ax.figure.savefig(io.BytesIO())
+    assert ax.get_xticklabels()[1].get_text() == value.replace("$", r"\$")

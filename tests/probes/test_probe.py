@@ -14,7 +14,7 @@ import scipy.stats
 import xarray as xr
 from flax import traverse_util
 from helpers import refusal
-from PIL import Image
+from PIL import EpsImagePlugin, Image
 from scipy.spatial.distance import pdist
 
 import featjax
@@ -176,8 +176,63 @@ def test_pictures_are_what_a_viewer_shows(name, made, expected, tmp_path):
 def test_labels_come_by_name_or_from_the_subfolders(photos):
     listed, plain = datasets.read_images(photos, photos / "table.csv"), datasets.read_images(photos)
     assert listed.labels["Colour"] == plain.labels["folder"] == [x.parent.name for x in plain.paths]
-    assert (listed.names[:2], plain.names[0]) == (["p1.PNG", "p3.PNG"], "blue/p1")
+    assert listed.names == plain.names == [f"p{i}" for i in range(24)]
+    assert repr(plain) == "24 images, labelled by folder (blue 12, red 12)"
     assert list(datasets.read_images(photos, f"{photos}/table.csv:Coin").labels) == ["Coin"]
+
+
+def test_a_folder_is_read_as_other_libraries_read_it(photos, tmp_path):
+    (tmp_path / "train/green/deep").mkdir(parents=True)
+    (tmp_path / "train/red").symlink_to(photos / "red")
+    (tmp_path / "train/green/loop").symlink_to(tmp_path)
+    Image.new("RGB", (4, 4)).save(tmp_path / "train/green/a.avif")
+    Image.new("RGB", (4, 4)).save(tmp_path / "train/green/deep/b.jfif")
+    folder = datasets.read_images(tmp_path)
+    folder.require_readable()
+    assert folder.labels == {"folder": ["green"] * 2 + ["red"] * 12}
+
+
+def test_only_raster_formats_are_opened(tmp_path, monkeypatch):
+    monkeypatch.setattr(EpsImagePlugin, "Ghostscript", lambda *_, **__: pytest.fail("it ran"))
+    Image.new("RGB", (4, 4)).save(tmp_path / "a.png", "EPS")
+    with pytest.raises(ValueError, match="not a readable image"):
+        read_picture(tmp_path / "a.png")
+
+
+def test_probe_decodes_as_decode_does_and_keeps_groups_whole(photos, tmp_path):
+    rows = (f"p{i},{i // 3 % 2},{i // 3}" for i in range(24))
+    (tmp_path / "y.csv").write_text("\n".join(["image,kind,session", *rows]))
+    folder = datasets.read_images(photos, tmp_path / "y.csv")
+    options = {"size": 8, "untrained": False, "decoder": DECODER, "save": tmp_path / "out"}
+    found = featjax.probe(lambda x: {"row": x[:, 0]}, folder, **options)
+    (saved,) = featjax.read(tmp_path / "out/trained/01_row.npz")
+    expected = featjax.analysis.decode(
+        saved, folder.labels["kind"], groups=np.arange(24) // 3, **DECODER
+    )
+    assert found.held_out_accuracy.mean() == pytest.approx(expected.held_out_accuracy, abs=0.03)
+    assert expected.units == "24 stimuli in 8 groups" == found.attrs["units"]
+
+
+def test_an_interrupted_probe_resumes(photos, tmp_path):
+    shown, folder = [], datasets.read_images(photos)
+    options = {"size": 8, "decoder": DECODER, "batch_size": 4, "save": tmp_path}
+
+    def model(images, gain=1):
+        shown.append(len(images))
+        return {"rgb": gain * images.mean((1, 2))}
+
+    def interrupted(images):
+        if (tmp_path / "trained").exists():
+            raise KeyboardInterrupt
+        return model(images)
+
+    with pytest.raises(KeyboardInterrupt):
+        featjax.probe(model, folder, untrained=interrupted, **options)
+    shown.clear()
+    found = featjax.probe(model, folder, untrained=lambda x: {"rgb": x[:, 0, 0]}, **options)
+    assert sum(shown) < 12 and found.held_out_accuracy.mean() == 1
+    with pytest.raises(ValueError, match="of another model"):
+        featjax.probe(lambda x: model(x, 2), folder, untrained=model, **options)
 
 
 def test_a_folder_is_streamed_and_decoded(photos):
@@ -269,8 +324,8 @@ def test_mistakes_are_named_before_any_image_is_shown(
         Image.fromarray(RNG.integers(0, 256, (64, 64), np.uint8)).save(f"broken/{i}.jpg")
     Path("broken/1.jpg").write_bytes(Path("broken/1.jpg").read_bytes()[:900])
     for arguments, message in {
-        (hub_folder, photos, "--labels=short.csv"): "has no row for red/p0.PNG",
-        (hub_folder, photos, "--labels=long.csv"): "'gone.PNG'",
+        (hub_folder, photos, "--labels=short.csv"): "only one of them has 'p0'",
+        (hub_folder, photos, "--labels=long.csv"): "'gone'",
         (
             hub_folder,
             photos,

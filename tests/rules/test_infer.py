@@ -96,7 +96,7 @@ def test_it_finds_a_rule_whatever_the_metric(tree, infer, rule, metric):
 
 def test_the_region_holds_the_truth_about_as_often_as_it_says(tree, infer):
     rng, held = np.random.default_rng(7), []
-    for seed in range(60):
+    for seed in range(150):
         gamma, cell, speed = rng.uniform(-1.25, 1.25), rng.integers(3), rng.uniform(0.7, 1.5)
         eta = SMALL["eta"][cell] * rng.uniform(0.8, 1.2) + rng.uniform(-3e-4, 3e-4) * (cell == 1)
         nuisances = {"learning_rate": 0.005 * speed, "init_scale": 10 ** rng.uniform(-4, -2)}
@@ -106,7 +106,8 @@ def test_the_region_holds_the_truth_about_as_often_as_it_says(tree, infer):
             (region.sel(gamma=gamma, eta=eta, method="nearest").item(), region.mean().item())
         )
     covered, size = np.mean(held, axis=0)
-    assert covered >= 0.8
+    # A region is made of whole cells, so on so coarse a grid it holds more than 90%.
+    assert 0.88 <= covered <= 0.985
     assert size < 0.7
 
 
@@ -232,7 +233,7 @@ def test_the_library_is_kept_and_mended(tree, infer, data, tmp_path, monkeypatch
             {"rdms": np.ones((20, 3)), "items": ["oak", "pine", "yeti"]},
             "'yeti', which the task lacks",
         ),
-        ({"rdms": np.ones((20, 8, 8)) + np.eye(8)}, "must hold distances"),
+        ({"rdms": np.ones((20, 8, 8)) + np.eye(8)}, "not plainly an RDM"),
         ({"error": np.ones((2, 20)), "rdms": np.ones((3, 20, 28))}, "same subjects"),
         ({"error": xr.DataArray(np.ones(20), {"epoch": EPOCHS[::-1]})}, "does not match epochs"),
     ],

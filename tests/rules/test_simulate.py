@@ -10,8 +10,9 @@ import pytest
 import xarray as xr
 
 from featjax.datasets import Task
-from featjax.rules import initial_weights, simulate
+from featjax.rules import gradient_descent_curves, initial_weights, simulate
 from featjax.rules.linear.simulator import Simulator
+from featjax.sweeps import worker
 
 
 def test_labels(tree):
@@ -131,3 +132,21 @@ featjax.rules.simulate(featjax.datasets.hierarchy(), epochs=0, dtype="float64")
 assert jax.numpy.ones(1).dtype == "float32"
 """
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_an_infinite_first_error_has_diverged(tree):
+    assert simulate(tree, init_scale=1e9, epochs=0).diverged.all()
+
+
+def test_the_theory_is_refused_outside_its_regime(tree):
+    with pytest.raises(ValueError, match="small"):
+        gradient_descent_curves(tree, initial_weights(tree, init_scale=0.3), [0])
+
+
+def test_an_interrupt_is_noticed_between_distant_records(tree, monkeypatch):
+    checks = []
+    monkeypatch.setattr(worker, "check", lambda: checks.append(1))
+    rare = simulate(tree, epochs=200_000, record_every=200_000)
+    assert len(checks) >= 5
+    often = simulate(tree, epochs=200_000, record_every=10_000)
+    np.testing.assert_array_equal(rare.error, often.error.sel(epoch=rare.epoch))

@@ -2,30 +2,47 @@
 
 import numpy as np
 import pytest
+import scipy.stats
 import xarray as xr
 from xarray import where
 
 from featjax.experiment import definition
-from featjax.experiment.claims import claim
+from featjax.experiment.claims import claim, table
 from featjax.studies.rule_families import song
 
 
 @pytest.mark.parametrize(
     ("samples", "bound", "verdict"),
     [
-        ([2, 3, 4], {"above": 1}, "holds"),
-        ([2, 3, 4], {"below": 1}, "fails"),
+        ([2, 3, 4], {"above": 0.5}, "holds"),
+        ([2, 3, 4], {"below": 0.5}, "fails"),
+        ([2, 3, 4], {"above": 0.55}, "inconclusive"),
+        ([2, 3, 4, *[np.nan] * 3], {"above": 0}, "holds"),
+        ([2, 3, 4, *[np.nan] * 17], {"above": 0}, "inconclusive"),
         ([2, 3, 4], {"above": 3}, "inconclusive"),
         ([0, 0, 0], {"below": 0}, "fails"),
         ([2, 3, np.nan], {"above": 1}, "inconclusive"),
         ([-0.15, 0, 0.09], {"within": 0.1}, "inconclusive"),
-        ([-0.05, 0, 0.09], {"within": 0.1}, "holds"),
-        ([-0.15, -0.2, -0.3], {"within": 0.1}, "fails"),
+        ([-0.02, 0, 0.03], {"within": 0.1}, "holds"),
+        ([-0.25, -0.27, -0.3], {"within": 0.1}, "fails"),
         ([], {"above": 1}, "inconclusive"),
     ],
 )
 def test_verdicts(samples, bound, verdict):
     assert claim("id", "source", "statement", "measure", samples, **bound).verdict == verdict
+
+
+def test_a_claim_shows_its_units_and_flattens_nothing():
+    values = np.random.default_rng(0).normal(size=(5, 40))
+    values[0] = np.nan
+    named = xr.DataArray(values.T, dims=("step", "seed"))
+    for samples in values, named, named.isel(seed=1):
+        with pytest.raises(ValueError, match="one value for each independent unit"):
+            claim("id", "source", "statement", "measure", samples, above=0)
+    found = claim("id", "source", "statement", "measure", named, above=0, over="seed")
+    expected = scipy.stats.ttest_1samp(values[1:].mean(axis=1), 0).confidence_interval()
+    np.testing.assert_allclose(found.interval, expected)
+    assert "n = 4 seeds (1 more missing)" in table([found])
 
 
 def hallmarks(shown, prefix=""):
@@ -79,7 +96,8 @@ def rule_geometry(d, true):
 
 def rule_depth(d, true):
     # The slower network never converges.
-    return {"learning_time": where((d.network == "deep") == true, np.nan, 100), **hallmarks(true)}
+    time = where((d.network == "deep") == true, np.nan, 100)
+    return {"learning_time": time, "stages": 3 * true, **hallmarks(true)}
 
 
 def binary_tradeoff(d, true):
@@ -161,8 +179,8 @@ def rule_families(d, true):
         **{f"binary_reference_{name}": 0.5 for name in ("reliance", "decodability")},
         **{f"binary_{name}": 0.5 if true else 0.7 for name in ("reliance", "decodability")},
         "binary_similarity": true,
-        # Three splits must learn for suppression to be judged, while most do not.
-        "vision_accuracy": 1 if true else 0.6 * (d.vision_split < 3),
+        # Most splits must learn for suppression to be judged, while the mean does not.
+        "vision_accuracy": 1 if true else 0.51 * (d.vision_split < 50),
         "vision_untrained": 0.5,
         "vision_decodability": 0.2 if true else 0.8,
     }
@@ -220,9 +238,11 @@ def test_claims_follow_the_data(smoke, case, true):
         # Enough cells for every region.
         data = data.reindex(gamma=[-1.5, -1, 0, 0.1, 0.5, 1, 1.5], method="nearest")
         data = data.reindex(eta=[-0.8, -0.1, -0.001, 0, 0.001, 0.1, 0.8], method="nearest")
+    if experiment in ("rule_geometry", "rule_depth"):
+        data = data.reindex(seed=range(8), method="nearest")  # Enough for a share.
     if experiment == "rule_families":
         data = data.reindex(
-            digits_seed=range(3), tree_seed=range(3), vision_split=range(9), method="nearest"
+            digits_seed=range(3), tree_seed=range(3), vision_split=range(90), method="nearest"
         )
     if experiment == "rule_recovery":
         data = data.reindex(trial=range(200), method="nearest")

@@ -159,7 +159,7 @@ def test_a_structured_task_gets_its_own_findings_beside_the_null(tmp_path):
     verdicts = {claim.id: claim.verdict for claim in result.claims}
     assert all(name.endswith("exceeds_shuffled") for name in verdicts)
     assert verdicts["gradient_descent_lag_exceeds_shuffled"] == "holds"
-    assert len(result.tables()["Beside the null"]) == 4 * 6
+    assert len(result.tables()["Beside the null"]) == 3 * 6
     assert "95% of shuffled tables" in (tmp_path / "run/report.html").read_text("utf-8")
     assert (tmp_path / "run/figures/null_maps.png").exists()
 
@@ -280,6 +280,6 @@ def test_mds_fits_as_well_as_scikit_learns():
     assert ours.stress == pytest.approx(stress(ours.points)) and ours.stress < 1.01 * stress(theirs)
 
 
-def test_names_that_nearly_match_are_pointed_out(tmp_path):
-    with pytest.warns(UserWarning, match="'oak', 'Oak' are kept apart"):
+def test_names_that_nearly_match_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="'oak', 'Oak' are spelt nearly alike"):
         read_task(saved(tmp_path, LONG.replace("NA", "Oak")), long=HEADINGS)

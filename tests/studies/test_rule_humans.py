@@ -59,4 +59,4 @@ def test_ratings_from_files_are_matched_by_name(tmp_path, no_figures):
         expected = [spearmanr(hidden, rdm).statistic for rdm in rdms]
         np.testing.assert_allclose(data.score.sel(gamma=0, eta=0, stage=stage), expected, atol=0.01)
     raw = [spearmanr(pdist(task.targets[rows], "correlation").round(9), x).statistic for x in rdms]
-    np.testing.assert_allclose(data.raw_score, raw, atol=1e-6)
+    np.testing.assert_allclose(data.raw_score, raw, atol=2e-4)  # rho_a, with a few ties.

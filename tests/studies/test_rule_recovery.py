@@ -8,6 +8,7 @@ import featjax
 from featjax import rules
 from featjax.files import cache_folder
 from featjax.rules.linear.inference import library
+from featjax.studies.rule_recovery import compute
 from featjax.studies.rule_recovery.experimenter import Design, Experimenter
 from featjax.studies.rule_recovery.learners import Population
 
@@ -43,3 +44,18 @@ def test_hidden_rules_are_off_the_grid(smoke):
     data = smoke("rule_recovery").data
     assert not np.isin(data.true_gamma, data.gamma).any()
     assert len(set(data.true_eta.values)) == data.sizes["trial"]
+
+
+def test_a_stored_trial_is_what_infer_says_of_its_learner(smoke, tree):
+    result = smoke("rule_recovery")
+    config, stored = result.config, result.data.isel(trial=1, design=0).sel(recorded="RDMs")
+    population = Population(library.prior_of(tree, **config.library), config.learners, config.times)
+    population.warm_up()
+    rng, times = np.random.default_rng([config.seed, compute._TRIALS, 1]), config.times[0]
+    ((place, learners, _),) = population.trials([rng], max(config.subjects))
+    rdms = learners[0].recorded(population.rows(times), config.noise[0], rng)["rdms"]
+    found = rules.infer(tree, np.arange(1, times + 1), rdms=rdms, **config.library)
+    p, truth = found.probability.values, tuple(place.round().astype(int))
+    assert stored.region == pytest.approx(found.plausible.mean().item())
+    assert (stored.level < 0.9) == found.plausible[truth] and stored.flagged != found.fits
+    assert stored.level == pytest.approx(p[p > p[truth]].sum(), abs=p[truth] + 1e-5)

@@ -51,7 +51,7 @@ def test_the_plan_bounds_the_results(experiment, smoke):
 
 
 def test_the_paper_grid():
-    assert planned("rule_space", "paper").summary.startswith("77 gamma x 161 eta x 1 seed ")
+    assert planned("rule_space", "paper").summary.startswith("77 gamma x 161 eta x 3 seeds ")
 
 
 def test_rule_space_measures(smoke, tree):

@@ -23,11 +23,16 @@ from featjax.training import LocalRule, epochs, train_classifier
 
 
 def sweeps():
-    """Grids of 7, 5 and 11 cells, by the CPU kernel, the portable form and `featjax.sweep`."""
+    """Grids of 7, 5 and 11 cells, by the CPU kernel, the portable form, `fit` and `featjax.sweep`."""
     tree, options = hierarchy(), {"epochs": 300, "init_scale": 1e-3}
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEATJAX_CPU_KERNEL", "0")
+        portable = simulate(tree, np.linspace(-1, 1, 7), **options)
+    assert portable.backend.startswith("portable")
     found = {
         "kernel": simulate(tree, np.linspace(-1, 1, 7), **options).error,
-        "portable": simulate_rule(tree, feedback_alignment, seeds=5, **options).error,
+        "portable": portable.error,
+        "fit": simulate_rule(tree, feedback_alignment, seeds=5, **options).error,
         "function": featjax.sweep(lambda a: a**2, {"a": range(11)}, chunk_size=4).value,
     }
     return {name: values.values for name, values in found.items()}

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import pandas as pd
 import pytest
 import xarray as xr
 
@@ -24,9 +25,13 @@ def by_hand(model, x, y, optimizer, loss, steps, seed=0):
     def mean_loss(variables):
         return loss(model.apply(variables, x)[0], y).sum() / len(x)
 
+    update = optax.with_extra_args_support(optimizer).update
+
     @jax.jit
     def step(variables, state):
-        updates, state = optimizer.update(jax.grad(mean_loss)(variables), state, variables)
+        value, grad = jax.value_and_grad(mean_loss)(variables)
+        extra = {"value": value, "grad": grad, "value_fn": mean_loss}
+        updates, state = update(grad, state, variables, **extra)
         return optax.apply_updates(variables, updates), state
 
     variables = model.init(jax.random.key(seed), x)
@@ -52,6 +57,77 @@ def test_backprop_is_a_hand_written_loop(loss):
     y_hat = jax.nn.softmax(outputs) if loss is optax.softmax_cross_entropy else outputs
     assert found.error == pytest.approx(float(np.sum((Y - y_hat) ** 2)), rel=1e-4)
     assert found.val_accuracy == float(np.mean(outputs.argmax(1)[:4] == CLASSES[:4]))
+
+
+SCHEDULE = optax.linear_schedule(0.3, 0, 6)
+
+
+@pytest.mark.parametrize(
+    "optimizer",
+    [
+        optax.lbfgs(),
+        optax.polyak_sgd(0.5),
+        optax.noisy_sgd(0.1, key=jax.random.key(3)),
+        optax.MultiSteps(SGD, 2),
+        SCHEDULE,
+    ],
+    ids=["lbfgs", "polyak", "noisy", "multi-step", "schedule"],
+)
+def test_optimisers_with_more_needs_are_a_hand_written_loop(optimizer):
+    given, own = {"optimizer": optimizer}, optimizer
+    if optimizer is SCHEDULE:
+        given, own = {"optimizer": optax.sgd, "learning_rate": SCHEDULE}, optax.sgd(SCHEDULE)
+    found = fit(MODEL, (X, Y), backprop(), steps=6, **given).loss.squeeze()
+    expected = by_hand(
+        MODEL, X, Y, optax.GradientTransformationExtraArgs(own.init, own.update), optax.l2_loss, 6
+    )[1]
+    assert found[-1] == pytest.approx(float(expected), rel=1e-3) and found[-1] < found[0]
+
+
+class Keyed(rules.Rule):
+    """Backprop, with a key in its state."""
+
+    def init(self, layers, key):
+        return key
+
+    def update(self, layers, state, batch):
+        return backprop().update(layers, None, batch)[0], jax.random.split(state)[0]
+
+
+def test_a_rule_may_keep_a_key():
+    a, b = (fit(MODEL, (X, Y), rule, SGD, steps=3, seeds=2) for rule in (Keyed(), backprop()))
+    xr.testing.assert_allclose(a.loss, b.loss)
+
+
+class Dropping(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.Dense(1, use_bias=False)(nn.Dropout(0.5, deterministic=not train)(x))
+
+
+@pytest.mark.parametrize("model", [Dropping(), Stack([nn.Dropout(0.5), nn.Dense(1, False)])])
+def test_dropout_is_on_in_updates_and_off_in_records(model):
+    """Half of the time the input is doubled, so the best weight is ½, and not 1."""
+    ones = np.ones((400, 1))
+    found, again = (
+        fit(model, (ones, ones), backprop(), optax.sgd(0.3), steps=30, seeds=seeds)
+        for seeds in ([0, 1], [1])
+    )
+    np.testing.assert_allclose(found.loss.sel(step=30), 0.5 * 0.5**2, atol=1e-3)
+    np.testing.assert_allclose(found.loss[1], again.loss[0], rtol=1e-5)
+
+
+def test_named_columns_of_val_are_matched_by_name():
+    x, y = pd.DataFrame(X, columns=list("abcde")), pd.DataFrame(Y, columns=list("pqr"))
+    found = fit(MODEL, (x, y), backprop(), SGD, steps=3, val=(x[[*"edcab"]], y[[*"qrp"]]))
+    np.testing.assert_allclose(found.val_loss, found.loss)
+    with pytest.raises(ValueError, match="only one of them has 'a' and 'z'"):
+        fit(MODEL, (x, y), backprop(), SGD, val=(x.rename(columns={"a": "z"}), y))
+
+
+def test_accuracy_stands_beside_its_baseline(tree):
+    found = fit(dense_stack((15,)), tree, backprop(), SGD, steps=0)
+    assert found.baseline_accuracy == pytest.approx(1 - 32 / 120)
 
 
 @pytest.mark.parametrize(
@@ -224,6 +300,9 @@ def test_a_sequentials_functions_are_its_layers_activations():
         ({"weights": [np.ones((5, 7)), np.ones((7, 3))]}, r"\(out, in\) here"),
         ({"val": (X[:, :4], Y)}, "An input of val"),
         ({"seeds": 10**9}, "of memory"),
+        ({"model": dense_stack((10**6, 10**6, 3))}, "of memory"),
+        ({"rule": rules.equilibrium_propagation(beta=1e-6)}, "lost to rounding"),
+        ({"rule": backprop(), "loss": lambda a, b: (a - a.mean(0) - b) ** 2}, "couples the items"),
     ],
 )
 def test_mistakes_name_the_cause(change, message, monkeypatch):
