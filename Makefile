@@ -2,13 +2,28 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-lowest lint notebooks wheel-check benchmark benchmark-peers
+.PHONY: demo test test-newest test-lowest torch lint notebooks wheel-check benchmark benchmark-peers
 
 demo: $(INSTALLED)
 	$(BIN)/featjax run rule_space
 
 test: $(INSTALLED)
 	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
+
+# Python 3.11 gets an older JAX than later Pythons do. These tests touch JAX's internals, or run
+# every smoke preset.
+test-newest: build/newest/.installed
+	build/newest/bin/python -c 'import jax; print("JAX", jax.__version__)'
+	build/newest/bin/python -m pytest -q -n 2 -m newest --dist load
+
+build/newest/.installed: $(INSTALLED)
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge python=3.13 pip
+	$(@D)/bin/python -m pip install --quiet --editable . pytest pytest-xdist
+	touch $@
+
+# Without it, `make test` skips the models that run in PyTorch.
+torch: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet torch==2.13.0 transformers
 
 # With every dependency at the least version that setup.py allows.
 test-lowest:

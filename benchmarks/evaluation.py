@@ -10,7 +10,8 @@ import numpy as np
 import rsatoolbox
 import xarray as xr
 from scipy.spatial.distance import pdist
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.model_selection import GridSearchCV, GroupKFold
 
 from benchmarks.baselines import seconds
 from benchmarks.timing import Contender, race
@@ -53,7 +54,7 @@ def crossnobis() -> None:
         precision = None if noise is None else np.linalg.inv(noise)
 
         def ours(noise: Any = noise) -> Any:
-            return analysis.crossnobis(x, conditions, runs, noise)
+            return analysis.crossnobis(x, conditions, runs, covariance=noise)
 
         def peer(precision: Any = precision) -> Any:
             return rsatoolbox.rdm.calc_rdm_crossnobis(dataset, "condition", precision, "run")
@@ -79,11 +80,26 @@ def ridge(stimuli: int, units: int) -> None:
     ratio(f"encode, {stimuli} x {units}", ours, Contender(peer, 1))
 
 
+def grouped_ridge(stimuli: int, units: int) -> None:
+    """The peer chooses one penalty for all responses, which is less work."""
+    x, y = RNG.normal(size=(stimuli, units)), RNG.normal(size=(stimuli, 300))
+    grid, groups = np.logspace(0, 5, 10), np.arange(stimuli) % 10
+
+    def peer() -> None:
+        for train, test in GroupKFold(5).split(x, y, groups):
+            search = GridSearchCV(Ridge(), {"alpha": grid}, cv=GroupKFold(5))
+            search.fit(x[train], y[train], groups=groups[train]).predict(x[test])
+
+    ours = Contender(lambda: analysis.encode(x, y, penalties=grid, groups=groups), 1)
+    ratio(f"encode with groups, {stimuli} x {units}", ours, Contender(peer, 1))
+
+
 def main() -> None:
     evaluation()
     crossnobis()
-    ridge(600, 2000)
-    ridge(2000, 200)
+    for size in (600, 2000), (2000, 200):
+        ridge(*size)
+        grouped_ridge(*size)
     grid = xr.DataArray(RNG.random((20, 25, 20, 435)), dims=("gamma", "eta", "epoch", "pair"))
     raters = RNG.integers(1, 21, (19, 435))
     taken = seconds(lambda: analysis.evaluate(grid, raters))

@@ -59,7 +59,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     # Convolutions make predictive coding unstable at 0.1. `quick` stops well short of equilibrium.
     config.vision.settling_steps = pick(2, 5, 100)
     config.vision.settling_dt = pick(0.05, 0.05, 0.02)
-    config.vision.splits = pick(1, 3, 5)
+    config.vision.splits = pick(1, 5, 5)
     config.vision.decoder_epochs = pick(1, 20, 100)
 
     return config

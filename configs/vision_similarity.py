@@ -13,7 +13,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
 
     config.datasets = ("trifeature", "navon")[: pick(1, 2, 2)]
     config.architectures = ("alexnet", "resnet50")  # Or your own, as "file.py:Class".
-    config.runs = pick(2, 3, 5)  # Each has its own split and initial weights, from seed + n.
+    config.runs = pick(2, 5, 5)  # Each has its own split and initial weights, from seed + n.
     # RSA by "correlation" or "euclidean" distance, "spearman" RSA, or "cka". Claims use the first.
     config.measures = ("correlation", "euclidean", "spearman", "cka")[: pick(1, 4, 1)]
 

@@ -42,6 +42,8 @@ NOT_FOR = {
     np.ndarray: ["text", np.nan, np.zeros((2, 0))],
 }
 SOMETIMES = [None, "text", -1, 0, 2.5, np.nan, [], {}, ["a", 1], np.zeros((2, 0))]
+# A claim may have no value, and an array's size is for each probe to judge.
+ALLOWED = {("Claim", "value"), ("Labelled", "values")}
 # Plain records that featjax fills in itself, and a rule, which is called while it is traced.
 RECORDS = {
     "Representation", "Result", "analysis.Ceiling",
@@ -65,7 +67,7 @@ def valid(folder):
         "Labelled": {"name": "x", "kind": "activations", "values": X},
         "Experiment": {"plan": print},
         "claim": dict.fromkeys(("id", "source", "statement", "measure"), "x")
-        | {"samples": [1], "above": 0},
+        | {"samples": [1], "above": 0.0},
         "fit": {
             "model": models.dense_stack((2,)),
             "task": (X, Y),
@@ -205,7 +207,8 @@ def test_wrong_arguments_are_named(name, calls, tmp_path, monkeypatch):
             argument in ("parent", "name") and "models." in name
         ):
             continue
-        wrong = [*NEVER, *NOT_FOR.get(type(good.get(argument, parameter.default)), ())]
+        kind = type(good.get(argument, parameter.default))
+        wrong = [*NEVER, *(() if (name, argument) in ALLOWED else NOT_FOR.get(kind, ()))]
         refused = set(map(repr, wrong))
         for value in {repr(x): x for x in (*wrong, *SOMETIMES)}.values():
             message = outcome(function, good | {argument: value})

@@ -47,7 +47,9 @@ PAGES = [
 ]
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize(
+    "page", [pytest.param(x, marks=[pytest.mark.newest] * ("own-model" in x)) for x in PAGES]
+)
 def test_the_docs_code_runs(page, tmp_path, monkeypatch, no_figures):
     text, names = (CHECKOUT / page).read_text("utf-8"), {}
     monkeypatch.chdir(tmp_path)
@@ -69,7 +71,7 @@ def test_the_docs_code_runs(page, tmp_path, monkeypatch, no_figures):
             program._start(options.experiment, options)
 
 
-DOCS = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+DOCS = [*sorted(CHECKOUT.glob("*.md")), *sorted(CHECKOUT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize("page", DOCS, ids=lambda path: path.name)

@@ -109,7 +109,7 @@ def integers(
     refuse_traced(name, values)
     if hasattr(values, "__array__"):
         values = np.asarray(values).tolist()
-    if isinstance(values, str) or not isinstance(values, Iterable):
+    if isinstance(values, str | dict) or not isinstance(values, Iterable):
         values = [values]
     return tuple(integer(name, value, minimum, maximum) for value in values)
 

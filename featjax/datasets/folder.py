@@ -99,7 +99,8 @@ def read_images(
     """
     root = checks.path("folder", folder)
     checks.instance("names", names, str | None, "a column's heading")
-    checks.instance("groups", groups or None, str | None, "a column's heading, or False")
+    if groups is not False:
+        checks.instance("groups", groups, str | None, "a column's heading, or False")
     layout = Layout(names, separator=separator, encoding=encoding, sheet=sheet)
     labels = None if labels is None else checks.path("labels", labels)
     if not root.is_dir():

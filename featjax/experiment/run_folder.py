@@ -27,8 +27,7 @@ from featjax.sweeps.hosts import Hosts
 
 FORMAT_VERSION = 1
 _VISIBLE_SECONDS = 65
-# NetCDF takes a slash in a name, as in "train/loss", for a group.
-_SLASH = "%2F"
+_SLASHED = "names_with_slashes"
 _PACKAGES = ("flax", "jax", "jaxlib", "numpy", "optax", "scipy", "xarray")
 
 T = TypeVar("T")
@@ -49,9 +48,15 @@ def file_name(name: str) -> str:
     return re.sub(r'^\.|[%/\\<>:"|?*\x00-\x1f]', lambda x: f"%{ord(x[0]):02X}", name)
 
 
-def _renamed(data: xr.Dataset, rename: Callable[[str], str]) -> xr.Dataset:
-    names = {x: rename(x) for x in (*data.variables, *data.dims) if isinstance(x, str)}
-    return data.rename({old: new for old, new in names.items() if new != old})
+def _without_slashes(data: xr.Dataset) -> xr.Dataset:
+    """NetCDF takes a slash in a name, as in "train/loss", for a group."""
+    slashed = [x for x in {**data.variables, **data.sizes} if isinstance(x, str) and "/" in x]
+    stored = {name: file_name(name) for name in slashed}
+    return data.rename(stored).assign_attrs({_SLASHED: json.dumps(slashed)} if slashed else {})
+
+
+def _with_slashes(data: xr.Dataset) -> xr.Dataset:
+    return data.rename({file_name(x): x for x in json.loads(data.attrs.pop(_SLASHED, "[]"))})
 
 
 def _is_of(header: Mapping[str, Any], experiment: Found) -> bool:
@@ -234,7 +239,7 @@ class RunFolder:
         atomic.write_json(self.config, header)
 
     def write_results(self, data: xr.Dataset) -> None:
-        data = _renamed(data, lambda name: name.replace("/", _SLASH))
+        data = _without_slashes(data)
         numbers = (name for name, x in data.items() if x.dtype.kind in "fiub" and x.size > 1)
         checksums = {name: {"fletcher32": True} for name in numbers}
         # Through a Python file, so that a full disk is an ordinary OSError.
@@ -264,7 +269,7 @@ class RunFolder:
                 with h5py.File(file) as raw:  # h5netcdf cannot clean up after a damaged root.
                     dict(raw.attrs)
                 data = xr.load_dataset(file, engine="h5netcdf")
-            return _renamed(data, lambda name: name.replace(_SLASH, "/"))
+            return _with_slashes(data)
         except (OSError, ValueError, KeyError, RuntimeError, TypeError) as error:
             state = "is damaged" if self.results.exists() else "is not there yet"
             raise InputError(

@@ -64,9 +64,9 @@ def test_plateaus(error, expected):
     np.testing.assert_equal(analysis.plateaus(error, EPOCHS, levels=4), expected)
 
 
-@pytest.mark.parametrize("noise", [1e-7, 1e-3])
+@pytest.mark.parametrize("noise", [0, 1e-3])
 def test_rounding_and_noise_make_no_plateaus(noise):
-    error = staircase((1000, 5)) + 3 * np.exp(-EPOCHS / 3000)
+    error = 30 - EPOCHS / 1000 * (1 + EPOCHS / 1e6)
     error = np.float32(error * (1 + noise * np.random.default_rng(0).normal(size=error.shape)))
     assert analysis.plateaus(error, EPOCHS, levels=4, literal=True) == 3
     assert analysis.plateaus(error, EPOCHS, levels=4) == 0

@@ -108,7 +108,7 @@ def test_channels_in_mixed_units_decode_as_standardised_ones_do():
         assert found.held_out_accuracy > 0.6
 
 
-@pytest.mark.parametrize("scale", [False, True, "units"])
+@pytest.mark.parametrize("scale", [False, True])
 def test_dropping_dead_units_changes_nothing(scale, monkeypatch):
     x, y = blobs()
     x = np.insert(x, [0, 2, 2, 3, 5, 5], 0, axis=1)

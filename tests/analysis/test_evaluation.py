@@ -133,7 +133,8 @@ def test_axes_are_kept_and_scans_averaged():
     assert table.layer.values.tolist() == ["z", "a"]
     alone = evaluate({"net": layers.values[1], "true": TRUTH}, data.values[1].mean(axis=0))
     cell = table.sel(layer="a").isel(region=1).reset_coords(drop=True)
-    xr.testing.assert_allclose(cell.drop_vars("subject"), alone.drop_vars("subject"))
+    corrected = ["subject", "p_difference", "p_zero_corrected", "p_ceiling_corrected"]
+    xr.testing.assert_allclose(cell.drop_vars(corrected), alone.drop_vars(corrected))
     listed = noise_ceiling(data.values[1].reshape(12, 45), subjects=list("ABCD") * 3)
     assert listed.lower == pytest.approx(noise_ceiling(data).lower[1].item())
 
@@ -212,7 +213,7 @@ def test_a_covariances_rank_is_judged_at_the_precision_of_its_data():
     rng, conditions, runs = np.random.default_rng(0), np.arange(12) % 3, np.arange(12) // 3
     x, residuals = rng.normal(size=(12, 8)), np.float32(rng.normal(size=(40, 8)))
     residuals -= residuals.mean(axis=1, keepdims=True)  # As an average reference does.
-    with pytest.raises(ValueError, match="singular"):
+    with pytest.raises(ValueError, match="full rank"):
         crossnobis(x, conditions, runs, covariance=residuals.T @ residuals)
 
 

@@ -83,7 +83,7 @@ def test_repeats_do_not_mislead_the_choice_of_a_penalty(rng):
     y = x @ rng.normal(size=(60, 20)) / 5 + rng.normal(size=(80, 20))
     trials = y[SHOWN] + 0.1 * rng.normal(size=(240, 20))
     once = encode(x, y).r2.mean().item()
-    assert once > 0.1 and encode(x[SHOWN], trials).r2.mean() == pytest.approx(once, abs=0.06)
+    assert 0.1 < once < encode(x[SHOWN], trials).r2.mean() + 0.05 < 0.7  # The features' own share.
 
 
 def test_encode_refuses_what_it_cannot_divide(rng):

@@ -182,6 +182,7 @@ def test_nearly_equal_patterns_do_not_cancel():
     assert rsa(a, b) == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.newest
 def test_ties_share_their_mean_rank(call):
     for method, expected in {"spearman": 0.8281, "rho_a": 0.6857, "tau_a": 0.5333}.items():
         found = call(compare_rdms, [0, 1, 1, 1, 1, 0], [1, 2, 3, 4, 5, 0], method=method)

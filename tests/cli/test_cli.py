@@ -132,6 +132,7 @@ def test_every_experiment_has_its_launcher(monkeypatch):
     assert launched == EXPERIMENTS
 
 
+@pytest.mark.newest
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
 def test_the_command_reopens_a_finished_run(experiment, smoke, capsys):
     result = smoke(experiment)

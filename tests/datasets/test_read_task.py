@@ -111,7 +111,7 @@ def test_a_row_that_sums_up_is_no_item(tmp_path, last, columns):
 
 def test_columns_can_be_chosen_among_text(tmp_path):
     path = saved(tmp_path, "No,Word,Meaning,a,b,c,Remarks\n7,x,a tree,1,,3,\n4,y,?,4,na,6,ask Jo\n")
-    with pytest.raises(ValueError, match="mostly text. Choose the columns"):
+    with pytest.raises(ValueError, match=r"mostly text\. Choose the columns"):
         read_task(path)
     for columns in ["A:c"], ["4:6"], ["a", "b", "c"]:
         task = read_task(path, columns=columns, missing=0)
@@ -128,7 +128,7 @@ def test_several_filled_sheets_are_listed(tmp_path):
         for row in ["item", "a", "b"], ["x", k, 1], ["y", 1, 0]:
             sheet.append(row)
     book.save(path)
-    with pytest.raises(ValueError, match="'Sheet'.*'cleaned'.*sheet="):
+    with pytest.raises(ValueError, match=r"'Sheet'.*'cleaned'.*sheet="):
         read_task(path)
     assert read_task(path, sheet="cleaned").targets[0, 0] == 1
 

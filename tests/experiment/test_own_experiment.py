@@ -31,7 +31,8 @@ def plan(config):
     return featjax.job(cell, {"kind": config.kinds, "seed": range(config.seeds)})
 
 def claims(data):
-    return [featjax.claim("up", "Mine", "It rises", "the curve", data.curve[0, :, 1] ** 0.1, above=1)]
+    root = data.curve[0, :, 1] ** 0.1
+    return [featjax.claim("up", "Mine", "It rises", "the curve's root", root, above=1)]
 
 def figures(data):
     return {"../curve": featjax.plots.curves(data.curve).figure}
@@ -60,7 +61,7 @@ def test_it_gets_presets_overrides_labels_a_page_and_resuming(capsys):
     assert result.claims[0].verdict == "holds" and "holds" in capsys.readouterr().out
     assert "Squares &lt;b&gt;grow" in Path("runs/squares/report.html").read_text()
     assert [path.parent.name for path in Path().rglob("*.png")] == ["figures"]
-    assert list(result.figures()) == ["../curve"]
+    assert list(featjax.load("runs/squares", "squares.py").figures()) == ["../curve"]
 
     for path in [Path("runs/squares/results.nc"), *sorted(Path().rglob("*.npz"))[:3]]:
         path.unlink()
@@ -91,7 +92,7 @@ def test_a_run_opens_without_its_file_and_never_runs_it_unasked(capsys, no_figur
     with pytest.warns(UserWarning, match="runs only code that you name"):
         result = featjax.load("runs/squares")
     with pytest.raises(ValueError, match="runs only code that you name"):
-        result.figures()
+        result.tables()
     assert result.data.curve.size == 16 and not Path("ran").exists()
     Path("new").mkdir()
     Path("moved.py").rename("new/squares.py")

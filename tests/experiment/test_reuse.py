@@ -26,8 +26,8 @@ class Gain:
 
 def plan(config, k):
     def cell(x):
-        inside = np.loadtxt("inside.txt")[x]
-        return float(late(x) * RATES["lr"] * k * Gain.value + np.asarray(DATA)[x] + inside + shift(x))
+        data = np.loadtxt("inside.txt")[x] + np.asarray(DATA)[x]
+        return float(late(x) * RATES["lr"] * k * Gain.value + data + shift(x))
 
     return featjax.job(cell, {"x": range(4)})
 

@@ -330,7 +330,7 @@ def test_mistakes_are_named_before_any_image_is_shown(
             hub_folder,
             photos,
             "--labels=blank.csv",
-        ): "'Colour' is empty, NA or NaN for stimulus p0.PNG",
+        ): "'Colour' is empty, NA or NaN for stimulus p0.",
         (hub_folder, "broken"): "1.jpg is not a readable image",
         (hub_folder, "nowhere"): "no folder of images",
         (hub_folder, photos, "--out=done"): "already holds activations",

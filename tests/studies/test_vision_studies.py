@@ -174,6 +174,7 @@ def test_a_dry_run_counts_what_is_stored_and_writes_nothing(smoke, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.newest
 def test_a_users_model_runs_from_a_config(tmp_path):
     (path := tmp_path / "net.py").write_text(OWN_MODEL)
     config = featjax.get_config("vision_redundancy", "smoke")

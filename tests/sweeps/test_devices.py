@@ -23,7 +23,7 @@ from featjax.training import LocalRule, epochs, train_classifier
 
 
 def sweeps():
-    """Grids of 7, 5 and 11 cells, by the CPU kernel, the portable form, `fit` and `featjax.sweep`."""
+    """Grids of odd sizes, by the CPU kernel, the portable form, `fit` and `featjax.sweep`."""
     tree, options = hierarchy(), {"epochs": 300, "init_scale": 1e-3}
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("FEATJAX_CPU_KERNEL", "0")
@@ -48,6 +48,7 @@ def devices_used():
     return {"cells": np.unique(cells), "rows": rows}
 
 
+@pytest.mark.newest
 def test_three_devices_give_one_devices_results(tmp_path):
     code = "import test_devices as t; t.np.savez(t.sys.argv[1], **t.sweeps(), **t.devices_used())"
     own = {
@@ -194,6 +195,7 @@ def test_training_steps_lower_for_accelerators(model, monkeypatch):
     assert "stablehlo.convolution" in text and "f64>" not in text
 
 
+@pytest.mark.newest
 def test_a_local_rule_lowers_for_accelerators():
     model, x = MLP(1, (4, 4)), np.ones((3, 5), np.float32)
     variables = jax.eval_shape(model.init, jax.random.key(0), x)

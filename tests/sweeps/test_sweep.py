@@ -70,6 +70,7 @@ def test_resuming_repeats_only_missing_or_damaged_chunks(tmp_path):
     np.testing.assert_array_equal(whole.square, np.arange(10) ** 2)
 
 
+@pytest.mark.newest
 def test_chunks_are_sized_by_the_programs_memory_not_its_outputs():
     def sized(width):
         def cell(a):

@@ -62,6 +62,7 @@ def test_backprop_is_a_hand_written_loop(loss):
 SCHEDULE = optax.linear_schedule(0.3, 0, 6)
 
 
+@pytest.mark.newest
 @pytest.mark.parametrize(
     "optimizer",
     [
@@ -87,13 +88,14 @@ def test_optimisers_with_more_needs_are_a_hand_written_loop(optimizer):
 class Keyed(rules.Rule):
     """Backprop, with a key in its state."""
 
-    def init(self, layers, key):
-        return key
+    def init(self, layers, batch):
+        return jax.random.key(1)
 
     def update(self, layers, state, batch):
         return backprop().update(layers, None, batch)[0], jax.random.split(state)[0]
 
 
+@pytest.mark.newest
 def test_a_rule_may_keep_a_key():
     a, b = (fit(MODEL, (X, Y), rule, SGD, steps=3, seeds=2) for rule in (Keyed(), backprop()))
     xr.testing.assert_allclose(a.loss, b.loss)
@@ -105,6 +107,7 @@ class Dropping(nn.Module):
         return nn.Dense(1, use_bias=False)(nn.Dropout(0.5, deterministic=not train)(x))
 
 
+@pytest.mark.newest
 @pytest.mark.parametrize("model", [Dropping(), Stack([nn.Dropout(0.5), nn.Dense(1, False)])])
 def test_dropout_is_on_in_updates_and_off_in_records(model):
     """Half of the time the input is doubled, so the best weight is ½, and not 1."""
@@ -121,7 +124,7 @@ def test_named_columns_of_val_are_matched_by_name():
     x, y = pd.DataFrame(X, columns=list("abcde")), pd.DataFrame(Y, columns=list("pqr"))
     found = fit(MODEL, (x, y), backprop(), SGD, steps=3, val=(x[[*"edcab"]], y[[*"qrp"]]))
     np.testing.assert_allclose(found.val_loss, found.loss)
-    with pytest.raises(ValueError, match="only one of them has 'a' and 'z'"):
+    with pytest.raises(ValueError, match="only one of them has 'a', 'z'"):
         fit(MODEL, (x, y), backprop(), SGD, val=(x.rename(columns={"a": "z"}), y))
 
 

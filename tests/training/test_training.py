@@ -105,6 +105,7 @@ def test_a_stopped_run_resumes_to_the_same_model_and_is_then_reused(tmp_path, mo
         assert_same(train(), undisturbed)
 
 
+@pytest.mark.newest
 def test_any_change_names_another_model(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     source = "from featjax.models import MLP\nclass Own(MLP):\n    pass\n"

@@ -152,7 +152,7 @@ def _rdms(
     names = source.stimuli if items is None else checks.names("items", items)
     if not names or (items is None and is_numbering(names) and not {*task.items} >= {*names}):
         names = list(task.items)
-    pairs = pairs_of(selection("the task", task.items, "The RDMs", names), len(task.items))
+    pairs = pairs_of(selection("the task", task.items, "The RDMs' items", names), len(task.items))
     if len(pairs) != values.shape[-1]:
         raise InputError(
             f"RDMs of {len(names)} items have {len(pairs):,} pairs, but these have "
