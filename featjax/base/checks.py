@@ -267,10 +267,10 @@ def seeds(value: Any, name: str = "seeds") -> Sequence[int]:
     return listed
 
 
-def distinct(name: str, values: Iterable[Any]) -> None:
+def distinct(name: str, values: Iterable[Any], advice: str = "") -> None:
     """Refuses repeats, which would make a coordinate ambiguous."""
     seen = set()
     for value in values:
         if value in seen:
-            raise InputError(f"{name} holds {value!r} twice; each value must be different.")
+            raise InputError(f"{name} holds {value!r} twice; each value must be different.{advice}")
         seen.add(value)

@@ -16,6 +16,7 @@ from featjax.files.limits import Limit, readable, split_names
 from featjax.files.tables import Table, read_table
 from featjax.labelled import matching
 
+_OTHER_NAMES = " Or choose another column with names=, or none with names=False."
 _LIMIT = Limit(rows=10_000, columns=10_000, values=30_000_000)
 _ENDINGS = (*cells.ENDINGS, *arrays.ENDINGS)
 _ALIASES = {
@@ -129,7 +130,7 @@ def _read(
         return long_form.read_long(path, long, _LIMIT, layout), None
     try:
         table = read_table(path, _LIMIT, layout=layout)
-        checks.distinct(f"{path}: items", table.rows or ())
+        checks.distinct(f"{path}: items", table.rows or (), _OTHER_NAMES)
     except InputError as error:
         if role == "targets" and (headings := long_form.likely_headings(path, layout)):
             raise InputError(

@@ -114,9 +114,13 @@ def _table(
 ) -> Table:
     path, header, names = place
     values = numbers(body, columns, delimiter, place, missing, layout.missing)
-    unnamed = names is not None and not body[-1].cells[names]
+    lacking = {j for j, cell in enumerate(body[-1].cells) if not cell} - set(columns)
+    unnamed = any(all(row.cells[j] for row in body[:-1]) for j in lacking)
     if unnamed and len(body) > 2 and _is_summary(values[-1], values[:-1]):
-        body[-1].cells[names or 0] = "Total"
+        warnings.warn(
+            f"Left out the last row of {path}, which sums up the others.", Note, stacklevel=2
+        )
+        body, values = body[:-1], values[:-1]
     rows = None if names is None else _without_decimals(row_names(body, names, place))
     titles = [header[j] or f"column {j + 1}" for j in columns] if header else None
     return _without_summaries(path, Table(values, rows, titles))
