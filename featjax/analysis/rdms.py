@@ -40,9 +40,14 @@ def _untied_share(ranked: np.ndarray) -> float:
 
 
 def _compared(a: np.ndarray, b: np.ndarray, method: str) -> float:
-    if method != "tau_a":
-        return correlate([a, b], method)[0, 1]
-    if not (a.any() and b.any()):
+    return tau_a(a, b) if method == "tau_a" else correlate([a, b], method)[0, 1]
+
+
+def tau_a(a: np.ndarray, b: np.ndarray) -> float:
+    """Of ranks, whose ties are exact."""
+    if len(a) < 3:
+        return np.nan
+    if not (np.ptp(a) and np.ptp(b)):
         return 0.0
     if a is b:
         return _untied_share(a)

@@ -103,11 +103,14 @@ def _complete(models: np.ndarray, data: np.ndarray, method: str, counts: np.ndar
     both = np.array([rdms.scores(np.asarray(x, np.float64), method) for x in (*models, *data)])
     split, found = len(models), np.empty((len(counts), len(models), len(data)))
     if method == "tau_a":
-        for own, count in zip(found, counts, strict=True):
-            drawn = both.repeat(count, axis=1)
-            own[:] = [
-                [rdms.compare_pair(a, b, method) for b in drawn[split:]] for a in drawn[:split]
-            ]
+        # Whole numbers that are in order already are quicker to sort again.
+        whole = np.array([np.unique_inverse(x).inverse_indices for x in both], np.int32)
+        for subject, own in enumerate(whole[split:]):
+            order = np.argsort(own)
+            ordered = whole[[*range(split), split + subject]][:, order]
+            for row, count in zip(found, counts, strict=True):
+                *drawn, b = ordered.repeat(count[order], axis=1)
+                row[:, subject] = [rdms.tau_a(a, b) for a in drawn]
         return found
     ranked = method != "pearson" and (counts != 1).any()
     orders = list(map(_Order, both)) if ranked else []
