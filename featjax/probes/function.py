@@ -187,7 +187,9 @@ def _decoded(
     in_folds = isinstance(next(iter(shown.splits.values()))[0], Fold)
     bank = decoding.grid_of(in_folds, **options)
     labels = range(max(len(own) for own in shown.splits.values())), list(layers), list(shown.labels)
-    coords = dict(zip((*_DIMS, *GRID), (*labels, bank.rates, bank.decays), strict=True))
+    coords: dict[str, Any] = dict(
+        zip((*_DIMS, *GRID), (*labels, bank.rates, bank.decays), strict=True)
+    )
     grid = xr.DataArray(np.full(tuple(map(len, coords.values())), np.nan), coords)
     held_out = np.full(grid.shape[:3], np.nan)
     for (i, x), (j, feature) in tqdm(cells, "decoding", unit=" features", disable=not progress):

@@ -2,11 +2,13 @@
 
 import threading
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import subjaxprs
 from jaxtyping import PyTree
 
 from featjax.sweeps import devices, tuning, worker
@@ -82,7 +84,19 @@ class Program:
         """The working memory and the results of one cell, as XLA plans a chunk of this size."""
         plan = self.compiled(cells, shared, size).memory_analysis()
         total = plan.temp_size_in_bytes + plan.output_size_in_bytes if plan else 0
-        return total / -(-size // devices.count())
+        # JAX 0.12 hands products to a library, whose working memory is in no plan. It holds at least
+        # a result and an operand.
+        with jax.enable_x64(self._x64):
+            traced = jax.make_jaxpr(self._function)(padded(cells, size), shared)
+        return max(total / -(-size // devices.count()), 2 * _largest_product(traced.jaxpr) / size)
+
+
+def _largest_product(jaxpr: Any) -> int:
+    """The bytes of the largest result of a matrix product or a convolution."""
+    products = ("dot_general", "conv_general_dilated")
+    results = (x.outvars[0].aval for x in jaxpr.eqns if x.primitive.name in products)
+    inner = map(_largest_product, subjaxprs(jaxpr))
+    return max([0, *inner, *(x.size * x.dtype.itemsize for x in results)])
 
 
 def _on_host(array: Array) -> Array | np.ndarray:

@@ -101,14 +101,15 @@ def test_the_region_holds_the_truth_about_as_often_as_it_says(tree, infer):
         eta = SMALL["eta"][cell] * rng.uniform(0.8, 1.2) + rng.uniform(-3e-4, 3e-4) * (cell == 1)
         nuisances = {"learning_rate": 0.005 * speed, "init_scale": 10 ** rng.uniform(-4, -2)}
         error, _ = record(tree, gamma, eta * speed, seed, noise=0.1, **nuisances)
-        region = infer(error).plausible
-        held.append(
-            (region.sel(gamma=gamma, eta=eta, method="nearest").item(), region.mean().item())
-        )
-    covered, size = np.mean(held, axis=0)
-    # A region is made of whole cells, so on so coarse a grid it holds more than 90%.
-    assert 0.88 <= covered <= 0.985
-    assert size < 0.7
+        found = infer(error)
+        p, own = found.probability, {"gamma": gamma, "eta": eta, "method": "nearest"}
+        # A region is made of whole cells, so on so coarse a grid it holds far more than 90%. The
+        # truth's place within its cell's probability is therefore drawn at random.
+        level = p.where(p > p.sel(**own)).sum() + rng.random() * p.sel(**own)
+        held.append((found.plausible.sel(**own), level < 0.9, level < 0.5, found.plausible.mean()))
+    covered, in_90, in_50, size = np.mean(held, axis=0)
+    assert covered >= 0.9 and size < 0.7
+    assert 0.84 < in_90 < 0.98 and 0.39 < in_50 < 0.65
 
 
 def test_a_learner_that_was_done_before_the_first_recording_is_still_found(tree, infer):

@@ -40,7 +40,7 @@ def test_reliance_is_agreement_with_the_easy_feature(smoke):
     state = adam.init(start)
     for _ in range(10):
         end, state = step(end, state)
-    stored, rdms = smoke("rule_families").data.sel(family="backprop", seed=1), []
+    stored, rdms = smoke("rule_families").data.sel(family="backprop", binary_seed=1), []
     for prefix, w in {"binary_": end, "binary_untrained_": start}.items():
         outputs, hidden = model.apply(w, np.float32(probe.inputs))
         reliance = np.mean((outputs[:, 0] > 0.5) == probe.easy)
