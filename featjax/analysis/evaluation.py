@@ -337,6 +337,12 @@ def ceiling_dependence(data: np.ndarray, method: str) -> tuple[np.ndarray, float
 
 
 def below_ceiling(gaps: np.ndarray, influence: np.ndarray, excess: float) -> uncertainty.Estimate:
-    """The mean of (..., subject), each a lower ceiling less a score, given `ceiling_dependence`."""
+    """The mean of (..., subject), each a lower ceiling less a score, given `ceiling_dependence`.
+
+    Chance agreement between subjects is skewed upward, which a one-sided test must allow for. So
+    only half of the jackknife's excess is taken off.
+    """
     plain, jackknife = uncertainty.over_units(gaps), uncertainty.over_units(gaps + influence)
-    return plain._replace(error=np.sqrt(np.maximum(jackknife.error**2 - excess, plain.error**2)))
+    return plain._replace(
+        error=np.sqrt(np.maximum(jackknife.error**2 - excess / 2, plain.error**2))
+    )

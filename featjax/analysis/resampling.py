@@ -94,8 +94,9 @@ def bootstrap_stimuli(
     """The similarity of two representations, with a 95% interval over samples of stimuli.
 
     For RSA it is the interval that `evaluate` gives for one subject. Copies of a stimulus would
-    inflate CKA, so that draws half of the stimuli without replacement, which varies as much. With
-    under 8 stimuli the ends are NaN.
+    inflate CKA, so that draws half of the stimuli without replacement, which varies as much. Plain
+    CKA is biased upward, so its interval is for samples of this size. With under 8 stimuli the ends
+    are NaN.
 
     Args:
       a, b, metric, method, are_rdms, constant, shared: as for `pairwise`.
@@ -145,14 +146,26 @@ def _interval(
         ]
         rng = np.random.default_rng(seed)
         halves = [_cka_of_half(points, method, rng) for _ in range(resamples)]
-        spread = np.array(np.nanvar(halves, ddof=1))
-        found = over_stimuli(value, spread, _cka_over_pairs(points, method, rng), stimuli)
+        spreads = np.array(np.nanvar(halves, ddof=1)), _cka_over_pairs(points, method, rng)
+        found = _cka_estimate(value, *spreads, stimuli, method)
     else:
         similarity.require_rdms(stimuli, 14 + resamples / 3)
         a, b = (similarity.distances(x, index, metric, constant) for _, x, index in both)
         scores = scoring.resampled(a, b, method, draws(stimuli, resamples, seed))
         found = estimate(np.append(value, scores)[:, None], "stimuli", stimuli, resamples)
     return Interval(*np.clip(found.interval(), -(method != "cka"), 1).tolist())
+
+
+def _cka_estimate(
+    value: np.ndarray, of_halves: np.ndarray, of_pairs: np.ndarray, stimuli: int, method: str
+) -> Estimate:
+    if method == "cka":  # How often halves count the pairs' variance depends on the bias.
+        return Estimate(value, np.sqrt(np.maximum(of_halves, of_pairs)), np.array(stimuli / 3))
+    # Halves count it this many times. They are scaled to count it as often as resamples do.
+    half = stimuli // 2
+    times = stimuli * (stimuli - 3) / (half * (half - 3)) - 1
+    of_stimuli = of_halves * (3 - 8 / stimuli) / times
+    return over_stimuli(value, of_stimuli, of_pairs * (1 + 3 / stimuli), stimuli)
 
 
 def _cka_of_half(points: list[np.ndarray], method: str, rng: np.random.Generator) -> float:
