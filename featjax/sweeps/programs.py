@@ -84,8 +84,8 @@ class Program:
         """The working memory and the results of one cell, as XLA plans a chunk of this size."""
         plan = self.compiled(cells, shared, size).memory_analysis()
         total = plan.temp_size_in_bytes + plan.output_size_in_bytes if plan else 0
-        # JAX 0.12 hands products to a library, whose working memory is in no plan. It holds at least
-        # a result and an operand.
+        # JAX 0.12 hands products to a library, whose working memory is in no plan. It holds at
+        # least a result and an operand.
         with jax.enable_x64(self._x64):
             traced = jax.make_jaxpr(self._function)(padded(cells, size), shared)
         return max(total / -(-size // devices.count()), 2 * _largest_product(traced.jaxpr) / size)
