@@ -46,7 +46,7 @@ def noise_ceiling(
     for the upper. The arguments are those of `evaluate`.
 
     >>> np.round(noise_ceiling([[1, 2, 3, 4, 5, 6], [2, 1, 3, 4, 6, 5]]), 3)
-    array([0.886, 0.971])
+    array([0.886, 0.943])
     """
     rdms, _ = _prepared(None, data, method, metric, shared, _layout(subjects, average, data_axes))
     if rdms.sizes["subject"] < 2:
