@@ -1,5 +1,6 @@
 """How well labels can be read from activations: the grid of decoders, and selection from it."""
 
+import itertools
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +15,8 @@ from featjax.analysis import folds as division
 from featjax.analysis.decoders import Examples, Grid, Recipe
 from featjax.base import checks, machine
 from featjax.base.shapes import Labels
-from featjax.labelled.names import by_name
+from featjax.labelled.conversion import names_of
+from featjax.labelled.names import by_name, is_numbering
 from featjax.labelled.values import Labelled
 from featjax.sweeps.grid import axis
 
@@ -164,7 +166,12 @@ def decode(
         for key, (classes, codes) in label_sets.items()
     }
     if splits == 1:
-        design = division.design_of(given, groups).taken(np.array(orders[0]))
+        design = division.design_of(given, groups)
+        for labels in train_y.values() if isinstance(train_y, Mapping) else [train_y]:
+            if not given[0].stimuli and (names := names_of(labels)):
+                repeats = division.joined(design.stimulus, division.numbered(names))
+                design = design._replace(stimulus=repeats)
+        design = design.taken(np.array(orders[0]))
         plans = {
             key: cross_validation.folds_of(
                 "the labels" if key is None else repr(key), classes, codes, design, folds, grid.seed
@@ -173,6 +180,7 @@ def decode(
         }
     else:
         design = division.named_design(sources[1])
+        _require_new_stimuli(sources, min(len(classes) for classes, _ in label_sets.values()))
 
     def decoded(*indices: cells.Index) -> dict[Any, Decoding]:
         xs = [checks.patterns(x.name, x.at(i)) for x, i in zip(sources, indices, strict=True)]
@@ -196,6 +204,18 @@ def decode(
     else:
         results = cells.each(decoded, sources)
     return results.get(None, results)
+
+
+def _require_new_stimuli(sources: Sequence[Labelled], classes: int) -> None:
+    """Unless each class is one stimulus. Numbers may only count each set's rows."""
+    words = [{name for name in x.stimuli or () if not name.isdecimal()} for x in sources]
+    for (a, seen), (b, new) in itertools.combinations(zip(sources, words, strict=True), 2):
+        if len(seen) > classes and seen & new and not is_numbering(a.stimuli or ()):
+            raise checks.InputError(
+                f"{a.name} and {b.name} both hold {checks.listing(sorted(seen & new), 3)}, so a "
+                "decoder could score by remembering them. Give all the rows as train_x, to "
+                "cross-validate; or plain arrays, if you mean to test on the same stimuli."
+            )
 
 
 def grid_of(

@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
+from scipy.spatial import KDTree
 
+from featjax.analysis.patterns import blocks
 from featjax.base import checks
 from featjax.labelled.conversion import labels_for
 from featjax.labelled.names import STIMULUS, by_name, grouping, texts
@@ -15,6 +17,9 @@ from featjax.labelled.values import Labelled
 
 # Features with no more values than this are a code, which different stimuli may share.
 _CODE_VALUES = 16
+# Rows this near, as a share of the usual distance, differ only by rounding. Fewer units than there
+# are directions could be as near by chance.
+_ROUNDING, _DIRECTIONS = 1e-4, 8
 
 
 class Split(NamedTuple):
@@ -147,7 +152,7 @@ def design_of(sources: Sequence[Labelled], groups: Any) -> Design:
     described = {key: x for source in sources for key, x in source.row_descriptors.items()}
     repeats = [named_design(*sources).stimulus]
     if not is_code(first.values):
-        repeats.append(copies(first.values))
+        repeats.append(_near_copies(first.values))
     if groups is None:
         groups = described.get(grouping(described) or "", False)
     if groups is False:
@@ -178,3 +183,22 @@ def copies(values: np.ndarray) -> np.ndarray:
     for i in np.flatnonzero(sizes[found] > 1):
         found[i] = len(sizes) + seen.setdefault(hashlib.sha1(rows[i].tobytes()).digest(), len(seen))
     return found
+
+
+def _near_copies(values: np.ndarray) -> np.ndarray:
+    """`copies`, joined if they differ by rounding, as one image's features in two batches can."""
+    _, first, found = np.unique(copies(values), return_index=True, return_inverse=True)
+    rows = values[(-1,) * (values.ndim - 2)]
+    spread = rows[first[:: max(len(first) // 64, 1)]].std(axis=0, dtype=np.float64)
+    if np.count_nonzero(spread > 0) < _DIRECTIONS or not np.isfinite(rows).all():
+        return found
+    directions = np.random.default_rng(0).normal(size=(len(spread), _DIRECTIONS))
+    directions /= np.where(spread > 0, spread, spread.max())[:, None]
+    points = np.vstack([rows[part] @ directions for part in blocks(len(rows), 64)])[first]
+    a, b = (
+        KDTree(points)
+        .query_pairs(_ROUNDING * np.linalg.norm(points.std(0)), output_type="ndarray")
+        .T
+    )
+    links = scipy.sparse.coo_array((np.ones(len(a), bool), (a, b)), (len(first),) * 2)
+    return connected_components(links, directed=False)[1][found]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
@@ -143,6 +144,7 @@ def claim(
 def _by_unit(samples: Any, over: str | int | None, whole: bool) -> tuple[np.ndarray, str]:
     """The samples with their units first, and what those are. Unless they are to stay `whole`,
     each unit has one value."""
+    samples = _unstacked(samples)
     empty = samples == [] if isinstance(samples, list) else getattr(samples, "size", 1) == 0
     values = np.atleast_1d(np.empty(0) if empty else checks.array("samples", samples, missing=True))
     if np.isinf(values).any():
@@ -171,6 +173,17 @@ def _by_unit(samples: Any, over: str | int | None, whole: bool) -> tuple[np.ndar
         if single and np.asarray(samples).dtype.kind in "biu" and not np.isnan(values).any():
             values = values.astype(np.int64)  # `mean_interval` takes 0s and 1s for successes.
     return values, dims[axis].rpartition("_")[2] if named and "dim_" not in dims[axis] else "sample"
+
+
+def _unstacked(samples: Any) -> Any:
+    """Labels can show that one axis holds several, or holds a unit more than once."""
+    if isinstance(samples, pd.Series) and isinstance(samples.index, pd.MultiIndex):
+        samples = xr.DataArray(samples)
+    if isinstance(samples, xr.DataArray):
+        for dim, index in samples.indexes.items():
+            checks.distinct(f"The {dim} of samples", index if dim in samples.dims else ())
+        return samples.unstack()
+    return samples
 
 
 def measurement_text(claim: Claim) -> str:

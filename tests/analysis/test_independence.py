@@ -63,15 +63,16 @@ def test_encode_with_groups_is_a_grouped_search(units, rng):
     np.testing.assert_allclose(found.r2, 1 - ((y - predicted) ** 2).mean() / y.var())
 
 
-@pytest.mark.parametrize("told_by", ["names and runs", "names", "copies", "coordinates"])
+@pytest.mark.parametrize(
+    "told_by", ["names and runs", "names", "copies", "near copies", "coordinates"]
+)
 def test_encode_finds_nothing_in_unrelated_features(told_by, rng):
     x, y = rng.normal(size=(80, 200))[SHOWN], rng.normal(size=(80, 20))[SHOWN]
     y += 0.3 * rng.normal(size=y.shape)
-    if told_by != "copies":
-        x += 0.01 * rng.normal(size=x.shape)
+    x += {"copies": 0, "near copies": 1e-6}.get(told_by, 0.01) * rng.normal(size=x.shape)
     if told_by == "coordinates":
         y = xr.DataArray(y, {"image": ("trial", NAMES), "run": ("trial", RUNS)}, ("trial", "voxel"))
-    elif told_by != "copies":
+    elif "copies" not in told_by:
         x, y = (featjax.label(each, "activations", stimuli=NAMES) for each in (x, y))
     found = encode(x, y, groups=RUNS if told_by == "names and runs" else None)
     assert -0.25 < found.r2.mean() < 0 and abs(found.correlation.mean()) < 0.08
@@ -103,6 +104,11 @@ def test_arbitrary_labels_of_repeated_stimuli_decode_at_chance(rng):
     text("y.csv", "image,kind\n" + "".join(f"image {i},{'ab'[i % 2]}\n" for i in range(80)))
     (row,) = run("decode", "x.csv", "y.csv", "--epochs=30")
     assert float(row["held_out"]) == pytest.approx(0.5, abs=0.15)
+    named = decode(x, pd.Series(SHOWN % 2, NAMES), epochs=30)
+    assert named.held_out_accuracy < 0.65 and named.units == "240 trials of 80 stimuli"
+    frame, y = pd.DataFrame(x, NAMES), SHOWN % 2
+    with pytest.raises(ValueError, match="could score by remembering"):
+        decode(frame[:160], y[:160], frame[160:], y[160:])
     leaking = decode(x, SHOWN % 2, epochs=30)  # Nothing says that these rows are repeats.
     assert leaking.held_out_accuracy > 0.7
 

@@ -132,8 +132,9 @@ def test_permuting_a_file_changes_no_commands_result(form):
 def test_permuting_changes_no_decoding_and_no_task():
     x, y = pd.DataFrame(A + KINDS[:, None], NAMES, [*"vwxyz"]), pd.Series(KINDS, NAMES)
     order, options = RNG.permutation(12), {"epochs": 3, "batch_size": 5}
-    expected = analysis.decode(x, y, x, y, **options)
-    found = analysis.decode(x.iloc[order], y[::-1], x.iloc[::-1, ::-1], y.iloc[order], **options)
+    a, b = (each.rename(index="new {}".format) for each in (x, y))
+    expected = analysis.decode(x, y, a, b, **options)
+    found = analysis.decode(x.iloc[order], y[::-1], a.iloc[::-1, ::-1], b.iloc[order], **options)
     assert found.curves.equals(expected.curves)
     assert found.held_out_accuracy == expected.held_out_accuracy
     y.rename("kind").to_csv("y.csv")

@@ -36,7 +36,7 @@ def test_a_claim_shows_its_units_and_flattens_nothing():
     values = np.random.default_rng(0).normal(size=(5, 40))
     values[0] = np.nan
     named = xr.DataArray(values.T, dims=("step", "seed"))
-    for samples in values, named, named.isel(seed=1):
+    for samples in values, named, named[:, 1], named.stack(z=[...]), named.to_series():
         with pytest.raises(ValueError, match="one value for each independent unit"):
             claim("id", "source", "statement", "measure", samples, above=0)
     found = claim("id", "source", "statement", "measure", named, above=0, over="seed")
