@@ -115,12 +115,15 @@ def joined(*numberings: np.ndarray) -> np.ndarray:
     """A number for each set of rows that are linked, directly or not, by any of these."""
     first, *others = (np.unique_inverse(x).inverse_indices for x in numberings)
     for other in others:
-        size = first.max() + other.max() + 2
-        links = scipy.sparse.coo_array(
-            (np.ones(len(first), bool), (first, first.max() + 1 + other)), (size, size)
-        )
-        first = connected_components(links, directed=False)[1][first]
+        start = first.max() + 1
+        first = _components(first, start + other, start + other.max() + 1)[first]
     return first
+
+
+def _components(a: np.ndarray, b: np.ndarray, size: int) -> np.ndarray:
+    """A number for each of `size` nodes, shared by those that the links from `a` to `b` connect."""
+    links = scipy.sparse.coo_array((np.ones(len(a), bool), (a, b)), (size, size))
+    return connected_components(links, directed=False)[1]
 
 
 def numbered(names: Sequence[str]) -> np.ndarray:
@@ -195,10 +198,6 @@ def _near_copies(values: np.ndarray) -> np.ndarray:
     directions = np.random.default_rng(0).normal(size=(len(spread), _DIRECTIONS))
     directions /= np.where(spread > 0, spread, spread.max())[:, None]
     points = np.vstack([rows[part] @ directions for part in blocks(len(rows), 64)])[first]
-    a, b = (
-        KDTree(points)
-        .query_pairs(_ROUNDING * np.linalg.norm(points.std(0)), output_type="ndarray")
-        .T
-    )
-    links = scipy.sparse.coo_array((np.ones(len(a), bool), (a, b)), (len(first),) * 2)
-    return connected_components(links, directed=False)[1][found]
+    radius = _ROUNDING * np.linalg.norm(points.std(axis=0))
+    a, b = KDTree(points).query_pairs(radius, output_type="ndarray").T
+    return _components(a, b, len(first))[found]

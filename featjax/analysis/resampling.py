@@ -64,9 +64,14 @@ def over_stimuli(
     an RDM, so its share sets the degrees of freedom.
     """
     of_pairs = np.maximum(of_pairs, 0)
-    own = (1 + 12 / stimuli) * np.maximum(of_stimuli - (3 - 8 / stimuli) * of_pairs, 0)
+    own = (1 + 12 / stimuli) * np.maximum(of_stimuli - _times_counted(stimuli) * of_pairs, 0)
     share = own / np.maximum(own + of_pairs, np.finfo(float).tiny)
     return Estimate(mean, np.sqrt(own + of_pairs), stimuli / (6 * share + (1 - share) / 3))
+
+
+def _times_counted(stimuli: int) -> float:
+    """How many times the variance over resamples of the stimuli holds that of the pairs."""
+    return 3 - 8 / stimuli
 
 
 def require_distinct(source: Labelled) -> None:
@@ -164,7 +169,7 @@ def _cka_estimate(
     # Halves count it this many times. They are scaled to count it as often as resamples do.
     half = stimuli // 2
     times = stimuli * (stimuli - 3) / (half * (half - 3)) - 1
-    of_stimuli = of_halves * (3 - 8 / stimuli) / times
+    of_stimuli = of_halves * _times_counted(stimuli) / times
     return over_stimuli(value, of_stimuli, of_pairs * (1 + 3 / stimuli), stimuli)
 
 

@@ -1,5 +1,6 @@
 """Many model RDMs against many subjects', with each pair of stimuli counted any number of times."""
 
+import itertools
 from typing import NamedTuple
 
 import numpy as np
@@ -52,9 +53,9 @@ def resampled(a: np.ndarray, b: np.ndarray, method: str, draws: Draws) -> np.nda
     present = ~(np.isnan(a) | np.isnan(b))
     if method != "pearson":
         parts = patterns.blocks(len(draws.stimuli), _BLOCK_VALUES // len(a))
-        blocks = [Draws(draws.stimuli[part], draws.pairs[:0]).counts for part in parts]
-        blocks.append(lambda: draws.pairs)
-        return np.concatenate([own_scores(a[None], b[None], method, x())[:, 0] for x in blocks])
+        blocks = (Draws(draws.stimuli[part], draws.pairs[:0]).counts() for part in parts)
+        weightings = itertools.chain(blocks, [draws.pairs])
+        return np.concatenate([own_scores(a[None], b[None], method, x)[:, 0] for x in weightings])
     # A pair counts wᵢwⱼ times, so each sum is wᵀMw, for all resamples in one product.
     a, b = (np.where(present, (x - x[present].mean()) / x[present].std(), 0) for x in (a, b))
     terms, w = np.array([present, a, b, a * a, b * b, a * b], np.float32), np.float32(draws.stimuli)

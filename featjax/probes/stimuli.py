@@ -73,12 +73,10 @@ def from_folder(folder: ImageFolder, splits: int, size: int, seed: int) -> Stimu
     digests = list(map(outputs.digest, folder.paths))
     groups = None if folder.groups is None else numbered(folder.groups)
     design = Design(joined(numbered(folder.names), numbered(digests)), groups)
-    folds = {
-        name: folds_of(repr(name), *_classes(name, labels), design, min(count, len(digests)), seed)[
-            0
-        ]
-        for name, labels in folder.labels.items()
-    }
+    count, folds = min(count, len(digests)), {}
+    for name, values in folder.labels.items():
+        classes, (codes,) = checks.coded({repr(name): (values, len(values))})
+        folds[name], _ = folds_of(repr(name), classes, codes, design, count, seed)
 
     def images(viewer: Viewer, chosen: slice) -> np.ndarray:
         cut = viewer.cut or (lambda image: np.asarray(ImageOps.fit(image, (size, size))))
@@ -87,8 +85,3 @@ def from_folder(folder: ImageFolder, splits: int, size: int, seed: int) -> Stimu
 
     labels = {name: np.array(values) for name, values in folder.labels.items()}
     return Stimuli(folder.names, labels, folds, images, "".join(digests), str(design))
-
-
-def _classes(name: str, labels: list[str]) -> tuple[np.ndarray, np.ndarray]:
-    classes, (codes,) = checks.coded({repr(name): (labels, len(labels))})
-    return classes, codes
