@@ -11,6 +11,7 @@ from featjax.plots import style
 
 # Most of the suite's time is compiling programs that then run for milliseconds.
 os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.environ.get('XLA_FLAGS', '')}"
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The workers share any GPU.
 if not kernels.instruction_sets():  # Installed without a compiler, which would warn in every test.
     os.environ["FEATJAX_CPU_KERNEL"] = "0"
 RENDERED = style.render

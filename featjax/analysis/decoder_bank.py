@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike
 
 from featjax.analysis import optim, patterns
 from featjax.base import checks, machine
-from featjax.sweeps import worker
+from featjax.sweeps import loops, worker
 
 _NEGATIVE_SLOPE = 0.2
 
@@ -159,9 +159,11 @@ def _trained(
     ]
     state: PyTree = layers, _start(recipe.optimizer, layers)
     train = jax.device_put(train)
+    block = loops.block_length(np.diff(epochs, prepend=0))
     for first, stop in itertools.pairwise([0, *epochs]):
         if recipe.batch_size is None or recipe.batch_size >= stimuli:
-            state = _full_batch(recipe, state, train, share, rates, decays, stop - first)
+            stops = np.array([first, stop], np.int32)
+            state = _full_batch(recipe, state, train, share, rates, decays, stops, block)
         else:
             for epoch in range(first, stop):
                 order = rows[epoch_order(stimuli, seed, epoch)]
@@ -230,7 +232,7 @@ def _epoch(
     return lax.scan(step, state, batches)[0]
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
+@functools.partial(jax.jit, static_argnums=(0, 7), donate_argnums=1)
 def _full_batch(
     recipe: BankRecipe,
     state: PyTree,
@@ -238,11 +240,13 @@ def _full_batch(
     share: Float[jax.Array, " stimulus"],
     rates: Float[jax.Array, "decoder 1"],
     decays: Float[jax.Array, "decoder 1"],
-    steps: int,
+    stops: Int[jax.Array, " 2"],
+    block: int | None,
 ) -> PyTree:
-    return lax.fori_loop(
-        0, steps, lambda _, s: _step(recipe, s, train, share, rates, decays), state
-    )
+    def step(_: jax.Array, state: PyTree, active: jax.Array | bool) -> PyTree:
+        return loops.select(active, _step(recipe, state, train, share, rates, decays), state)
+
+    return loops.through_stops(step, state, stops, 1, block)[0]
 
 
 def _guess(z: jax.Array) -> jax.Array:

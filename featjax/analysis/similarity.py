@@ -165,7 +165,7 @@ def _between_two(
     _check_stimuli({"a": len(a), "b": len(b)}, method)
     if checks.flag("standardize", standardize):
         a, b = traced.standardized(a), traced.standardized(b)
-    x, y = traced.points("a", a, metric, constant), traced.points("b", b, metric, constant)
+    x, y = traced.points(a, metric, constant), traced.points(b, metric, constant)
     return traced.similarity(x, y, metric, method)
 
 
@@ -183,7 +183,7 @@ def rdm(
         `simulate`, the result is a DataArray over them and `pair`. It remembers the stimuli.
       metric: "correlation", "euclidean", "sqeuclidean" or "cosine".
       constant: a constant pattern has no correlation, and a zero one no cosine. "error" names the
-        stimuli (under `jit`, in a warning, with NaN as the result). "uncorrelated" puts them at
+        stimuli (under `jit`, which cannot raise, the result is NaN). "uncorrelated" puts them at
         distance 1 from every other pattern, and 0 from each other.
       standardize: whether each unit first gets a mean of 0 and an SD of 1 over the stimuli. A few
         large units otherwise decide the distances.
@@ -195,7 +195,7 @@ def rdm(
     standardize = checks.flag("standardize", standardize)
     if traced.is_traced(a):
         a = traced.standardized(a) if standardize else a
-        return traced.rdm(traced.points("a", a, metric, constant), metric)
+        return traced.rdm(traced.points(a, metric, constant), metric)
     source = as_labelled("a", a)
     if source.is_rdm:
         raise checks.InputError(

@@ -1,17 +1,15 @@
 """The similarity measures as pure JAX functions, for `jit`, `vmap` and `grad`."""
 
 import functools
-import warnings
 from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from numpy.typing import ArrayLike
 
 from featjax.analysis import moments, rdms, whitening
-from featjax.analysis.patterns import constant_message, is_constant
+from featjax.analysis.patterns import is_constant
 
 _BATCH_VALUES = 2**22
 
@@ -36,12 +34,6 @@ def _centre(x: jax.Array, axis: int) -> jax.Array:
     return x - x.mean(axis=axis, keepdims=True)  # What rounding left of a large offset.
 
 
-def _warn_if_any(name: str, metric: str, constant: np.ndarray) -> None:
-    if (stimuli := np.flatnonzero(constant)).size:
-        message = constant_message(name, metric, stimuli.tolist())
-        warnings.warn(f"{message} The result is NaN.", stacklevel=1)
-
-
 def standardized(values: Any) -> jax.Array:
     x = _floats(values).reshape(len(values), -1)
     x = _centre(x - x[0], axis=0)
@@ -49,7 +41,7 @@ def standardized(values: Any) -> jax.Array:
     return x / jnp.sqrt(jnp.where(variance == 0, 1, variance))
 
 
-def points(name: str, values: Any, metric: str, constant: str) -> jax.Array:
+def points(values: Any, metric: str, constant: str) -> jax.Array:
     """Patterns whose squared distances give the RDM, as in `patterns.Patterns`, but uncentred."""
     x = _floats(values).reshape(len(values), -1)
     if metric not in moments.ANGULAR:
@@ -60,9 +52,7 @@ def points(name: str, values: Any, metric: str, constant: str) -> jax.Array:
     x = x / jnp.sqrt(2 * jnp.square(x).sum(axis=1, keepdims=True))
     if constant == "uncorrelated":
         return x
-    # Compiled code cannot raise.
-    jax.debug.callback(functools.partial(_warn_if_any, name, metric), flat)
-    return jnp.where(flat, jnp.nan, x)
+    return jnp.where(flat, jnp.nan, x)  # Compiled code cannot raise.
 
 
 def rdm(x: jax.Array, metric: str) -> jax.Array:

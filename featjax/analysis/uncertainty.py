@@ -39,16 +39,19 @@ class Estimate(NamedTuple):
         return scipy.special.stdtrit(self.freedom, 0.975) * self.error
 
     def interval(self) -> Interval:
+        """The mean with its 95% interval, by Student's t."""
         return Interval(
             *map(float, (self.mean, self.mean - self.margin(), self.mean + self.margin()))
         )
 
     def p_above_zero(self) -> np.ndarray:
+        """The one-sided p-value for a mean above 0."""
         with np.errstate(invalid="ignore", divide="ignore"):
             t = np.where(np.abs(self.mean) < 1e-12, 0 * self.error, self.mean / self.error)
         return scipy.special.stdtr(self.freedom, -t)
 
     def p_two_sided(self) -> np.ndarray:
+        """The p-value for a mean that differs from 0."""
         return 2 * self._replace(mean=np.abs(self.mean)).p_above_zero()
 
 

@@ -147,6 +147,7 @@ def steady_phases(layers: Layers, x: Array, y: Array, gamma: ArrayLike) -> Phase
 
 
 class ContrastiveHebbian(Rule):
+    _settling_steps = ("euler_updates",)
     gamma: float | Array
     eta: float | Array
     dynamics: str | None = flax.struct.field(False)

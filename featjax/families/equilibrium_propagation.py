@@ -16,6 +16,7 @@ from featjax.models.stack import Layers, feedforward
 
 class EquilibriumPropagation(Rule):
     differences = ("beta",)
+    _settling_steps = ("steps",)
     beta: float | Array
     steps: int
     dt: float | Array

@@ -108,6 +108,8 @@ class Rule(flax.struct.PyTreeNode):
     differences: ClassVar[tuple[str, ...]] = ()
     # Its numbers that only `init` uses, which therefore cannot change when training is continued.
     initial_only: ClassVar[tuple[str, ...]] = ()
+    # Its numbers that it only passes to `settling.settle`, as the count of steps.
+    _settling_steps: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls, **options: object) -> None:
         # JAX takes two dataclasses with the same fields for one pytree, and `jit` may then run one

@@ -14,6 +14,7 @@ from featjax.models.stack import Layers, feedforward
 
 
 class PredictiveCoding(Rule):
+    _settling_steps = ("steps",)
     steps: int
     dt: float | Array
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+import flax.struct
 import jax
 import jax.numpy as jnp
 import optax
@@ -12,15 +13,32 @@ from jaxtyping import Float, PyTree
 from featjax.families.interface import Batch
 
 
+@jax.tree_util.register_static
+class Fixed(int):
+    """A count that is compiled in. Under `vmap`, a loop with a traced count must select its state
+    at every step."""
+
+
+class Bounded(flax.struct.PyTreeNode):
+    """A count of settling steps that differs between networks. Their loop runs for the `most`, so
+    that a GPU need not ask the host at every step whether to go on."""
+
+    count: Array
+    most: int = flax.struct.field(False)
+
+
 def settle(
-    velocity: Callable[[PyTree], PyTree], start: PyTree, dt: ArrayLike, steps: ArrayLike
+    velocity: Callable[[PyTree], PyTree], start: PyTree, dt: ArrayLike, steps: ArrayLike | Bounded
 ) -> PyTree:
     """Forward Euler on dz/dt = velocity(z). All of z moves together."""
 
-    def step(_: Array, z: PyTree) -> PyTree:
-        return jax.tree.map(lambda z, v: z + dt * v, z, velocity(z))
+    def step(number: Array, z: PyTree) -> PyTree:
+        after = jax.tree.map(lambda z, v: z + dt * v, z, velocity(z))
+        if isinstance(steps, Bounded):
+            return jax.tree.map(lambda a, b: jnp.where(number < steps.count, a, b), after, z)
+        return after
 
-    return lax.fori_loop(0, steps, step, start)
+    return lax.fori_loop(0, steps.most if isinstance(steps, Bounded) else steps, step, start)
 
 
 def speed_left(

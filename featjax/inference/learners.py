@@ -13,7 +13,7 @@ import numpy as np
 import optax
 from jaxtyping import Float
 
-from featjax.base import checks, code
+from featjax.base import checks, code, devices
 from featjax.base.checks import InputError
 from featjax.datasets import Trials
 from featjax.families.backprop import backprop
@@ -27,6 +27,7 @@ from featjax.families.random_feedback import random_feedback
 from featjax.families.sign_symmetry import sign_symmetry
 from featjax.inference.responses import ResponseModel
 from featjax.models.stack import Function, dense_stack
+from featjax.sweeps import engine, loops
 from featjax.sweeps.grid import Axes, axis
 from featjax.training import measures, online, starts, trainer
 from featjax.training.fit import check_rule
@@ -151,12 +152,15 @@ class Networks:
         optimizer = trainer.last_layer_only(optax.sgd) if learner.frozen else optax.sgd
         training = Trainer(optimizer, (), batch_size=1, max_records=1, outputs=True)
         first = jax.tree.map(lambda x: x[0], grid.learners(grid.cells(0, 1), []))
-        kernel = online.choose(training, first._replace(layers=like), Shared(items, ()))
-        self._training = dataclasses.replace(training, backend=kernel)
+        shared = Shared(items, ())
+        kernel = online.choose(training, first._replace(layers=like), shared, grid.size)
+        block = None if kernel else loops.block_length(self._longest)
+        self._training = dataclasses.replace(training, backend=kernel, block=block)
         # The sequences fill the cores, so one sequence's networks need not be shared among them.
-        rounds = -(
-            -grid.size // (grid.size if kernel else trainer.largest_chunk(trainer.size_of(like)))
-        )
+        largest = trainer.largest_chunk(trainer.size_of(like), training.buffered(items))
+        if not devices.on_cpu():  # Every thread's networks are on the device at once.
+            largest = max(largest * engine.device_workers(largest) // engine.workers(), 1)
+        rounds = 1 if kernel else -(-grid.size // largest)
         self._size = -(-grid.size // rounds)
 
     def _items(self, sequence: int) -> Batch:
@@ -190,10 +194,11 @@ class Networks:
         for first in range(0, grid.size, size):
             cells = grid.cells(first, min(first + size, grid.size))
             cells["seed"] = seeds[cells["seed"]]
-            learners = grid.learners(cells, self._draw(cells, size))
-            learners = self._training.start(learners, shared, size)
-            steps = range(stop - start)
-            *_, outputs = self._training.train(learners, shared, size, steps, [], _in_turn(steps))
+            training, steps = self._training, range(stop - start)
+            with devices.on_host(training.backend is not None):
+                learners = grid.learners(cells, self._draw(cells, size))
+                learners = training.start(learners, shared, size)
+                *_, outputs = training.train(learners, shared, size, steps, [], _in_turn(steps))
             found.append(np.hstack(outputs))
         every = np.vstack(found).reshape(
             -1, len(seeds), stop - start, self._questions, self._responses.width

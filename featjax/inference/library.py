@@ -16,7 +16,7 @@ import optax
 from jax import Array
 from jaxtyping import Float, PyTree
 
-from featjax.base import machine
+from featjax.base import devices, machine
 from featjax.datasets import Task
 from featjax.families.contrastive_hebbian import ContrastiveHebbian
 from featjax.families.interface import Batch, Rule
@@ -26,11 +26,11 @@ from featjax.inference.prior import Draws, Kind, Prior
 from featjax.linear import settings
 from featjax.linear.simulator import Cells, Simulator, gaussian_weights
 from featjax.models.stack import Layers, dense_stack
-from featjax.sweeps import engine, worker
+from featjax.sweeps import engine, loops, worker
 from featjax.sweeps.engine import Arrays
 from featjax.sweeps.progress import bar
 from featjax.training import measures, online, trainer
-from featjax.training.rule_grid import Fixed
+from featjax.training.rule_grid import rule_count
 from featjax.training.trainer import Shared, Trainee, Trainer
 
 # Each network is recorded at these shares of its horizon, which are closest where learning begins.
@@ -202,7 +202,8 @@ class Observer:
         # Rounding is far below the initial weights of a deep network that learns in time.
         single = draws.scale.min() > 1e-3
         simulator = Simulator(
-            dataclasses.replace(checked, dtype=np.dtype("f4")) if single else checked
+            dataclasses.replace(checked, dtype=np.dtype("f4")) if single else checked,
+            self.chunk_size,
         )
         simulator.warm_up(self.chunk_size)
         cells = numbers["gamma"], numbers["eta"], self._start_seeds(draws), rate, draws.scale
@@ -232,10 +233,8 @@ class Observer:
         whole = {field.name for field in dataclasses.fields(rule) if field.type in (int, "int")}
         given, tree = jax.tree.flatten(rule, lambda x: isinstance(x, list | tuple))
         for (name, values), own in zip(numbers.items(), given, strict=True):
-            fixed = name in whole and np.size(own) == 1
-            leaves.append(
-                Fixed(values[0]) if fixed else values.astype("i4" if name in whole else "f4")
-            )
+            counted = name in whole
+            leaves.append(rule_count(rule, name, values, own) if counted else values.astype("f4"))
         return jax.tree.unflatten(tree, leaves)
 
     def _by_trainer(
@@ -248,7 +247,7 @@ class Observer:
         first = jax.tree.map(lambda x: x[0], Trainee(self._rule(numbers), seeds, layers))
         # Where the online kernel suits, it is far faster. It takes the items forward and then
         # backward, which gives the full batch's curve to the second order in the rate.
-        kernel = online.choose(Trainer(optax.sgd, (), 1 if singly else None), first, shared)
+        kernel = online.choose(Trainer(optax.sgd, (), 1 if singly else None), first, shared, size)
         batches, steps, factor = None, epochs, count
         if kernel:
             batches, steps, factor = _to_and_fro(count), epochs * count, 1
@@ -256,11 +255,17 @@ class Observer:
             numbers = numbers | {"eta": numbers["eta"] * factor}
         optimizer = trainer.last_layer_only(_sgd) if self._kind.learner.frozen else _sgd
         batch_size = 1 if kernel else None
-        training = Trainer(optimizer, (_activities,), batch_size, max_records=32, backend=kernel)
         rates = (factor * np.c_[rate, rate * draws.bias]).astype("f4")
-        learners = Trainee(self._rule(numbers), seeds, layers, rates)
-        learners = training.start(learners, shared, size)
-        _, (pieces,), _ = training.train(learners, shared, size, range(steps[-1]), [steps], batches)
+        with devices.on_host(kernel is not None):
+            block = loops.block_length(np.diff(steps))
+            training = Trainer(
+                optimizer, (_activities,), batch_size, max_records=32, backend=kernel, block=block
+            )
+            learners = Trainee(self._rule(numbers), seeds, layers, rates)
+            learners = training.start(learners, shared, size)
+            _, (pieces,), _ = training.train(
+                learners, shared, size, range(steps[-1]), [steps], batches
+            )
         *hidden, outputs = (np.hstack([x[str(i)] for x in pieces]) for i in range(len(layers)))
         return readouts(task, outputs), hidden or [outputs]
 

@@ -65,7 +65,8 @@ class Scorer:
             own = np.moveaxis(fitted[self._rows[blocks]], 1, -1).astype(np.float32, order="C")
             return program((own, self._scored[blocks], *rest(blocks)), None, size)
 
-        return ((slice(*span), x) for span, x in engine.in_order(work, len(self._rows), size))
+        found = engine.in_order(work, len(self._rows), size, engine.device_workers(size))
+        return ((slice(*span), x) for span, x in found)
 
     def _by_block(
         self, outputs: StoredOutputs, studies: np.ndarray

@@ -122,8 +122,8 @@ class Backend(Protocol):
         """The size, near `largest` at most, of the chunks into which to split `cells`."""
         ...
 
-    def prepare(self, networks: int, stops: int) -> None:
-        """Gets ready for calls of up to these sizes."""
+    def prepare(self, networks: int, stops: int, gaps: np.ndarray) -> None:
+        """Gets ready for calls of up to so many networks and stops, in a run with these gaps."""
         ...
 
     def advance(

@@ -67,7 +67,7 @@ class Compiled:
         groups, most = -(-cells // group), max(largest // group, 1)
         return group * engine.even_chunk(groups, most, sharded=False)
 
-    def prepare(self, networks: int, stops: int) -> None:
+    def prepare(self, networks: int, stops: int, gaps: np.ndarray) -> None:
         self._network_lanes = self._suits_lanes(networks)
         self._pushes = self._problem.pushes  # Made before the threads start, and kept alive.
 

@@ -78,6 +78,7 @@ class Hallmarks:
 
     @functools.cached_property
     def converged_error(self) -> float:
+        """The error at or below which a network has converged."""
         least = self._error_with(self.needed)
         return least + TOLERANCE * float(np.sum(self.task.targets**2) - least)
 

@@ -46,7 +46,7 @@ def pace(
       task, hidden: as for `simulate`.
       given: values to keep as they are.
       mode: the weakest mode to learn, counted from 0; by default the last that the network holds.
-      feedback: the largest |γ| at which learning must stay stable.
+      feedback: the largest size of γ at which learning must stay stable.
       usual: the values to prefer. By default they are a rate of 0.005, 10,000 epochs, and a scale
         that suits the depth.
       margin: the least multiple of gradient descent's predicted time to run for.

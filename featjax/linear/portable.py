@@ -25,9 +25,12 @@ from featjax.families.contrastive_hebbian import ContrastiveHebbian
 from featjax.families.interface import Batch
 from featjax.linear.backend import TERMS, Networks, Problem, RuleParameters, Stops
 from featjax.models.stack import Layer
-from featjax.sweeps import engine
-from featjax.sweeps.programs import Program, scan_first
+from featjax.sweeps import engine, loops
+from featjax.sweeps.programs import Program
 
+_MOST_UNROLLED = 16
+# Earlier versions fuse across a barrier on a CPU, so two fused products in a row are very slow.
+_BARRIERS_HOLD = jax.__version_info__ >= (0, 12)
 _program = functools.lru_cache(maxsize=64)(Program)
 Matrices = list[Array]
 StopRecords = dict[str, Array]
@@ -45,7 +48,7 @@ class Portable:
     def chunk_size(self, cells: int, largest: int) -> int:
         return engine.even_chunk(cells, largest)
 
-    def prepare(self, networks: int, stops: int) -> None:
+    def prepare(self, networks: int, stops: int, gaps: np.ndarray) -> None:
         problem, settings = self._problem, self._problem.settings
         self._size, self._stops = networks, 1 << max(stops - 1, 15).bit_length()
         real = functools.partial(np.asarray, dtype=settings.dtype)
@@ -53,11 +56,16 @@ class Portable:
         x, y = (None, None) if fast else map(real, problem.items)
         values = x, y, real(settings.task.modes.s), problem.pushes, real(settings.dt)
         with jax.enable_x64(self._x64), jax.ensure_compile_time_eval():
-            self._shared = DeviceValues(
-                *jax.device_put([*values, np.int32(settings.euler_updates)])
-            )
-        trajectory = Trajectory(settings.dynamics, problem.diagonal, problem.wide, problem.record)
-        self._program = _program(trajectory, self._x64)
+            self._shared = DeviceValues(*jax.device_put(values))
+        trajectory = Trajectory(
+            settings.dynamics,
+            settings.euler_updates,
+            problem.diagonal,
+            problem.wide,
+            problem.record,
+            loops.block_length(gaps),
+        )
+        self._program = _program(trajectory, self._x64, elementwise=fast)
         weights = [real(np.zeros((1, b, a))) for a, b in itertools.pairwise(problem.widths)]
         example = Networks(weights, RuleParameters(*real(np.zeros((3, 1)))))
         self._program.compiled(example, self._arguments(Stops(np.zeros(0), np.zeros(0))), networks)
@@ -76,14 +84,20 @@ class Portable:
 
 
 class DeviceValues(NamedTuple):
-    """A `Problem`'s values on the device. `diagonal.py` does without x and y."""
+    """A `Problem`'s values on the device. The diagonal form does without x and y."""
 
     x: Array
     y: Array
     s: Array
     pushes: Matrices
     dt: Array
-    euler_updates: Array
+
+
+class State(NamedTuple):
+    """A network's weights, and the norms of its updates summed since the last stop."""
+
+    weights: Matrices
+    update_norms: Any
 
 
 def as_layers(kernels: Matrices) -> list[Layer]:
@@ -92,37 +106,43 @@ def as_layers(kernels: Matrices) -> list[Layer]:
 
 @dataclass(frozen=True)
 class Trajectory:
-    """The choices that shape the compiled program, as `Problem` describes them."""
+    """The choices that shape the compiled program, as `Problem` and `loops` describe them."""
 
     dynamics: str
+    euler_updates: int
     diagonal: bool
     wide: bool
     record: frozenset[str]
+    block: int | None
 
     def __call__(
         self, network: Networks, arguments: tuple[DeviceValues, Stops, Array]
     ) -> tuple[Matrices, StopRecords]:
         shared, stops, count = arguments
 
-        def epoch(_: Array, state: tuple[Matrices, Array]) -> tuple[Matrices, Array]:
-            weights, norms = self._epoch(state[0], network.rule, shared)
-            return weights, state[1] + norms if "update_norm" in self.record else state[1]
+        def epoch(_: Array, state: State, active: Array | bool) -> State:
+            weights, norms = self._epoch(state.weights, network.rule, shared)
+            sums = state.update_norms + norms if "update_norm" in self.record else None
+            return loops.select(active, State(weights, sums), state)
 
-        def train(weights: Matrices, gap: Array) -> tuple[Matrices, StopRecords]:
-            sums = jnp.zeros(len(TERMS) * (len(weights) - 1) + 1, shared.s.dtype)
-            weights, sums = lax.fori_loop(0, gap, epoch, (weights, sums))
-            final = sums[-1:]  # The last layer's update is all contrastive.
-            records = self._measure(weights, network.rule, shared)
-            records["update_norm"] = jnp.concatenate([sums, 0 * final, final]).reshape(-1, 3)
-            return weights, {name: records[name] for name in self.record}
-
-        def to_stop(weights: Matrices, index: Array) -> tuple[Matrices, StopRecords]:
+        def nudge(state: State, index: Array) -> State:
             nudges = (stops.nudges[index] * push for push in self._swap(shared.pushes))
-            nudged = [w * (1 + nudge) for w, nudge in zip(weights, nudges, strict=True)]
-            return train(nudged, stops.gaps[index])
+            return starting([w * (1 + x) for w, x in zip(state.weights, nudges, strict=True)])
 
-        trained, records = scan_first(to_stop, self._swap(network.weights), count, len(stops.gaps))
-        return self._swap(trained), records
+        def starting(weights: Matrices) -> State:
+            zeros = jnp.zeros(len(TERMS) * (len(weights) - 1) + 1, shared.s.dtype)
+            return State(weights, zeros if "update_norm" in self.record else None)
+
+        def measure(state: State, *_: object) -> StopRecords:
+            records = self._measure(state.weights, network.rule, shared)
+            if (sums := state.update_norms) is not None:
+                final = sums[-1:]  # The last layer's update is all contrastive.
+                records["update_norm"] = jnp.concatenate([sums, 0 * final, final]).reshape(-1, 3)
+            return {name: records[name] for name in self.record}
+
+        start, epochs = starting(self._swap(network.weights)), jnp.pad(stops.gaps.cumsum(), (1, 0))
+        end, records = loops.through_stops(epoch, start, epochs, count, self.block, measure, nudge)
+        return self._swap(end.weights), records
 
     @property
     def _fast(self) -> bool:
@@ -134,8 +154,8 @@ class Trajectory:
         return [weights[0].mT, *(w if self._fast else w.mT for w in weights[1:])]
 
     def _equations(self, rule: RuleParameters, shared: DeviceValues) -> ContrastiveHebbian:
-        gamma, eta, updates = cast(Any, (rule.gamma, rule.eta, shared.euler_updates))
-        return ContrastiveHebbian(gamma, eta, self.dynamics, shared.dt, updates)
+        gamma, eta = cast(Any, (rule.gamma, rule.eta))
+        return ContrastiveHebbian(gamma, eta, self.dynamics, shared.dt, self.euler_updates)
 
     def _epoch(
         self, weights: Matrices, rule: RuleParameters, shared: DeviceValues
@@ -193,16 +213,31 @@ def _diagonal_epoch(
         g, predicted = a @ bb, b @ (aa + gamma * aa @ bb)
     else:
         p = b @ a.T
-        g = p.T @ b
-        predicted = p @ (a + gamma * g)
+        small = max(p.shape) <= _MOST_UNROLLED
+        g = _fused_product(p.T, b) if small else p.T @ b
+        if small and _BARRIERS_HOLD:
+            predicted = _fused_product(p, lax.optimization_barrier(a + gamma * g))
+        else:
+            predicted = p @ (a + gamma * g)
 
-    squared = jnp.sum(a * a, axis=0)
+    squared = _sum_of_rows(a * a)
     growth = jnp.maximum(eta, 0) * (1 - squared) + jnp.minimum(eta, 0) / (1 + squared)
     contrastive, hebbian = learning_rate * (_pad_rows(s * b[:modes], len(a)) - g), growth * a
     wanted = _pad_rows(s * (a[:modes] + gamma * (s * b[:modes])), len(b))
     first, last = contrastive + hebbian, learning_rate * (wanted - predicted)
     norms = jnp.stack([jnp.linalg.norm(term) for term in (contrastive, hebbian, first, last)])
     return [a + first, b + last], norms
+
+
+def _sum_of_rows(x: Array) -> Array:
+    """A short sum is written out, since XLA vectorises that better than a reduction."""
+    return functools.reduce(jnp.add, x) if len(x) <= _MOST_UNROLLED else x.sum(axis=0)
+
+
+def _fused_product(left: Array, right: Array) -> Array:
+    """A small matrix product as one loop. A library would spend longer on each network's call than
+    on its arithmetic. The barrier stops XLA from computing it again wherever it is used."""
+    return lax.optimization_barrier(_sum_of_rows(left.T[:, :, None] * right[:, None]))
 
 
 def _diagonal_errors(a: Array, b: Array, s: Array, wide: bool) -> dict[str, Array]:

@@ -5,7 +5,6 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-import jax
 import numpy as np
 
 from featjax.base import checks
@@ -202,12 +201,6 @@ def _dtype(given: object, single_agrees: bool) -> np.dtype:
     name = given if isinstance(given, str) else getattr(given, "__name__", str(given))
     if checks.choice("dtype", name, ("auto", "float32", "float64")) == "auto":
         name = "float32" if single_agrees else "float64"
-    if name == "float64" and (platform := jax.default_backend().upper()) in ("TPU", "METAL"):
-        warnings.warn(
-            f"This simulation needs float64, which {platform} devices lack, so it will be "
-            "emulated less exactly, or fail. Set JAX_PLATFORMS=cpu to run it on the host.",
-            stacklevel=4,
-        )
     if name == "float32" and not single_agrees:
         warnings.warn(
             "float32 is not known to follow float64 in this simulation, and rounding can make "

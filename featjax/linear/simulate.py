@@ -1,6 +1,7 @@
 """`simulate`: a grid of learning rules, trained on one task."""
 
 import dataclasses
+import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -126,7 +127,9 @@ def simulate(
     )
     feedback = np.abs(axes["gamma"]).max()
     pacing.warn_if_too_fast(task, len(checked.shapes), axes["learning_rate"].max(), feedback)
-    simulator = Simulator(checked)
+    lengths = [len(values) for name, values in axes.items() if name != "seed"]
+    rules = max(lengths) if paired else math.prod(lengths)
+    simulator = Simulator(checked, rules * len(axes["seed"]))
     about = {
         "dynamics": dynamics,
         "dtype": checked.dtype.name,
@@ -177,6 +180,7 @@ def _job(
         simulator.dims,
         simulator.coords,
         simulator.warm_up,
+        most_workers=simulator.workers(count),
         sample=simulator.network_seconds,
         cell_bytes=simulator.output_bytes,
         working_bytes=simulator.worker_bytes(count),

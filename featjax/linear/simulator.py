@@ -6,7 +6,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +14,10 @@ import numpy as np
 
 from featjax import kernels
 from featjax.analysis.curves import has_diverged
+from featjax.base import devices
 from featjax.families.contrastive_hebbian import ContrastiveHebbian
 from featjax.families.interface import Batch
+from featjax.families.settling import Fixed
 from featjax.linear import portable
 from featjax.linear.backend import TERMS, Backend, Networks, Problem, RuleParameters, Stops
 from featjax.linear.compiled import Compiled
@@ -33,6 +35,7 @@ _MOST_STOPS = 1024
 _SAMPLE = 1e9
 # An epoch past both of these leaves a core's cache, and gains from XLA's blocks and threads.
 _WIDEST_HIDDEN, _MOST_OPERATIONS = 256, 5e7
+T = TypeVar("T")
 
 
 def gaussian_weights(
@@ -53,6 +56,17 @@ class Cells(NamedTuple):
     init_scale: np.ndarray
 
 
+def _in_its_place(method: Callable[..., T]) -> Callable[..., T]:
+    """Runs a method of the simulator on the host, if that is where it works."""
+
+    @functools.wraps(method)
+    def placed(self: "Simulator", *arguments: object) -> T:
+        with devices.on_host(self._on_host):
+            return method(self, *arguments)
+
+    return placed
+
+
 class Simulator:
     """Simulates `Cells`.
 
@@ -60,22 +74,30 @@ class Simulator:
 
     Args:
       settings: what the cells share.
+      networks: how many there will be. A few are faster on the host than on an accelerator.
       backend: makes the back end, in place of the usual choice.
     """
 
     def __init__(
-        self, settings: Settings, backend: Callable[[Problem], Backend] | None = None
+        self,
+        settings: Settings,
+        networks: int | None = None,
+        backend: Callable[[Problem], Backend] | None = None,
     ) -> None:
         self.settings, self.problem = settings, Problem(settings)
-        self.backend = (backend or choose_backend)(self.problem)
+        self._on_host = devices.needs_host(settings.dtype == np.float64) or (
+            networks is not None and _kernel_is_faster(self.problem, networks)
+        )
         self._draw = settings.weights or functools.partial(gaussian_weights, settings.shapes)
         self.epochs_to_train = settings.epochs * (1 + (NUDGED in settings.record))
         self._curves = [name for name in settings.record if name in CURVES]
         # Unless it is kept, the last layer stays in the singular basis, where it is far smaller.
         self._keeps_outputs = any(x.endswith(f"_{len(settings.shapes)}") for x in settings.keep)
-        self._largest_chunk = engine.largest_chunk(
-            self.working_bytes, self.problem.operations * settings.epochs
-        )
+        with devices.on_host(self._on_host):
+            self.backend = (backend or choose_backend)(self.problem)
+            self._largest_chunk = engine.largest_chunk(
+                self.working_bytes, self.problem.operations * settings.epochs
+            )
         # Neighbouring chunks of a grid have the same seeds, and a wide task's are dear to draw.
         self._entered = functools.lru_cache(16)(
             lambda seed: self.problem.basis.enter(self._draw(seed))
@@ -144,12 +166,18 @@ class Simulator:
         bases = 24 * (full[0] * reduced[0] + full[-1] * reduced[-1])
         return bases + min(cells, 2 * self.chunk_size(cells)) * self.working_bytes
 
+    @_in_its_place
     def chunk_size(self, cells: int) -> int:
         return self.backend.chunk_size(cells, self._largest_chunk)
 
+    @_in_its_place
+    def workers(self, cells: int) -> int:
+        return engine.device_workers(self.chunk_size(cells))
+
+    @_in_its_place
     def warm_up(self, chunk_size: int) -> None:
         """Gets ready for chunks of up to `chunk_size` cells. Call it before the first chunk."""
-        budget = _CPU_CALL if engine.on_cpu() else _ACCELERATOR_CALL
+        budget = _CPU_CALL if devices.on_cpu() else _ACCELERATOR_CALL
         self._longest = max(
             int(budget // max(chunk_size * self.problem.operations, _LEAST_EPOCH)), 1
         )
@@ -157,8 +185,9 @@ class Simulator:
         ends = [*range(step, len(self._stops), step), *(self._snapshot_stops + 1), len(self._stops)]
         self._calls = np.union1d([0], ends)
         self._size = chunk_size
-        self.backend.prepare(chunk_size, int(np.diff(self._calls).max()))
+        self.backend.prepare(chunk_size, int(np.diff(self._calls).max()), np.diff(self._stops))
 
+    @_in_its_place
     def network_seconds(self) -> float:
         """How long one worker takes for each network of a chunk, from timing a few epochs."""
         affordable = int(_SAMPLE / (self._size * self.problem.operations)) + 1
@@ -170,6 +199,7 @@ class Simulator:
         self.backend.advance(networks, Stops(np.full(count, gap), np.zeros(count)))
         return (time.perf_counter() - began) / (self._size * count * gap) * self.epochs_to_train
 
+    @_in_its_place
     def __call__(self, cells: Cells) -> Arrays:
         """The cells' records, NaN from where each diverged."""
         settings, dtype = self.settings, self.settings.dtype
@@ -246,7 +276,7 @@ class Simulator:
             x64 = settings.dtype == np.float64
             with jax.enable_x64(x64), jax.default_matmul_precision("highest"):
                 rule = ContrastiveHebbian(
-                    0.0, 0.0, settings.dynamics, settings.dt, settings.euler_updates
+                    0.0, 0.0, settings.dynamics, settings.dt, Fixed(settings.euler_updates)
                 )
                 layers["free_activity"], layers["clamped_activity"] = _both_phases(
                     rule, weights, cells.gamma, Batch(jnp.asarray(task.inputs), jnp.asarray(y))
@@ -308,9 +338,16 @@ def _both_phases(
     return jax.vmap(jax.vmap(one, in_axes=(0, None)))(weights, gamma)
 
 
+def _kernel_is_faster(problem: Problem, networks: int) -> bool:
+    # Every settling step is launched apart on an accelerator.
+    launches = problem.settings.euler_updates if problem.settings.dynamics == "euler" else 1
+    usable = kernels.allowed() and bool(kernels.instruction_sets())
+    return usable and devices.host_is_faster(networks, problem.operations / launches)
+
+
 def choose_backend(problem: Problem) -> Backend:
     """The compiled kernel where it is the faster, and otherwise JAX."""
-    if not engine.on_cpu() or not kernels.allowed():
+    if not devices.on_cpu() or not kernels.allowed():
         return Portable(problem)
     if not kernels.instruction_sets():
         _warn_once()

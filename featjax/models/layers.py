@@ -10,18 +10,21 @@ import numpy as np
 from jax import lax
 from numpy.typing import DTypeLike
 
-from featjax.base import checks
+from featjax.base import checks, devices
 from featjax.models import cpu
 
 
 def uses_cpu_forms() -> bool:
-    return jax.default_backend() == "cpu"
+    return devices.on_cpu()
 
 
 def _initializer(
     draw: Callable[[np.random.Generator, Sequence[int]], np.ndarray],
 ) -> nn.initializers.Initializer:
-    """Draws on the host: XLA takes over a second to compile its generator for each shape."""
+    """Draws on the host: XLA takes over a second to compile its generator for each shape.
+
+    Only a user's own `jit(model.init)` runs the callback, which keeps its weights the same.
+    """
 
     def init(key: jax.Array, shape: Sequence[int], dtype: DTypeLike = jnp.float32) -> jax.Array:
         def values(seed: object) -> np.ndarray:

@@ -87,6 +87,7 @@ class Layer(flax.struct.PyTreeNode):
     name: str = flax.struct.field(False, default="")
 
     def drive(self, below: Array) -> Array:
+        """The input to the layer's activation function."""
         return self.module(self.params, below)
 
     def activate(self, drive: Array) -> Array:

@@ -16,7 +16,7 @@ from tqdm import tqdm
 from featjax.analysis import cross_validation, decode, decoding, patterns
 from featjax.analysis.cross_validation import Fold
 from featjax.analysis.decoding import GRID, selected_accuracy
-from featjax.base import checks
+from featjax.base import checks, devices
 from featjax.base.checks import InputError
 from featjax.base.shapes import Json
 from featjax.datasets import ImageFolder, Images, Navon, Texts, Trifeature, read_images, read_texts
@@ -109,6 +109,7 @@ def probe(
       `untrained_accuracy` and so on, and `similarity_to_untrained` compares each layer with its
       own. The attributes name the model, its commit, the preprocessing and the pooling.
     """
+    devices.leave_gpu_memory()  # The model may run in PyTorch.
     checks.instance("decoder", decoder, Mapping | None, "a dict of options for analysis.decode")
     _check(options := dict(decoder or {}))
     progress, seed = checks.flag("progress", progress), checks.integer("seed", seed, minimum=0)

@@ -74,7 +74,14 @@ def load(files: Files, kind: str | None = None) -> torch.nn.Module:
                 lacking = checks.listing(sorted(report["missing_keys"]), 3)
                 raise InputError(f"The weights in {files.folder} lack {lacking}.")
             model.get_submodule(owner[1:]).pooler = None
-    return model.float().to("cuda" if torch.cuda.is_available() else "cpu")
+    return model.float().to(_device_for(model))
+
+
+def _device_for(model: torch.nn.Module) -> str:
+    """The GPU, unless JAX or another program has left it too little room."""
+    # The model and its untrained copy, and as much again for their activations.
+    needed = 16 * sum(x.numel() for x in model.parameters()) + 1e9
+    return "cuda" if torch.cuda.is_available() and torch.cuda.mem_get_info()[0] > needed else "cpu"
 
 
 def preparation_of(model: torch.nn.Module, size: int) -> Preparation:

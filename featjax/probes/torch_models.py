@@ -144,8 +144,12 @@ def _tensors(output: object) -> Tensors:
 
 @contextlib.contextmanager
 def evaluating(model: torch.nn.Module) -> Iterator[contextlib.ExitStack]:
-    """The user's module is left as it was, once the stack has been undone."""
+    """The user's module and settings are left as they were, once the stack has been undone."""
     with contextlib.ExitStack() as undo, torch.inference_mode():
+        # A GPU would round operands to TF32, and lose the small signals of an untrained layer.
+        for kind in (torch.backends.cuda.matmul, torch.backends.cudnn.conv):
+            undo.callback(setattr, kind, "fp32_precision", kind.fp32_precision)
+            kind.fp32_precision = "ieee"
         for module in model.modules():
             undo.callback(setattr, module, "training", module.training)
         model.eval()

@@ -14,14 +14,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-import jax
 import numpy as np
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from featjax.base import checks, machine
+from featjax.base import checks, devices, machine
 from featjax.files import atomic
-from featjax.sweeps import devices, worker
+from featjax.sweeps import worker
 from featjax.sweeps.grid import Axes, Grid
 from featjax.sweeps.hosts import ALONE, Hosts
 from featjax.sweeps.progress import Progress
@@ -30,35 +29,43 @@ Arrays = dict[str, np.ndarray]
 Span = tuple[int, int]
 T = TypeVar("T")
 
-# Cells and bytes in a chunk. A CPU wants little work lost to a kill and every core busy to the
-# end; an accelerator wants enough cells to fill it.
+# Cells and bytes in a chunk on a CPU, which wants little work lost to a kill and every core busy to
+# the end. An accelerator wants enough cells to fill it, and its memory sets the bytes.
 _CPU_CHUNK = (64, 32e6)
-_ACCELERATOR_CHUNK = (16_384, 256e6)
 _CPU_CHUNK_FLOPS = 4e10
+_ACCELERATOR_CELLS = 16_384
+# The share of an accelerator's memory, and of the host's, that all chunks in progress may take.
+_MEMORY_SHARE = 0.6
 # Outputs may carry their own labels, under names with these endings.
 RESERVED = DIMS, LABELS = ":dims", ":labels"
 
 
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
-
-
 def workers() -> int:
-    """Threads that dispatch chunks.
+    """Threads that work on chunks: one for each core, since XLA does not spread small products over
+    cores, and NumPy's work on the host is no faster beside a GPU. Each device has at least one."""
+    return max(machine.cores(), devices.count())
 
-    XLA does not spread small products over cores, so a CPU gets a thread for each. Accelerators
-    get one each, and at least two, so that the host reduces one chunk while the next one runs.
-    """
-    return max(machine.cores() if on_cpu() else 2, devices.count())
+
+def device_workers(chunk_size: int) -> int:
+    """Threads for chunks from `largest_chunk`. Two keep accelerators busy: the host reduces one
+    chunk while the next runs. Chunks of one cell are not sharded, so each device needs a thread."""
+    if devices.on_cpu():
+        return workers()
+    return max(2, devices.count() if chunk_size == 1 else 0)
 
 
 def largest_chunk(cell_bytes: float, cell_flops: float = 0) -> int:
     """How many cells of this size suit the devices at once."""
-    cells, size = _CPU_CHUNK if on_cpu() else _ACCELERATOR_CHUNK
-    limit = min(cells * devices.count(), size / max(cell_bytes, 1))
-    if on_cpu():
-        limit = min(limit, devices.count() * _CPU_CHUNK_FLOPS / max(cell_flops, 1))
-    return max(1, int(limit))
+    count = devices.count()
+    if devices.on_cpu():
+        cells, size = _CPU_CHUNK
+        most = min(cells, _CPU_CHUNK_FLOPS / max(cell_flops, 1)) * count
+    else:
+        # Within a sweep's cell, each of that sweep's threads may be making chunks too.
+        at_once = workers() if worker.device() else 2
+        room = min(count * devices.memory(), machine.free_memory())
+        most, size = _ACCELERATOR_CELLS * count, _MEMORY_SHARE * room / at_once
+    return max(1, int(min(most, size / max(cell_bytes, 1))))
 
 
 def even_chunk(cells: int, largest: int, sharded: bool = True) -> int:
@@ -66,7 +73,7 @@ def even_chunk(cells: int, largest: int, sharded: bool = True) -> int:
 
     A chunk that is not `sharded` over the devices occupies only its own worker.
     """
-    lanes = workers() // (devices.count() if sharded else 1) if on_cpu() else 1
+    lanes = workers() // (devices.count() if sharded else 1) if devices.on_cpu() else 1
     rounds = -(-cells // (largest * lanes))
     return -(-cells // (rounds * lanes))
 
@@ -82,8 +89,8 @@ def fitted_chunk(
     largest = largest or largest_chunk(1)
     needed = cell_bytes(even_chunk(cells, min(largest, _CPU_CHUNK[0] * devices.count())))
     size = even_chunk(cells, min(largest, largest_chunk(needed)))
-    if not on_cpu():
-        return size, workers()
+    if not devices.on_cpu():
+        return size, device_workers(size)
     machine.require_memory(size * needed, "One cell of this sweep", "Make it smaller.")
     return size, max(1, int(0.8 * machine.free_memory() / max(size * needed, 1)))
 
@@ -208,7 +215,7 @@ def execute(
         label, int(sizes[own].sum()), int(sizes[own & stored].sum()), threads, later_seconds
     )
     # An experiment's workers fill the cores, on which NumPy's own threads would only spin.
-    crowded = parts is not None and on_cpu() and min(len(starts), threads) >= machine.cores()
+    crowded = parts is not None and min(len(starts), threads) >= machine.cores()
     with (
         contextlib.closing(progress),
         threadpool_limits(1, "blas") if crowded else contextlib.nullcontext(),
@@ -242,11 +249,13 @@ def in_threads(
             yield from (future.result() for future in done)
 
 
-def in_order(function: Callable[[Span], T], count: int, size: int = 1) -> Iterator[tuple[Span, T]]:
+def in_order(
+    function: Callable[[Span], T], count: int, size: int = 1, threads: int | None = None
+) -> Iterator[tuple[Span, T]]:
     """`function` of each span of `size` up to `count`, run in threads and yielded in turn."""
     spans = ((start, min(start + size, count)) for start in range(0, count, size))
     early, due = dict[int, tuple[Span, T]](), 0
-    for span, result in in_threads(lambda span: (span, function(span)), spans, workers()):
+    for span, result in in_threads(lambda x: (x, function(x)), spans, threads or workers()):
         early[span[0]] = span, result
         while due in early:
             yield early.pop(due)

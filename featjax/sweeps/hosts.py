@@ -12,7 +12,7 @@ import numpy as np
 from jax.experimental import multihost_utils
 from numpy.typing import ArrayLike
 
-from featjax.base import checks
+from featjax.base import checks, devices
 
 T = TypeVar("T")
 
@@ -91,6 +91,8 @@ def start(
         local_device_ids = checks.integers("local_device_ids", local_device_ids, minimum=0)
     elif loopback and process_id is not None and (processes or 1) > 1 and not chosen:
         local_device_ids = [process_id]  # Else each would take every GPU of the machine.
+    if loopback:  # The user's choice of GPUs may be the same in several processes.
+        devices.leave_gpu_memory()
     try:
         jax.distributed.initialize(
             coordinator,

@@ -3,21 +3,23 @@
 import contextlib
 import functools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.extend.core import subjaxprs
+from jax import Array
+from jax.extend.core import JaxprEqn, subjaxprs
 from jaxtyping import PyTree
 
-from featjax.sweeps import devices, worker
+from featjax.base import devices
 
-# XLA's newer emitters copy slices one value at a time and compile three times as slowly, and LLVM
-# leaves AVX-512 unused unless asked.
-_CPU_OPTIONS = {"xla_cpu_use_fusion_emitters": False, "xla_cpu_prefer_vector_width": 512}
+# LLVM leaves AVX-512 unused unless asked.
+_CPU_OPTIONS: dict[str, object] = {"xla_cpu_prefer_vector_width": 512}
+if jax.__version_info__ < (0, 11):
+    # These versions' newer emitters copy slices one value at a time, and compile slowly.
+    _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 # Optimising a random generator takes seconds, and running it a millisecond.
 _RUN_ONCE = {"xla_backend_optimization_level": 0}
 
@@ -30,20 +32,6 @@ def pad_cells(cells: PyTree, size: int) -> PyTree:
         return array[np.minimum(np.arange(size), len(array) - 1)] if missing > 0 else array
 
     return jax.tree.map(pad, cells)
-
-
-def scan_first(
-    function: Callable[[PyTree, Array], tuple[PyTree, PyTree]], start: PyTree, count: Array, of: int
-) -> tuple[PyTree, PyTree]:
-    """`lax.scan` over the first `count` of so many indices, so that one program serves all."""
-
-    def step(index: Array, both: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
-        carry, row = function(both[0], index)
-        return carry, jax.tree.map(lambda rows, x: rows.at[index].set(x), both[1], row)
-
-    _, shapes = jax.eval_shape(function, start, count)
-    rows = jax.tree.map(lambda x: jnp.zeros((of, *x.shape), x.dtype), shapes)
-    return lax.fori_loop(0, count, step, (start, rows))
 
 
 class Program:
@@ -62,7 +50,7 @@ class Program:
         elementwise: bool = False,
     ) -> None:
         self._cell, self._x64, self._precision = function, x64, precision
-        self._options = compiler_options(run_once) if run_once or elementwise else None
+        self._run_once, self._tuned = run_once, run_once or elementwise
         self._compiled: dict[object, jax.stages.Compiled] = {}
         self._lock = threading.Lock()
 
@@ -75,19 +63,29 @@ class Program:
 
     def __call__(self, cells: PyTree, shared: PyTree, size: int) -> PyTree:
         """NumPy results for up to `size` cells."""
-        count, cells = len(jax.tree.leaves(cells)[0]), pad_cells(cells, devices.rounded_up(size))
+        return download(self.run(cells, shared, size), len(jax.tree.leaves(cells)[0]))
+
+    def run(self, cells: PyTree, shared: PyTree, size: int) -> PyTree:
+        """The results of a whole, padded chunk. They stay on the devices, for another call."""
+        cells = pad_cells(cells, devices.rounded_up(size))
         with jax.enable_x64(self._x64):
-            results = self.compiled(cells, shared, size)(cells, shared)
-        return jax.tree.map(lambda result: _on_host(result)[:count], results)
+            return self.compiled(cells, shared, size)(cells, shared)
+
+    def upload(self, cells: PyTree, shared: PyTree, size: int) -> tuple[PyTree, PyTree]:
+        """Puts on the devices the arguments that many calls will use."""
+        with jax.enable_x64(self._x64):
+            return devices.upload(pad_cells(cells, devices.rounded_up(size)), shared, size > 1)
 
     def compiled(self, cells: PyTree, shared: PyTree, size: int) -> jax.stages.Compiled:
         arguments = pad_cells(cells, devices.rounded_up(size)), shared
         leaves, tree = jax.tree.flatten(arguments)
-        key = tree, worker.device() if size == 1 else None, *map(_kind, leaves)
+        place = devices.platform(), devices.chosen() if size == 1 else None
+        key = tree, place, *map(_kind, leaves)
         with self._lock, jax.enable_x64(self._x64), jax.default_matmul_precision(self._precision):
             if key not in self._compiled:
                 program = devices.shard(self._function) if size > 1 else jax.jit(self._function)
-                self._compiled[key] = program.lower(*arguments).compile(self._options)
+                options = compiler_options(self._run_once) if self._tuned else None
+                self._compiled[key] = program.lower(*arguments).compile(options)
             return self._compiled[key]
 
     def cell_bytes(self, cells: PyTree, shared: PyTree, size: int) -> float:
@@ -98,31 +96,58 @@ class Program:
         # least a result and an operand.
         with jax.enable_x64(self._x64):
             traced = jax.make_jaxpr(self._function)(pad_cells(cells, size), shared)
-        return max(total / -(-size // devices.count()), 2 * _largest_product(traced.jaxpr) / size)
+        products = operations(traced.jaxpr, "dot_general", "conv_general_dilated")
+        results: list[Any] = [x.outvars[0].aval for x in products]
+        largest = max((x.size * x.dtype.itemsize for x in results), default=0)
+        return max(total / -(-size // devices.count()), 2 * largest / size)
 
 
-def _largest_product(jaxpr: Any) -> int:
-    """The bytes of the largest result of a matrix product or a convolution."""
-    products = ("dot_general", "conv_general_dilated")
-    results = (x.outvars[0].aval for x in jaxpr.eqns if x.primitive.name in products)
-    inner = map(_largest_product, subjaxprs(jaxpr))
-    return max([0, *inner, *(x.size * x.dtype.itemsize for x in results)])
+def operations(jaxpr: Any, *names: str) -> Iterator[JaxprEqn]:
+    """The operations with these names in a traced program, at any depth."""
+    yield from (x for x in jaxpr.eqns if x.primitive.name in names)
+    for inner in subjaxprs(jaxpr):
+        yield from operations(inner, *names)
 
 
-def _on_host(array: Array) -> Array | np.ndarray:
-    """NumPy has no type for random keys, which a rule or an optimiser may keep in its state."""
-    return array if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key) else np.asarray(array)
+def suits_vmap(function: Callable[..., PyTree], cell: PyTree, shared: PyTree) -> bool:
+    """Whether to run `function(cell, shared)` on many cells at once. It needs only their shapes.
+
+    If each cell has its own convolution, `vmap` makes one grouped convolution of them. GPUs are
+    slow at those, so there the cells take turns.
+    """
+    if devices.on_cpu():
+        return True
+    two = jax.tree.map(lambda x: jax.ShapeDtypeStruct((2, *x.shape), x.dtype), cell)
+    traced = jax.make_jaxpr(jax.vmap(function, in_axes=(0, None)))(two, shared)
+    convolutions = operations(traced.jaxpr, "conv_general_dilated")
+    return all(x.params["feature_group_count"] == 1 for x in convolutions)
+
+
+def download(results: PyTree, count: int) -> PyTree:
+    """The first `count` cells' results, in NumPy. That has no type for random keys, which a rule
+    or an optimiser may keep in its state."""
+
+    def each(array: Array) -> Array | np.ndarray:
+        key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+        return (array if key else np.asarray(array))[:count]
+
+    return jax.tree.map(each, results)
 
 
 def _kind(leaf: Array) -> object:
     return getattr(leaf, "shape", ()), getattr(leaf, "dtype", type(leaf))
 
 
-@functools.cache
 def compiler_options(run_once: bool = False) -> dict[str, Any]:
-    """The CPU's tuning options, as far as this JAX knows them."""
-    known, wanted = {}, _RUN_ONCE if run_once else _CPU_OPTIONS
-    for name, value in wanted.items() if jax.default_backend() == "cpu" else ():
+    """The options that tune a CPU's programs. An accelerator has none."""
+    return _known_options(run_once) if devices.on_cpu() else {}
+
+
+@functools.cache
+def _known_options(run_once: bool) -> dict[str, Any]:
+    """XLA may remove an option in any release. That should cost speed, and no more."""
+    known = {}
+    for name, value in (_RUN_ONCE if run_once else _CPU_OPTIONS).items():
         with contextlib.suppress(jax.errors.JaxRuntimeError):
             jax.jit(lambda: 0).lower().compile({name: value})  # type: ignore[dict-item]
             known[name] = value
@@ -130,13 +155,13 @@ def compiler_options(run_once: bool = False) -> dict[str, Any]:
 
 
 def tuned_jit(**options: Any) -> Callable[[Callable[..., PyTree]], Callable[..., PyTree]]:
-    """A decorator for top-level functions. It looks at the device on the first call."""
+    """A decorator for top-level functions. It looks at the device only when they are called."""
 
     def decorate(function: Callable[..., PyTree]) -> Callable[..., PyTree]:
         @functools.cache
-        def compiled() -> jax.stages.Wrapped:
+        def compiled(platform: str) -> jax.stages.Wrapped:
             return jax.jit(function, compiler_options=compiler_options() or None, **options)
 
-        return functools.wraps(function)(lambda *arguments: compiled()(*arguments))
+        return functools.wraps(function)(lambda *given: compiled(devices.platform())(*given))
 
     return decorate

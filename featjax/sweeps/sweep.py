@@ -1,6 +1,7 @@
 """`featjax.sweep` and `featjax.job`: any function over any named grid."""
 
 import dataclasses
+import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
@@ -12,10 +13,10 @@ import xarray as xr
 from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
-from featjax.base import checks, machine
+from featjax.base import checks, devices, machine
 from featjax.sweeps import engine
 from featjax.sweeps.grid import Grid, axis
-from featjax.sweeps.programs import Program
+from featjax.sweeps.programs import Program, suits_vmap
 
 
 def sweep(
@@ -117,14 +118,25 @@ def _compiled_job(
     machine.require_memory(cells.size * outputs, what, "Use a smaller grid.")
     # The caller's settings do not reach other threads by themselves.
     settings = jax.config.values
-    program = Program(named, settings["jax_enable_x64"], settings["jax_default_matmul_precision"])
-    if size is None:
-        size, most = engine.fitted_chunk(cells.size, lambda n: program.cell_bytes(first, None, n))
-    else:
-        size, most = min(size, cells.size), None
+    x64 = settings["jax_enable_x64"]
+    program = Program(named, x64, settings["jax_default_matmul_precision"])
+    host = devices.needs_host(x64)
+    with devices.on_host(host):
+        if size is None:
+            largest = None if suits_vmap(named, jax.tree.map(lambda x: x[0], first), None) else 1
+            cell_bytes = functools.partial(program.cell_bytes, first, None)
+            size, most = engine.fitted_chunk(cells.size, cell_bytes, largest)
+        else:
+            size = min(size, cells.size)
+            most = engine.device_workers(size)
+
+    def work(chunk: engine.Arrays) -> engine.Arrays:
+        with devices.on_host(host):
+            return program(chunk, None, size)
+
     return engine.Job(
         cells.axes,
-        lambda chunk: program(chunk, None, size),
+        work,
         size,
         names,
         coords,
@@ -141,7 +153,7 @@ def _plain_job(
     size: int | None,
 ) -> engine.Job:
     def one(cell: dict[str, object]) -> engine.Arrays:
-        with jax.enable_x64(x64):
+        with jax.enable_x64(x64), devices.on_host(host):
             results = _results_by_name(function(**cell))
         arrays = {name: np.asarray(values)[None] for name, values in results.items()}
         if odd := [name for name, values in arrays.items() if values.dtype.kind not in "biufU"]:
@@ -170,6 +182,7 @@ def _plain_job(
     if size not in (None, 1):
         raise checks.InputError("chunk_size needs jit=True; plain cells are stored one by one.")
     x64 = jax.config.read("jax_enable_x64")
+    host = devices.needs_host(x64)
     return engine.Job(cells.axes, work, coords=coords)
 
 

@@ -9,6 +9,8 @@ from typing import TypeVar
 
 import jax
 
+from featjax.base import devices
+
 _own = threading.local()
 T = TypeVar("T")
 
@@ -21,13 +23,14 @@ def pool(
 
     Each thread has a device of its own, for the cells that are not sharded over all of them.
     """
-    turns = itertools.cycle(jax.local_devices())
+    turns = itertools.cycle(devices.local())
+    only_choice = devices.count() == 1 and not devices.chosen()
 
     def join() -> None:
         _own.stop, _own.listener, _own.device = stop, listener, next(turns)
 
     def on_device(function: Callable[..., T], *arguments: object) -> T:
-        if jax.local_device_count() == 1:
+        if only_choice:
             return function(*arguments)
         with jax.default_device(_own.device):
             return function(*arguments)

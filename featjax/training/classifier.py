@@ -23,14 +23,13 @@ from jaxtyping import PyTree
 from tqdm import tqdm
 
 from featjax.analysis import optim
-from featjax.base import checks, machine
+from featjax.base import checks, devices, machine
 from featjax.base.shapes import Json, Labels, Pixels
 from featjax.families.interface import Batch, Rule
 from featjax.files import cache
 from featjax.models import AlexNet, ResNet50
 from featjax.models.stack import Layer, Layers, parameters
-from featjax.sweeps import devices, programs, worker
-from featjax.sweeps.engine import on_cpu
+from featjax.sweeps import programs, worker
 from featjax.training import store, trainer
 from featjax.training.network import (
     Network,
@@ -44,6 +43,9 @@ from featjax.training.trainer import Trainee, size_of
 HISTORY = ("train_loss", "train_accuracy", "val_accuracy")
 PRECISIONS = ("float32", "tensorfloat32", "bfloat16")
 _MOST_STEPS = 11
+# Training waits while a checkpoint's four copies of the weights are written. That may take this
+# share of its time.
+_CHECKPOINT_SHARE = 0.05
 Model = nn.Module | Network | str | os.PathLike[str]
 
 
@@ -177,7 +179,7 @@ def train_steps(
 
 def _steps_at_once(model: nn.Module, count: int) -> int:
     """Several steps share one transfer, and one allocation of their working memory."""
-    if on_cpu() and not isinstance(model, AlexNet | ResNet50):
+    if devices.on_cpu() and not isinstance(model, AlexNet | ResNet50):
         return 1  # On a CPU, XLA's own convolution is ten times slower inside a loop.
     return max(n for n in range(1, _MOST_STEPS + 1) if count % n == 0)
 
@@ -259,7 +261,7 @@ def train_classifier(
       train, val: `(images, labels)`. Images are uint8 and NHWC, or `datasets.Images`.
       epochs, learning_rate, weight_decay, batch_size: the paper's by default.
       seed: draws the batches, the dropout, and the weights, as `model.init(jax.random.key(seed))`.
-      cache_dir: where to keep a checkpoint after each epoch, and then the model. The same call
+      cache_dir: where to keep checkpoints between epochs, and then the model. The same call
         resumes, or returns the stored model. None stores nothing.
       precision: of the products in training. "tensorfloat32" and "bfloat16" are faster on an
         accelerator. Activations are always read in float32.
@@ -397,18 +399,22 @@ def _train(
     bar = tqdm(
         left, "training", recipe.epochs, initial=left.start, unit="epoch", disable=not progress
     )
+    next_checkpoint = 0.0
     for epoch in bar:
         began, history = time.perf_counter(), kept["history"]
         state, history[epoch] = run_epoch(
             model, state, train, val, tuple(kept["statistics"]), recipe, epoch
         )
         if history[epoch, -1] > np.nanmax(history[:epoch, -1], initial=-1):
-            kept |= {"best": _copy(state["variables"]), "best_epoch": np.array(epoch + 1)}
+            best = _copy_on_device(state["variables"])
+            kept |= {"best": best, "best_epoch": np.array(epoch + 1)}
         bar.set_postfix_str(f"validation {history[epoch, -1]:.1%}", refresh=False)
-        if entry:
+        if entry and (now := time.perf_counter()) >= next_checkpoint:
             entry.write("checkpoint", {"kept": kept, "state": state, "done": epoch + 1})
+            next_checkpoint = now + (time.perf_counter() - now) / _CHECKPOINT_SHARE
         if epoch > done:  # The first epoch includes compiling.
             worker.forecast(recipe.epochs * (time.perf_counter() - began))
+    kept["best"] = _copy(kept["best"])
     final = recipe.epochs * np.isfinite(kept["history"][-1, -1])
     last = kept | {"best": _copy(state["variables"]), "best_epoch": np.array(final)}
     if entry:
@@ -423,3 +429,8 @@ def _train(
 def _copy(variables: PyTree) -> PyTree:
     """Training updates its arrays in place."""
     return jax.tree.map(np.array, variables)
+
+
+@jax.jit
+def _copy_on_device(variables: PyTree) -> PyTree:
+    return jax.tree.map(jnp.copy, variables)

@@ -20,7 +20,7 @@ from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
 from featjax.analysis.curves import has_diverged
-from featjax.base import checks, machine
+from featjax.base import checks, devices, machine
 from featjax.base.checks import InputError
 from featjax.base.shapes import Weights
 from featjax.datasets import Task
@@ -28,7 +28,7 @@ from featjax.families.interface import Batch, Numbers, Rule
 from featjax.linear import settings
 from featjax.linear.hallmarks import hallmarks
 from featjax.models import stack
-from featjax.sweeps import engine
+from featjax.sweeps import engine, loops, programs
 from featjax.sweeps.engine import Arrays
 from featjax.training import curricula, examples, measures, online, starts, store, trainer
 from featjax.training import snapshots as stored
@@ -75,7 +75,7 @@ def fit(
         layers takes any Flax module. Dropout is on in updates, and off in all that is recorded.
       task: a `Task`, or `(inputs, targets)`. Class numbers become one-hot targets, and uint8
         images are divided by 255. A masked target, in a NumPy masked array, gives no feedback on
-        that output. A function from a seed to a task gives each seed its own. A list of `Phase`s
+        that output. A function from a seed to a task gives each seed its own. A list of phases
         is a curriculum.
       rule: such as `rules.backprop()`. Each of its numbers that is a sequence adds a dimension.
       optimizer: any of Optax's; or a function from `learning_rate` to one, such as `optax.adam`.
@@ -296,17 +296,29 @@ class _Run:
         )
         most, shown = 2**19 // sum(sizes), extras.kernel_inputs
         jacobian = 0 if shown is None else values * len(shown) * shared.items.y[0].size
-        if kernel := online.choose(training, first, shared):
-            scored = max(x.first_items.y.size for x in lessons) + sum(x.y.size for x in extras.val)
-            self._size, records = kernel.sizes(grid.size, values + scored + jacobian)
-            most = min(most, records)
-        else:
-            held = trainer.size_of(layers, activities) + jacobian
-            self._size = engine.even_chunk(grid.size, trainer.largest_chunk(held))
+        kernel = online.choose(training, first, shared, grid.size)
         self._backend = kernel.name if kernel else "portable"
-        self._training = dataclasses.replace(
-            training, max_records=int(np.clip(most, 1, 128)), backend=kernel
-        )
+        self._on_host = devices.needs_host(training.x64) or kernel is not None
+        with devices.on_host(self._on_host), jax.enable_x64(training.x64):
+            if kernel:
+                scored = max(x.first_items.y.size for x in lessons)
+                scored += sum(x.y.size for x in extras.val)
+                self._size, records = kernel.sizes(grid.size, values + scored + jacobian)
+                most = min(most, records)
+            self._training = dataclasses.replace(
+                training,
+                max_records=int(np.clip(most, 1, 128)),
+                backend=kernel,
+                block=loops.block_length(np.diff(self._times[0])),
+            )
+            if not kernel:
+                held = trainer.size_of(layers, activities) + jacobian
+                buffered = self._training.buffered(shared.items, sum(sizes))
+                network = layers, shared.items.x[:1]
+                together = programs.suits_vmap(lambda x, _: stack.feedforward(*x), network, None)
+                largest = trainer.largest_chunk(held, buffered) if together else 1
+                self._size = engine.even_chunk(grid.size, largest)
+            self._workers = engine.device_workers(self._size)
 
     def _remembering(self, learners: Trainee) -> Trainee:
         needed = self._extras.kernel_inputs is not None
@@ -338,6 +350,7 @@ class _Run:
             grid.cells(0, 1) if not earlier else {},
         )
 
+        @devices.on_host(self._on_host)
         def work(cells: Arrays) -> Arrays:
             layers = earlier.layers(cells, like.layers) if earlier else draw(cells, self._size)
             learners = grid.learners(cells, layers)._replace(items=first.own_items(cells["seed"]))
@@ -350,9 +363,10 @@ class _Run:
             "layer": np.arange(1, len(like.layers) + 1),
             "mode": np.arange(1, self._modes + 1),
         }
-        curves = engine.execute(
-            engine.Job(grid.axes, work, self._size, self._dims, coords), label=label
+        job = engine.Job(
+            grid.axes, work, self._size, self._dims, coords, most_workers=self._workers
         )
+        curves = engine.execute(job, label=label)
         curves = curves.squeeze(grid.single).assign_attrs(
             dtype=first.first_items.x.dtype.name, hidden=self._hidden, backend=self._backend
         )

@@ -46,9 +46,9 @@ def initial_variables(model: nn.Module, seed: int, shape: Sequence[int], gain: f
     """What `model.init(jax.random.key(seed), images)` gives, with the kernels times `gain`."""
     key, image = jax.random.key(seed), np.zeros((1, *shape[1:]), np.float32)
     try:
-        variables = model.lazy_init(key, jax.ShapeDtypeStruct(image.shape, image.dtype))
+        variables: PyTree = model.lazy_init(key, jax.ShapeDtypeStruct(image.shape, image.dtype))
     except flax.errors.LazyInitError:  # Its initial values depend on its input.
-        variables = jax.jit(model.init)(key, image)
+        variables = model.init(key, image)
 
     def scaled(path: jax.tree_util.KeyPath, x: jax.Array) -> np.ndarray | jax.Array:
         return np.asarray(x) * gain if path[-1] == jax.tree_util.DictKey("kernel") else x

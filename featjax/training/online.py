@@ -2,8 +2,9 @@
 
 import ctypes
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -15,7 +16,7 @@ from jax.extend.core import Literal
 from jaxtyping import PyTree
 
 from featjax import kernels
-from featjax.base import machine
+from featjax.base import devices, machine
 from featjax.families.backprop import Backprop
 from featjax.families.contrastive_hebbian import ContrastiveHebbian
 from featjax.families.interface import identity
@@ -23,9 +24,18 @@ from featjax.families.random_feedback import DirectFeedback, RandomFeedback
 from featjax.models import stack
 from featjax.models.stack import Layers, LeakyRectifier, parameters
 from featjax.sweeps import engine
-from featjax.sweeps.programs import Program, scan_first
+from featjax.sweeps.loops import scan_first
+from featjax.sweeps.programs import Program
 from featjax.training import trainer
-from featjax.training.trainer import Advanced, Optimizer, Schedule, Shared, Trainee, Trainer
+from featjax.training.trainer import (
+    ChunkInTraining,
+    Found,
+    Optimizer,
+    Schedule,
+    Shared,
+    Trainee,
+    Trainer,
+)
 
 _LINKS = identity, jax.nn.sigmoid, jax.nn.softmax
 _LINEAR, _RECTIFIER, _TANH, _LEAKY = range(4)
@@ -122,10 +132,12 @@ class _Rates:
         return -jnp.array([jnp.ravel(unit[names[i]].get(key, 0.0))[0] for i, key in _PARAMETERS])
 
 
-def choose(training: Trainer, learner: Trainee, shared: Shared) -> "Kernel | None":
-    """The kernel, if it can train this network. It needs only the shapes of the layers."""
+def choose(training: Trainer, learner: Trainee, shared: Shared, networks: int) -> "Kernel | None":
+    """The kernel, if it can train so many of this network faster than the device would. It needs
+    only the shapes of the layers."""
     rule, layers, items = learner.rule, learner.layers, shared.items
-    if not (training.batch_size == 1 and engine.on_cpu() and kernels.allowed()):
+    faster = devices.host_is_faster(networks, 6 * trainer.size_of(layers))
+    if not (training.batch_size == 1 and faster and kernels.allowed()):
         return None
     plain = type(rule) in (Backprop, RandomFeedback, DirectFeedback)
     suits = (
@@ -166,21 +178,23 @@ class Kernel:
         size = min(lanes * engine.even_chunk(-(-networks // lanes), most), networks)
         return size, max(_KEPT_VALUES // (size * values), 1)
 
-    def __call__(self, training: Trainer, learners: Trainee, size: int) -> Callable[..., Advanced]:
+    def __call__(
+        self, training: Trainer, learners: Trainee, shared: Shared, size: int
+    ) -> ChunkInTraining:
         rates, measure = _programs(training)
         own = rates(learners._replace(items=None), None, size)
 
-        def advance(
-            learners: Trainee, rows: np.ndarray, shared: Shared, schedule: Schedule
-        ) -> Advanced:
+        def advance(rows: Any, schedule: Schedule) -> Found:
+            nonlocal learners
             kept, scored, outputs = self._train(training, learners, own, rows, shared, schedule)
             found = None
             if schedule.due.any():
                 found = measure((learners, kept, scored), (shared, schedule), size)
             layers = jax.tree.map(lambda x: x[:, schedule.reached - 1].copy(), kept)
-            return Advanced(learners._replace(layers=layers), found, outputs)
+            learners = learners._replace(layers=layers)
+            return found, outputs
 
-        return advance
+        return ChunkInTraining(advance, lambda: learners)
 
     def _train(
         self,

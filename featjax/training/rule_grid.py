@@ -6,9 +6,11 @@ from typing import Any
 
 import jax
 import numpy as np
+from numpy.typing import ArrayLike
 
-from featjax.base import checks
+from featjax.base import checks, devices
 from featjax.families.interface import Numbers, Rule
+from featjax.families.settling import Bounded, Fixed
 from featjax.models.stack import Layers
 from featjax.sweeps.engine import Arrays
 from featjax.sweeps.grid import Grid, axis
@@ -19,10 +21,13 @@ from featjax.training.trainer import Trainee, seed_halves
 _LEAST_STEP = {"float32": 1e-4, "float64": 1e-13}
 
 
-@jax.tree_util.register_static
-class Fixed(int):
-    """A count that is compiled in. Under `vmap`, a loop with a traced count must select its state
-    at every step."""
+def rule_count(rule: Rule, name: str, values: np.ndarray, options: ArrayLike) -> object:
+    """A rule's whole number in a chunk of networks, which have these `values` of its `options`."""
+    if np.size(options) == 1:
+        return Fixed(values[0])
+    own = values.astype(np.int32)
+    bounded = name in rule._settling_steps and not devices.on_cpu()
+    return Bounded(own, int(np.max(options))) if bounded else own  # type: ignore[arg-type]
 
 
 class RuleGrid(Grid):
@@ -39,6 +44,7 @@ class RuleGrid(Grid):
         real: np.dtype,
         earlier: starts.Earlier | None,
     ) -> None:
+        self._rule = rule
         whole = {field.name for field in dataclasses.fields(rule) if field.type in (int, "int")}
         leaves, self._tree = jax.tree.flatten_with_path(rule, lambda x: isinstance(x, list | tuple))
         given = {jax.tree_util.keystr(path[-1:], simple=True): values for path, values in leaves}
@@ -65,8 +71,8 @@ class RuleGrid(Grid):
 
     def learners(self, cells: Arrays, layers: Layers) -> Trainee:
         numbers = [
-            Fixed(cells[name][0])
-            if kind is np.int32 and name in self.single
+            rule_count(self._rule, name, cells[name], self.axes[name])
+            if kind is np.int32
             else cells[name].astype(kind)
             for name, kind in self._types.items()
         ]

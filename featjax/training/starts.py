@@ -36,7 +36,7 @@ def initial_layers(
     """
     shapes = [w.shape for layer in like for w in layer.named("kernel")]
     wanted = [(shape[-1], math.prod(shape[:-1])) for shape in shapes]
-    draw = trainer.initial(model, x.dtype == np.float64)
+    draw = trainer.initial(model, x.shape[1:], x.dtype)
     scaled, balanced = (name in first for name in _OF_START)
     if scaled and weights is not None:
         raise InputError("Give either weights or init_scale, not both.")

@@ -15,14 +15,14 @@ import optax
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from featjax.base import checks
+from featjax.base import checks, devices
 from featjax.base.checks import InputError
 from featjax.families.interface import Batch, Rule, identity
 from featjax.models import dropout
 from featjax.models.stack import Layers, layers_of, parameters
-from featjax.sweeps import engine, worker
+from featjax.sweeps import engine, loops, programs, worker
 from featjax.sweeps.engine import Arrays
-from featjax.sweeps.programs import Program, scan_first
+from featjax.sweeps.programs import Program
 
 Optimizer: TypeAlias = (
     optax.GradientTransformation | Callable[[Array], optax.GradientTransformation]
@@ -81,10 +81,12 @@ def count_leaves(tree: PyTree) -> int:
     return len(jax.tree.leaves(tree))
 
 
-def largest_chunk(values: float) -> int:
-    """How many networks to train at once, if one has so many parameters and activities."""
-    most = engine.largest_chunk(64 * values)
-    return int(np.clip(_CACHED_VALUES // values, 1, most)) if engine.on_cpu() else most
+def largest_chunk(values: float, buffered: float = 0) -> int:
+    """How many networks to train at once, if one has so many parameters and activities, and a call
+    sets aside room for so many `buffered` values."""
+    if not devices.on_cpu():
+        return engine.largest_chunk(64 * values + 16 * buffered)
+    return int(np.clip(_CACHED_VALUES // values, 1, engine.largest_chunk(64 * values)))
 
 
 def with_own_answers(learner: Trainee, batch: Batch) -> Batch:
@@ -176,8 +178,20 @@ def for_each_model(function: Callable[..., T]) -> Callable[..., T]:
 
 
 @for_each_model
-def initial(model: nn.Module, x64: bool) -> Program:
-    return Program(Initial(model), x64, run_once=True)
+def initial(model: nn.Module, item: tuple[int, ...], dtype: np.dtype) -> Callable[..., Layers]:
+    """A function from a chunk's seeds, an example and the chunk's size to its layers."""
+    x64, draw = dtype == np.float64, Initial(model)
+    with jax.enable_x64(x64):
+        traced = jax.make_jaxpr(draw)(seed_halves([0])[0], jax.ShapeDtypeStruct((1, *item), dtype))
+    if not any(programs.operations(traced.jaxpr, "pure_callback")):
+        return Program(draw, x64, run_once=True)
+
+    # The image models draw their weights in NumPy, which a compiled program would have to call.
+    def on_host(seeds: np.ndarray, x: Array, size: int) -> Layers:
+        with jax.enable_x64(x64):
+            return jax.tree.map(lambda *each: np.stack(each), *(draw(seed, x) for seed in seeds))
+
+    return on_host
 
 
 @for_each_model
@@ -209,22 +223,36 @@ class Schedule(NamedTuple):
 
 
 class Advanced(NamedTuple):
-    """The result of one call: the networks, each measure as (network, stop, ...) if any was due,
-    and their outputs as (network, step, row, ...) if those are kept."""
+    """The result of one call: the networks, each measure as (network, stop, ...), and their
+    outputs as (network, step, row, ...) if those are kept."""
 
     learners: Trainee
     records: list[Records] | None
     outputs: Array | np.ndarray | None
 
 
+Found = tuple[list[Records] | None, np.ndarray | None]
+
+
+class ChunkInTraining(NamedTuple):
+    """A chunk of networks, held by a back end.
+
+    Attributes:
+      advance: takes the rows of each step's batch and a schedule. It gives the records and the
+        outputs of `Advanced`.
+      finish: gives the networks as they now are.
+    """
+
+    advance: Callable[[np.ndarray | None, Schedule], Found]
+    finish: Callable[[], Trainee]
+
+
 class Backend(Protocol):
     """Another way than JAX's to advance a chunk, for the networks that it suits."""
 
     def __call__(
-        self, training: "Trainer", learners: Trainee, size: int
-    ) -> Callable[..., Advanced]:
-        """A function of (learners, rows, shared, schedule)."""
-        ...
+        self, training: "Trainer", learners: Trainee, shared: Shared, size: int
+    ) -> ChunkInTraining: ...
 
 
 @dataclass(frozen=True)
@@ -237,6 +265,7 @@ class Trainer:
       max_records: how many records one compiled call may make. Their memory is set aside in
         advance.
       outputs: whether to keep the output on each trial, from before its update.
+      block: the steps that an accelerator makes without waiting, from `loops.block_length`.
     """
 
     optimizer: Optimizer
@@ -246,6 +275,7 @@ class Trainer:
     max_records: int = 128
     outputs: bool = False
     backend: Backend | None = None
+    block: int | None = None
 
     def first_batch(self, learner: Trainee, shared: Shared) -> Batch:
         items = learner.items or shared.items
@@ -283,6 +313,12 @@ class Trainer:
             return 2**30
         return int(np.clip(_TRIALS // (self.batch_size or len(items.x)), 1, _STEPS))
 
+    def buffered(self, items: Batch, record_values: int = 0) -> int:
+        """The values that a call sets aside for one network's records, batches and outputs."""
+        trials = self._longest(items) * (self.batch_size or len(items.x))
+        each = bool(self.batch_size) + self.outputs * items.y[0].size
+        return self.max_records * record_values + trials * each
+
     def advance(
         self, network: tuple[Trainee, Array | None], common: tuple[Shared, Schedule, Array | None]
     ) -> Advanced:
@@ -298,42 +334,53 @@ class Trainer:
         def answer(learner: Trainee, batch: Batch) -> Array:
             return learner.rule.activities(learner.layers, batch.x, batch.objective)[-1]
 
-        def one_step(number: Array, state: PyTree) -> PyTree:
+        def one_step(number: Array, state: PyTree, active: Array | bool) -> PyTree:
             learner, outputs = whole(state), state[3]
             batch = _at_step(learner, shared, number)
             if rows is not None:
                 batch = batch.take(rows[number - stops[0]])
-            if self.outputs:
+            if self.outputs:  # What an idle step writes is overwritten, or lies past the end.
                 found = answer(learner, batch)
                 outputs = lax.dynamic_update_index_in_dim(outputs, found, number - stops[0], 0)
             learner = step(learner, self.optimizer, batch)[0]
-            return learner.layers, learner.rule_state, learner.optimizer_state, outputs
+            after = learner.layers, learner.rule_state, learner.optimizer_state
+            return *loops.select(active, after, state[:3]), outputs
 
-        def to_stop(state: PyTree, i: Array) -> tuple[PyTree, list[Records]]:
-            state = lax.fori_loop(stops[i], stops[i + 1], one_step, state)
-            return state, self.measure(whole(state), shared, stops[i + 1], schedule.due[:, i])
+        def at_stop(state: PyTree, i: Array, arrived: Array | bool) -> list[Records]:
+            return self.measure(whole(state), shared, stops[i + 1], schedule.due[:, i] & arrived)
 
         outputs = None
         if self.outputs:
             like = jax.eval_shape(answer, learner, self.first_batch(learner, shared))
-            outputs = jnp.zeros((self._longest(shared.items), *like.shape), like.dtype)
+            outputs = jnp.zeros((self._longest(shared.items) + 1, *like.shape), like.dtype)
         state = learner.layers, learner.rule_state, learner.optimizer_state, outputs
-        state, found = scan_first(to_stop, state, jnp.asarray(schedule.reached), self.max_records)
+        state, found = loops.through_stops(
+            one_step, state, jnp.asarray(stops), schedule.reached, self.block, at_stop
+        )
         return Advanced(whole(state)._replace(items=None, first_layers=None), found, state[3])
 
-    def _in_jax(self, size: int) -> Callable[..., Advanced]:
-        def advance(
-            learners: Trainee, rows: np.ndarray | None, shared: Shared, schedule: Schedule
-        ) -> Advanced:
+    def _in_jax(self, learners: Trainee, shared: Shared, size: int) -> ChunkInTraining:
+        """The networks and their data go to the devices once, and stay there between calls."""
+        program, count = _programs(self)[1], len(learners.seed)
+        kept = {"items": learners.items, "first_layers": learners.first_layers}
+        placed, shared = program.upload(learners, shared, size)
+
+        def advance(rows: np.ndarray | None, schedule: Schedule) -> Found:
+            nonlocal placed
             if rows is not None:
                 missing = self._longest(shared.items) - rows.shape[-2]
                 rows = np.pad(rows, [(0, 0)] * (rows.ndim - 2) + [(0, missing), (0, 0)])
             own, common = (rows, None) if rows is not None and rows.ndim == 3 else (None, rows)
-            after, *rest = _programs(self)[1]((learners, own), (shared, schedule, common), size)
-            after = after._replace(items=learners.items, first_layers=learners.first_layers)
-            return Advanced(after, *rest)
+            after, records, outputs = program.run((placed, own), (shared, schedule, common), size)
+            placed = after._replace(items=placed.items, first_layers=placed.first_layers)
+            jax.block_until_ready(placed.layers)  # The caller times this call.
+            return programs.download((records if schedule.due.any() else None, outputs), count)
 
-        return advance
+        def finish() -> Trainee:
+            learned = placed._replace(**dict.fromkeys(kept))
+            return programs.download(learned, count)._replace(**kept)
+
+        return ChunkInTraining(advance, finish)
 
     def train(
         self,
@@ -349,7 +396,7 @@ class Trainer:
         It returns the networks; each measure at its `times`, in pieces of (network, step, ...); and
         any outputs, in pieces of (network, trial, output).
         """
-        advance = self.backend(self, learners, size) if self.backend else self._in_jax(size)
+        chunk = (self.backend or Trainer._in_jax)(self, learners, shared, size)
         left = np.unique(np.concatenate([*times, [steps.stop]])).astype(int)
         longest, most, done = self._longest(shared.items), self.max_records, steps.start
         stretch = longest if self.backend else min(8, longest)
@@ -363,7 +410,7 @@ class Trainer:
             due[:, len(reached) :] = False
             schedule = Schedule(stops, due, np.int32(min(len(reached) + 1, most)))
             rows, began = batches(end - done) if batches else None, time.perf_counter()
-            learners, found, answers = advance(learners, rows, shared, schedule)
+            found, answers = chunk.advance(rows, schedule)
             # Where a call ends changes no result, so its length can follow the clock.
             pace = max(end - done, 1) / (time.perf_counter() - began)
             stretch = int(np.clip(_SECONDS * pace, min(8, longest), longest))
@@ -375,7 +422,7 @@ class Trainer:
                 count, width = len(answers), math.prod(answers.shape[3:])
                 outputs.append(np.array(answers[:, : end - done]).reshape(count, -1, width))
             done = end
-        return learners, records, outputs
+        return chunk.finish(), records, outputs
 
 
 def _at_step(learner: Trainee, shared: Shared, number: Array) -> Batch:

@@ -127,12 +127,8 @@ def test_a_constant_pattern_has_no_correlation(level, call):
     np.testing.assert_allclose(call(rdm, a, constant="uncorrelated"), [1, 1, 1.5], rtol=1e-6)
 
 
-def test_a_constant_pattern_is_not_silent_under_jit():
-    with pytest.warns(UserWarning, match=r"stimulus 1\) are all zero"):
-        found = np.asarray(
-            jax.jit(lambda a: rdm(a, "cosine"))(np.float32([[1, 0], [0, 0], [0, 1]]))
-        )
-        jax.effects_barrier()
+def test_a_constant_pattern_gives_nan_under_jit():
+    found = jax.jit(lambda a: rdm(a, "cosine"))(np.float32([[1, 0], [0, 0], [0, 1]]))
     np.testing.assert_allclose(found, [np.nan, 1, np.nan], rtol=1e-6)
 
 

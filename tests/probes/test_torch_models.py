@@ -288,3 +288,21 @@ def test_a_bare_word_is_spelt_as_it_is_after_a_space(folder):
     expected = (net.wte.weight[[3, 5, 7]] + net.wpe.weight[1]).detach()
     found = probed("net", ["a", "cat", "dog"], "embeddings")["embeddings"]
     np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+def test_a_gpu_would_not_round_to_tf32(folder):
+    kinds, seen, net = (torch.backends.cuda.matmul, torch.backends.cudnn.conv), set(), Net()
+    before = [x.fp32_precision for x in kinds]
+    net.register_forward_pre_hook(lambda *_: seen.update(x.fp32_precision for x in kinds))
+    featjax.probe(net, folder, size=28, **OPTIONS)
+    assert seen == {"ieee"}
+    assert [x.fp32_precision for x in kinds] == before != ["ieee"] * 2
+
+
+@pytest.mark.parametrize(("free", "place"), [(20e9, "cuda"), (0.5e9, "cpu")])
+def test_a_model_goes_to_a_gpu_only_if_there_is_room(free, place, monkeypatch):
+    from featjax.probes import torch_loading
+
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (free, 80e9))
+    assert torch_loading._device_for(Net()) == place

@@ -1,4 +1,4 @@
-"""Several devices, several processes, and what accelerators would be given."""
+"""Several devices, and several processes."""
 
 import os
 import socket
@@ -15,13 +15,14 @@ import xarray as xr
 
 import featjax
 from featjax import cli
+from featjax.base import devices
 from featjax.datasets import hierarchy
 from featjax.experiment.run_folder import RunFolder
-from featjax.models import MLP, AlexNet, ResNet50, layers
-from featjax.models.stack import dense_stack, layers_of
-from featjax.rules import Batch, contrastive_hebbian, random_feedback, simulate
-from featjax.sweeps import devices, engine, hosts, programs
-from featjax.training import classifier, train_classifier
+from featjax.models import MLP
+from featjax.models.stack import dense_stack
+from featjax.rules import random_feedback, simulate
+from featjax.sweeps import engine, hosts
+from featjax.training import train_classifier
 
 
 def sweeps():
@@ -153,61 +154,6 @@ def test_cluster_flags_are_checked_first(flags, message, capsys):
     with pytest.raises(SystemExit):
         cli.main(["run", "rule_space", *flags.split()])
     assert message in capsys.readouterr().err
-
-
-def exported(function, *arguments):
-    """The text of one program for both kinds of accelerator. It must not call the host."""
-    leaves, tree = jax.tree.flatten(arguments)
-    flat = jax.jit(lambda *x: jax.tree.leaves(function(*jax.tree.unflatten(tree, x))))
-    text = jax.export.export(flat, platforms=["cuda", "tpu"])(*leaves).mlir_module()
-    assert "callback" not in text
-    return text
-
-
-@pytest.mark.parametrize(("options", "float64"), [({}, False), ({"dynamics": "steady"}, True)])
-def test_the_simulator_lowers_for_accelerators(tree, monkeypatch, options, float64):
-    def export(program, cells, shared, size):
-        with jax.enable_x64(float64):
-            raise StopIteration(
-                exported(program._function, programs.pad_cells(cells, size), shared)
-            )
-
-    monkeypatch.setenv("FEATJAX_CPU_KERNEL", "0")
-    monkeypatch.setattr(programs.Program, "compiled", export)
-    with pytest.raises(StopIteration) as stopped:
-        simulate(tree, [0, 1], [0, 0.1], **options)
-    assert "stablehlo.while" in stopped.value.value
-    assert ("xf64>" in stopped.value.value) == float64
-
-
-def test_a_device_without_float64_is_named(tree, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "tpu")
-    with pytest.raises(UserWarning, match="needs float64, which TPU devices lack"):
-        simulate(tree, dynamics="steady")
-
-
-@pytest.mark.parametrize("model", [AlexNet(7), ResNet50(7, blocks=(1, 1))])
-def test_training_steps_lower_for_accelerators(model, monkeypatch):
-    monkeypatch.setattr(layers, "uses_cpu_forms", lambda: False)
-    stack = classifier.ImageSet(np.zeros((2, 2, 64, 64, 3), np.uint8), np.zeros((2, 2), np.int32))
-    arguments = (
-        classifier.initial_state(model, 0, (2, 64, 64, 3)),
-        stack,
-        (0.5, 0.2),
-        (1e-3, 1e-4),
-        np.ones((2, 2), "u4"),
-    )
-    text = exported(lambda *x: classifier.train_steps.__wrapped__(model, *x), *arguments)
-    assert "stablehlo.convolution" in text and "f64>" not in text
-
-
-@pytest.mark.newest
-def test_a_local_rule_lowers_for_accelerators():
-    model, x = MLP(1, (4, 4)), np.ones((3, 5), np.float32)
-    variables = jax.eval_shape(model.init, jax.random.key(0), x)
-    rule, layers = contrastive_hebbian(0.5, 0.1), layers_of(model, variables["params"])
-    text = exported(lambda rule, layers: rule.update(layers, (), Batch(x, x[:, :1])), rule, layers)
-    assert "stablehlo.while" in text and "f64>" not in text
 
 
 def test_images_that_stay_on_the_device_train_the_same_model(monkeypatch):

@@ -9,10 +9,10 @@ import scipy.stats
 from scipy.spatial.distance import pdist
 
 from featjax import fit
+from featjax.base import devices
 from featjax.datasets import binary_features
 from featjax.models import MLP
 from featjax.rules import backprop
-from featjax.sweeps import engine
 from featjax.training import trained_variables
 
 SIGMOID = optax.sigmoid_binary_cross_entropy
@@ -46,7 +46,8 @@ def test_the_papers_mlp():
 
 @pytest.mark.parametrize("cpu", [True, False])
 def test_each_seed_descends_the_mean_cross_entropy_of_its_own_task(cpu, monkeypatch):
-    monkeypatch.setattr(engine, "on_cpu", lambda: cpu)
+    monkeypatch.setattr(devices, "on_cpu", lambda: cpu)
+    monkeypatch.setattr(devices, "memory", lambda: 1e9)
     model, optimizer = MLP(hidden=[6]), optax.sgd(0.5)
 
     def data(seed):

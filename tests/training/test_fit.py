@@ -11,6 +11,7 @@ import xarray as xr
 
 from featjax import fit, rules
 from featjax.analysis import optim
+from featjax.base import devices
 from featjax.models import AlexNet, Stack, dense_stack, feedforward
 from featjax.rules import backprop, contrastive_hebbian
 from featjax.sweeps import engine
@@ -225,8 +226,9 @@ def test_an_accelerators_chunks_give_the_same_curves(monkeypatch):
         return fit(MODEL, (X, Y), contrastive_hebbian([0, 0.1, 0.2]), SGD, steps=9, seeds=23)
 
     usual = run()
-    monkeypatch.setattr(engine, "on_cpu", lambda: False)
-    monkeypatch.setattr(engine, "_ACCELERATOR_CHUNK", (40, 1e9))
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
+    monkeypatch.setattr(devices, "memory", lambda: 1e9)
+    monkeypatch.setattr(engine, "_ACCELERATOR_CELLS", 40)
     other = run()
     assert other.chunk_size == 35 and 69 % 35  # The last is padded.
     xr.testing.assert_allclose(other, usual, rtol=1e-5)

@@ -13,6 +13,7 @@ import scipy.special
 import xarray as xr
 from helpers import DATA, IMAGES, LABELS, OPTIONS, TRAIN, VAL
 
+from featjax.base import devices
 from featjax.datasets import Trifeature
 from featjax.models import MLP, layers
 from featjax.sweeps import worker
@@ -70,7 +71,7 @@ def test_training_follows_the_recipe(extra, gain, rates, capsys):
 
 def test_steps_in_one_call_equal_single_steps(monkeypatch):
     single = train_classifier(Noisy(), TRAIN, VAL, **OPTIONS)
-    monkeypatch.setattr(classifier, "on_cpu", lambda: False)
+    monkeypatch.setattr(devices, "on_cpu", lambda: False)
     together = train_classifier(Noisy(), TRAIN, VAL, **OPTIONS)
     xr.testing.assert_allclose(single.history, together.history, rtol=1e-4)
 
@@ -92,6 +93,7 @@ def test_a_stopped_run_resumes_to_the_same_model_and_is_then_reused(tmp_path, mo
         return train_classifier(Noisy(), TRAIN, VAL, cache_dir=tmp_path, **OPTIONS)
 
     monkeypatch.setattr(classifier, "run_epoch", stopping)
+    monkeypatch.setattr(classifier, "_CHECKPOINT_SHARE", np.inf)
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             train()
