@@ -1,25 +1,15 @@
 """What `simulate` is measured against."""
 
-import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from featjax.base import machine
 from featjax.datasets import Task
 
 Weights = list[np.ndarray]
-
-
-def seconds(action: Callable[[], Any]) -> float:
-    start = time.perf_counter()
-    jax.block_until_ready(action())
-    return time.perf_counter() - start
 
 
 def _hebbian(w: np.ndarray, x: np.ndarray, eta: float) -> np.ndarray:
@@ -103,24 +93,3 @@ def plain_vmap(
         cells = jnp.asarray(gamma), jnp.asarray(eta)
         compiled = jax.jit(jax.vmap(train)).lower(*cells).compile()
     return lambda: compiled(*cells)
-
-
-def matmul_rate() -> float:
-    """The best float32 FLOP/s of large products: through XLA, or on a CPU a BLAS on each core."""
-    size, repeats = 1024, 8
-    flops = 2 * size**3 * repeats
-    on_device = jnp.ones((4 * size, 4 * size))
-    product = jax.jit(lambda a: jnp.matmul(a, a, precision="highest"))
-    rate = 2 * (4 * size) ** 3 / min(seconds(lambda: product(on_device)) for _ in range(2))
-    if jax.default_backend() != "cpu":
-        return rate
-
-    def multiply(matrix: np.ndarray) -> None:
-        out = np.empty_like(matrix)
-        for _ in range(repeats):
-            np.matmul(matrix, matrix, out=out)
-
-    matrices = [np.ones((size, size), np.float32) for _ in range(machine.cores())]
-    with threadpool_limits(1), ThreadPoolExecutor(len(matrices)) as pool:
-        blas = min(seconds(lambda: list(pool.map(multiply, matrices))) for _ in range(3))
-    return max(rate, len(matrices) * flops / blas)

@@ -13,9 +13,9 @@ from scipy.spatial.distance import pdist
 from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV, GroupKFold
 
-from benchmarks.baselines import seconds
 from benchmarks.timing import Contender, race
 from featjax import analysis
+from featjax.cli.speed import seconds
 
 RNG = np.random.default_rng(0)
 

@@ -17,6 +17,7 @@ import numpy as np
 
 from benchmarks import baselines
 from featjax.base import machine
+from featjax.cli.speed import matmul_rate, seconds
 from featjax.datasets import hierarchy
 from featjax.rules import initial_weights, simulate
 
@@ -51,12 +52,12 @@ def main(rounds: int, against: Path | None) -> None:
     workers = {"featjax": Worker(here), "portable": Worker(here, FEATJAX_CPU_KERNEL="0")}
     workers |= {"other version": Worker(against)} if against else {}
     print(f"jax {jax.__version__}, {jax.devices()[0].device_kind}, {machine.cores()} cores")
-    rate, rows = baselines.matmul_rate(), {}
+    rate, rows = matmul_rate(), {}
     for case in workers["featjax"].ask("cases").split("|"):
         # They take turns, so that a busy machine slows them alike. The first round compiles.
         times = [[float(each.ask(case)) for each in workers.values()] for _ in range(rounds + 1)]
         rows[case] = [statistics.median(column) for column in zip(*times[1:], strict=True)]
-    rate = max(rate, baselines.matmul_rate())  # A busy moment must not flatter the ratio.
+    rate = max(rate, matmul_rate())  # A busy moment must not flatter the ratio.
 
     print(f"The floor is at {rate / 1e9:.0f} GFLOP/s.\n")
     print(f"| µs per network-epoch | {' | '.join(workers)} | Over the floor |")
@@ -83,7 +84,7 @@ def _against_plain_code(own: float) -> None:
         ("A plain float64 vmap of the paper's grid", grid, 12_397 * 30),
         ("A NumPy loop over items", lambda: loop(3000), 3000),
     ):
-        time = 1e6 * min(baselines.seconds(action) for _ in range(2)) / epochs
+        time = 1e6 * min(seconds(action) for _ in range(2)) / epochs
         print(f"{name}: {time:.3g} µs, {time / own:,.0f}x")
 
 

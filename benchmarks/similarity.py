@@ -9,9 +9,9 @@ import sys
 
 import numpy as np
 
-from benchmarks.baselines import seconds
 from benchmarks.timing import Contender, race
 from featjax.analysis import rsa
+from featjax.cli.speed import seconds
 
 
 def related(stimuli: int, units: int) -> tuple[np.ndarray, np.ndarray]:

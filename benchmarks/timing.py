@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from benchmarks.baselines import seconds
 from featjax.base import machine
+from featjax.cli.speed import seconds
 
 
 class Contender(NamedTuple):

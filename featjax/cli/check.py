@@ -3,6 +3,7 @@
 import argparse
 import collections
 import itertools
+import os
 import sys
 import time
 
@@ -10,7 +11,9 @@ import jax
 import numpy as np
 
 import featjax
-from featjax.base import machine
+from featjax.base import devices, machine
+from featjax.base.checks import InputError
+from featjax.cli import speed
 from featjax.datasets import Task, hierarchy
 from featjax.linear import conformance, simulate
 from featjax.linear.simulator import choose_backend
@@ -19,37 +22,75 @@ from featjax.linear.simulator import choose_backend
 _CASES = 6
 _TIMED_SECONDS = 1.0
 _PAPER_GRID = 12_397 * 10_000
+_HEADINGS = "Work", "Agreement, or back end", "Compiling", "Running", "Share of peak"
+_WIDTHS = 49, 29, 9, 7, 13
 
 
 def main(options: argparse.Namespace) -> None:
-    kinds = collections.Counter(device.device_kind for device in jax.local_devices())
-    devices = ", ".join(f"{count} x {kind}" for kind, count in kinds.items())
+    kinds = collections.Counter(device.device_kind for device in devices.local())
+    found = ", ".join(f"{count} x {kind}" for kind, count in kinds.items())
+    if not devices.on_cpu():  # It is the device that is to be checked, however small the work.
+        os.environ["FEATJAX_CPU_KERNEL"] = "0"
     print(f"featjax {featjax.__version__}, JAX {jax.__version__}")
-    print(f"Devices: {devices}; {machine.cores()} CPU cores")
-    print(f"Back end: {simulate.simulate(hierarchy(), epochs=0).attrs['backend']}")
+    print(f"Devices: {found}; {machine.cores()} CPU cores")
+    print(f"Back end: {simulate.simulate(hierarchy(), epochs=0).attrs['backend']}\n")
 
-    print("\nLargest relative difference from the literal float64 equations:")
+    if options.benchmark:
+        _print_row(*_HEADINGS)
+        _print_row(*("-" * width for width in _WIDTHS))
+    else:
+        print("Largest relative difference from the literal float64 equations:")
     failed = []
     for name, case in itertools.islice(conformance.cases().items(), _CASES):
-        label = f"  {name + ', ' + case.dtype:<30}"
-        if case.dtype == "float64" and jax.default_backend().upper() in ("TPU", "METAL"):
-            print(f"{label}not run: this device lacks float64")
-            continue
-        mismatch, limit = case.mismatch(choose_backend), conformance.TOLERANCES[case.dtype]
-        verdict = "agrees" if mismatch <= 1 else "MISMATCH"
-        print(f"{label}{mismatch * limit:<9.1e}{verdict} (limit {limit:.0e})", flush=True)
-        failed += [name] * int(mismatch > 1)
+        agrees, words = _agreement(case)
+        failed += [] if agrees else [name]
+        if options.benchmark:
+            _print_row(f"Equations: {name}, {case.dtype}", words, "", "", "")
+        else:
+            print(f"  {name + ', ' + case.dtype:<30}{words}", flush=True)
     if failed:
         sys.exit(f"featjax: wrong results for: {'; '.join(failed)}. Do not rely on this setup.")
+    (_benchmark if options.benchmark else _estimate)()
 
+
+def _agreement(case: conformance.Case) -> tuple[bool, str]:
+    try:
+        place = " on the host" * devices.needs_host(case.dtype == "float64")
+    except InputError:
+        return True, "not run: this device lacks float64"
+    mismatch, limit = case.mismatch(choose_backend), conformance.TOLERANCES[case.dtype]
+    verdict = "agrees" if mismatch <= 1 else "MISMATCH"
+    return mismatch <= 1, f"{mismatch * limit:.1e}, {verdict}{place} (limit {limit:.0e})"
+
+
+def _print_row(*cells: str) -> None:
+    padded = (cell.ljust(width) for cell, width in zip(cells, _WIDTHS, strict=True))
+    print(f"| {' | '.join(padded)} |", flush=True)
+
+
+def _benchmark() -> None:
+    rate = speed.matmul_rate()
+    for make in speed.WORKLOADS:
+        work = make()
+        backend, compiling, seconds = speed.timing(work)
+        peak = rate * (1 if devices.on_cpu() else work.devices or devices.count())
+        share = work.operations / seconds / peak
+        _print_row(work.name, backend, f"{compiling:.1f} s", f"{seconds:.3g} s", f"{share:.1%}")
+    print(
+        "\nThe equations' rows give the largest relative difference from a literal float64 "
+        f"simulation.\nThe peak is {rate / 1e9:,.0f} GFLOP/s, as measured on large float32 "
+        f"matrix products, for {'all cores' if devices.on_cpu() else 'each device'}."
+    )
+
+
+def _estimate() -> None:
     print("\nSpeed, with 32 hidden units:")
-    seconds = _seconds_per_epoch(hierarchy(), 512 if jax.default_backend() == "cpu" else 8192)
+    seconds = _seconds_per_epoch(hierarchy(), 512 if devices.on_cpu() else 8192)
     print(
         f"  the paper's task, 8 x 15      {1e6 * seconds:.3g} µs per network-epoch; "
         f"its whole grid in {seconds * _PAPER_GRID:.2g} s"
     )
-    wide = conformance.random_task(129, 764)
-    seconds = _seconds_per_epoch(wide, 32 if jax.default_backend() == "cpu" else 512)
+    seconds = _seconds_per_epoch(conformance.random_task(129, 764), 32 if devices.on_cpu() else 512)
     print(f"  a wide task, 129 x 764        {1e6 * seconds:.3g} µs per network-epoch")
 
 

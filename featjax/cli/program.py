@@ -129,7 +129,12 @@ def _parser() -> argparse.ArgumentParser:
     report = command("report", "redo a run's claims, figures and page from its stored results")
     report.add_argument("workdir", metavar="DIR", help="a run folder")
     report.add_argument("--experiment", metavar="FILE.py", help="needed if it is your own")
-    command("check", "test this machine's results against the equations, and time it")
+    check = command("check", "test this machine's results against the equations, and time it")
+    check.add_argument(
+        "--benchmark",
+        action="store_true",
+        help="time the paper's grid, online learning and AlexNet, in one table to share",
+    )
     arguments.add_compare(command("compare", "compare representations by RSA or CKA"))
     arguments.add_evaluate(
         command("evaluate", "test models against subjects, with a noise ceiling")

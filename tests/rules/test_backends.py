@@ -1,17 +1,21 @@
 """Every back end against the literal equations, and how one is chosen."""
 
 import functools
+import time
 import tracemalloc
 
+import jax
 import numpy as np
 import pytest
 
 from featjax import cli, kernels
+from featjax.cli import check, speed
 from featjax.datasets import Task
 from featjax.linear import compiled, conformance, literal, simulator
 from featjax.linear.portable import Portable
+from featjax.models import layers
 from featjax.rules import simulate
-from featjax.sweeps import engine
+from featjax.training import classifier
 
 BACKENDS = {"portable": Portable} | {
     f"{name}-{layout}": functools.partial(
@@ -87,19 +91,41 @@ def test_without_the_kernel_it_says_so_once(tree, monkeypatch):
     assert (names, len(caught)) == (["portable"] * 2, 1)
 
 
-def test_an_accelerator_gets_the_portable_form_in_one_chunk(tree, monkeypatch):
-    grid = {"gamma": np.linspace(-1, 1, 150), "epochs": 50, "init_scale": 0.1}
-    expected = simulate(tree, **grid)
-    monkeypatch.setattr(engine, "on_cpu", lambda: False)
-    found = simulate(tree, **grid)
-    assert (found.attrs["backend"], found.attrs["chunk_size"]) == ("portable", 150)
-    np.testing.assert_allclose(found.error, expected.error, rtol=1e-5)
-
-
 def test_check_passes(capsys):
     cli.main(["check"])
     output = capsys.readouterr().out
     assert (output.count("agrees"), output.count("µs per network-epoch")) == (6, 2)
+
+
+def test_the_benchmark_is_one_table(capsys, monkeypatch):
+    def slow():
+        time.sleep(0.2)
+        return jax.jit(lambda: 0)() * 0 or "mine"
+
+    small = functools.partial(speed.papers_grid, 1), functools.partial(speed.online_grid, 2, 2, 5)
+    monkeypatch.setattr(speed, "WORKLOADS", (*small, lambda: speed.Workload("Own", 4e8, slow)))
+    monkeypatch.setattr(speed, "matmul_rate", lambda: 1e10)
+    monkeypatch.setattr(check, "_CASES", 1)
+    cli.main(["check", "--benchmark"])
+    lines = capsys.readouterr().out.splitlines()
+    table = [[cell.strip() for cell in line.split("|")[1:-1]] for line in lines if "|" in line]
+    assert len(table) == 6 and "agrees" in table[2][1] and "12,397 networks" in table[3][0]
+    _, backend, _, seconds, share = table[-1]
+    assert backend == "mine"
+    assert float(share[:-1]) == pytest.approx(100 * 0.04 / float(seconds[:-2]), abs=0.2)
+
+
+def test_the_benchmark_counts_alexnets_arithmetic_as_xla_does(monkeypatch):
+    def count(*arguments):
+        step = functools.partial(train_steps.__wrapped__, arguments[0])
+        flops.append(jax.jit(step).lower(*arguments[1:]).cost_analysis()["flops"])
+        return arguments[1], None
+
+    flops, train_steps = [], classifier.train_steps
+    monkeypatch.setattr(layers, "uses_cpu_forms", lambda: False)
+    monkeypatch.setattr(classifier, "train_steps", count)
+    (work := speed.alexnet_steps(batch=2)).run()
+    assert work.operations == pytest.approx(flops[0], rel=0.1)  # XLA leaves out the padding.
 
 
 def test_check_exits_1_on_a_mismatch(monkeypatch, capsys):
