@@ -66,6 +66,7 @@ class Claim:
 
     @property
     def text(self) -> str:
+        """The statement, with its criterion."""
         return _JOINT.join(filter(None, (self.statement, self.criterion)))
 
     def to_dict(self) -> Json:

@@ -52,4 +52,4 @@ def render(
 
 def figure_names(page: str) -> list[str]:
     """The figures that a page shows."""
-    return list(map(html.unescape, re.findall("<figcaption><code>(.*?)</code>", page)))
+    return list(map(html.unescape, re.findall('<figure data-name="(.*?)">', page)))

@@ -374,7 +374,8 @@ def dry_run(
 ) -> Forecast:
     """What `run` would have to do with these arguments, and what it would cost. Writes nothing.
 
-    It times a small sample of the work, which takes from seconds to a few minutes.
+    It times a small sample of the work, which takes from seconds to a few minutes. The result has
+    `counts`, `seconds`, `memory_bytes` and `disk_bytes`.
     """
     found, _, folder, plan = prepare(experiment, config, workdir, cache_dir)
     whole = folder.results.exists()

@@ -1,4 +1,8 @@
-"""Figures in featjax's style. A function that takes `ax` draws there, or in a new figure."""
+"""Figures in featjax's style. A function that takes `ax` draws there, or in a new figure.
+
+`COLOURS` is a palette that stays distinct under colour blindness. `DIVERGING` is the colour map
+for signed values.
+"""
 
 from featjax.plots.charts import bars, curves, intervals, legend, matrix, mean_curve, rdm
 from featjax.plots.comparisons import comparison, comparison_panels

@@ -101,7 +101,9 @@ def curves(
 ) -> Axes:
     """The mean `over` seeds in its 95% interval, along `x`, with a line for each label of `hue`.
 
-    By default `x` is the last of the other dimensions, and `hue` the one before it.
+    If the labels of `x` are text, they have no order. Each then gets a point with its interval,
+    and a dot for each seed. By default `x` is the last of the other dimensions, and `hue` the one
+    before it.
     """
     checks.instance("values", values, xr.DataArray, "a DataArray")
     if checks.instance("over", over, str, "a dimension's name") not in values.dims:
@@ -117,14 +119,34 @@ def curves(
     lines = [values.isel({rest[0]: i}) for i in range(values.sizes[rest[0]])] if rest else [values]
     shades = style.colours(cmap, SEQUENTIAL)(np.linspace(0, 0.92, len(lines)))
     with style.drawing_in(ax, (3.8, 2.6)) as ax:
-        for line, shade in zip(lines, shades, strict=True):
-            own = {"color": shade} if cmap or len(lines) > len(style.COLOURS) else {}
-            name = style.literal(line[rest[0]].item()) if rest else None
-            mean_curve(ax, line, x, over, label=name, **own)
+        for i, (line, shade) in enumerate(zip(lines, shades, strict=True)):
+            own: style.Look = {"color": shade} if cmap or len(lines) > len(style.COLOURS) else {}
+            own["label"] = style.literal(line[rest[0]].item()) if rest else None
+            if values[x].dtype.kind in "OSUTb":
+                width = 0.7 / len(lines)
+                _points(ax, line, x, over, (i + 0.5) * width - 0.35, width, own)
+            else:
+                mean_curve(ax, line, x, over, **own)
         ax.set(xlabel=label_or("xlabel", xlabel, x), ylabel=label_or("ylabel", ylabel, values.name))
         if rest:
             ax.legend(title=style.literal(rest[0]))
     return ax
+
+
+def _points(
+    ax: Axes, values: xr.DataArray, x: str, over: str, shift: float, width: float, look: style.Look
+) -> None:
+    """For each condition, the mean with its interval, and beside it the values of the seeds."""
+    (mean, low, high), seeds = intervals(values, over), values.transpose(x, over).values
+    places, gap = np.arange(len(mean)) + shift, min(width, 0.35) / 5
+    (drawn,) = ax.plot(places - gap, mean, "o", markersize=5, **look)
+    ax.vlines(places - gap, low, high, drawn.get_color())
+    spread = places[:, None] + gap * np.linspace(0.3, 1.8, seeds.shape[1])
+    ax.scatter(spread, seeds, 7, color=drawn.get_color(), alpha=0.45, linewidths=0)
+    names = [style.literal(name) for name in values[x].values]
+    slant: style.Look = {"rotation": 30, "ha": "right"} if sum(map(len, names)) > 36 else {}
+    ax.set_xticks(range(len(names)), names, **slant)
+    ax.set_xlim(-0.5, len(names) - 0.5)
 
 
 def rdm(

@@ -13,6 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch, PathPatch
 from matplotlib.path import Path
+from matplotlib.patheffects import withStroke
 from matplotlib.scale import SymmetricalLogScale
 from numpy.typing import ArrayLike
 
@@ -156,12 +157,15 @@ class RuleMap:
         ax.figure.colorbar(mesh, ax=ax, label=label, pad=0.02, **bar).minorticks_off()
 
     def contours(self, ax: Axes, values: np.ndarray, levels: Sequence[float]) -> None:
+        """Labelled lines of equal `values`, (y, x)."""
         shown = self._mask(values)
         inside = [level for level in levels if shown.count() and shown.min() < level < shown.max()]
         if min(values.shape) > 1 and inside:
             x, y = self._x.values, self._y.values
-            lines = ax.contour(x, y, shown, inside, colors="w", linewidths=0.8)
-            ax.clabel(lines, fmt=signed, fontsize=7)
+            lines = ax.contour(x, y, shown, inside, colors="#222", linewidths=0.7)
+            edge = [withStroke(linewidth=1.8, foreground="w")]  # It shows on any colour.
+            for each in (*ax.clabel(lines, fmt=signed, fontsize=7), lines):
+                each.set_path_effects(edge)
 
     def outline(self, ax: Axes, where: np.ndarray) -> None:
         """Around the cells that are True in `where`, (y, x)."""
@@ -172,10 +176,12 @@ class RuleMap:
         ax.hlines(y[i], x[j], x[j + 1], "#D55E00", linewidth=1.2, zorder=4)
 
     def dots(self, ax: Axes, where: np.ndarray) -> None:
+        """A dot in each cell that is True in `where`, (y, x)."""
         rows, columns = np.nonzero(where & ~self._diverged)
         ax.plot(self._x.values[columns], self._y.values[rows], "k.", markersize=2.5, zorder=6)
 
     def legend(self, figure: Figure, missing: str | None = "too little learned to measure") -> None:
+        """The named rules and the special cells, below the figure."""
         handles: list[Artist] = [
             Line2D([], [], label=name, **_marker_style(marker))
             for (name, _, _), marker in zip(self._named, _MARKERS, strict=False)

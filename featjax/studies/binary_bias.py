@@ -59,7 +59,7 @@ CAPTIONS = {
         "dots are seeds, and dark lines are the untrained levels."
     ),
     "gaps": (
-        "The first feature's share less the second's, for each rule and start, with 95% intervals "
+        "The first feature's share minus the second's, for each rule and start, with 95% intervals "
         "over seeds; × is the untrained network. A point is left out if fewer than "
         f"{_FEWEST_SEEDS} seeds learned both features."
     ),
@@ -213,7 +213,7 @@ def plan(config: ConfigDict) -> Plan:
 
 
 def gaps(data: xr.Dataset, name: str = "share") -> xr.DataArray:
-    """The first feature's share less the second's, in the networks that have learned both."""
+    """The first feature's share minus the second's, in the networks that have learned both."""
     gap = data[name].sel(feature="first", drop=True) - data[name].sel(feature="second", drop=True)
     return gap.where(data.accuracy >= data.attrs["learned"])
 
@@ -229,7 +229,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
     own, before = (
         x.sel(family=BACKPROP, start=USUAL) for x in (gap, gaps(data, "untrained_share"))
     )
-    lead = "its share of the variance, less the other feature's,"
+    lead = "its share of the variance, minus the other feature's,"
     found = [
         judge(
             claim_id(x, "takes_more"),
@@ -302,7 +302,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
             claim_id(x, "leads_alike_from_both_starts"),
             "Extension",
             f"From a lazy start, the {x} feature's lead is within {_SAME} of that from a rich one",
-            "its lead from the lazy start, less that from the rich one,",
+            "its lead from the lazy start, minus that from the rich one,",
             gap.loc[BACKPROP, LAZY, x] - gap.loc[BACKPROP, RICH, x],
             within=_SAME,
         )

@@ -127,7 +127,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
             "easy_dominates_multitask",
             "Section 5",
             "The easy feature dominates the multi-task network's representation",
-            "its share of the variance less the hard feature's",
+            "its share of the variance minus the hard feature's",
             shares.sel(feature="easy") - shares.sel(feature="hard"),
             above=0,
         ),
@@ -156,7 +156,7 @@ def _of_measure(data: xr.Dataset, measure: str) -> list[Claim]:
 
     same = sum(pairs(task, task) for task in _TASKS) / 3
     different = sum(itertools.starmap(pairs, itertools.combinations(_TASKS, 2))) / 3
-    closer = "its similarity to the predictive task's runs less that to the unpredictive task's"
+    closer = "its similarity to the predictive task's runs minus that to the unpredictive task's"
     statements = {
         "same_task_is_most_similar": (
             "runs of one task are more alike than runs of different tasks",

@@ -97,7 +97,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
             "deeper_is_slower",
             "Fig. S10",
             "The deeper network learns more slowly",
-            "its epochs to converge, less the shallower one's,",
+            "its epochs to converge, minus the shallower one's,",
             linear.convergence_delay(data.learning_time, data.diverged, epochs, network=pair),
             above=0,
         ),

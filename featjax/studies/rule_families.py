@@ -67,16 +67,18 @@ _ALIGNMENT_MARGIN = 0.1
 _SAME_ACCURACY, _SAME_USE, _SAME_GEOMETRY, _LEARNED = 0.02, 0.05, 0.9, 0.5
 CAPTIONS = {
     "families": (
-        "Every family on every measure: means over seeds or splits, with 95% intervals. The blue "
-        "line is backprop, and the grey row is the control, which trains only its last layer and "
-        "on the tree starts from large weights. Binary Features are at the training accuracy of "
-        "whichever of the family and backprop fits worse; × is the untrained network. A missing "
-        "point diverged, did not learn or was not run. In the tables, 'unsettled' is the share of "
-        "its first speed that a settling rule had left; above 0.05 it is short of its equilibrium."
+        "Every family on every measure, as means over seeds or splits with 95% intervals. The blue "
+        "line is backprop. The grey row is the control, which trains only its last layer; on the "
+        "tree, it starts from large weights. On Binary Features, each family is compared with "
+        "backprop at the same training accuracy, and × is the untrained network. A point is "
+        "missing if the network diverged, did not learn, or was not run. The tables also give the "
+        "share of a settling rule's initial speed that was left when it stopped. Above 0.05, it "
+        "was short of its equilibrium."
     ),
     "song": (
         "Song et al. (2024), Fig. 3. Left: one update towards (0, 1) should leave output 2 "
-        "alone. Right: target alignment against depth, with 95% intervals. Rings are published."
+        "alone. Right: target alignment against depth, with 95% intervals. Rings are the "
+        "published values."
     ),
     "curves": "Each family's learning (black, a line for each seed) beside backprop's mean (blue).",
     "suppression": (
@@ -517,7 +519,7 @@ def _digits_claims(data: xr.Dataset, family: str) -> list[Claim]:
         claim_id(family, "beats_the_frozen_layer"),
         "Digits",
         f"{name} gains from training its hidden layer",
-        "its test accuracy, less the frozen layer's,",
+        "its test accuracy, minus the frozen layer's,",
         final.loc[family] - final.loc[FROZEN],
         above=0,
     )
@@ -602,7 +604,7 @@ def _vision_claims(data: xr.Dataset, family: str) -> list[Claim]:
             claim_id(family, f"suppresses_{feature}"),
             "Trifeature",
             f"Learning {target} by {family} suppresses {feature}",
-            "its decodability, less the untrained network's, in the splits that it learns,",
+            "its decodability, minus the untrained network's, in the splits that it learns,",
             change_if_learned(own).sel(vision_feature=feature),
             below=0,
         )
@@ -660,9 +662,9 @@ def _families_figure(data: xr.Dataset) -> Figure:
         "Tree\nflat stages": data.tree_stages,
         "Tree\nillusion / τ": data.tree_illusion / tau,
         "Binary Features\nfinal training accuracy": data.binary_final_accuracy,
-        "Binary Features\nreliance on easy, less backprop's": data.binary_reliance
+        "Binary Features\nreliance on easy, minus backprop's": data.binary_reliance
         - data.binary_reference_reliance,
-        "Binary Features\ndecodability of easy, less backprop's": data.binary_decodability
+        "Binary Features\ndecodability of easy, minus backprop's": data.binary_decodability
         - data.binary_reference_decodability,
         "Binary Features\nRSA with backprop": data.binary_similarity,
         **{f"Trifeature\nchange in {x}": change.sel(vision_feature=x) for x in untrained},

@@ -291,7 +291,7 @@ def families_of(data: xr.Dataset) -> dict[str, xr.Dataset]:
 
 
 def lead(data: xr.Dataset, name: str) -> xr.DataArray:
-    """The easy feature's measure less the hard one's, beyond that of gradient descent."""
+    """The easy feature's measure minus the hard one's, beyond that of gradient descent."""
     change = data[name] - data[f"reference_{name}"]
     return change.sel(feature="easy", drop=True) - change.sel(feature="hard", drop=True)
 
@@ -321,7 +321,7 @@ def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
 def _of_rule(name: str, subject: str, data: xr.Dataset) -> list[Claim]:
     data = data.mean("easy", skipna=False)
     equal, matched = data.sel(comparison=EQUAL), data.sel(comparison=MATCHED)
-    use = "reliance on easy less reliance on hard, beyond gradient descent's,"
+    use = "reliance on easy minus reliance on hard, beyond gradient descent's,"
     questions: dict[str, tuple[str, str, xr.DataArray, dict]] = {
         "fits": (
             "fits the training set as well as gradient descent",
@@ -343,13 +343,13 @@ def _of_rule(name: str, subject: str, data: xr.Dataset) -> list[Claim]:
         ),
         "switches_earlier": (
             "switches to the easy feature at a lower predictivity, at the same training accuracy",
-            "its switch point less gradient descent's",
+            "its switch point minus gradient descent's",
             matched.switch - matched.reference_switch,
             {"below": 0},
         ),
         "represents_easy_more": (
             "gives the easy feature more of its representation, at the same training accuracy",
-            "its share of the variance less the hard feature's, beyond gradient descent's,",
+            "its share of the variance minus the hard feature's, beyond gradient descent's,",
             lead(matched, "variance_explained"),
             {"above": 0},
         ),
@@ -416,12 +416,12 @@ class _Maps:
         self._level(switch[0], self.equal.switch, "Switch to easy", "its predictivity", 0.5)
         gap, later = map(self._beyond_descent, ("train_accuracy", "switch"))
         self._change(
-            fit[1], gap, "Fit less GD's, matched", "training accuracy", max(_limit(gap), 0.1)
+            fit[1], gap, "Fit minus GD's, matched", "training accuracy", max(_limit(gap), 0.1)
         )
-        self._change(switch[1], later, "Switch less GD's, matched", "predictivity", _limit(later))
+        self._change(switch[1], later, "Switch minus GD's, matched", "predictivity", _limit(later))
         leads = [lead(each, "reliance") for each in (self.equal, self.matched)]
         for row, (data, when) in enumerate([(self.equal, ""), (self.matched, ", matched")]):
-            title = f"Preference less GD's{when}"
+            title = f"Preference minus GD's{when}"
             self._change(use[row], leads[row], title, "hard ← reliance → easy", _limit(*leads))
             self._level(alike[row], data.similarity, f"Similarity to GD{when}", "RSA", 0)
         self.plane.legend(figure, "never switches")
@@ -465,7 +465,11 @@ def _curves_figure(by_rule: dict[str, xr.Dataset]) -> Figure:
         for panel, values in zip(axes, curves, strict=True):
             key = plots.mean_curve(panel, values, "easy", "seed", label=rule, color=colour)
         keys.append(key)
-    labels = "training accuracy", "reliance on easy less hard", "the same, less gradient descent's"
+    labels = (
+        "training accuracy",
+        "reliance on easy minus hard",
+        "the same, minus gradient descent's",
+    )
     for panel, label, name in zip(axes, labels, (EQUAL, EQUAL, MATCHED), strict=True):
         panel.set(title=f"At {name}", xlabel="predictivity of the easy feature", ylabel=label)
     charts.baseline(axes[1], 0, "no preference")

@@ -380,7 +380,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
     text = f"The best rule is as like {whom} as they are like each other"
     gap, measure = (
         best - data.held_out_ceiling.loc["lower"] - data.get("ceiling_influence", 0),
-        "its score less the ceiling's lower bound",
+        "its score minus the ceiling's lower bound",
     )
     found.append(
         claim(

@@ -342,7 +342,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
             "rdms_tell_more_than_error",
             _SOURCE,
             "RDMs leave fewer rules than the error curve does",
-            "the region's share from error, less that from RDMs,",
+            "the region's share from error, minus that from RDMs,",
             region.sel(recorded="error") - region.sel(recorded="RDMs"),
             above=0,
         ),

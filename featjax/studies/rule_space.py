@@ -7,15 +7,19 @@ claim about a region has one value for each seed. Named rules are paired on thei
 import copy
 import functools
 import math
+import string
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib.colors import BoundaryNorm, LogNorm, Normalize
+from matplotlib.axes import Axes
+from matplotlib.colors import BoundaryNorm, ListedColormap, LogNorm, Normalize
 from matplotlib.figure import Figure
+from matplotlib.ticker import FixedFormatter
 from ml_collections import ConfigDict
 
 import featjax
@@ -65,28 +69,41 @@ _MOST = 0.5
 CAPTIONS = {
     **nulls.CAPTIONS,
     "maps": (
-        "The space of rules (Figs. 2, 6 and S3), as means over seeds. Top: the three hallmarks. "
-        "Bottom: the final error, with contours of the weight balance (positive where the first "
-        "layer is the larger); whether contrastive (+1) or Hebbian (−1) updates drive the first "
-        "layer; and how the last hidden layer's similarities correlate with the targets'. In "
-        "chaotic cells rounding alone changes the curve, so read them only as a region."
+        "The space of rules (Figs. 2, 6 and S3). (a) Where most seeds show all three hallmarks of "
+        "human semantic development. (b to d) Each hallmark; darker green is more of it. (e) The "
+        "final error. Its contours are the weight balance, which is positive where the first "
+        "layer's weights are larger than the last layer's. (f) Whether contrastive (+1) or Hebbian "
+        "(−1) updates drive the first layer. (g) How the similarities between items in the last "
+        "hidden layer correlate with those in the targets. Panels b to g are means over seeds. In "
+        "chaotic cells, rounding alone changes the curve, so read them only as a region."
     ),
     "named_rules": (
-        "Error and mode strengths of the named rules (Figs. 2 and S5), one line for each seed."
+        "The named rules (Figs. 2 and S5), with one line for each seed. (a) The error. (b) The "
+        "strength of one mode at each level of the task."
     ),
     "learning_speed": (
-        "Epochs to remove 99.9% of the error that the strongest modes_to_converge modes can; the "
-        "lag divided by the last onset, a measure that section 1.3 rejects; and the nearly flat "
-        "stretches between lasting drops of the error, which leave out the oscillations and "
-        "slight bends that count as plateaus."
+        "(a) The epochs that a rule takes to remove 99.9% of the error that the task's strongest "
+        "modes account for. (b) The lag divided by the last onset, a measure that section 1.3 "
+        "rejects. (c) The number of nearly flat stretches between lasting drops of the error. "
+        "Unlike the count of plateaus, it leaves out oscillations and slight bends."
     ),
     "null_maps": (
-        "Each hallmark on the task, and on the same scale for one copy of it with each property "
-        "shuffled over the items. Only a difference between the two is due to the task's "
-        "structure. Chaos is not looked for on the copy."
+        "Each hallmark on the task (top), and on one copy of it in which each property is shuffled "
+        "over the items (bottom). Each column has one colour scale. Only a difference between the "
+        "rows is due to the task's structure. The copy is not tested for chaos."
     ),
 }
 _MAP_SIZE = (3.9, 3.1)
+# Each kind of measure has its own hue. None is so dark that it could pass for a diverged cell.
+_HALLMARK, _ERROR, _HEBBIAN, _TIME = (
+    ListedColormap(matplotlib.colormaps[name](np.linspace(start, end, 256)))
+    for name, start, end in (
+        ("Greens", 0, 0.85),
+        ("Purples", 0, 0.9),
+        ("YlOrBr", 0.65, 0),
+        ("Blues", 0, 0.85),
+    )
+)
 
 
 def plan(config: ConfigDict) -> Plan:
@@ -353,7 +370,7 @@ def _speed_claims(data: xr.Dataset) -> list[Claim]:
         time, diverged, epochs = data.named_learning_time, data.named_diverged, data.attrs["epochs"]
         return linear.convergence_delay(time, diverged, epochs, rule=[rule, "gradient descent"])
 
-    measure = "its epochs to converge, less gradient descent's,"
+    measure = "its epochs to converge, minus gradient descent's,"
     return [
         claim(
             "positive_feedback_learns_sooner",
@@ -415,21 +432,54 @@ def figures(data: xr.Dataset) -> dict[str, Figure]:
     }
 
 
+def _add_letters(axes: Iterable[Axes]) -> None:
+    for letter, ax in zip(string.ascii_lowercase, axes, strict=False):
+        place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points"}
+        ax.annotate(letter, (0, 1), (-40, 6), fontsize=13, fontweight="bold", **place)
+
+
+def _all_hallmarks(data: xr.Dataset, plane: plots.RuleMap) -> np.ndarray:
+    """By most of a rule's seeds: 0 without all three hallmarks, 1 with, 2 if it also converges."""
+    shown = linear.hallmarks_shown(data)
+    if not data.attrs["papers_task"] and "stages" in data:  # As in the map of the transitions.
+        shown["plateaus"] = data.stages > 0
+    every = shown["lag"] & shown["plateaus"] & shown["illusion"]
+    kinds = (plane.mean(x) > 0.5 for x in (every, every & _has_converged(data)))
+    return np.where(np.isnan(plane.mean(data.plateaus)), np.nan, sum(kinds))
+
+
 def _maps_figure(data: xr.Dataset, plane: plots.RuleMap) -> Figure:
-    figure, axes = plots.panels(2, 3, _MAP_SIZE)
+    figure, grid = plots.panels(2, 4, (3.3, 2.9), width_ratios=(1.7, 1, 1, 1))
+    headline, axes = figure.add_subplot(grid[0, 0].get_gridspec()[:, 0]), grid[:, 1:]
+    for unused in grid[:, 0]:
+        unused.remove()
+    kinds = "fewer\nthan three", "all three;\nnot converged", "all three;\nconverged"
+    plane.draw(
+        headline,
+        _all_hallmarks(data, plane),
+        "Which rules show all three hallmarks",
+        "",
+        BoundaryNorm(np.arange(4) - 0.5, 256),
+        _HALLMARK,
+        location="bottom",
+        aspect=30,
+        ticks=range(3),
+        format=FixedFormatter(kinds),
+    )
     lag, illusion = plane.mean(data.lag), plane.mean(data.illusion)
-    plane.draw(axes[0, 0], lag, "Progressive differentiation", "lag (epochs)")
+    plane.draw(axes[0, 0], lag, "Progressive differentiation", "lag (epochs)", cmap=_HALLMARK)
 
     levels = data.sizes["level"]
     steps = BoundaryNorm(np.arange(max(levels, 2) + 1) - 0.5, 256)
     # The authors' count takes oscillations and slight bends for stages, so it is for their figure.
     counted = "plateaus" if data.attrs["papers_task"] or "stages" not in data else "stages"
     counts = plane.mean(data[counted])
-    plane.draw(axes[0, 1], counts, "Stage-like transitions", counted, steps, ticks=range(levels))
+    title = "Stage-like transitions"
+    plane.draw(axes[0, 1], counts, title, counted, steps, _HALLMARK, ticks=range(levels))
 
     pair = (plots.literal(data.attrs[f"illusion_{part}"], 14) for part in ("item", "property"))
     title = f"Illusory correlation ({', '.join(pair)})"
-    plane.draw(axes[0, 2], illusion, title, "activation × epochs")
+    plane.draw(axes[0, 2], illusion, title, "activation × epochs", cmap=_HALLMARK)
 
     least = data.attrs["least_error"]
     start = float(data.named_error.isel(epoch=0).max()) - least
@@ -437,15 +487,15 @@ def _maps_figure(data: xr.Dataset, plane: plots.RuleMap) -> Figure:
     excess = np.maximum(plane.mean(data.final_error) - least, 1e-8 * start)
     label = "squared error above the least possible" if least else "summed squared error"
     title = "Final error, and weight balance"
-    plane.draw(axes[1, 0], excess, title, label, norm, extend="both")
+    plane.draw(axes[1, 0], excess, title, label, norm, _ERROR, extend="both")
     balance = plane.mean(data.weight_balance.where(data.plateaus.notnull()))
     plane.contours(axes[1, 0], balance, (-0.5, 0, 0.5))
 
-    for panel, name, title, label in (
-        (axes[1, 1], "update_balance", "Update balance", "Hebbian ← first layer → contrastive"),
-        (axes[1, 2], "behaviour_correlation", "Neural-behaviour correlation", "Pearson r"),
-    ):
-        plane.draw(panel, plane.mean(data[name]), title, label, Normalize(-1, 1), plots.DIVERGING)
+    signed, label = Normalize(-1, 1), "Hebbian ← first layer → contrastive"
+    updates, r = plane.mean(data.update_balance), plane.mean(data.behaviour_correlation)
+    plane.draw(axes[1, 1], updates, "Update balance", label, signed, _HEBBIAN)
+    plane.draw(axes[1, 2], r, "Neural-behaviour correlation", "Pearson r", signed, plots.DIVERGING)
+    _add_letters([headline, *axes.flat])
     plane.legend(figure)
     return figure
 
@@ -456,8 +506,9 @@ def _null_maps_figure(data: xr.Dataset, plane: plots.RuleMap, null: plots.RuleMa
         own, shuffled = plane.mean(data[name]), null.mean(data[f"shuffled_{name}"])
         both = np.stack([own, shuffled])
         scale = _counts(both) if name == "stages" else {"norm": both}
-        plane.draw(top, own, "This task", label, **scale)
-        null.draw(bottom, shuffled, "One shuffled table", label, **scale)
+        plane.draw(top, own, "This task", label, cmap=_HALLMARK, **scale)
+        null.draw(bottom, shuffled, "One shuffled table", label, cmap=_HALLMARK, **scale)
+    _add_letters(axes.flat)
     plane.legend(figure)
     return figure
 
@@ -473,17 +524,20 @@ def _learning_speed_figure(data: xr.Dataset, plane: plots.RuleMap) -> Figure:
     figure, axes = plots.panels(1, 2 + ("stages" in data), _MAP_SIZE)
     if "stages" in data:  # Older runs did not measure them.
         stages = plane.mean(data.stages)
-        plane.draw(axes[0, 2], stages, "Flat stages", "stages", **_counts(stages))
+        plane.draw(axes[0, 2], stages, "Flat stages", "stages", cmap=_HALLMARK, **_counts(stages))
     time, lag = plane.mean(data.learning_time), plane.mean(data.relative_lag)
-    plane.draw(axes[0, 0], time, "Time to converge", "epochs", Normalize(0, data.attrs["epochs"]))
-    plane.draw(axes[0, 1], lag, "Relative lag", "lag / last onset")
+    whole_run = Normalize(0, data.attrs["epochs"])
+    plane.draw(axes[0, 0], time, "Time to converge", "epochs", whole_run, _TIME)
+    plane.draw(axes[0, 1], lag, "Relative lag", "lag / last onset", cmap=_HALLMARK)
+    _add_letters(axes.flat)
     plane.legend(figure)
     return figure
 
 
 def _named_rules_figure(data: xr.Dataset) -> Figure:
     end = charts.shown_until(data.named_learning_time, data.attrs["epochs"])
-    figure, _ = charts.rule_curves(data, data.named_error, data.named_level_strength, end)
+    figure, axes = charts.rule_curves(data, data.named_error, data.named_level_strength, end)
+    _add_letters(axes[:, 0])
     plots.legend(figure, charts.level_handles(data))
     return figure
 

@@ -40,7 +40,7 @@ _MODERATE, _HIGH = 0.7, 0.9
 _PRESERVED = SUBSTANTIAL / 2
 CAPTIONS = {
     "change": (
-        "Decoding accuracy less that before training (Figs. 5 and A.3), for the target (solid) "
+        "Decoding accuracy minus that before training (Figs. 5 and A.3), for the target (solid) "
         "and the feature that is correlated with it (dashed). Means over splits, with 95% "
         "intervals. Yellow is enhancement, and red is suppression."
     ),
@@ -100,7 +100,7 @@ def _of_task(data: xr.Dataset) -> list[Claim]:
     add(
         "target_is_enhanced",
         f"{target} is always enhanced, unless it is already at the ceiling",
-        f"its least accuracy at {layer}, less the lower of the untrained one and {CEILING},",
+        f"its least accuracy at {layer}, minus the lower of the untrained one and {CEILING},",
         gain.min("match", skipna=False),
         above=0,
     )
@@ -124,7 +124,7 @@ def _of_task(data: xr.Dataset) -> list[Claim]:
         add(
             "correlate_rises",
             f"{other} rises at a match of {_HIGH}",
-            f"its accuracy at {layer}, less its mean at matches up to {matches[-1]:g},",
+            f"its accuracy at {layer}, minus its mean at matches up to {matches[-1]:g},",
             change.sel(match=_HIGH) - moderate.mean("match", skipna=False),
             above=0,
         )
@@ -132,7 +132,7 @@ def _of_task(data: xr.Dataset) -> list[Claim]:
         add(
             "correlate_is_enhanced_when_high",
             f"{other} is slightly enhanced at a match of {_HIGH}",
-            f"its accuracy at {layer}, less the untrained one,",
+            f"its accuracy at {layer}, minus the untrained one,",
             change.sel(match=_HIGH),
             above=0,
         )
@@ -148,7 +148,8 @@ def _of_task(data: xr.Dataset) -> list[Claim]:
                 f"{target}_with_{other}_correlate_is_used",
                 "Cue conflict",
                 f"With {target} as the target, the network uses {other} more if it matches often",
-                f"the share of answers that follow it at a match of {most:g}, less at {least:g},",
+                f"the share of answers that follow it at a match of {most:g}, "
+                f"minus that at {least:g},",
                 used.sel(match=most) - used.sel(match=least),
                 above=0,
             )

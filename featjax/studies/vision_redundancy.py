@@ -33,7 +33,7 @@ CAPTIONS = {
         "as means over splits with 95% intervals. Ticks mark the network before training."
     ),
     "change": (
-        "The same, less that split's accuracy before training (Figs. A.7 and A.8). Below "
+        "The same, minus that split's accuracy before training (Figs. A.7 and A.8). Below "
         "zero, a feature is suppressed."
     ),
     "last_change": "The same change, at the last epoch and not the best.",
@@ -110,7 +110,7 @@ def _of_pair(data: xr.Dataset, pair: str) -> list[Claim]:
             f"{first}_beats_{second}",
             source,
             f"{when}, {first} is the more decodable",
-            f"its accuracy at {layer}, less that of {second},",
+            f"its accuracy at {layer}, minus that of {second},",
             after,
             above=0,
         ),
@@ -131,7 +131,7 @@ def _of_pair(data: xr.Dataset, pair: str) -> list[Claim]:
                 "Cue conflict",
                 f"{when}, the network's answers follow the one that was more decodable before "
                 "training",
-                "that feature's share of the answers where they disagree, less the other's,",
+                "that feature's share of the answers where they disagree, minus the other's,",
                 (used.sel(feature=first) - used.sel(feature=second)) * np.sign(before),
                 above=0,
             )
@@ -145,7 +145,7 @@ def _of_pair(data: xr.Dataset, pair: str) -> list[Claim]:
             f"{name}_suppresses_{second}_at_{each}",
             paper_figure(data, "A.7", "A.8"),
             f"{when}, {second} falls below its untrained level at {each}",
-            "its accuracy, less the untrained one,",
+            "its accuracy, minus the untrained one,",
             change.sel(feature=second, layer=each),
             below=0,
         )

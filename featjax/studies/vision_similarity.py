@@ -348,7 +348,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
                 "target_outweighs_correlate",
                 "Fig. A.12",
                 "Similarity follows the target feature, even when another is correlated with it",
-                f"at a match of {own.match.item():g}, the same target's similarity less that of "
+                f"at a match of {own.match.item():g}, the same target's similarity minus that of "
                 "different targets",
                 mean_by_runs(own, same) - mean_by_runs(own, ~same),
                 above=0,
@@ -382,7 +382,7 @@ def _of_dataset(similarity: xr.DataArray) -> list[Claim]:
         paper = f" (the paper has {PAPER['texture'][0]} and {PAPER[task][0]})" if quoted else ""
         statements[f"texture_agrees_less_than_{task}"] = (
             f"texture runs agree less than {task} runs do{paper}",
-            f"the similarity between {task} runs, less that between texture runs,",
+            f"the similarity between {task} runs, minus that between texture runs,",
             ours,
         )
     across_tasks = mean_by_runs(similarity, tasks["different tasks"] & layers.pop("same layer"))
@@ -390,7 +390,7 @@ def _of_dataset(similarity: xr.DataArray) -> list[Claim]:
         noun = kind.split()[-1].removesuffix("s")
         statements[f"task_outweighs_{noun}"] = (
             f"the task matters more than the {noun}",
-            f"one task's similarity across {noun}s, less one layer's across tasks,",
+            f"one task's similarity across {noun}s, minus one layer's across tasks,",
             mean_by_runs(similarity, tasks["same task"] & mask) - across_tasks,
         )
     return [

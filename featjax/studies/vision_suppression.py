@@ -159,7 +159,7 @@ def _trained_claims(data: xr.Dataset, source: str) -> list[Claim]:
                 f"{target}_is_enhanced",
                 source,
                 f"Training on {target} enhances it, unless it is already at the ceiling",
-                f"its accuracy at {layer}, less the lower of the untrained one and {CEILING},",
+                f"its accuracy at {layer}, minus the lower of the untrained one and {CEILING},",
                 (after.accuracy - before.clip(max=CEILING)).sel(feature=target),
                 above=0,
             )
@@ -169,7 +169,7 @@ def _trained_claims(data: xr.Dataset, source: str) -> list[Claim]:
                 f"{target}_suppresses_{other}",
                 source,
                 f"Training on {target} suppresses {other}",
-                f"its accuracy at {layer}, less the untrained one,",
+                f"its accuracy at {layer}, minus the untrained one,",
                 (after.accuracy - before).sel(feature=other),
                 below=0,
             )

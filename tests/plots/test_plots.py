@@ -40,3 +40,13 @@ def test_x_values_stay_text(value):
     ax = plots.curves(VALUES.assign_coords(eta=["a", value, "c"]), "eta")
     ax.figure.savefig(io.BytesIO())
     assert ax.get_xticklabels()[1].get_text() == value.replace("$", r"\$")
+
+
+def test_unordered_conditions_are_points_with_every_seed():
+    ax = plots.curves(VALUES.assign_coords(eta=["a", "b", "c"]), "eta")
+    assert {line.get_linestyle() for line in ax.lines} == {"None"}
+    np.testing.assert_array_equal(ax.lines[1].get_ydata(), [10, 13, 16])
+    assert ax.lines[0].get_xdata()[0] < ax.lines[1].get_xdata()[0] < 0.5
+    bars, dots = ax.collections[2:]
+    np.testing.assert_allclose(bars.get_segments()[0][:, 1], 10 + np.array([-2.484, 2.484]), 1e-3)
+    np.testing.assert_array_equal(dots.get_offsets()[:, 1], VALUES[1].values.ravel())

@@ -210,3 +210,20 @@ def test_a_large_tree_gets_a_usable_rate():
         data.final_error.sel(gamma=0), 32 * xr.ones_like(data.lag.sel(gamma=0))
     )
     assert data.plateaus.sel(gamma=0).item() == 3
+
+
+def test_the_headline_map_follows_most_seeds(smoke):
+    result = smoke("rule_space")
+    data = result.data.transpose("eta", "gamma", "seed", ...)
+    every = ((data.lag > 200) & (data.plateaus >= 1) & (data.illusion > 100)).values
+    converged = every & (data.final_error.values <= 0.032)
+    expected = (every.sum(2) >= 2).astype(int) + (converged.sum(2) >= 2)
+    axes = result.figures()["maps"].axes
+    (drawn,) = (ax.collections[0].get_array() for ax in axes if "all three" in ax.get_title())
+    assert set(drawn.compressed()) == {0, 1, 2}
+    np.testing.assert_array_equal(drawn.compressed(), expected[~drawn.mask])
+
+
+@pytest.mark.parametrize("name", definition.config_files())
+def test_captions_hold_no_variable_names(name):
+    assert "_" not in " ".join(definition.find(name).captions.values())

@@ -125,7 +125,7 @@ def findings(data: xr.Dataset, own: xr.Dataset, learners: Mapping[str, str]) -> 
                         f"{label.replace(' ', '_')}_{name}_exceeds_shuffled",
                         source,
                         f"{subject} has {words} on this task than on shuffled tables",
-                        f"its mean {name.replace('_', ' ')}, less a shuffled table's,",
+                        f"its mean {name.replace('_', ' ')}, minus a shuffled table's,",
                         xr.DataArray(analysis.mean_interval(real).value - null, dims="table"),
                         above=0,
                         estimate=functools.partial(prediction_interval, other=real),
