@@ -4,7 +4,7 @@ INSTALLED := .venv/.installed
 # Without bytecode, each process that a test starts would compile all its imports again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-newest test-lowest torch lint notebooks wheel-check benchmark benchmark-peers
+.PHONY: demo test test-newest test-lowest torch lint docs notebooks wheel-check benchmark benchmark-peers
 
 demo: $(INSTALLED)
 	$(BIN)/featjax run rule_space
@@ -39,6 +39,13 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+
+# A broken link is a warning, and so fails the build.
+docs: $(INSTALLED)
+	rm -rf build/docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --conf-dir docs --doctree-dir build/docs/.doctrees . build/docs
+	cp build/docs/README.html build/docs/index.html
+	@echo "The manual: $(abspath build/docs/index.html)"
 
 notebooks: $(INSTALLED)
 	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python .ci/notebooks.py

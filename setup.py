@@ -95,18 +95,21 @@ setup(
     extras_require={
         "dev": [
             "build",
+            "furo",
             "import-linter",
             "ipykernel",
             "ipywidgets",
             "mypy",
+            "myst-parser",
             "nbclient",
             "pytest",
             "pytest-xdist",
             "ruff",
+            "sphinx>=8",
         ],
         "notebook": ["ipywidgets>=7.7"],
         # For probing models other than AlexNet and the ResNets.
-        "torch": ["timm>=1.0.16", "torch>=2.6", "torchvision", "transformers>=4.50"],
+        "torch": ["timm>=1.0.16", "torch>=2.9", "torchvision", "transformers>=4.50"],
         # Peers, for the benchmarks and for making the tests' parity values.
         "peers": ["rsatoolbox", "timm", "torch", "torchvision", "transformers"],
         "cuda": ["jax[cuda13]>=0.10"],

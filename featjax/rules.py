@@ -1,6 +1,6 @@
 """Learning rules for `fit`, the simulator of the (γ, η) space, and inference of a learner's rule.
 
-This module only gathers names, from `families`, `linear` and `inference`.
+`NAMED` holds the paper's rules by name, as (γ, η).
 """
 
 from featjax.families.backprop import backprop

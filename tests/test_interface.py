@@ -10,18 +10,14 @@ from pathlib import Path
 import flax.linen as nn
 import numpy as np
 import pytest
-from helpers import CHECKOUT, public
+from helpers import CHECKOUT, DATA, public
 
 import featjax
 from featjax.cli import program
 from featjax.experiment import configuration
 from featjax.experiment.run_folder import RunFolder
 
-REFERENCE = re.findall(
-    r"^\| `([\w.]+\([^`]*\)|\w+\.[A-Z]+|InputError)` \|",
-    (CHECKOUT / "docs/api.md").read_text("utf-8"),
-    re.M,
-)
+REFERENCE = (DATA / "signatures.txt").read_text("utf-8").splitlines()
 
 
 def signature(value):
@@ -34,7 +30,7 @@ def signature(value):
     return re.sub(r"=(Loss\(.*?>\)|<(?!factory).*?>+)(?=[,)])", "=…", str(plain))
 
 
-def test_the_reference_lists_every_public_signature():
+def test_no_public_signature_changes_unnoticed():
     """Programs depend on these: a signature may be added to, but not otherwise changed."""
     assert sorted(REFERENCE) == sorted(f"{name}{signature(value)}" for name, value in public())
 
@@ -65,7 +61,7 @@ def private_names(code):
     return sorted(name for name in featjax_names(code) if not is_public(name))
 
 
-def test_the_studies_use_only_the_names_in_the_reference():
+def test_the_studies_use_only_public_names():
     assert private_names("from featjax import analysis as a\na.rsa, a.patterns.blocks") == [
         "analysis.patterns",
         "analysis.patterns.blocks",

@@ -1,4 +1,4 @@
-"""Tasks to learn."""
+"""Tasks to learn, people's trials, images and texts."""
 
 from featjax.datasets.binary import BinaryFeatures, binary_features
 from featjax.datasets.folder import ImageFolder, read_images

@@ -46,7 +46,7 @@ def read(
     Args:
       source: .npy, .npz, .mat, rsatoolbox's .h5, or a table as for `datasets.read_task`. If it
         holds several variables, add `:NAME`, `:NAME,NAME` or `:*`. A folder, or a pattern such as
-        "raters/*.csv", stands for its files. A probe's folder gives each layer under the model's
+        `raters/*.csv`, stands for its files. A probe's folder gives each layer under the model's
         name, with the axes `state` and `layer`, and `evaluate` joins those again.
       kind: "activations", "distances" or "similarities".
       names: the column, variable or descriptor that names the stimuli; False for none.

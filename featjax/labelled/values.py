@@ -37,7 +37,7 @@ class Labelled:
     Attributes:
       name: what to call it.
       kind: "activations", "distances" or "similarities".
-      values: (*axes, stimulus, unit) for activations; otherwise (*axes, pair), condensed in the
+      values: (..., stimulus, unit) for activations; otherwise (..., pair), condensed in the
         order of scipy's `pdist`, with NaN for a missing entry.
       stimuli: their names, if they have any.
       axes: the labels along each leading axis, such as subject, layer, time or gamma.
