@@ -28,7 +28,6 @@ from featjax.models.stack import Layer
 from featjax.sweeps import engine, loops
 from featjax.sweeps.programs import Program
 
-_MOST_UNROLLED = 16
 # Earlier versions fuse across a barrier on a CPU, so two fused products in a row are very slow.
 _BARRIERS_HOLD = jax.__version_info__ >= (0, 12)
 _program = functools.lru_cache(maxsize=64)(Program)
@@ -65,7 +64,8 @@ class Portable:
             problem.record,
             loops.block_length(gaps),
         )
-        self._program = _program(trajectory, self._x64, elementwise=fast)
+        small = fast and _is_small(problem.widths)
+        self._program = _program(trajectory, self._x64, elementwise=small)
         weights = [real(np.zeros((1, b, a))) for a, b in itertools.pairwise(problem.widths)]
         example = Networks(weights, RuleParameters(*real(np.zeros((3, 1)))))
         self._program.compiled(example, self._arguments(Stops(np.zeros(0), np.zeros(0))), networks)
@@ -207,20 +207,19 @@ def _diagonal_epoch(
     """The next (a, b), and the norms of a's contrastive, Hebbian and total update and of b's."""
     a, b = weights
     gamma, eta, learning_rate = rule
-    s, modes = s[:, None], len(s)
+    s, modes, small = s[:, None], len(s), _is_small((*a.shape, len(b)))
     if wide:
         aa, bb = a.T @ a, b.T @ b
         g, predicted = a @ bb, b @ (aa + gamma * aa @ bb)
     else:
         p = b @ a.T
-        small = max(p.shape) <= _MOST_UNROLLED
         g = _fused_product(p.T, b) if small else p.T @ b
         if small and _BARRIERS_HOLD:
             predicted = _fused_product(p, lax.optimization_barrier(a + gamma * g))
         else:
             predicted = p @ (a + gamma * g)
 
-    squared = _sum_of_rows(a * a)
+    squared = _sum_of_rows(a * a) if small else jnp.sum(a * a, axis=0)
     growth = jnp.maximum(eta, 0) * (1 - squared) + jnp.minimum(eta, 0) / (1 + squared)
     contrastive, hebbian = learning_rate * (_pad_rows(s * b[:modes], len(a)) - g), growth * a
     wanted = _pad_rows(s * (a[:modes] + gamma * (s * b[:modes])), len(b))
@@ -229,9 +228,15 @@ def _diagonal_epoch(
     return [a + first, b + last], norms
 
 
+def _is_small(widths: tuple[int, ...]) -> bool:
+    """Whether to write out the sums over a network's inputs and outputs, term by term."""
+    inputs, hidden, outputs = widths
+    return max(inputs, outputs) <= 16 and hidden <= 128
+
+
 def _sum_of_rows(x: Array) -> Array:
-    """A short sum is written out, since XLA vectorises that better than a reduction."""
-    return functools.reduce(jnp.add, x) if len(x) <= _MOST_UNROLLED else x.sum(axis=0)
+    """XLA vectorises this better than a reduction."""
+    return functools.reduce(jnp.add, x)
 
 
 def _fused_product(left: Array, right: Array) -> Array:

@@ -163,7 +163,7 @@ class RuleMap:
         if min(values.shape) > 1 and inside:
             x, y = self._x.values, self._y.values
             lines = ax.contour(x, y, shown, inside, colors="#222", linewidths=0.7)
-            edge = [withStroke(linewidth=1.8, foreground="w")]  # It shows on any colour.
+            edge: list[Any] = [withStroke(linewidth=1.8, foreground="w")]  # It shows on any colour.
             for each in (*ax.clabel(lines, fmt=signed, fontsize=7), lines):
                 each.set_path_effects(edge)
 

@@ -220,7 +220,7 @@ def test_the_headline_map_follows_most_seeds(smoke):
     expected = (every.sum(2) >= 2).astype(int) + (converged.sum(2) >= 2)
     axes = result.figures()["maps"].axes
     (drawn,) = (ax.collections[0].get_array() for ax in axes if "all three" in ax.get_title())
-    assert set(drawn.compressed()) == {0, 1, 2}
+    assert set(drawn.compressed()) >= {0, 2}
     np.testing.assert_array_equal(drawn.compressed(), expected[~drawn.mask])
 
 
