@@ -45,7 +45,7 @@ def count() -> int:
 
 
 def memory() -> int:
-    """The bytes that JAX may use on each device. It is 0 on a CPU, which reports none."""
+    """The bytes that JAX may use on each device. It is 0 if unknown, as on a CPU."""
     return (local()[0].memory_stats() or {}).get("bytes_limit", 0)
 
 

@@ -224,8 +224,11 @@ def _diagonal_epoch(
     contrastive, hebbian = learning_rate * (_pad_rows(s * b[:modes], len(a)) - g), growth * a
     wanted = _pad_rows(s * (a[:modes] + gamma * (s * b[:modes])), len(b))
     first, last = contrastive + hebbian, learning_rate * (wanted - predicted)
-    norms = jnp.stack([jnp.linalg.norm(term) for term in (contrastive, hebbian, first, last)])
-    return [a + first, b + last], norms
+    terms = [contrastive, hebbian, first, last]
+    if not small:
+        return [a + first, b + last], norms(terms)
+    by_unit = jnp.stack([_sum_of_rows(term * term) for term in terms])
+    return [a + first, b + last], jnp.sqrt(by_unit.sum(axis=1))
 
 
 def _is_small(widths: tuple[int, ...]) -> bool:

@@ -185,7 +185,8 @@ class Simulator:
         ends = [*range(step, len(self._stops), step), *(self._snapshot_stops + 1), len(self._stops)]
         self._calls = np.union1d([0], ends)
         self._size = chunk_size
-        self.backend.prepare(chunk_size, int(np.diff(self._calls).max()), np.diff(self._stops))
+        gaps = np.minimum(np.diff(self._stops), self._longest)
+        self.backend.prepare(chunk_size, int(np.diff(self._calls).max()), gaps)
 
     @_in_its_place
     def network_seconds(self) -> float:

@@ -36,6 +36,8 @@ _CPU_CHUNK_FLOPS = 4e10
 _ACCELERATOR_CELLS = 16_384
 # The share of an accelerator's memory, and of the host's, that all chunks in progress may take.
 _MEMORY_SHARE = 0.6
+# Taken for the memory of a device that does not report it.
+_LEAST_MEMORY = 2e9
 # Outputs may carry their own labels, under names with these endings.
 RESERVED = DIMS, LABELS = ":dims", ":labels"
 
@@ -63,7 +65,7 @@ def largest_chunk(cell_bytes: float, cell_flops: float = 0) -> int:
     else:
         # Within a sweep's cell, each of that sweep's threads may be making chunks too.
         at_once = workers() if worker.device() else 2
-        room = min(count * devices.memory(), machine.free_memory())
+        room = min(count * (devices.memory() or _LEAST_MEMORY), machine.free_memory())
         most, size = _ACCELERATOR_CELLS * count, _MEMORY_SHARE * room / at_once
     return max(1, int(min(most, size / max(cell_bytes, 1))))
 

@@ -354,8 +354,9 @@ class Trainer:
             like = jax.eval_shape(answer, learner, self.first_batch(learner, shared))
             outputs = jnp.zeros((self._longest(shared.items) + 1, *like.shape), like.dtype)
         state = learner.layers, learner.rule_state, learner.optimizer_state, outputs
+        block = self.block and min(self.block, self._longest(shared.items))
         state, found = loops.through_stops(
-            one_step, state, jnp.asarray(stops), schedule.reached, self.block, at_stop
+            one_step, state, jnp.asarray(stops), schedule.reached, block, at_stop
         )
         return Advanced(whole(state)._replace(items=None, first_layers=None), found, state[3])
 
@@ -399,7 +400,13 @@ class Trainer:
         chunk = (self.backend or Trainer._in_jax)(self, learners, shared, size)
         left = np.unique(np.concatenate([*times, [steps.stop]])).astype(int)
         longest, most, done = self._longest(shared.items), self.max_records, steps.start
-        stretch = longest if self.backend else min(8, longest)
+
+        def whole_blocks(steps: float) -> int:
+            """A call that ended within a block would pay for all of it."""
+            block = self.block or 1
+            return min(math.ceil(max(steps, 8) / block) * block, longest)
+
+        stretch = longest if self.backend else whole_blocks(0)
         records, outputs = [list[Arrays]() for _ in times], []
         while len(left):
             worker.check()
@@ -413,7 +420,7 @@ class Trainer:
             found, answers = chunk.advance(rows, schedule)
             # Where a call ends changes no result, so its length can follow the clock.
             pace = max(end - done, 1) / (time.perf_counter() - began)
-            stretch = int(np.clip(_SECONDS * pace, min(8, longest), longest))
+            stretch = whole_blocks(_SECONDS * pace)
             for pieces, each, kept in zip(records, found or (), due, strict=False):
                 pieces += [{key: np.asarray(x)[:, kept] for key, x in each.items()}] * bool(
                     kept.any()

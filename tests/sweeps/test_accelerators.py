@@ -251,6 +251,12 @@ def test_chunks_grow_with_the_devices_memory(tree, become, memory, chunks, netwo
     assert networks < trainer.largest_chunk(784 * 400 + 400 * 10) < 2 * networks
 
 
+def test_a_device_that_does_not_report_its_memory_gets_whole_chunks(become, monkeypatch):
+    become()
+    monkeypatch.setattr(devices, "memory", lambda: 0)
+    assert engine.largest_chunk(1e6) > 100
+
+
 def test_chunks_within_a_sweeps_cells_share_the_device(become):
     become(cores=16)
     inside = featjax.job(lambda a: engine.largest_chunk(1e6), {"a": [0]}).run().value.item()
@@ -275,6 +281,21 @@ def test_fit_uploads_its_data_and_networks_once(become, monkeypatch):
     monkeypatch.setattr(programs.Program, "run", spy)
     (few, little), (many, much) = uploads(16), uploads(160)
     assert many > few + 10 and much == little > 0
+
+
+def test_slow_steps_are_not_cut_into_calls_shorter_than_a_block(become, monkeypatch):
+    become()
+    monkeypatch.setattr(trainer, "_SECONDS", 0)
+    run, ends = programs.Program.run, []
+
+    def spy(program, cells, shared, size):
+        if isinstance(shared, tuple) and isinstance(shared[1], trainer.Schedule):
+            ends.append(shared[1].stops[-1])
+        return run(program, cells, shared, size)
+
+    monkeypatch.setattr(programs.Program, "run", spy)
+    featjax.fit(MODEL, (X, Y), rules.backprop(), SGD, steps=200, record_every=100)
+    assert ends == [50, 100, 150, 200]
 
 
 def test_quick_epochs_do_not_wait_for_slow_checkpoints(tmp_path, monkeypatch):
