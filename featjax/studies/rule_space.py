@@ -70,12 +70,13 @@ CAPTIONS = {
     **nulls.CAPTIONS,
     "maps": (
         "The space of rules (Figs. 2, 6 and S3). (a) Where most seeds show all three hallmarks of "
-        "human semantic development. (b to d) Each hallmark; darker green is more of it. (e) The "
+        "human semantic development. (b to d) Each hallmark; white is none of it. (e) The "
         "final error. Its contours are the weight balance, which is positive where the first "
         "layer's weights are larger than the last layer's. (f) Whether contrastive (+1) or Hebbian "
         "(−1) updates drive the first layer. (g) How the similarities between items in the last "
         "hidden layer correlate with those in the targets. Panels b to g are means over seeds. In "
-        "chaotic cells, rounding alone changes the curve, so read them only as a region."
+        "chaotic cells, rounding alone changes the curve, so read them only as a region. On any "
+        "task but the paper's, compare the hallmarks with those of the shuffled table below."
     ),
     "named_rules": (
         "The named rules (Figs. 2 and S5), with one line for each seed. (a) The error. (b) The "
@@ -466,19 +467,19 @@ def _maps_figure(data: xr.Dataset, plane: plots.RuleMap) -> Figure:
         ticks=range(3),
         format=FixedFormatter(kinds),
     )
-    lag, illusion = plane.mean(data.lag), plane.mean(data.illusion)
+    # White is none of a hallmark, so a negative value must not shift the scale.
+    lag, illusion = (np.maximum(plane.mean(x), 0) for x in (data.lag, data.illusion))
     plane.draw(axes[0, 0], lag, "Progressive differentiation", "lag (epochs)", cmap=_HALLMARK)
 
-    levels = data.sizes["level"]
-    steps = BoundaryNorm(np.arange(max(levels, 2) + 1) - 0.5, 256)
     # The authors' count takes oscillations and slight bends for stages, so it is for their figure.
     counted = "plateaus" if data.attrs["papers_task"] or "stages" not in data else "stages"
     counts = plane.mean(data[counted])
-    title = "Stage-like transitions"
-    plane.draw(axes[0, 1], counts, title, counted, steps, _HALLMARK, ticks=range(levels))
+    scale = _counts(np.append(counts, data.sizes["level"] - 1))
+    plane.draw(axes[0, 1], counts, "Stage-like transitions", counted, cmap=_HALLMARK, **scale)
 
     pair = (plots.literal(data.attrs[f"illusion_{part}"], 14) for part in ("item", "property"))
-    title = f"Illusory correlation ({', '.join(pair)})"
+    names = ", ".join(pair)
+    title = "Illusory correlation" + (" " if len(names) < 14 else "\n") + f"({names})"
     plane.draw(axes[0, 2], illusion, title, "activation × epochs", cmap=_HALLMARK)
 
     least = data.attrs["least_error"]
