@@ -9,7 +9,7 @@ project, release = "featjax", featjax.__version__
 extensions = ["myst_parser", "sphinx.ext.autodoc", "sphinx.ext.napoleon"]
 include_patterns = ["*.md", "docs/**"]
 root_doc = "README"
-default_role = "code"
+default_role, smartquotes = "code", False
 suppress_warnings = ["misc.highlighting_failure"]  # Pygments does not know CSV.
 myst_heading_anchors = 3
 html_theme, html_title = "furo", f"featjax {release}"
@@ -19,8 +19,9 @@ autodoc_default_options = {"members": True, "member-order": "bysource"}
 autodoc_typehints = "none"
 autodoc_preserve_defaults = True
 autodoc_inherit_docstrings = False
-napoleon_use_ivar, napoleon_use_param = True, False
-napoleon_custom_sections = ["Returns"]  # As prose, in which a colon does not end a type.
+napoleon_use_param = False
+# `Returns` is prose, and a line of `Attributes` may describe several.
+napoleon_custom_sections = ["Returns", ("Attributes", "params_style")]
 toc_object_entries_show_parents = "hide"
 
 SECTIONS = {
@@ -50,6 +51,13 @@ def skip_fields(app: Any, what: str, name: str, value: object, *_: object) -> bo
     return True if str(value.__doc__).startswith("Alias for field") else None
 
 
+def keep_colons(app: Any, what: str, name: str, value: object, _: object, lines: list[str]) -> None:
+    """Napoleon takes what precedes a property's first colon for its type, so it is given none."""
+    if what == "property" and lines:
+        lines[0] = f": {lines[0]}"
+
+
 def setup(app: Any) -> None:
     app.connect("source-read", add_contents)
     app.connect("autodoc-skip-member", skip_fields)
+    app.connect("autodoc-process-docstring", keep_colons, priority=0)
