@@ -119,7 +119,8 @@ DOCS = [*sorted(CHECKOUT.glob("*.md")), *sorted(CHECKOUT.glob("docs/*.md"))]
 @pytest.mark.parametrize("page", DOCS, ids=lambda path: path.name)
 def test_the_docs_commands_are_understood_and_their_links_lead_somewhere(page):
     text = page.read_text("utf-8").replace("\\\n", "")
-    for line in re.findall(r"^featjax (.*)$", text, re.M):
+    commands = "".join(re.findall(r"```sh\n(.*?)```", text, re.S))
+    for line in re.findall(r"^featjax (.*)$", commands, re.M):
         options = program._parser().parse_args(shlex.split(line, comments=True))
         if options.command == "run" and not options.experiment.endswith(".py"):
             configuration.resolve(options.experiment, {}, options.overrides)

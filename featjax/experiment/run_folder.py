@@ -1,4 +1,4 @@
-"""The run folder: what it holds, and who may write to it. `docs/run-folder.md` has the format."""
+"""The run folder: what it holds, and who may write to it. `docs/formats.md` has the format."""
 
 import contextlib
 import importlib.metadata

@@ -159,9 +159,17 @@ class Earlier:
                     f"Give start's {name}."
                 )
         self._arrays = {x: data[x].transpose(*self._dims, *dims[x]).values for x in [*sizes, *kept]}
+        # Several threads look these up at once, which a pandas index does not allow.
+        self._places = {
+            dim: {label: i for i, label in enumerate(data[dim].values.tolist())}
+            for dim in self._dims
+        }
 
     def _of(self, name: str, cells: Arrays) -> np.ndarray:
-        places = tuple(self._data.indexes[d].get_indexer(cells[self._names[d]]) for d in self._dims)
+        places = tuple(
+            [own[label] for label in cells[self._names[dim]].tolist()]
+            for dim, own in self._places.items()
+        )
         values = self._arrays[name]
         return values[places] if places else np.repeat(values[None], len(cells["seed"]), axis=0)
 
