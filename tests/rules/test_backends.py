@@ -32,6 +32,11 @@ def test_conformance(case, backend):
     assert conformance.cases()[case].mismatch(BACKENDS[backend]) < 1
 
 
+@pytest.mark.newest
+def test_the_portable_form_of_this_jax():
+    assert conformance.cases()["the paper's task"].mismatch(Portable) < 1
+
+
 def test_the_divergence_case_has_both_outcomes():
     expected = conformance.cases()["divergence"]._expected
     assert [cell is None for cell in expected] == [False, False, True, True]

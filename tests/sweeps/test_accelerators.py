@@ -373,15 +373,3 @@ def test_a_users_choice_of_the_cpu_reaches_the_workers(become):
 def test_this_jax_knows_every_compiler_option():
     assert programs.compiler_options() == programs._CPU_OPTIONS
     assert programs.compiler_options(run_once=True) == programs._RUN_ONCE
-
-
-@pytest.mark.newest
-def test_xla_does_not_repeat_the_portable_simulators_products(tree, monkeypatch):
-    found, compiled = [], programs.Program.compiled
-    monkeypatch.setenv("FEATJAX_CPU_KERNEL", "0")
-    monkeypatch.setattr(
-        programs.Program, "compiled", lambda *x: found.append(compiled(*x)) or found[-1]
-    )
-    networks = rules.simulate(tree, np.linspace(0, 1, 16), epochs=1).chunk_size
-    # XLA counts each loop's body once: an epoch and a record.
-    assert found[-1].cost_analysis()["flops"] < 3 * networks * 6 * 8 * 15 * 32
