@@ -474,7 +474,7 @@ def _maps_figure(data: xr.Dataset, plane: plots.RuleMap) -> Figure:
     # The authors' count takes oscillations and slight bends for stages, so it is for their figure.
     counted = "plateaus" if data.attrs["papers_task"] or "stages" not in data else "stages"
     counts = plane.mean(data[counted])
-    scale = _counts(np.append(counts, data.sizes["level"] - 1))
+    scale = _counts(np.fmax(counts, data.sizes["level"] - 1))
     plane.draw(axes[0, 1], counts, "Stage-like transitions", counted, cmap=_HALLMARK, **scale)
 
     pair = (plots.literal(data.attrs[f"illusion_{part}"], 14) for part in ("item", "property"))

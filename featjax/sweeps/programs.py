@@ -117,7 +117,7 @@ def suits_vmap(function: Callable[..., PyTree], cell: PyTree, shared: PyTree) ->
     """
     if devices.on_cpu():
         return True
-    two = jax.tree.map(lambda x: jax.ShapeDtypeStruct((2, *x.shape), x.dtype), cell)
+    two = jax.eval_shape(lambda cell: jax.tree.map(lambda x: jnp.stack([x, x]), cell), cell)
     traced = jax.make_jaxpr(jax.vmap(function, in_axes=(0, None)))(two, shared)
     convolutions = operations(traced.jaxpr, "conv_general_dilated")
     return all(x.params["feature_group_count"] == 1 for x in convolutions)
