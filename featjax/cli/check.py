@@ -5,7 +5,6 @@ import collections
 import itertools
 import os
 import sys
-import time
 
 import jax
 import numpy as np
@@ -98,9 +97,8 @@ def _seconds_per_epoch(task: Task, networks: int) -> float:
     """The time for one network's epoch, from the faster of two runs of a measurable length."""
 
     def timed(epochs: int) -> float:
-        gamma, began = np.linspace(-0.5, 0.5, networks), time.perf_counter()
-        simulate.simulate(task, gamma, epochs=epochs)
-        return time.perf_counter() - began
+        gamma = np.linspace(-0.5, 0.5, networks)
+        return speed.seconds(lambda: simulate.simulate(task, gamma, epochs=epochs))
 
     short = min(timed(100), timed(100))
     epochs = int(np.clip(_TIMED_SECONDS / short, 1, 100)) * 100

@@ -439,12 +439,16 @@ def _add_letters(axes: Iterable[Axes]) -> None:
         ax.annotate(letter, (0, 1), (-40, 6), fontsize=13, fontweight="bold", **place)
 
 
+def _transitions(data: xr.Dataset) -> str:
+    """Which count of stage-like transitions to draw. The authors' takes oscillations and slight
+    bends for stages, so it is only for their task, and for older runs that have no other."""
+    return "plateaus" if data.attrs["papers_task"] or "stages" not in data else "stages"
+
+
 def _all_hallmarks(data: xr.Dataset, plane: plots.RuleMap) -> np.ndarray:
     """By most of a rule's seeds: 0 without all three hallmarks, 1 with, 2 if it also converges."""
     shown = linear.hallmarks_shown(data)
-    if not data.attrs["papers_task"] and "stages" in data:  # As in the map of the transitions.
-        shown["plateaus"] = data.stages > 0
-    every = shown["lag"] & shown["plateaus"] & shown["illusion"]
+    every = shown["lag"] & (data[_transitions(data)] > 0) & shown["illusion"]
     kinds = (plane.mean(x) > 0.5 for x in (every, every & _has_converged(data)))
     return np.where(np.isnan(plane.mean(data.plateaus)), np.nan, sum(kinds))
 
@@ -471,8 +475,7 @@ def _maps_figure(data: xr.Dataset, plane: plots.RuleMap) -> Figure:
     lag, illusion = (np.maximum(plane.mean(x), 0) for x in (data.lag, data.illusion))
     plane.draw(axes[0, 0], lag, "Progressive differentiation", "lag (epochs)", cmap=_HALLMARK)
 
-    # The authors' count takes oscillations and slight bends for stages, so it is for their figure.
-    counted = "plateaus" if data.attrs["papers_task"] or "stages" not in data else "stages"
+    counted = _transitions(data)
     counts = plane.mean(data[counted])
     scale = _counts(np.fmax(counts, data.sizes["level"] - 1))
     plane.draw(axes[0, 1], counts, "Stage-like transitions", counted, cmap=_HALLMARK, **scale)

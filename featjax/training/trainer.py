@@ -227,8 +227,8 @@ class Advanced(NamedTuple):
     outputs as (network, step, row, ...) if those are kept."""
 
     learners: Trainee
-    records: list[Records] | None
-    outputs: Array | np.ndarray | None
+    records: list[Records]
+    outputs: Array | None
 
 
 Found = tuple[list[Records] | None, np.ndarray | None]
