@@ -17,8 +17,9 @@ def get_config(preset: str = "quick") -> ConfigDict:
     # Probes read the last hidden layer, on data whose features are independent.
     config.probe_items = 512  # To fit a decoder, and as many again to test it.
 
-    # Each decoder is trained twice on the full batch: by gradient descent, as in the paper, which
-    # leaves it under-trained, and by Adam, which takes it much closer to convergence.
+    # Each decoder is trained twice on the full batch. The paper gives a rate and a length, but
+    # names no optimiser; its other decoders use Adam. The second has Adam at a higher rate.
+    config.paper_optimizer = "adam"  # Or "sgd".
     config.linear = ConfigDict()
     config.linear.paper_rate = 0.001
     config.linear.paper_steps = 50 if preset == "smoke" else 5000
@@ -29,7 +30,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.nonlinear = ConfigDict()
     config.nonlinear.items = 512 if preset == "smoke" else 2048
     config.nonlinear.hidden = 64
-    config.nonlinear.paper_rate = 0.001 if preset == "paper" else 0.05
+    config.nonlinear.paper_rate = 0.001 if preset == "paper" else 0.05  # Fewer, longer steps.
     config.nonlinear.paper_steps = pick(10, 400, 20_000)
     config.nonlinear.converged_rate = 0.01
     config.nonlinear.converged_steps = 10 if preset == "smoke" else 1000

@@ -39,7 +39,12 @@ _CLASSES = {
 }
 
 # For each config key that is newer than some runs, the value that gives what those runs did.
-_BEFORE_THE_KEY = {"task.rescale_targets": False, "task.shuffles": 0, "thin_grid": False}
+_BEFORE_THE_KEY = {
+    "task.rescale_targets": False,
+    "task.shuffles": 0,
+    "thin_grid": False,
+    "paper_optimizer": "sgd",
+}
 _BEFORE_THE_KEY_OF_RECOVERY: dict[str, object] = {"library.activation": "linear", "variants": ()}
 _BEFORE_TUNING = {
     "alexnet_on_trifeature.weight_decay": 1e-4,
@@ -79,6 +84,8 @@ def results(data: xr.Dataset) -> xr.Dataset:
         paper = hierarchy()
         same = data.attrs["task"] == repr(paper) and data.attrs["illusion_item"] in paper.items
         data = data.assign_attrs(papers_task=int(same))
+    if "dynamics_easy" in data.attrs and "paper_optimizer" not in data.attrs:
+        data = data.assign_attrs(paper_optimizer="sgd")
     if "rule" in data.dims and "quasi-predictive" in (names := data.rule.values.tolist()):
         names[names.index("quasi-predictive")] += " coding"
         data = data.assign_coords(rule=names)

@@ -18,8 +18,8 @@ from featjax.studies.common import Chunk, Results, binary, charts, counted, earl
 from featjax.studies.common.binary import FEATURES, Forward, MlpTraining
 
 _TARGETS = (*FEATURES, "easy input", "hard input")
-# The paper's under-trained decoder, and one that has converged.
-_DECODERS = {"paper": "sgd", "converged": "adam"}
+# One at the paper's rate and length, and one at a higher rate.
+_DECODERS = ("paper", "converged")
 # The first input of each feature's half. The hard one is one of the two that XOR reads.
 _PROBED_INPUTS = [0, 16]
 _FORMS = ("linear", "nonlinear")
@@ -31,14 +31,13 @@ _DIMS = {
     "majority": ("target",),
     "hard_decodability": ("decoder", "form"),
 }
-_COORDS = {"feature": FEATURES, "target": _TARGETS, "decoder": tuple(_DECODERS), "form": _FORMS}
-_DECODER_WORDS = {"paper": "the paper's decoder", "converged": "a converged decoder"}
+_COORDS = {"feature": FEATURES, "target": _TARGETS, "decoder": _DECODERS, "form": _FORMS}
 CAPTIONS = {
     "tradeoff": (
         "Reliance on each feature, and decoding from the last hidden layer (Fig. 6). Reliance is "
         "how often the answer follows a feature when the two are independent. Lines are means "
-        "over seeds, with 95% intervals; dots are seeds. An easy input is off 75% of the time, so "
-        "guessing reaches that."
+        "over seeds, with 95% intervals; dots are seeds. A dashed line is the accuracy of always "
+        "giving the commonest answer. An easy input is off 75% of the time."
     ),
     "dynamics": "The same measures during training, at one easy predictivity (Fig. A.9).",
     "nonlinear": "Decoding the hard feature from more items, with a hidden layer (Fig. A.10).",
@@ -46,13 +45,12 @@ CAPTIONS = {
 _COLOURS = {"easy": plots.COLOURS[2], "hard": plots.COLOURS[3]}
 _LINES = {"paper": "-", "converged": ":"}
 _FEATURE_KEYS = {f"{name} feature": {"color": colour} for name, colour in _COLOURS.items()}
-_DECODER_KEYS = {
-    "the paper's decoder": {"color": "k", "linestyle": _LINES["paper"]},
-    "converged decoder": {"color": "k", "linestyle": _LINES["converged"]},
-}
+# How often each input has its commonest value.
+_INPUT_BASELINES = {"easy": 0.75, "hard": 0.5}
 
 
 def _decoders_of(config: ConfigDict, group: str, hidden: int = 0) -> list[analysis.FixedDecoder]:
+    papers = require.choice("paper_optimizer", config.paper_optimizer, ("adam", "sgd"))
     return [
         analysis.FixedDecoder(
             optimizer,
@@ -60,7 +58,7 @@ def _decoders_of(config: ConfigDict, group: str, hidden: int = 0) -> list[analys
             require.integer(f"{group}.{name}_steps", config[group][f"{name}_steps"]),
             hidden,
         )
-        for name, optimizer in _DECODERS.items()
+        for name, optimizer in zip(_DECODERS, (papers, "adam"), strict=True)
     ]
 
 
@@ -125,7 +123,9 @@ def plan(config: ConfigDict) -> Plan:
     def join(done: Results) -> xr.Dataset:
         parts = [done["tradeoff"], prefixed(done["dynamics"], "dynamics")]
         data = xr.merge(parts, join="exact", compat="equals", combine_attrs="drop")
-        return data.assign_attrs(training.attrs, dynamics_easy=watched)
+        return data.assign_attrs(
+            training.attrs, dynamics_easy=watched, paper_optimizer=config.paper_optimizer
+        )
 
     fits = len(easy) * (len(_TARGETS) + len(_FORMS)) + len(moments) * len(_TARGETS)
     fits *= len(training.seeds)
@@ -141,8 +141,16 @@ def plan(config: ConfigDict) -> Plan:
 
 
 def claims(data: xr.Dataset) -> list[Claim]:
-    decoding = [entry for decoder in _DECODER_WORDS for entry in _decoding_claims(data, decoder)]
+    decoding = [entry for decoder in _DECODERS for entry in _decoding_claims(data, decoder)]
     return [*_reliance_claims(data), *decoding]
+
+
+def _decoder_name(data: xr.Dataset, decoder: str) -> str:
+    if decoder == "converged":
+        return "Adam at a higher rate"
+    if data.attrs["paper_optimizer"] == "sgd":
+        return "gradient descent at the paper's rate"
+    return "the paper's decoder"
 
 
 def _at(values: xr.DataArray, easy: float) -> xr.DataArray:
@@ -204,7 +212,7 @@ def _reliance_claims(data: xr.Dataset) -> list[Claim]:
 
 
 def _decoding_claims(data: xr.Dataset, decoder: str) -> list[Claim]:
-    own, by = data.sel(decoder=decoder), f"By {_DECODER_WORDS[decoder]},"
+    own, by = data.sel(decoder=decoder), f"By {_decoder_name(data, decoder)},"
     easy, hard, easy_input, hard_input = (
         own.decodability.sel(target=t) for t in data.target.values
     )
@@ -282,6 +290,10 @@ def _keys(figure: Figure, keys: dict[str, Any]) -> None:
     plots.legend(figure, [Line2D([], [], label=label, **line) for label, line in keys.items()])
 
 
+def _decoder_keys(data: xr.Dataset) -> dict[str, Any]:
+    return {_decoder_name(data, x): {"color": "k", "linestyle": _LINES[x]} for x in _DECODERS}
+
+
 def _both_decoders(ax: Axes, values: xr.DataArray, along: str, colour: str) -> None:
     for decoder, line in _LINES.items():
         own = values.sel(decoder=decoder)
@@ -289,7 +301,7 @@ def _both_decoders(ax: Axes, values: xr.DataArray, along: str, colour: str) -> N
 
 
 def _measure_panels(
-    reliance: xr.DataArray, decodability: xr.DataArray, along: str
+    data: xr.Dataset, reliance: xr.DataArray, decodability: xr.DataArray, along: str
 ) -> tuple[Figure, np.ndarray]:
     figure, (axes,) = plots.panels(1, 3, (2.7, 2.5), sharex=True, sharey=True)
     for feature, colour in _COLOURS.items():
@@ -299,14 +311,18 @@ def _measure_panels(
     titles = "Reliance on the feature", "Decoding the feature", "Decoding one of its inputs"
     for panel, title in zip(axes, titles, strict=True):
         panel.set(title=title, ylim=(0.35, 1.02))
-        charts.baseline(panel, 0.5, "chance")
+    for panel in axes[:2]:
+        charts.baseline(panel, 0.5, "")
+    for feature, level in _INPUT_BASELINES.items():
+        charts.baseline(axes[2], level, "").set_color(_COLOURS[feature])
     axes[0].set_ylabel("accuracy")
-    _keys(figure, _FEATURE_KEYS | _DECODER_KEYS | {"chance": {"color": "#777", "linestyle": "--"}})
+    guessing = {"guessing": {"color": "#777", "linestyle": "--"}}
+    _keys(figure, _FEATURE_KEYS | _decoder_keys(data) | guessing)
     return figure, axes
 
 
 def _tradeoff_figure(data: xr.Dataset) -> Figure:
-    figure, axes = _measure_panels(data.reliance, data.decodability, "easy")
+    figure, axes = _measure_panels(data, data.reliance, data.decodability, "easy")
     for feature, colour in _COLOURS.items():
         seeds = data.reliance.sel(feature=feature).values[:, :32]
         axes[0].plot(data.easy, seeds, ".", color=colour, markersize=3, alpha=0.6)
@@ -319,7 +335,7 @@ def _tradeoff_figure(data: xr.Dataset) -> Figure:
 
 
 def _dynamics_figure(data: xr.Dataset) -> Figure:
-    figure, axes = _measure_panels(data.dynamics_reliance, data.dynamics_decodability, "step")
+    figure, axes = _measure_panels(data, data.dynamics_reliance, data.dynamics_decodability, "step")
     predictivities = f"easy {data.attrs['dynamics_easy']:g}, hard {data.attrs['hard']:g}"
     axes[1].set_xlabel(f"training step (predictivities: {predictivities})")
     axes[1].locator_params("x", nbins=4)
@@ -338,7 +354,7 @@ def _nonlinear_figure(data: xr.Dataset) -> Figure:
     for panel, level in zip(axes, (0.5, 0), strict=True):
         charts.baseline(panel, level, "")
         panel.set_xlabel("predictivity of the easy feature")
-    _keys(figure, _DECODER_KEYS)
+    _keys(figure, _decoder_keys(data))
     return figure
 
 
