@@ -17,7 +17,7 @@ from torch import nn
 from benchmarks.timing import Contender, race
 from featjax.datasets import Trifeature
 from featjax.models import AlexNet, ResNet50, layers
-from featjax.training import classifier
+from featjax.training import classifier, tracing
 
 CLASSES, BATCH = 7, 64
 NARROW = AlexNet(CLASSES, (16, 32, 48, 32, 32), (7, 2, 3), pooled=None)
@@ -60,7 +60,9 @@ def jax_steps(model: Any, stack: classifier.ImageSet, stock: bool) -> Callable[[
     def run() -> Any:
         nonlocal state
         if not stock:
-            state, _ = classifier.train_steps(model, state, stack, *settings, streams)
+            state, _ = classifier.train_steps(
+                tracing.Static(model, model), state, stack, *settings, streams
+            )
             return state
         with mock.patch.object(layers, "uses_cpu_forms", lambda: False):
             for images, labels, stream in zip(*stack, streams, strict=True):

@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 import featjax
 from featjax import datasets, models, rules
 from featjax.base import devices, machine
-from featjax.training import classifier
+from featjax.training import classifier, tracing
 
 _COMPILED = "/jax/core/compile/backend_compile_duration"
 
@@ -132,10 +132,12 @@ def alexnet_steps(batch: int = 64) -> Workload:
         for name, layer in state["variables"]["params"].items()
     }
 
+    static = tracing.Static(model, key=model)
+
     def run() -> str:
         nonlocal state
         with jax.default_matmul_precision("float32"):
-            state, _ = classifier.train_steps(model, state, stack, (0.5, 0.2), (3e-4, 0), streams)
+            state, _ = classifier.train_steps(static, state, stack, (0.5, 0.2), (3e-4, 0), streams)
         jax.block_until_ready(state)
         return "JAX"
 

@@ -150,10 +150,9 @@ class Networks:
         like = trainer.layer_shapes(model, items.x.shape[1:], real)
         self._draw = starts.initial_layers(model, like, None, items.x[:1], grid.cells(0, 1))
         optimizer = trainer.last_layer_only(optax.sgd) if learner.frozen else optax.sgd
-        training = Trainer(optimizer, (), batch_size=1, max_records=1, outputs=True)
+        training = Trainer(optimizer, (), batch_size=1, max_records=1, outputs=True, digest=traced)
         first = jax.tree.map(lambda x: x[0], grid.learners(grid.cells(0, 1), []))
-        shared = Shared(items, ())
-        kernel = online.choose(training, first._replace(layers=like), shared, grid.size)
+        kernel = online.choose(training, first._replace(layers=like), [items], grid.size)
         block = None if kernel else loops.block_length(self._longest)
         self._training = dataclasses.replace(training, backend=kernel, block=block)
         # The sequences fill the cores, so one sequence's networks need not be shared among them.

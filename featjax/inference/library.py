@@ -6,7 +6,7 @@ import functools
 import itertools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,7 +16,7 @@ import optax
 from jax import Array
 from jaxtyping import Float, PyTree
 
-from featjax.base import devices, machine
+from featjax.base import machine
 from featjax.datasets import Task
 from featjax.families.contrastive_hebbian import ContrastiveHebbian
 from featjax.families.interface import Batch, Rule
@@ -29,7 +29,7 @@ from featjax.models.stack import Layers, dense_stack
 from featjax.sweeps import engine, loops, worker
 from featjax.sweeps.engine import Arrays
 from featjax.sweeps.progress import bar
-from featjax.training import measures, online, trainer
+from featjax.training import measures, trainer
 from featjax.training.rule_grid import rule_count
 from featjax.training.trainer import Shared, Trainee, Trainer
 
@@ -42,7 +42,6 @@ _SLOPES = 4, 12, 1e3
 # The squared error, with and without any settling; and then one less each kind of accuracy.
 ERRORS = 2
 READOUTS = ERRORS + len(_SLOPES) + 1
-_SIMULATOR, _ONLINE, _BATCH = range(3)
 _CHUNK, _CHUNK_BYTES, _PARTS = 32, 1e8, 8
 
 
@@ -145,20 +144,19 @@ class Observer:
     def __call__(self, draws: Draws) -> Arrays:
         """The fields of a `Library`. A chunk is fastest if its networks need about the same
         epochs."""
-        parts, ways, chunks = [], _ways(self._prior, self._kind, draws), list[np.ndarray]()
-        for rows in (np.flatnonzero(ways == way) for way in np.unique(ways)):
+        parts, chunks = [], list[np.ndarray]()
+        simulated = _suits_simulator(self._kind, draws)
+        for rows in (np.flatnonzero(simulated == x) for x in np.unique(simulated)):
             chunks += np.split(rows, range(self.chunk_size, len(rows), self.chunk_size))
         for rows in chunks:
-            own, way = draws.take(rows), ways[rows[0]]
+            own = draws.take(rows)
             epochs = _RECORDS * math.ceil(own.epochs.max() / _TICKS)
             numbers, rate = self._prior.numbers(self._kind, own), own.horizon / epochs[-1]
             if isinstance(self._kind.learner.rule, ContrastiveHebbian):
                 numbers["eta"] = numbers["eta"] * rate / self._prior.rate
             with np.errstate(all="ignore"):  # Divergence is a result.
-                if way == _SIMULATOR:
-                    behaviour, layers = self._by_simulator(own, numbers, rate, epochs)
-                else:
-                    behaviour, layers = self._by_trainer(own, numbers, rate, epochs, way == _ONLINE)
+                run = self._by_simulator if simulated[rows[0]] else self._by_trainer
+                behaviour, layers = run(own, numbers, rate, epochs)
                 for number, patterns in enumerate(layers):
                     about = {"kind": self._number, "layer": number}
                     parts.append(
@@ -238,65 +236,40 @@ class Observer:
         return jax.tree.unflatten(tree, leaves)
 
     def _by_trainer(
-        self, draws: Draws, numbers: Arrays, rate: np.ndarray, epochs: np.ndarray, singly: bool
+        self, draws: Draws, numbers: Arrays, rate: np.ndarray, epochs: np.ndarray
     ) -> tuple[np.ndarray, list[np.ndarray]]:
-        task, size, count = self._prior.task, self.chunk_size, len(self._prior.task.items)
+        """On the full batch. The trainer averages over the items, where an epoch sums."""
+        task, size, items = self._prior.task, self.chunk_size, len(self._prior.task.items)
         x, y = task.inputs.astype("f4"), task.targets.astype("f4")
         shared = Shared(Batch(x, y), measures.Extras())  # type: ignore[arg-type]
         layers, seeds = self._layers(draws), trainer.seed_halves(draws.seed)
-        first = jax.tree.map(lambda x: x[0], Trainee(self._rule(numbers), seeds, layers))
-        # Where the online kernel suits, it is far faster. It takes the items forward and then
-        # backward, which gives the full batch's curve to the second order in the rate.
-        kernel = online.choose(Trainer(optax.sgd, (), 1 if singly else None), first, shared, size)
-        batches, steps, factor = None, epochs, count
-        if kernel:
-            batches, steps, factor = _to_and_fro(count), epochs * count, 1
         if isinstance(self._kind.learner.rule, ContrastiveHebbian):
-            numbers = numbers | {"eta": numbers["eta"] * factor}
-        optimizer = trainer.last_layer_only(_sgd) if self._kind.learner.frozen else _sgd
-        batch_size = 1 if kernel else None
-        rates = (factor * np.c_[rate, rate * draws.bias]).astype("f4")
-        with devices.on_host(kernel is not None):
-            block = loops.block_length(np.diff(steps))
-            training = Trainer(
-                optimizer, (_activities,), batch_size, max_records=32, backend=kernel, block=block
-            )
-            learners = Trainee(self._rule(numbers), seeds, layers, rates)
-            learners = training.start(learners, shared, size)
-            _, (pieces,), _ = training.train(
-                learners, shared, size, range(steps[-1]), [steps], batches
-            )
+            numbers = numbers | {"eta": numbers["eta"] * items}
+        rates = (items * np.c_[rate, rate * draws.bias]).astype("f4")
+        training = Trainer(
+            trainer.last_layer_only(_sgd) if self._kind.learner.frozen else _sgd,
+            (_activities,),
+            max_records=32,
+            block=loops.block_length(np.diff(epochs)),
+            digest=self._kind.digest,
+        )
+        learners = training.start(Trainee(self._rule(numbers), seeds, layers, rates), shared, size)
+        _, (pieces,), _ = training.train(learners, shared, size, range(epochs[-1]), [epochs])
         *hidden, outputs = (np.hstack([x[str(i)] for x in pieces]) for i in range(len(layers)))
         return readouts(task, outputs), hidden or [outputs]
 
 
-def _ways(prior: Prior, kind: Kind, draws: Draws) -> np.ndarray:
-    """The fastest way that is right for each network.
-
-    Items taken one at a time give the full batch's curve, unless a strong Hebbian term magnifies
-    the effect of their order.
-    """
-    learner = kind.learner
-    if not isinstance(learner.rule, ContrastiveHebbian):
-        return np.full(len(draws.seed), _ONLINE)
-    linear = learner.activation is None and len(learner.hidden) == 1 and not learner.frozen
-    linear &= learner.rule.dynamics in (None, "one_step")
-    strong = np.abs(prior.numbers(kind, draws)["eta"]) > prior.rate
-    simulated = kind.is_linear_settling | (linear & ~draws.bias)
-    return np.select(
-        [simulated, strong & (len(learner.hidden) == 1)], [_SIMULATOR, _BATCH], _ONLINE
+def _suits_simulator(kind: Kind, draws: Draws) -> np.ndarray:
+    """Which of these networks `simulate` computes. A subclass of its rule may be any other rule."""
+    learner, rule = kind.learner, kind.learner.rule
+    one_step = (
+        type(rule) is ContrastiveHebbian
+        and rule.dynamics in (None, "one_step")
+        and len(learner.hidden) == 1
+        and learner.activation is None
+        and not learner.frozen
     )
-
-
-def _to_and_fro(items: int) -> Callable[[int], np.ndarray]:
-    order, done = np.r_[:items, items - 1 : -1 : -1].astype(np.int32), 0
-
-    def rows(count: int) -> np.ndarray:
-        nonlocal done
-        done += count
-        return order[np.arange(done - count, done) % len(order), None]
-
-    return rows
+    return kind.is_linear_settling | (one_step & ~draws.bias)
 
 
 def stored_bytes(prior: Prior) -> int:
@@ -326,7 +299,7 @@ def missing(prior: Prior, cache: Path) -> int:
 def _draws(prior: Prior, kind: int) -> Draws:
     rng = np.random.default_rng([prior.stream, kind])
     draws = prior.draw(prior.kinds[kind], prior.counts[kind], rng)
-    return draws.take(np.lexsort((draws.epochs, _ways(prior, prior.kinds[kind], draws))))
+    return draws.take(np.lexsort((draws.epochs, _suits_simulator(prior.kinds[kind], draws))))
 
 
 def seconds(priors: Sequence[Prior], cache: Path) -> float:

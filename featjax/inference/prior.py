@@ -37,7 +37,7 @@ ETA = (*(-x for x in reversed(_MAGNITUDES)), 0.0, *_MAGNITUDES)
 ACTIVATIONS: dict[str, Function | None] = {"linear": None, "tanh": jnp.tanh, "relu": jax.nn.relu}
 _MOST_VALUES, _MOST_STEPS = 200, 200_000
 # Raise this whenever the same settings would give another library.
-_VERSION = 4
+_VERSION = 5
 # From weights below the second range, two hidden layers would learn nothing in time.
 _SCALES, _LEAST_DEEP_SCALE = (1e-11, 0.4), 0.01
 # The paper's rate, and the top singular value of its task. Time is the rate times the epochs, and
@@ -115,12 +115,14 @@ class Kind:
       family: its place among the prior's, of which the first is the (γ, η) plane.
       scales: the least and the most SD of the initial weights.
       share: of the library's networks.
+      digest: of what a user's learner computes.
     """
 
     family: int
     learner: Learner
     scales: tuple[float, float]
     share: float
+    digest: str = ""
 
     @property
     def weight(self) -> float:
@@ -133,7 +135,7 @@ class Kind:
         """Whether `simulate`'s kernel can run it, where `fit` would settle it slowly."""
         rule, learner = self.learner.rule, self.learner
         return (
-            isinstance(rule, ContrastiveHebbian)
+            type(rule) is ContrastiveHebbian
             and rule.dynamics in ("euler", "steady")
             and np.size(rule.dt) * np.size(rule.euler_updates) == 1
             and learner.activation is None
@@ -435,9 +437,11 @@ def _given_kinds(
                 )
             scales = init_scale if learner.init_scale is None else learner.init_scale
             share = 1 / 16 if family else 1 / len(own) / (16 if learner.hidden[1:] else 1)
-            kinds.append(Kind(family, learner, _scales(learner.hidden, scales), share))
-            widths, bias = (*learner.hidden, len(task.properties)), not kinds[-1].is_linear_settling
+            kind = Kind(family, learner, _scales(learner.hidden, scales), share)
+            widths, bias = (*learner.hidden, len(task.properties)), not kind.is_linear_settling
             with checks.explained(f"The learner {families[family]!r} cannot run on this task"):
                 model = dense_stack(widths, learner.activation, bias)
-                digests += [check_rule(model, task, learner.rule), learner.frozen]
+                digest = check_rule(model, task, learner.rule)
+            kinds.append(dataclasses.replace(kind, digest=digest))
+            digests += [family, digest, learner.frozen]
     return families, kinds, repr(digests)

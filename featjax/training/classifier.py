@@ -30,7 +30,7 @@ from featjax.files import cache
 from featjax.models import AlexNet, ResNet50
 from featjax.models.stack import Layer, Layers, parameters
 from featjax.sweeps import programs, worker
-from featjax.training import store, trainer
+from featjax.training import store, tracing, trainer
 from featjax.training.network import (
     Network,
     checked_images,
@@ -162,7 +162,7 @@ def train_step(
 
 @programs.tuned_jit(static_argnums=0, donate_argnums=1)
 def train_steps(
-    model: nn.Module,
+    model: tracing.Static[nn.Module],
     state: PyTree,
     stack: ImageSet,
     statistics: tuple[np.ndarray, ...],
@@ -172,7 +172,7 @@ def train_steps(
     """`train_step` on each of a stack of batches."""
 
     def each(state: PyTree, own: tuple[ImageSet, jax.Array]) -> tuple[PyTree, jax.Array]:
-        return train_step(model, state, own[0], statistics, rates, own[1])
+        return train_step(model.code, state, own[0], statistics, rates, own[1])
 
     return lax.scan(each, state, (stack, streams), unroll=len(streams) == 1)
 
@@ -204,10 +204,11 @@ def run_epoch(
     rates, scores = (recipe.rate(epoch), recipe.weight_decay), []
     order = batch_rows(len(train.labels), recipe, epoch)
     streams = np.array([(recipe.seed, epoch * len(order) + i) for i in range(len(order))], "u4")
+    static = tracing.static(model, lambda: store.computation(model, train.images.shape[1:]))
     for part in np.arange(len(order)).reshape(-1, _steps_at_once(model, len(order))):
         stack = ImageSet(train.images[order[part]], train.labels[order[part]])
         with jax.default_matmul_precision(recipe.precision):
-            state, score = train_steps(model, state, stack, statistics, rates, streams[part])
+            state, score = train_steps(static, state, stack, statistics, rates, streams[part])
         scores.append(score)
         jax.block_until_ready(scores[-2:-1])  # The host stays one call ahead, and can be stopped.
         worker.check()

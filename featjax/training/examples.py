@@ -20,7 +20,7 @@ from featjax.families.interface import SIGMOID, SOFTMAX, SQUARED_ERROR, Batch, L
 from featjax.labelled import matching
 from featjax.labelled.conversion import unit_names
 from featjax.models import dropout
-from featjax.training import trainer
+from featjax.training import tracing
 from featjax.training.measures import Extras
 
 Examples = Task | Sequence[ArrayLike]
@@ -28,6 +28,8 @@ Examples = Task | Sequence[ArrayLike]
 OutputShape = Callable[[tuple[int, ...]], tuple[int, ...]]
 # The tangent kernel has a row for each item and output. Items are left out to keep it this small.
 _KERNEL_SIDE = 256
+# The targets' values on which a user's loss is tried.
+_TRIED_VALUES = 2**16
 
 
 def inputs(name: str, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
@@ -73,7 +75,7 @@ def batch(name: str, data: object, outputs: OutputShape, dtype: np.dtype) -> Bat
     return Batch(*cast(tuple[Any, Any], (x, y.astype(dtype))), feedback=cast(Any, feedback))
 
 
-@trainer.for_each_model
+@tracing.cached_if_fixed
 def output_shape(model: nn.Module, item: tuple[int, ...]) -> tuple[int, ...]:
     x = jax.ShapeDtypeStruct((1, *item), np.float32)
     start = functools.partial(dropout.call, model.init_with_output, model)
@@ -100,17 +102,22 @@ def objective(function: Any, y: Any) -> Loss:
     if same := [each for each in known if each.function is function]:
         return same[0]
     checks.instance("loss", function, Callable, "a function of (outputs, targets)")
-    y = np.resize(y, (16, *y.shape[1:])).astype(np.float32)
+    count = max(min(len(y), _TRIED_VALUES // y[0].size), 16)
+    y = y[np.arange(count) * len(y) // count].astype(np.float32)
     outputs: Any = np.random.default_rng(0).normal(0, 4, y.shape).astype(np.float32)
 
+    # Huber's loss and its kin are the squared error only until the error is large.
+    far = 1e6 * outputs
+
     @jax.jit
-    def gradient() -> PyTree:
-        found = jax.grad(lambda outputs: Loss(function).each(outputs, y).sum())(outputs)
+    def gradients() -> PyTree:
+        by_item = jax.grad(lambda outputs: Loss(function).each(outputs, y).sum())
         together = jax.grad(lambda outputs: function(outputs, y).sum())(outputs)
-        return found, together, [each.link(outputs) - y for each in known if each.link]
+        expected = [each.link(outputs) - y for each in known if each.link]
+        return by_item(outputs), by_item(far), together, expected
 
     try:
-        found, together, expected = gradient()
+        found, found_far, together, expected = gradients()
     except (TypeError, ValueError, AttributeError) as error:
         reason = str(error).partition("\n")[0]
         raise InputError(f"loss(outputs, targets) fails on rows of each: {reason}") from error
@@ -123,10 +130,9 @@ def objective(function: Any, y: Any) -> Loss:
             "loss couples the items of a batch, as a correlation or a contrastive loss does, but "
             "rules learn from each item's own loss. Give a sum or a mean over items."
         )
-    for each, gradients in zip(known, expected, strict=True):
-        if np.allclose(found, gradients, atol=1e-5):
-            return Loss(function, each.link)
-    return Loss(function)
+    matches = [np.allclose(found, each, atol=1e-5) for each in expected]
+    matches[0] &= np.allclose(found_far, far - y, 1e-4)
+    return Loss(function, known[matches.index(True)].link if any(matches) else None)
 
 
 def columns(data: Any) -> list[Any]:

@@ -30,7 +30,7 @@ from featjax.linear.hallmarks import hallmarks
 from featjax.models import stack
 from featjax.sweeps import engine, loops, programs
 from featjax.sweeps.engine import Arrays
-from featjax.training import curricula, examples, measures, online, starts, store, trainer
+from featjax.training import curricula, examples, measures, online, starts, tracing, trainer
 from featjax.training import snapshots as stored
 from featjax.training.curricula import Lesson, Phase
 from featjax.training.examples import Examples
@@ -236,8 +236,8 @@ def check_rule(
     first = jax.tree.map(lambda x: x[0], grid.learners(grid.cells(0, 1), []))
     first = first._replace(layers=trainer.layer_shapes(model, items.x.shape[1:], real))
     training = Trainer(optax.sgd, (measures.Measures("real", "real", (), optax.sgd, None),))
-    everything = functools.partial(_check_shapes, training)
-    traced = store.traced_digest(everything, first, Shared(items, measures.Extras()))
+    everything = jax.jit(functools.partial(_check_shapes, training))
+    traced = tracing.traced_digest(everything, first, Shared(items, measures.Extras()))
     numbers = {name: np.asarray(values).tolist() for name, values in grid.axes.items()}
     return hashlib.sha256(f"{traced}{numbers}".encode()).hexdigest()
 
@@ -270,9 +270,9 @@ class _Run:
             )
             first = jax.tree.map(lambda x: x[0], grid.learners(grid.cells(0, 1), []))
             first = self._remembering(first._replace(layers=layers))
-            self._like, shapes, learned, activities = _check_shapes.eval_shape(
-                training, first, shared
-            )
+            traced, digest = _traced(model, training, first, shared)
+            self._like, shapes, learned, activities = traced
+            training = dataclasses.replace(training, digest=digest)
         self._hidden = [math.prod(z.shape[1:]) for z in activities[1:-1]]
         self._modes = shapes[0]["mode_strength"].size if "mode_strength" in shapes[0] else 0
         self._own_dims = stored.dimensions(shapes[1] if shapes[1:] else learned, activities)
@@ -296,7 +296,8 @@ class _Run:
         )
         most, shown = 2**19 // sum(sizes), extras.kernel_inputs
         jacobian = 0 if shown is None else values * len(shown) * shared.items.y[0].size
-        kernel = online.choose(training, first, shared, grid.size)
+        taught = [each for lesson in lessons for each in lesson.items.values()]
+        kernel = online.choose(training, first, taught, grid.size)
         self._backend = kernel.name if kernel else "portable"
         self._on_host = devices.needs_host(training.x64) or kernel is not None
         with devices.on_host(self._on_host), jax.enable_x64(training.x64):
@@ -532,7 +533,16 @@ def _recorded_steps(ends: np.ndarray, every: int | Steps | None, most: int) -> n
     return np.union1d(np.arange(0, steps, every), [0, *ends])
 
 
-@functools.partial(jax.jit, static_argnums=0)
+def _traced(
+    model: nn.Module, training: Trainer, learner: Trainee, shared: Shared
+) -> tuple[PyTree, str]:
+    """The results of `_check_shapes`, and a digest if they involve any code of the user's."""
+    code = model, type(learner.rule), training.optimizer, shared.items.objective.function
+    if tracing.is_fixed(code):
+        return _check_shapes_once.eval_shape(training, learner, shared), ""
+    return tracing.shapes_and_digest(functools.partial(_check_shapes, training), learner, shared)
+
+
 def _check_shapes(training: Trainer, learner: Trainee, shared: Shared) -> PyTree:
     """Refuses a rule that does not suit the model. For their shapes, it gives the learner with its
     states, each measure, what it has learned and a batch's activities."""
@@ -546,3 +556,6 @@ def _check_shapes(training: Trainer, learner: Trainee, shared: Shared) -> PyTree
         raise InputError("The rule's state must keep the form and the shapes that init gave it.")
     found = [measure(learner, items, shared.extras) for measure in training.measures]
     return after, found, stored.learned(learner), stack.feedforward(learner.layers, batch.x)
+
+
+_check_shapes_once = jax.jit(_check_shapes, static_argnums=0)

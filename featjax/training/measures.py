@@ -112,6 +112,7 @@ def of_next_update(learner: Trainee, optimizer: Optimizer, batch: Batch) -> Reco
     """How an update on this batch would compare with the gradient, and with the targets."""
     after, proposed = step(learner, optimizer, batch)
     true, link = gradient(learner.layers, batch), batch.objective.link or identity
+    learner, after = learner.scored(), after.scored()
     old, new = (link(outputs(each, batch.x, batch.objective)) for each in (learner, after))
     descent = optax.tree.sub(learner.layers, after.layers)
     return {
@@ -159,6 +160,7 @@ class Measures:
     batch_size: int | None
 
     def __call__(self, learner: Trainee, items: Batch, extras: Extras) -> Records:
+        stepping, learner = learner, learner.scored()
         found, *held_out = learner.known_outputs or [
             outputs(learner, each.x, each.objective) for each in (items, *extras.val)
         ]
@@ -174,7 +176,7 @@ class Measures:
             records["mode_strength"] = jnp.sum(extras.left * jnp.dot(y_hat, extras.right), axis=0)
         if wanted := _OF_UPDATE.intersection(self.names):
             batch = _spread(items, self.batch_size)
-            own = of_next_update(learner, self.optimizer, batch)
+            own = of_next_update(stepping, self.optimizer, batch)
             records |= {name: own[name] for name in wanted}
         items = with_own_answers(learner, items)
         return records | learner.rule.measures(learner.layers, learner.rule_state, items)

@@ -21,7 +21,7 @@ from featjax.base.shapes import Pixels
 from featjax.models import AlexNet, ResNet50, hub
 from featjax.sweeps import programs, worker
 from featjax.sweeps.programs import pad_cells
-from featjax.training import store
+from featjax.training import store, tracing
 from featjax.training.trainer import size_of
 
 _BATCH_SIZE = 64
@@ -81,7 +81,7 @@ def chosen_layers(asked: Sequence[str], known: Collection[str], whole: Sequence[
 
 @programs.tuned_jit(static_argnums=(0, 1))
 def _forward(
-    model: nn.Module,
+    model: tracing.Static[nn.Module],
     layers: tuple[str, ...] | None,
     variables: PyTree,
     images: jax.Array,
@@ -90,7 +90,7 @@ def _forward(
 ) -> tuple[jax.Array, dict[str, jax.Array]]:
     # An untrained layer's signal is a small part of its values, which accelerators would round off.
     with jax.default_matmul_precision("highest"):
-        logits, every, usual = named_layers(model, variables, normalise(images, mean, std))
+        logits, every, usual = named_layers(model.code, variables, normalise(images, mean, std))
     whole = [name for name in every if name != "pre_pool"]  # That is the last block again.
     every = {"logits": logits, **every}
     chosen = usual if layers is None else chosen_layers(layers, every, whole)
@@ -133,6 +133,7 @@ class Network:
             np.broadcast_to(np.asarray(value, np.float32), shape) for value in (self.mean, self.std)
         ]
         variables = jax.device_put(self.variables)
+        model = self._static_model(images.shape[1:])
         for start in range(0, len(images), size):
             worker.check()
             rows = slice(start, min(start + size, len(images)))
@@ -140,7 +141,20 @@ class Network:
                 batch = images[np.minimum(np.arange(start, start + size), len(images) - 1)]
             else:
                 batch = pad_cells(np.asarray(images[rows]), size)
-            yield rows, _forward(self.model, chosen, variables, batch, *statistics)
+            yield rows, _forward(model, chosen, variables, batch, *statistics)
+
+    @functools.cached_property
+    def _static_models(self) -> dict[tuple[int, ...], tracing.Static[nn.Module]]:
+        return {}
+
+    def _static_model(self, shape: tuple[int, ...]) -> tracing.Static[nn.Module]:
+        """A user's model is traced once for each shape of image, not for every batch."""
+        if shape not in self._static_models:
+            image = jax.ShapeDtypeStruct((1, *shape), np.float32)
+            self._static_models[shape] = tracing.static(
+                self.model, lambda: tracing.traced_digest(self.model.apply, self.variables, image)
+            )
+        return self._static_models[shape]
 
     def logits(self, images: Pixels) -> np.ndarray:
         """(image, class)."""

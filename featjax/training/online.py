@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from featjax import kernels
 from featjax.base import devices, machine
 from featjax.families.backprop import Backprop
 from featjax.families.contrastive_hebbian import ContrastiveHebbian
-from featjax.families.interface import identity
+from featjax.families.interface import SIGMOID, SOFTMAX, SQUARED_ERROR, Batch, identity
 from featjax.families.random_feedback import DirectFeedback, RandomFeedback
 from featjax.models import stack
 from featjax.models.stack import Layers, LeakyRectifier, parameters
@@ -94,7 +94,7 @@ def _changes(optimizer: Optimizer, rate: PyTree, gradients: PyTree, params: PyTr
 
 
 def is_sgd(optimizer: Optimizer, layers: Layers) -> bool:
-    """Whether it keeps no state, and only multiplies each gradient by a number.
+    """Whether it keeps no state, and only multiplies each gradient by a constant.
 
     Optax's optimisers are closures, so this reads the operations that one performs.
     """
@@ -103,20 +103,45 @@ def is_sgd(optimizer: Optimizer, layers: Layers) -> bool:
         traced = jax.make_jaxpr(functools.partial(_changes, optimizer))(rate, params, params).jaxpr
     except TypeError:  # It needs the loss.
         return False
-    # For each multiple of a gradient or a parameter, which one that is; None for an array of zeros.
-    source: dict[object, int | None] = {value: i for i, value in enumerate(traced.invars[1:])}
+    # Whatever is computed from a gradient or a parameter may differ from one step to the next.
+    varying = set(traced.invars[1:])
+    # Maps each traced value to the input that it scales, or to None if it is all zeros.
+    scaled: dict[object, int | None] = {value: i for i, value in enumerate(traced.invars[1:])}
     for step in traced.eqns:
-        literals = [x.val for x in step.invars if isinstance(x, Literal)]
-        arrays = [x for x in step.invars if not isinstance(x, Literal) and x in source]
-        numbers = sum(not getattr(x.aval, "shape", ()) for x in step.invars)
-        if step.primitive.name == "broadcast_in_dim" and literals and not np.any(literals):
-            source[step.outvars[0]] = None
-        elif step.primitive.name == "mul" and len(arrays) == numbers == 1:
-            source[step.outvars[0]] = source[arrays[0]]
-    found = [-1 if isinstance(x, Literal) else source.get(x, -1) for x in traced.outvars]
-    return len(found) == trainer.count_leaves(params) and all(
-        own in (i, None) for i, own in enumerate(found)
+        operation, operands = step.primitive.name, step.invars
+        variables = [x for x in operands if not isinstance(x, Literal)]
+        if "callback" in operation or step.effects or varying.intersection(variables):
+            varying.update(step.outvars)
+        if operation == "broadcast_in_dim" and _is_zero(operands[0]):
+            scaled[step.outvars[0]] = None
+        elif operation == "mul":
+            for array, factor in (operands, operands[::-1]):
+                constant = isinstance(factor, Literal) or factor not in varying
+                single = not getattr(factor.aval, "shape", ())
+                if constant and single and array in variables and array in scaled:
+                    scaled[step.outvars[0]] = scaled[array]
+    if len(traced.outvars) != trainer.count_leaves(params):  # It has a state.
+        return False
+    return all(
+        not isinstance(change, Literal) and scaled.get(change, -1) in (i, None)
+        for i, change in enumerate(traced.outvars)
     )
+
+
+def _is_zero(operand: object) -> bool:
+    return isinstance(operand, Literal) and not np.any(operand.val)
+
+
+def _has_plain_error(items: Batch) -> bool:
+    """Whether the loss is known to have the gradient ŷ − y on these targets.
+
+    A user's loss may agree with a known one wherever it was tried, and differ elsewhere.
+    """
+    if items.objective != SOFTMAX:
+        return items.objective in (SQUARED_ERROR, SIGMOID)
+    totals = np.sum(items.y, axis=1)
+    taught = totals if items.feedback is None else totals[items.feedback.any(axis=1)]
+    return bool(np.all(np.abs(taught - 1) <= 4 * np.finfo(totals.dtype).eps))
 
 
 @dataclass(frozen=True)
@@ -132,21 +157,25 @@ class _Rates:
         return -jnp.array([jnp.ravel(unit[names[i]].get(key, 0.0))[0] for i, key in _PARAMETERS])
 
 
-def choose(training: Trainer, learner: Trainee, shared: Shared, networks: int) -> "Kernel | None":
-    """The kernel, if it can train so many of this network faster than the device would. It needs
-    only the shapes of the layers."""
-    rule, layers, items = learner.rule, learner.layers, shared.items
+def choose(
+    training: Trainer, learner: Trainee, taught: Sequence[Batch], networks: int
+) -> "Kernel | None":
+    """The kernel, if it computes what JAX would, and is faster for so many networks.
+
+    `taught` has the items of every phase and seed. Of the layers, it needs only the shapes.
+    """
+    rule, layers = learner.rule, learner.layers
     faster = devices.host_is_faster(networks, 6 * trainer.size_of(layers))
     if not (training.batch_size == 1 and faster and kernels.allowed()):
         return None
     plain = type(rule) in (Backprop, RandomFeedback, DirectFeedback)
     suits = (
         (plain or (type(rule) is ContrastiveHebbian and not rule.settles(layers)))
-        and len(layers) == items.x.ndim == 2
+        and len(layers) == taught[0].x.ndim == 2
         and all(map(_is_dense, layers))
         and _activation(layers[0].activation) is not None
         and layers[1].activation is None
-        and items.objective.link in _LINKS
+        and all(map(_has_plain_error, taught))
     )
     if not suits or not (sets := kernels.instruction_sets()):
         return None

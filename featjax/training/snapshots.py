@@ -26,6 +26,7 @@ def learned(learner: Trainee, networks: tuple[int, ...] = ()) -> Records:
 
     Weights are (out, in), with a convolution's window joined to its inputs. Each state is one row.
     """
+    learner = learner.scored()
     kept, real = {}, jax.tree.leaves(learner.layers)[0].dtype
     for i, layer in enumerate(learner.layers, start=1):
         for name, x in zip(_names(layer, i), jax.tree.leaves(layer), strict=True):
@@ -79,7 +80,8 @@ def snapshot(learner: Trainee, items: Batch, extras: Extras) -> Records:
     """A `Trainer`'s measure: what was `learned`, and the stimuli's activities as (item, unit)."""
     kept = learned(learner)
     if extras.stimuli is not None:
-        activities = learner.rule.activities(learner.layers, extras.stimuli, items.objective)
+        layers = learner.scored().layers
+        activities = learner.rule.activities(layers, extras.stimuli, items.objective)
         for i, z in enumerate(activities[1:], start=1):
             kept[f"activity_{i}"] = z.reshape(len(z), math.prod(z.shape[1:]))
     return kept

@@ -17,7 +17,7 @@ from featjax.linear.balanced import balance
 from featjax.linear.simulator import gaussian_weights
 from featjax.models.stack import Layers
 from featjax.sweeps.engine import Arrays
-from featjax.training import snapshots, trainer
+from featjax.training import optimizers, snapshots, trainer
 from featjax.training.trainer import Trainee
 
 # A result keeps its last step in `encoding` under this name, where it widens no table of the
@@ -186,7 +186,8 @@ class Earlier:
             for name in snapshots.STATES
             if name in self._arrays
         }
-        return learners._replace(**states)
+        layers = optimizers.stepped_layers(learners.layers, states.get("optimizer_state"))
+        return learners._replace(layers=layers, **states)
 
 
 def _end_of(start: xr.Dataset) -> xr.Dataset:

@@ -3,20 +3,16 @@ model's code lives is no part of that."""
 
 import contextlib
 import dataclasses
-import functools
 import inspect
 import json
-import re
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jaxtyping import PyTree
 
 from featjax import migrations
@@ -27,13 +23,13 @@ from featjax.files import atomic, cache
 from featjax.migrations import digest
 from featjax.models import MLP, AlexNet, ResNet18, ResNet50
 from featjax.sweeps import worker
+from featjax.training.tracing import fields_of, plain, traced_digest
 
 FORMAT_VERSION = 1
 # Raise this whenever the same description would give other weights: after a change to the results
 # of the training loop, a built-in model or a renderer.
 RECIPE_VERSION = 1
 _BUILT_IN = (AlexNet, ResNet18, ResNet50, MLP, Trifeature, Navon)
-_DEEPEST = 8
 
 
 def find(
@@ -114,14 +110,14 @@ def describe(
         name: {**_images(images), "labels": digest(np.ascontiguousarray(labels, "<i8"))}
         for name, (images, labels) in {"train": train, "val": val}.items()
     }
-    own = _plain(model)
+    own = plain(model)
     if type(model) not in _BUILT_IN:
         own["computation"] = computation(model, train[0].shape[1:])
     return {"recipe_version": RECIPE_VERSION, "model": own, **recipe, **sets}
 
 
 def weights_digest(variables: PyTree) -> str:
-    return digest(json.dumps(_plain(variables), sort_keys=True).encode())
+    return digest(json.dumps(plain(variables), sort_keys=True).encode())
 
 
 def repr_is_enough(value: object) -> bool:
@@ -129,7 +125,7 @@ def repr_is_enough(value: object) -> bool:
     if isinstance(value, tuple | list | Mapping):
         return all(map(repr_is_enough, value.values() if isinstance(value, Mapping) else value))
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return repr_is_enough(_fields(value))
+        return repr_is_enough(fields_of(value))
     if callable(value):
         return "<" not in getattr(value, "__qualname__", "<") and not inspect.ismethod(value)
     return value is None or isinstance(value, str | int | float | np.generic | np.dtype)
@@ -138,43 +134,11 @@ def repr_is_enough(value: object) -> bool:
 def _images(images: Pixels) -> dict[str, object]:
     """The built-in datasets need not be drawn."""
     if isinstance(images, Images) and type(images.dataset) in _BUILT_IN:
-        dataset = _plain(images.dataset)
+        dataset = plain(images.dataset)
         dataset.pop("font", None)  # Its digest stands for it, wherever it is kept.
         return {"dataset": dataset, "items": digest(np.ascontiguousarray(images.items, "<i8"))}
     pixels = np.ascontiguousarray(images)
     return {"shape": pixels.shape, "pixels": digest(pixels)}
-
-
-def _fields(value: Any) -> Json:
-    names = (field.name for field in dataclasses.fields(value) if field.name != "parent")
-    return {name: getattr(value, name, None) for name in names}
-
-
-def _plain(value: object, depth: int = 0) -> PyTree:
-    """A value as JSON holds it. A function is the values that it has closed over."""
-    inner = functools.partial(_plain, depth=depth + 1)
-    if value is None or isinstance(value, str | bool | int):
-        return value
-    if isinstance(value, float | np.generic):
-        return repr(np.asarray(value).item())
-    if isinstance(value, np.ndarray | jax.Array):
-        key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-        array = np.ascontiguousarray(jax.random.key_data(value) if key else value)
-        return [array.shape, str(array.dtype), digest(array.tobytes())]
-    if depth < _DEEPEST:
-        if isinstance(value, Mapping):
-            return {str(key): inner(each) for key, each in value.items()}
-        if isinstance(value, tuple | list):
-            return list(map(inner, value))
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            return {"class": type(value).__name__, **inner(_fields(value))}
-        if isinstance(value, functools.partial):
-            return inner([value.func, value.args, value.keywords])
-        if inspect.isfunction(value):
-            return inner(
-                [value.__name__, value.__defaults__, inspect.getclosurevars(value).nonlocals]
-            )
-    return getattr(value, "__name__", type(value).__name__)
 
 
 def computation(model: nn.Module, shape: tuple[int, ...]) -> str:
@@ -199,45 +163,3 @@ def computation(model: nn.Module, shape: tuple[int, ...]) -> str:
 
     images = jax.ShapeDtypeStruct((2, *shape), jnp.float32)
     return traced_digest(everything, jax.random.key(0), images)
-
-
-def traced_digest(function: Callable[..., PyTree], *arguments: PyTree) -> str:
-    """A digest of the operations and constants of a function, on arguments of these shapes."""
-    traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
-    names = (jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(shapes))
-    return digest("\n".join([*names, *_lines(traced)]).encode())
-
-
-def _lines(value: object) -> Iterator[str]:
-    """A jaxpr's operations and constants, without the addresses and places that printing adds."""
-    if isinstance(value, ClosedJaxpr | Jaxpr):
-        if isinstance(value, ClosedJaxpr):  # From JAX 0.12 the two are one class.
-            yield str(_plain(list(map(_as_array, value.consts))))
-            value = value.jaxpr
-        numbers = {variable: i for i, variable in enumerate([*value.constvars, *value.invars])}
-
-        def named(variables: Any) -> str:
-            return str(
-                [
-                    _plain(_as_array(x.val))
-                    if isinstance(x, Literal)
-                    else numbers.setdefault(x, len(numbers))
-                    for x in variables
-                ]
-            )
-
-        for step in value.eqns:
-            shapes = [x.aval.str_short() for x in step.outvars]
-            yield f"{step.primitive.name} {named(step.invars)} {named(step.outvars)} {shapes}"
-            for key in sorted(set(step.params) - {"name"}):
-                yield from _lines(step.params[key])
-        yield named(value.outvars)
-    elif isinstance(value, tuple | list):
-        for each in value:
-            yield from _lines(each)
-    elif not callable(value):
-        yield re.sub(r"0x[0-9a-f]+|\bat \S+:\d+", "", repr(value))
-
-
-def _as_array(value: object) -> np.ndarray | jax.Array:
-    return value if isinstance(value, jax.Array) else np.asarray(value)

@@ -5,7 +5,7 @@ import math
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import NamedTuple, Protocol, TypeAlias
 
 import flax.linen as nn
 import jax
@@ -23,11 +23,11 @@ from featjax.models.stack import Layers, layers_of, parameters
 from featjax.sweeps import engine, loops, programs, worker
 from featjax.sweeps.engine import Arrays
 from featjax.sweeps.programs import Program
+from featjax.training import optimizers, tracing
 
 Optimizer: TypeAlias = (
     optax.GradientTransformation | Callable[[Array], optax.GradientTransformation]
 )
-T = TypeVar("T")
 Records = dict[str, Array]
 Steps = Sequence[int] | np.ndarray
 
@@ -62,6 +62,10 @@ class Trainee(NamedTuple):
     @property
     def key(self) -> Array:
         return _key(self.seed)
+
+    def scored(self) -> "Trainee":
+        """The same with the weights that predict, which an optimiser may not step from."""
+        return self._replace(layers=optimizers.scored_layers(self.layers, self.optimizer_state))
 
 
 def seed_halves(seeds: Sequence[int] | np.ndarray) -> PyTree:
@@ -163,28 +167,16 @@ class Initial:
         return layers_of(self.model, jax.tree.map(lambda leaf: leaf.astype(x.dtype), params))
 
 
-def for_each_model(function: Callable[..., T]) -> Callable[..., T]:
-    """Remembers `function(model, ...)`, unless the model holds a list and so cannot be hashed."""
-    cached = functools.lru_cache(maxsize=64)(function)
-
-    def call(*arguments: object) -> T:
-        try:
-            hash(arguments)
-        except TypeError:
-            return function(*arguments)
-        return cached(*arguments)
-
-    return call
-
-
-@for_each_model
+@tracing.cached_if_fixed
 def initial(model: nn.Module, item: tuple[int, ...], dtype: np.dtype) -> Callable[..., Layers]:
     """A function from a chunk's seeds, an example and the chunk's size to its layers."""
     x64, draw = dtype == np.float64, Initial(model)
+    example = seed_halves([0])[0], jax.ShapeDtypeStruct((1, *item), dtype)
     with jax.enable_x64(x64):
-        traced = jax.make_jaxpr(draw)(seed_halves([0])[0], jax.ShapeDtypeStruct((1, *item), dtype))
-    if not any(programs.operations(traced.jaxpr, "pure_callback")):
-        return Program(draw, x64, run_once=True)
+        traced = jax.make_jaxpr(functools.partial(draw))(*example)
+        if not any(programs.operations(traced.jaxpr, "pure_callback")):
+            code = tracing.static(draw, lambda: tracing.traced_digest(draw, *example))
+            return _initial_program(code, x64)
 
     # The image models draw their weights in NumPy, which a compiled program would have to call.
     def on_host(seeds: np.ndarray, x: Array, size: int) -> Layers:
@@ -194,11 +186,16 @@ def initial(model: nn.Module, item: tuple[int, ...], dtype: np.dtype) -> Callabl
     return on_host
 
 
-@for_each_model
+@functools.lru_cache(maxsize=64)
+def _initial_program(draw: tracing.Static[Initial], x64: bool) -> Program:
+    return Program(draw.code, x64, run_once=True)
+
+
+@tracing.cached_if_fixed
 def layer_shapes(model: nn.Module, item: tuple[int, ...], dtype: np.dtype) -> Layers:
     with jax.enable_x64(dtype == np.float64):
         x = jax.ShapeDtypeStruct((1, *item), dtype)
-        return jax.eval_shape(Initial(model), seed_halves([0])[0], x)
+        return jax.eval_shape(functools.partial(Initial(model)), seed_halves([0])[0], x)
 
 
 class Shared(NamedTuple):
@@ -266,6 +263,7 @@ class Trainer:
         advance.
       outputs: whether to keep the output on each trial, from before its update.
       block: the steps that an accelerator makes without waiting, from `loops.block_length`.
+      digest: of what any code of the user's computes, from `tracing`.
     """
 
     optimizer: Optimizer
@@ -276,6 +274,7 @@ class Trainer:
     outputs: bool = False
     backend: Backend | None = None
     block: int | None = None
+    digest: str = ""
 
     def first_batch(self, learner: Trainee, shared: Shared) -> Batch:
         items = learner.items or shared.items
@@ -288,7 +287,9 @@ class Trainer:
         """Those of its rule and its optimiser."""
         optimizer = _optimizer_of(self.optimizer, learner)
         state = learner.rule.init(learner.layers, self.first_batch(learner, shared))
-        return jax.tree.map(jnp.asarray, (state, optimizer.init(parameters(learner.layers))))
+        optimizer_state = optimizer.init(parameters(learner.layers))
+        optimizers.require_scorable(optimizer_state, learner.layers)
+        return jax.tree.map(jnp.asarray, (state, optimizer_state))
 
     def start(self, learners: Trainee, shared: Shared, size: int) -> Trainee:
         """A chunk of up to `size`, with its first states."""
@@ -332,7 +333,7 @@ class Trainer:
             return fixed._replace(layers=state[0], rule_state=state[1], optimizer_state=state[2])
 
         def answer(learner: Trainee, batch: Batch) -> Array:
-            return learner.rule.activities(learner.layers, batch.x, batch.objective)[-1]
+            return learner.rule.activities(learner.scored().layers, batch.x, batch.objective)[-1]
 
         def one_step(number: Array, state: PyTree, active: Array | bool) -> PyTree:
             learner, outputs = whole(state), state[3]

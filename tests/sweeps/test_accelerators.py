@@ -208,7 +208,8 @@ def test_the_classifier_lowers_for_accelerators(model, become):
     stack = classifier.ImageSet(np.zeros((2, 2, 64, 64, 3), np.uint8), np.zeros((2, 2), np.int32))
     state = classifier.initial_state(model, 0, (2, 64, 64, 3))
     arguments = state, stack, (0.5, 0.2), (1e-3, 1e-4), np.ones((2, 2), "u4")
-    traced = jax.jit(lambda *x: classifier.train_steps.__wrapped__(model, *x)).trace(*arguments)
+    static = featjax.training.tracing.Static(model, model)
+    traced = jax.jit(lambda *x: classifier.train_steps.__wrapped__(static, *x)).trace(*arguments)
     assert not faults([traced.jaxpr]) and lengths([traced.jaxpr]) == {2}
     text = traced.lower(lowering_platforms=("tpu",)).as_text()
     assert "stablehlo.convolution" in text and "f64>" not in text
