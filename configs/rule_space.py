@@ -32,7 +32,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.eta.count = pick(2, 24, 80)
     config.eta.points = placeholder(tuple)  # These values instead.
 
-    config.seeds = pick(1, 3, 3)  # The paper has one, which gives no interval.
+    config.seeds = pick(1, 3, 6)  # The paper has one, which gives no interval.
     config.named_seeds = pick(3, 16, 16)  # For the named rules.
     config.find_chaos = True  # Runs a nudged twin of every cell, which doubles the cost.
     # On a large task, whichever of seeds, gamma.step and eta.count are still those of "quick" give

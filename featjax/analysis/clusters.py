@@ -12,16 +12,23 @@ _THRESHOLD, _BLOCK_VALUES = 0.05, 2**21
 
 
 def cluster_p(
-    values: Float[np.ndarray, "... time subject"], sides: int, flips: int, seed: int
+    values: Float[np.ndarray, "... time subject"],
+    shifts: Float[np.ndarray, "... time flip"] | None,
+    sides: int,
+    flips: int,
+    seed: int,
 ) -> Float[np.ndarray, "... time"]:
     """The p of the run of times that each time lies in; 1 outside any run, and NaN with no test.
 
     A run is of neighbouring times whose own t-test has p < 0.05, and its mass is the sum of their
     t. It is set against the largest mass anywhere in `values`, so p is corrected for all of them.
+
+    If the stimuli are a sample too, `shifts` has what other stimuli might add to every subject's
+    score. Each flip gets one, and their variance joins that of every t.
     """
     shape, subjects = values.shape[:-1], values.shape[-1]
     values = values.reshape(-1, *values.shape[-2:])
-    if 2**subjects <= flips:
+    if shifts is None and 2**subjects <= flips:
         signs = 1.0 - 2 * (np.arange(2**subjects)[:, None] >> np.arange(subjects) & 1)
     else:
         signs = np.random.default_rng(seed).choice([-1.0, 1.0], (flips + 1, subjects))
@@ -32,7 +39,13 @@ def cluster_p(
         count = np.sum(~np.isnan(values[rows[part]]), axis=-1, keepdims=True)
         x, freedom = np.nan_to_num(values[rows[part]]), np.where(count > 1, count - 1, np.nan)
         sums, squares = x @ signs.T, np.sum(x**2, axis=-1, keepdims=True)
-        t = sums * np.sqrt(freedom / np.maximum(count * squares - sums**2, 1e-12 * squares + 1e-24))
+        # Of the sums, times the degrees of freedom.
+        variance = np.maximum(count * squares - sums**2, 1e-12 * squares + 1e-24)
+        if shifts is not None:
+            added = count * np.nan_to_num(shifts.reshape(*values.shape[:2], -1)[rows[part]])
+            variance += freedom * added.var(axis=-1, keepdims=True)
+            sums[..., 1:] += added
+        t = sums * np.sqrt(freedom / variance)
         least = scipy.special.stdtrit(freedom, 1 - _THRESHOLD / sides)
         own = np.zeros(t.shape[:2])
         for signed in (t, -t)[:sides]:

@@ -5,75 +5,166 @@ its cross-entropy, which unlike accuracy does not tie on a few stimuli. That dec
 again on all of the rest.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from featjax.analysis import decoder_bank
+from featjax.analysis import confounds, decoder_bank
 from featjax.analysis.decoder_bank import DecoderGrid, LabelledRows
-from featjax.analysis.folds import Design, RowSplit, splits
+from featjax.analysis.folds import Design, RowSplit, link_rows
 from featjax.base import checks
 from featjax.base.checks import InputError
 
 # One each to train, to select and to test.
 FEWEST = 3
 _CHECKPOINTS = 6
+# What a fold can be made of, and how to do without it.
+_UNITS = {
+    "groups": ("groups", "If the groups share no noise, set groups=False, or --groups=none."),
+    "series": ("stretches of time", "If the rows are no series, set neighbours=0."),
+    "finer": ("values of the finer label", "To ignore that label, set balance=False."),
+}
 
 
 class Fold(NamedTuple):
-    """`outer` has the rows that train and test. `inner` divides its training rows again."""
+    """`outer` has the rows that train and test. `inner` divides its training rows again.
+
+    `strata` has each row's combination of the labels that are held constant, if any are.
+    """
 
     outer: RowSplit
     inner: RowSplit
+    strata: np.ndarray | None = None
+
+
+class Division(NamedTuple):
+    """The folds for one set of labels.
+
+    Attributes:
+      design: what they keep together.
+      majority: the accuracy of always giving the best single answer.
+      caveat: how other labels are allowed for, in words that follow those of the design.
+    """
+
+    folds: list[Fold]
+    design: Design
+    majority: float
+    caveat: str
+
+    @property
+    def units(self) -> str:
+        return f"{self.design}, {self.caveat}" if self.caveat else str(self.design)
 
 
 class Scores(NamedTuple):
     """The result of cross-validation, with an entry for each fold.
 
     Attributes:
-      right, tested: how many test rows the chosen decoder gets right, and how many there are.
+      accuracy, tested: the chosen decoder's on the test rows, and how many there are.
       curves: validation accuracy, (fold, setting, checkpoint); NaN once a decoder has diverged.
       answers: the chosen decoder's class for each test row.
     """
 
-    right: np.ndarray
+    accuracy: np.ndarray
     tested: np.ndarray
     curves: np.ndarray
     answers: list[np.ndarray]
 
 
-def folds_of(
-    name: str, classes: np.ndarray, codes: np.ndarray, design: Design, count: int, seed: int
-) -> tuple[list[Fold], Design]:
-    """The folds for one set of labels, and the design that they keep to."""
-    titles, rng = [repr(x) for x in classes.tolist()], np.random.default_rng(seed)
-    design = design.for_classes(codes)
-    sizes = np.bincount(np.unique([codes, design.stimulus], axis=1)[0])
-    if rare := [title for title, size in zip(titles, sizes, strict=True) if size < FEWEST]:
-        raise InputError(
-            f"In {name}, {checks.listing(rare)} {'has' if len(rare) == 1 else 'have'} under "
-            f"{FEWEST} stimuli, too few to train, select and test; rows with one name, or the same "
-            "activations, are one stimulus. Is it continuous, misspelt, or the header of a table "
-            "that is one row short? Choose columns with LABELS:NAME,NAME."
-        )
+def divide(
+    name: str,
+    classes: np.ndarray,
+    codes: np.ndarray,
+    design: Design,
+    count: int,
+    seed: int,
+    others: Mapping[str, np.ndarray] | None = None,
+) -> Division:
+    """Folds for these labels, which allow for any of the `others` that go with them."""
+    design, rng = design.for_classes(codes), np.random.default_rng(seed)
+    _require_enough_of_each(name, classes, codes, design)
     checks.integer("folds", count, 2, len(codes))
-    found = []
-    for outer in splits(design.folds(count, rng, codes)):
-        if absent := set(range(len(titles))) - set(codes[outer.train].tolist()):
+    held = confounds.confounds(codes, others or {}, design.stimulus)
+    finer = {k: x for k, x in held.items() if not confounds.exceptions(codes, x).any()}
+    advice = " If you mean to count what they share, set balance=False, or --no_balance."
+    caveats, majority, strata, kinds = [], np.bincount(codes).max() / len(codes), None, codes
+    if finer:
+        # Each of their values lies in one class, so the test is on values that training lacks.
+        values = link_rows(*finer.values())
+        if np.bincount(np.unique([codes, values], axis=1)[0]).min() < 2:
             raise InputError(
-                f"In {name}, class {titles[min(absent)]} is in too few groups to train in every "
-                "fold. If the groups share no noise, set groups=False, or --groups=none."
+                f"{name} is decided by {checks.listing(finer)}, so a decoder of one cannot be told "
+                f"from a decoder of the other. Add stimuli on which they disagree.{advice}"
             )
-        found.append(with_inner(outer, codes, design, max(count - 1, 4), rng))
-    return found, design
+        design = design._replace(stimulus=link_rows(*design.numberings), group=values, neighbours=0)
+        caveats.append(f"tested on new values of {checks.listing(finer)}")
+    if held := {k: x for k, x in held.items() if k not in finer}:
+        strata, majority = confounds.strata_of(held), 1 / len(classes)
+        odd = confounds.exceptions(codes, strata)
+        # The exceptions are dealt in a row, so that each fold has its share.
+        kinds = confounds.cells_of(codes, strata) + odd * len(codes)
+        exceptions = len(np.unique(design.stimulus[odd]))
+        caveats.append(f"balanced for {checks.listing(held)} by {exceptions:,} exceptions")
+    folds = []
+    for outer in design.splits(design.folds(count, rng, codes if finer else kinds)):
+        if absent := set(range(len(classes))) - set(codes[outer.train].tolist()):
+            cause, remedy = _UNITS[
+                "series" if design.neighbours else "finer" if finer else "groups"
+            ]
+            raise InputError(
+                f"In {name}, class {classes.tolist()[min(absent)]!r} is in too few {cause} to "
+                f"train in every fold. {remedy}"
+            )
+        fold = with_inner(outer, codes, design, max(count - 1, 4), rng, kinds)
+        folds.append(fold._replace(strata=strata))
+    if strata is not None:
+        tests = [split.test for fold in folds for split in (fold.outer, fold.inner)]
+        if exceptions < FEWEST * count or not all(
+            confounds.exceptions(codes[rows], strata[rows]).any() for rows in tests
+        ):
+            raise InputError(
+                f"{name} goes with {checks.listing(held)}, and only {exceptions:,} stimuli are "
+                f"exceptions. To tell them apart, each of the {len(folds)} folds needs {FEWEST}. "
+                f"Add such stimuli, or use fewer labels.{advice}"
+            )
+    return Division(folds, design, float(majority), ", ".join(caveats))
+
+
+def _require_enough_of_each(
+    name: str, classes: np.ndarray, codes: np.ndarray, design: Design
+) -> None:
+    def rare(sizes: np.ndarray) -> str:
+        found = [repr(x) for x in classes[sizes < FEWEST].tolist()]
+        return f"{checks.listing(found)} {'has' if len(found) == 1 else 'have'}" * bool(found)
+
+    if which := rare(np.bincount(np.unique([codes, design.stimulus], axis=1)[0])):
+        raise InputError(
+            f"In {name}, {which} under {FEWEST} stimuli, too few to train, select and test; rows "
+            "with one name, or the same activations, are one stimulus. Is it continuous, misspelt, "
+            "or the header of a table that is one row short? Choose columns with LABELS:NAME,NAME."
+        )
+    if design.neighbours and design.place is not None:
+        in_order = codes[np.argsort(design.place)]
+        if which := rare(np.bincount(in_order[np.diff(in_order, prepend=-1) != 0])):
+            raise InputError(
+                f"The activations drift from row to row, and in {name}, {which} under {FEWEST} "
+                f"separate blocks. The drift alone would tell them apart. {_UNITS['series'][1]}"
+            )
 
 
 def with_inner(
-    outer: RowSplit, codes: np.ndarray, design: Design, count: int, rng: np.random.Generator
+    outer: RowSplit,
+    codes: np.ndarray,
+    design: Design,
+    count: int,
+    rng: np.random.Generator,
+    kinds: np.ndarray | None = None,
 ) -> Fold:
-    """Sets one of `count` parts of the training rows aside, on which to choose a decoder."""
-    rest = design.taken(outer.train)
-    inner = splits(rest.folds(count, rng, codes[outer.train]), every_row=False)
+    """Sets one of `count` parts of the training rows aside, on which to choose a decoder. Each part
+    has its share of the `kinds`, which are by default the classes."""
+    rest, kinds = design.taken(outer.train), codes if kinds is None else kinds
+    inner = rest.splits(rest.folds(count, rng, kinds[outer.train]), every_row=False)
     # The first that leaves every class something to learn from.
     train, test = max(inner, key=lambda x: len(set(codes[outer.train[x.train]].tolist())))
     return Fold(outer, RowSplit(outer.train[train], outer.train[test]))
@@ -92,19 +183,56 @@ def scores(x: np.ndarray, codes: np.ndarray, folds: list[Fold], grid: DecoderGri
     (weights, bias), *rest = decoder_bank.initial_layers(recipe, x.shape[1], grid.seed)
     # A linear decoder needs no random start, which it would keep wherever a few rows do not reach.
     start = [(weights[:, units] * bool(rest), bias * bool(rest)), *rest]
-    right, curves, answers = [], [], []
-    for outer, inner in folds:
+    accuracies, curves, answers = [], [], []
+    for outer, inner, strata in folds:
         (scaled,) = decoder_bank.scale_units([x], units, grid.scale, outer.train)
-        examples = LabelledRows(scaled, codes[None])
-        tested = [(examples, np.isin(np.arange(len(x)), inner.test)[None, :, None])]
-        correct, loss = decoder_bank.fit(
-            recipe, start, examples, tested, rates, decays, moments, grid.seed, inner.train
-        )[:, 0].T
-        setting, moment = np.unravel_index(np.nan_to_num(loss, nan=np.inf).argmin(), loss.shape)
-        chosen = rates[setting], decays[setting], moments[moment]
-        every = decoder_bank.answers(recipe, start, examples, *chosen, grid.seed, outer.train)
+        bank = recipe, start, LabelledRows(scaled, codes[None])
+        # Weighting teaches a decoder to ignore the confounds, but leaves it few stimuli that count.
+        # So it is tried both ways.
+        weightings = [None] if strata is None else [None, strata]
+        validation = _weights(codes, strata, inner.test), _credit(codes, strata, inner.test)
+        each = [
+            decoder_bank.validate(
+                *bank,
+                rates,
+                decays,
+                moments,
+                grid.seed,
+                _weights(codes, own, inner.train),
+                *validation,
+            )
+            for own in weightings
+        ]
+        accuracy, loss = np.swapaxes(each, 0, 1)
+        best = np.nan_to_num(loss, nan=np.inf).argmin()
+        weighting, setting, moment = np.unravel_index(best, loss.shape)
+        chosen = rates[setting], decays[setting], moments[moment], grid.seed
+        weights = _weights(codes, weightings[weighting], outer.train)
+        every = decoder_bank.answers(*bank, *chosen, weights)
         answers.append(every[outer.test])
-        right.append(np.nan if np.isnan(every[0]) else np.sum(answers[-1] == codes[outer.test]))
-        curves.append(correct / len(inner.test))
+        accuracies.append(_accuracy(codes, strata, outer.test, answers[-1]))
+        curves.append(accuracy[weighting] / len(inner.test))
     sizes = np.array([len(x.outer.test) for x in folds])
-    return Scores(np.array(right, float), sizes, np.array(curves), answers)
+    # A balanced accuracy is an estimate, which chance can put a little below 0.
+    return Scores(np.clip(accuracies, 0, 1), sizes, np.clip(curves, 0, 1), answers)
+
+
+def _weights(codes: np.ndarray, strata: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
+    if strata is None:
+        return np.bincount(rows, minlength=len(codes)).astype(float)
+    return confounds.weights(codes, strata, rows)
+
+
+def _credit(codes: np.ndarray, strata: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
+    """(row, answer): how much of a right answer each counts for."""
+    if strata is None:
+        return _weights(codes, None, rows)[:, None] * (codes[:, None] == np.arange(codes.max() + 1))
+    return confounds.credit(codes, strata, rows) * len(rows)
+
+
+def _accuracy(
+    codes: np.ndarray, strata: np.ndarray | None, rows: np.ndarray, answers: np.ndarray
+) -> float:
+    if np.isnan(answers).any():
+        return np.nan
+    return _credit(codes, strata, rows)[rows, answers.astype(int)].mean()

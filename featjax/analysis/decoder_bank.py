@@ -99,7 +99,6 @@ def fit(
     decays: ArrayLike,
     epochs: Sequence[int] | np.ndarray,
     seed: int,
-    rows: np.ndarray | None = None,
 ) -> np.ndarray:
     """Correct answers, (epoch, label set, setting, group); NaN where a decoder has diverged.
 
@@ -109,15 +108,40 @@ def fit(
         true for a member.
       rates, decays: one of each for each setting.
       epochs: increasing counts of epochs, after which to score.
-      rows: those of `train` to learn from, so that folds of any size share one compiled program.
-        The groups' summed cross-entropies then follow their correct answers.
     """
-    scored, counts = jax.device_put(scored), []
-    for layers in _trained(recipe, start, train, rates, decays, epochs, seed, rows):
-        counts.append(_count(recipe, layers, scored, rows is not None))
-        jax.block_until_ready(counts[-2:-1])  # The host stays one step ahead, and can be stopped.
+    scored = jax.device_put(scored)
+    banks = _trained(recipe, start, train, rates, decays, epochs, seed, None)
+    return _stacked(_count(recipe, layers, scored) for layers in banks)
+
+
+def validate(
+    recipe: BankRecipe,
+    start: Sequence[tuple[np.ndarray, np.ndarray]],
+    examples: LabelledRows,
+    rates: ArrayLike,
+    decays: ArrayLike,
+    epochs: Sequence[int] | np.ndarray,
+    seed: int,
+    train: Float[np.ndarray, " stimulus"],
+    test: Float[np.ndarray, " stimulus"],
+    credit: Float[np.ndarray, "stimulus answer"],
+) -> Float[np.ndarray, "2 setting epoch"]:
+    """The total `credit` of each decoder's answers, and its summed cross-entropy.
+
+    `train` and `test` weight the examples, so that folds of any size share one compiled program.
+    """
+    scored = jax.device_put((examples, np.float32(test), np.float32(credit)))
+    banks = _trained(recipe, start, scored[0], rates, decays, epochs, seed, train)
+    return np.moveaxis(_stacked(_validated(recipe, layers, *scored) for layers in banks), 0, -1)
+
+
+def _stacked(results: Iterator[jax.Array]) -> np.ndarray:
+    found = []
+    for result in results:
+        found.append(result)
+        jax.block_until_ready(found[-2:-1])  # The host stays one step ahead, and can be stopped.
         worker.check()
-    return np.stack(counts)
+    return np.stack(found)
 
 
 def answers(
@@ -128,10 +152,11 @@ def answers(
     decay: float,
     epochs: int,
     seed: int,
-    rows: np.ndarray,
+    train: Float[np.ndarray, " stimulus"],
 ) -> np.ndarray:
-    """One decoder's class for every example, once it has learned `rows`; NaN if it diverged."""
-    (layers,) = _trained(recipe, start, examples, [rate], [decay], [epochs], seed, rows)
+    """One decoder's class for every example, once it has learned them with the weights `train`; NaN
+    if it diverged."""
+    (layers,) = _trained(recipe, start, examples, [rate], [decay], [epochs], seed, train)
     return np.asarray(_answers(recipe, layers, examples.x))
 
 
@@ -143,12 +168,14 @@ def _trained(
     decays: ArrayLike,
     epochs: Sequence[int] | np.ndarray,
     seed: int,
-    rows: np.ndarray | None,
+    weights: np.ndarray | None,
 ) -> Iterator[BankLayers]:
     """The bank after each count of epochs. Its arrays last only until the next."""
-    sets, in_folds = len(train.y), rows is not None
-    rows = np.arange(len(train.x)) if rows is None else rows
-    stimuli, share = len(rows), np.float32(np.bincount(rows, minlength=len(train.x)) / len(rows))
+    sets, in_folds = len(train.y), weights is not None
+    weights = np.ones(len(train.x)) if weights is None else weights
+    rows = np.flatnonzero(weights)
+    stimuli, share = len(rows), (weights / len(rows)).astype(np.float32)
+    on_device = jnp.asarray(weights, np.float32)
     rates, decays = (np.tile(np.asarray(x, np.float32), sets)[:, None] for x in (rates, decays))
     layers = [
         tuple(
@@ -170,7 +197,7 @@ def _trained(
                 order = np.pad(order, (0, -stimuli % recipe.batch_size), constant_values=-1)
                 # Dealt in turn, a fold's batches are of one size. The paper's last one is short.
                 batches = order.reshape(-1, recipe.batch_size, order="F" if in_folds else "C")
-                state = _epoch(recipe, state, train, rates, decays, batches)
+                state = _epoch(recipe, state, train, on_device, rates, decays, batches)
                 if epoch % 8 == 7 and epoch + 1 < stop:  # So that a long stretch can be stopped.
                     jax.block_until_ready(state)
                     worker.check()
@@ -220,6 +247,7 @@ def _epoch(
     recipe: BankRecipe,
     state: PyTree,
     train: LabelledRows,
+    weights: Float[jax.Array, " stimulus"],
     rates: Float[jax.Array, "decoder 1"],
     decays: Float[jax.Array, "decoder 1"],
     batches: Int[jax.Array, "step row"],
@@ -227,7 +255,8 @@ def _epoch(
     def step(state: PyTree, rows: jax.Array) -> tuple[PyTree, None]:
         real = rows >= 0  # The others are padding.
         batch = LabelledRows(train.x[rows], train.y[:, rows])
-        return _step(recipe, state, batch, real / real.sum(), rates, decays), None
+        share = weights[rows] * real / real.sum()
+        return _step(recipe, state, batch, share, rates, decays), None
 
     return lax.scan(step, state, batches)[0]
 
@@ -259,12 +288,11 @@ def _answers(recipe: BankRecipe, layers: BankLayers, x: jax.Array) -> jax.Array:
     return jnp.where(jnp.isfinite(z).all(), _guess(z)[0].astype(z.dtype), jnp.nan)
 
 
-@functools.partial(jax.jit, static_argnums=(0, 3))
+@functools.partial(jax.jit, static_argnums=0)
 def _count(
     recipe: BankRecipe,
     layers: BankLayers,
     scored: Sequence[tuple[LabelledRows, jax.Array]],
-    with_loss: bool,
 ) -> jax.Array:
     counts = []
     for (x, y), groups in scored:
@@ -272,12 +300,24 @@ def _count(
         right = (_guess(z).reshape(len(y), -1, len(x)) == y[:, None]).astype(z.dtype)
         finite = jnp.isfinite(z.sum(axis=0)).all(axis=-1).reshape(len(y), -1, 1)
         counts.append(jnp.where(finite, right @ groups.astype(z.dtype), jnp.nan))
-        if with_loss:
-            z = jnp.concatenate([jnp.zeros_like(z), z]) if len(z) == 1 else z
-            true = jax.nn.one_hot(jnp.repeat(y, z.shape[1] // len(y), axis=0), len(z), axis=0)
-            losses = -(true * jax.nn.log_softmax(z, axis=0)).sum(axis=0).reshape(right.shape)
-            counts.append(jnp.where(finite, losses @ groups.astype(z.dtype), jnp.nan))
     return jnp.concatenate(counts, axis=-1)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _validated(
+    recipe: BankRecipe,
+    layers: BankLayers,
+    examples: LabelledRows,
+    weights: Float[jax.Array, " stimulus"],
+    credit: Float[jax.Array, "stimulus answer"],
+) -> jax.Array:
+    z, rows = _logits(recipe, layers, examples.x), jnp.arange(len(examples.x))
+    earned = credit[rows, _guess(z).astype(int)].sum(axis=-1)
+    finite = jnp.isfinite(z.sum(axis=0)).all(axis=-1)
+    z = jnp.concatenate([jnp.zeros_like(z), z]) if len(z) == 1 else z
+    true = jax.nn.one_hot(examples.y, len(z), axis=0)
+    loss = -(true * jax.nn.log_softmax(z, axis=0) * weights).sum(axis=(0, 2))
+    return jnp.where(finite, jnp.stack([earned, loss]), jnp.nan)
 
 
 class FixedDecoder(NamedTuple):

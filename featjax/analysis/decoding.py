@@ -11,7 +11,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from featjax.analysis import cross_validation, decoder_bank, optim, over_axes
+from featjax.analysis import cross_validation, decoder_bank, optim, over_axes, series
 from featjax.analysis import folds as division
 from featjax.analysis.decoder_bank import BankRecipe, DecoderGrid, LabelledRows
 from featjax.base import checks, machine
@@ -37,6 +37,8 @@ _NUMBERS = (
     "epoch",
 )
 GRID = ("decoder_rate", "decoder_decay")
+# So many classes show whether the labels come in blocks.
+_CLASSES_IN_TIME = 256
 _SPLITS = ("train", "val", "test")
 # Each set's classes, and its class numbers in each split.
 CodedLabels = dict[Hashable, tuple[np.ndarray, list[np.ndarray]]]
@@ -101,6 +103,8 @@ def decode(
     seed: int = 0,
     folds: int = 5,
     groups: Labels | bool | None = None,
+    neighbours: int | None = None,
+    balance: bool = True,
 ) -> Any:
     """Trains a logistic decoder for every learning rate and weight decay, and selects the best.
 
@@ -108,7 +112,10 @@ def decode(
     same weights and see the same batches. Any that diverge are left out.
 
     Without a validation set, it cross-validates. Repeats of a stimulus, which are rows with one
-    name or the same activations, then stay on one side of every split, and so do groups.
+    name or the same activations, then stay on one side of every split, and so do groups. If the
+    activations drift and the labels come in blocks, each fold is a stretch of time. If several
+    label sets go together, each is scored as if the others were independent of it. `units` says
+    what was done.
 
     Args:
       train_x, val_x, test_x: (stimulus, unit); any later axes are flattened.
@@ -127,6 +134,9 @@ def decode(
       folds: of the cross-validation. With fewer groups, each group is a fold.
       groups: each row's run, session or the like; False for none. By default they are the
         descriptor or coordinate called subject, session or run, if there is one.
+      neighbours: how many rows on either side of a fold to leave out, as for `encode`; 0 if the
+        rows are no series.
+      balance: False scores each label set as it is, so that it may be decoded through another.
 
     Returns:
       A `Decoding`; for several label sets, a dict of them. If the activations have other axes, such
@@ -153,14 +163,18 @@ def decode(
         scale,
         seed,
     )
-    folds = checks.integer("folds", folds, 2)
+    folds, balance = checks.integer("folds", folds, 2), checks.flag("balance", balance)
+    neighbours = series.checked_neighbours(neighbours)
     for split, x, y in ("val", val_x, val_y), ("test", test_x, test_y):
         if (x is None) != (y is None):
             raise checks.InputError(f"Give both {split}_x and {split}_y, or neither.")
     if val_x is None and test_x is not None:
         raise checks.InputError("test_x needs val_x and val_y, on which to select a decoder.")
-    if val_x is not None and groups is not None:
-        raise checks.InputError("groups are for cross-validation, so leave out val_x and val_y.")
+    for name, value in ("groups", groups), ("neighbours", neighbours):
+        if val_x is not None and value is not None:
+            raise checks.InputError(
+                f"{name} are for cross-validation, so leave out val_x and val_y."
+            )
     splits = sum(x is not None for x in (val_x, test_x)) + 1
     given = _split_activations([train_x, val_x, test_x][:splits])
     label_sets = _coded_label_sets([train_y, val_y, test_y][:splits], given)
@@ -177,13 +191,20 @@ def decode(
             if not given[0].stimuli and (names := names_of(labels)):
                 repeats = division.link_rows(design.stimulus, division.number_names(names))
                 design = design._replace(stimulus=repeats)
-        design = design.taken(np.array(orders[0]))
-        plans = {
-            key: cross_validation.folds_of(
-                "the labels" if key is None else repr(key), classes, codes, design, folds, grid.seed
+        design = series.in_time(design, given).taken(np.array(orders[0]))
+        plans = {}
+        for key, (classes, (codes,)) in label_sets.items():
+            reach = _neighbours(design, sources[0], codes) if neighbours is None else neighbours
+            others = {repr(k): x for k, (_, (x,)) in label_sets.items() if balance and k != key}
+            plans[key] = cross_validation.divide(
+                "the labels" if key is None else repr(key),
+                classes,
+                codes,
+                design._replace(neighbours=reach),
+                folds,
+                grid.seed,
+                others,
             )
-            for key, (classes, (codes,)) in label_sets.items()
-        }
     else:
         design = division.named_design(sources[1])
         _require_new_stimuli(sources, min(len(classes) for classes, _ in label_sets.values()))
@@ -194,7 +215,7 @@ def decode(
         if splits > 1:
             return _decode_splits(xs, label_sets, design, grid)
         return {
-            key: _cross_validate(xs[0], classes, codes, *plans[key], grid)
+            key: _cross_validate(xs[0], classes, codes, plans[key], grid)
             for key, (classes, (codes,)) in label_sets.items()
         }
 
@@ -206,10 +227,19 @@ def decode(
         table = over_axes.for_each_cell(numbers, sources, label_set=None, field=_NUMBERS)
         results = {k: table.isel(label_set=i).to_dataset("field") for i, k in enumerate(label_sets)}
         for key, own in results.items() if splits == 1 else ():
-            own.attrs["units"] = str(plans[key][1])
+            own.attrs["units"] = plans[key].units
     else:
         results = over_axes.for_each_cell(decoded, sources)
     return results.get(None, results)
+
+
+def _neighbours(design: division.Design, source: Labelled, codes: np.ndarray) -> int:
+    """Groups are held out whole, and no drift passes between them."""
+    if design.groups > 1:
+        return 0
+    layers = map(source.at, np.ndindex(source.shape))
+    one_hot = codes[:, None] == np.arange(min(codes.max() + 1, _CLASSES_IN_TIME))
+    return series.neighbours(design, [source], layers, [one_hot], codes)
 
 
 def _require_new_stimuli(sources: Sequence[Labelled], classes: int) -> None:
@@ -271,19 +301,18 @@ def _cross_validate(
     x: np.ndarray,
     classes: np.ndarray,
     codes: np.ndarray,
-    folds: list[cross_validation.Fold],
-    design: division.Design,
+    plan: cross_validation.Division,
     grid: DecoderGrid,
 ) -> Decoding:
-    right, tested, each, _ = cross_validation.scores(x, codes, folds, grid)
+    accuracies, tested, each, _ = cross_validation.scores(x, codes, plan.folds, grid)
     coords = _coords(grid, cross_validation.checkpoints(grid.epochs))
     curves = xr.DataArray(each.mean(axis=0).reshape(*map(len, coords.values())), coords)
     chosen = curves[np.unravel_index(curves.fillna(-1).values.argmax(), curves.shape)]
-    baselines = 1 / len(classes), float(np.bincount(codes).max() / len(codes))
+    baselines = 1 / len(classes), plan.majority
     rate, decay, epoch = (chosen[name].item() for name in coords)
-    held_out = float(right.sum() / tested.sum())
+    held_out = float(np.average(accuracies, weights=tested))
     return Decoding(
-        chosen.item(), held_out, *baselines, rate, decay, epoch, classes, curves, str(design)
+        chosen.item(), held_out, *baselines, rate, decay, epoch, classes, curves, plan.units
     )
 
 

@@ -15,6 +15,9 @@ from featjax.labelled.values import Labelled
 
 _MOST_POINTS = 5_000
 _MOST_STEPS, _SETTLED = 300, 1e-6
+# Order alone is kept perfectly by drawing each cluster as one point. So no pair is aimed at less
+# than this share of its distance.
+_LEAST_SHARE = 0.5
 
 
 class Embedding(NamedTuple):
@@ -29,6 +32,7 @@ def mds(patterns: Activity, dimensions: int = 2, starts: int = 10, seed: int = 0
 
     Leading axes are stacked into one embedding: give (time, item, unit) to get trajectories that
     share a space. The points are centred, on their principal axes, and scaled to the patterns.
+    The fit never aims to shrink a distance to under half, so that clusters do not collapse.
 
     Args:
       patterns: (..., item, unit).
@@ -91,7 +95,8 @@ def _smacof(
         stress = np.sum((found - target) ** 2)
         if previous - stress < _SETTLED * np.sum(found**2):
             break
-        target, previous = disparities(found), stress
+        least = _LEAST_SHARE * distances * np.linalg.norm(found) / np.linalg.norm(distances)
+        target, previous = np.maximum(disparities(found), least), stress
     return points
 
 

@@ -1,14 +1,14 @@
 """Encoding models: cross-validated ridge regression from a layer to responses."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from featjax.analysis import over_axes
-from featjax.analysis.folds import Design, RowSplit, copies, design_of, is_code, splits
+from featjax.analysis import over_axes, series
+from featjax.analysis.folds import Design, RowSplit, copies, design_of, is_code
 from featjax.base import checks, machine
 from featjax.base.checks import InputError
 from featjax.base.shapes import Labels
@@ -29,6 +29,7 @@ def encode(
     penalties: ArrayLike | None = None,
     folds: int = 5,
     groups: Labels | bool | None = None,
+    neighbours: int | None = None,
     shared: bool = False,
     seed: int = 0,
 ) -> xr.Dataset:
@@ -39,6 +40,10 @@ def encode(
     other stimuli in other groups. Within each training set, every response gets the penalty with
     the least error: by leaving one row out if rows are independent, and otherwise by such folds.
 
+    If the features and the responses both change smoothly from row to row, as in a film or a story,
+    the rows are a series. Each fold is then a stretch of time, its neighbours do not train, and it
+    is scored about its own linear trend. The attribute `units` says which was done.
+
     Args:
       features: (stimulus, unit). Other axes are kept. A dict of them gives the axis `layer`.
       responses: (stimulus, response), such as voxels.
@@ -47,6 +52,9 @@ def encode(
       folds: each is predicted from all the others. With fewer groups, each group is a fold.
       groups: each row's run, session or the like; False for none. By default they are the
         descriptor or coordinate called subject, session or run, if there is one.
+      neighbours: how many rows on either side of a fold to leave out; 0 if the rows are no series.
+        By default it is found from their autocorrelation, in the order of the responses' rows or of
+        a coordinate called time.
       shared: use the stimuli that both name.
       seed: deals the folds.
 
@@ -58,10 +66,11 @@ def encode(
     if isinstance(features, Mapping):
         if not features:
             raise InputError("features is empty.")
+        if neighbours is None:  # Layers can be compared only on the same folds.
+            neighbours = max(neighbours_of(x, responses, groups, shared) for x in features.values())
         options: dict[str, Any] = {"penalties": penalties, "folds": folds, "groups": groups}
-        each = [
-            encode(x, responses, shared=shared, seed=seed, **options) for x in features.values()
-        ]
+        options |= {"neighbours": neighbours, "shared": shared, "seed": seed}
+        each = [encode(x, responses, **options) for x in features.values()]
         if any(dict(x.sizes) != dict(each[0].sizes) for x in each):
             raise InputError("The layers in features must have the same stimuli and other axes.")
         differing = ["r2", "correlation", "penalty"]
@@ -72,57 +81,126 @@ def encode(
             each, "layer", differing, coords="minimal", compat="override", join="outer"
         )
         return joined.assign_coords(layer=list(map(str, features)))
-    both = (
-        conversion.activations("features", features),
-        conversion.activations("responses", responses),
-    )
-    x, y = align(both, checks.flag("shared", shared))
-    count, folds = x.count or 0, checks.integer("folds", folds, 2)
-    rng = np.random.default_rng(checks.integer("seed", seed, 0))
-    grid = (
-        None
-        if penalties is None
-        else checks.array("penalties", checks.each(checks.positive, "penalties", penalties)).ravel()
-    )
-    names = x.stimuli or y.stimuli
-    design = design_of([x, y], groups)
-    if design.independent and groups is None and not (names and not is_numbering(names)):
-        _refuse_unclear_copies(x)
-    division = design.folds(folds, rng)
-    outer = splits(division) if 3 * folds <= count else []
-    sizes = [np.bincount(division[0]).min(), *(len(split.train) for split in outer)]
-    if len(outer) < 2 or min(sizes) < 3:
-        raise InputError(f"features has {design}, too few for {folds:,} folds of at least 3 rows.")
-    inner = [_inner_splits(design.taken(split.train), folds, rng) for split in outer]
-    widths = x.values.shape[-1], y.values.shape[-1]
-    size = 8 * (4 * count * sum(widths) + 4 * min(count, widths[0]) ** 2)
-    machine.require_memory(size, "This encoding model", "Use fewer stimuli, units or responses.")
+    encoder = Encoder(features, responses, penalties, folds, groups, neighbours, shared, seed)
 
     def measure(i: over_axes.Index, j: over_axes.Index) -> np.ndarray:
-        a, b = (
-            checks.patterns(own.name, own.at(k)).astype(np.float64) for own, k in ((x, i), (y, j))
-        )
-        predicted, chosen = np.empty(b.shape), []
-        for (train, test), own in zip(outer, inner, strict=True):
-            predicted[test], penalty = _predict(a[train], b[train], a[test], grid, own)
-            chosen.append(penalty)
-        correlations = [_pearson(predicted[test], b[test]) for _, test in outer if len(test) > 2]
-        errors = ((predicted - b) ** 2).sum(axis=0)
-        total = np.where(np.ptp(b, axis=0) > 0, len(b) * b.var(axis=0), np.nan)
-        return np.array([1 - errors / total, np.mean(correlations, axis=0), *chosen])
+        found = encoder.fit(i, j)
+        return np.array([found.r2, found.correlation, *found.penalties])
 
-    found = over_axes.for_each_cell(measure, [x, y], fold=None, response=None)
-    found = (
-        xr.DataArray(found, dims=("fold", "response")) if isinstance(found, np.ndarray) else found
-    )
-    own = conversion.unit_names(responses)
+    found = over_axes.for_each_cell(measure, [encoder.x, encoder.y], fold=None, response=None)
+    if isinstance(found, np.ndarray):
+        found = xr.DataArray(found, dims=("fold", "response"))
     table = {"r2": found[..., 0, :], "correlation": found[..., 1, :], "penalty": found[..., 2:, :]}
+    names, count = conversion.unit_names(responses), found.sizes["response"]
     coords: dict[str, object] = {
-        "response": own if own and len(own) == widths[1] else range(widths[1])
+        "response": names if names and len(names) == count else range(count)
     }
-    coords |= {"stimulus": list(names)} if names else {}
-    dealt = {key: ("stimulus", x) for key, x in zip(_FOLDS, division, strict=False)}
-    return xr.Dataset(table | dealt, coords, {"units": str(design)})
+    coords |= {"stimulus": list(encoder.names)} if encoder.names else {}
+    dealt = {key: ("stimulus", x) for key, x in zip(_FOLDS, encoder.division, strict=False)}
+    return xr.Dataset(table | dealt, coords, {"units": str(encoder.design)})
+
+
+def _aligned(
+    features: object, responses: object, groups: object, shared: bool, neighbours: int | None
+) -> tuple[Labelled, Labelled, Design]:
+    x = conversion.activations("features", features)
+    y = series.with_row_numbers(conversion.activations("responses", responses))
+    x, y = align([x, y], checks.flag("shared", shared))
+    design = series.in_time(design_of([x, y], groups), [x, y])
+    if neighbours is None:
+        predictors, targets = (map(each.at, np.ndindex(each.shape)) for each in (x, y))
+        neighbours = series.neighbours(design, [x, y], predictors, targets)
+    return x, y, design._replace(neighbours=neighbours)
+
+
+def neighbours_of(features: object, responses: object, groups: object, shared: bool) -> int:
+    """What `encode` would take for `neighbours`."""
+    return _aligned(features, responses, groups, shared, None)[2].neighbours
+
+
+class Encoding(NamedTuple):
+    """Held-out scores by response.
+
+    Attributes:
+      penalties: by split and response.
+      influence: by row, how far it moves the mean of `correlation`.
+    """
+
+    r2: np.ndarray
+    correlation: np.ndarray
+    penalties: list[np.ndarray]
+    influence: np.ndarray
+
+
+class Encoder:
+    """Features and responses with matching rows, and their folds. `encode` has the arguments."""
+
+    def __init__(
+        self,
+        features: object,
+        responses: object,
+        penalties: ArrayLike | None = None,
+        folds: int = 5,
+        groups: Labels | bool | None = None,
+        neighbours: int | None = None,
+        shared: bool = False,
+        seed: int = 0,
+    ) -> None:
+        neighbours = series.checked_neighbours(neighbours)
+        self.x, self.y, design = _aligned(features, responses, groups, shared, neighbours)
+        self.design, self.names = design, self.x.stimuli or self.y.stimuli
+        count, folds = len(design.stimulus), checks.integer("folds", folds, 2)
+        rng = np.random.default_rng(checks.integer("seed", seed, 0))
+        self._penalties = None
+        if penalties is not None:
+            positive = checks.each(checks.positive, "penalties", penalties)
+            self._penalties = checks.array("penalties", positive).ravel()
+        named = self.names and not is_numbering(self.names)
+        if design.independent and groups is None and not named:
+            _refuse_unclear_copies(self.x)
+        self.division = design.folds(folds, rng)
+        self._outer = design.splits(self.division) if 3 * folds <= count else []
+        tested = np.bincount(self.division[0]).min()
+        trained = min((len(split.train) for split in self._outer), default=0)
+        if len(self._outer) < 2 or min(tested, trained) < 3:
+            raise InputError(
+                f"features has {design}, too few for {folds:,} folds of at least 3 rows."
+                + " If the rows are no series, give neighbours=0." * bool(design.neighbours)
+            )
+        self._inner = [_inner_splits(design.taken(x.train), folds, rng) for x in self._outer]
+        widths = self.x.values.shape[-1], self.y.values.shape[-1]
+        size = 8 * (4 * count * sum(widths) + 4 * min(count, widths[0]) ** 2)
+        machine.require_memory(
+            size, "This encoding model", "Use fewer stimuli, units or responses."
+        )
+
+    def fit(self, i: over_axes.Index = (), j: over_axes.Index = ()) -> Encoding:
+        """For one cell of the features' other axes, and one of the responses'."""
+        x = checks.patterns(self.x.name, self.x.at(i)).astype(np.float64)
+        y = checks.patterns(self.y.name, self.y.at(j)).astype(np.float64)
+        predicted, observed, penalties = np.empty(y.shape), y.copy(), []
+        for (train, test), inner in zip(self._outer, self._inner, strict=True):
+            predicted[test], penalty = _predict(x[train], y[train], x[test], self._penalties, inner)
+            penalties.append(penalty)
+            if self.design.neighbours:
+                for values in predicted, observed:
+                    values[test] = _detrended(values[test], self.design.taken(test))
+        errors = ((predicted - observed) ** 2).sum(axis=0)
+        total = np.where(np.ptp(y, axis=0) > 0, len(y) * observed.var(axis=0), np.nan)
+        tests = [test for _, test in self._outer if len(test) > 2]
+        correlation, influence = _correlation(predicted, observed, tests)
+        return Encoding(1 - errors / total, correlation, penalties, influence)
+
+
+def _detrended(values: np.ndarray, design: Design) -> np.ndarray:
+    """Less each group's line through time. Across a stretch, a slow drift follows the line between
+    the training rows on its two sides, and so would predictions from anything else that drifts."""
+    assert design.place is not None
+    group, left = 0 * design.place if design.group is None else design.group, values.copy()
+    for rows in (group == each for each in np.unique(group)):
+        line = np.c_[np.ones(rows.sum()), design.place[rows] - design.place[rows].mean()]
+        left[rows] -= line @ np.linalg.lstsq(line, values[rows])[0]
+    return np.where(np.ptp(values, axis=0) > 0, left, 0)
 
 
 def _refuse_unclear_copies(x: Labelled) -> None:
@@ -136,9 +214,9 @@ def _refuse_unclear_copies(x: Labelled) -> None:
 
 def _inner_splits(design: Design, folds: int, rng: np.random.Generator) -> list[RowSplit] | None:
     """The splits that choose a penalty; None where leaving one row out is right."""
-    if design.independent or (design.groups == 1 and design.stimuli == len(design.stimulus)):
+    if design.independent or (design.groups == 1 and design._replace(group=None).independent):
         return None
-    found = splits(design.folds(min(folds, _INNER_FOLDS), rng), every_row=False)
+    found = design.splits(design.folds(min(folds, _INNER_FOLDS), rng), every_row=False)
     if not (usable := [split for split in found if len(split.train) > 1]):
         raise InputError(f"A training set of {design} is too small to choose a penalty.")
     return usable
@@ -213,9 +291,31 @@ def _predict(
     return ridge.predict(new, chosen), chosen
 
 
-def _pearson(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    """Each column's correlation. Pooling the folds would add the bias of their training means."""
-    varies = (np.ptp(a, axis=0) > 0) & (np.ptp(b, axis=0) > 0)
-    a, b = a - a.mean(axis=0), b - b.mean(axis=0)
-    lengths = np.linalg.norm(a, axis=0) * np.linalg.norm(b, axis=0)
-    return (a * b).sum(axis=0) / np.where(varies, lengths, np.nan)
+def _correlation(
+    predicted: np.ndarray, observed: np.ndarray, tests: list[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean correlation over the folds, and each row's influence on the mean of those.
+
+    Pooling the folds would add the bias of their training means.
+    """
+    varies = np.all(
+        [np.ptp(x[test], axis=0) > 0 for x in (predicted, observed) for test in tests], axis=0
+    )
+    correlations, influence = [], np.zeros(len(observed))
+    for test in tests:
+        a, b = (_unit_columns(x[test][:, varies]) for x in (predicted, observed))
+        r = np.einsum("ij,ij->j", a, b)
+        correlations.append(r)
+        # A row's pull on its fold's correlation, and its share of that correlation.
+        pull = np.einsum("ij,ij->i", a, b) - (a**2 + b**2) @ r / 2
+        influence[test] = pull + r.sum() / len(test)
+    mean = np.full(len(varies), np.nan)
+    mean[varies] = np.mean(correlations, axis=0)
+    for test in tests:
+        influence[test] -= mean[varies].sum() / len(test)
+    return mean, influence / (len(tests) * max(varies.sum(), 1))
+
+
+def _unit_columns(values: np.ndarray) -> np.ndarray:
+    centred = values - values.mean(axis=0)
+    return centred / np.linalg.norm(centred, axis=0)

@@ -1,7 +1,8 @@
 """Models against several subjects, with a noise ceiling and tests (Nili et al. 2014)."""
 
+import functools
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from featjax.analysis import (
+    ceiling,
     clusters,
     layouts,
     patterns,
@@ -20,12 +22,16 @@ from featjax.analysis import (
     uncertainty,
 )
 from featjax.analysis import subjects as reading
-from featjax.analysis.encoding import encode
+from featjax.analysis.ceiling import Agreement
+from featjax.analysis.encoding_scores import EncodingScores
 from featjax.analysis.moments import RDM_METHODS, WHITENED_METHODS
+from featjax.analysis.rdm_scores import Comparison
+from featjax.analysis.resampled_scores import Draws
+from featjax.analysis.resampling import Sampling
 from featjax.analysis.score_tests import MOST_PAIRED, Results, Tests
 from featjax.analysis.scoring import Measure
 from featjax.base import checks, machine
-from featjax.base.checks import InputError
+from featjax.base.checks import InputError, Note
 from featjax.labelled.matching import align, in_order_of_names, selection
 from featjax.labelled.names import TIME, Names, is_numbering
 from featjax.labelled.values import Labelled
@@ -33,6 +39,8 @@ from featjax.labelled.values import Labelled
 One = ArrayLike | Labelled
 Several = One | Mapping[str, One | Mapping[str, One] | Sequence[One]] | Sequence[One]
 _ONE_SUBJECT = "The data have one subject, so there is no noise ceiling"
+# The resampled scores that are held at once.
+_BLOCK_VALUES = 2**22
 
 
 class Ceiling(NamedTuple):
@@ -56,7 +64,8 @@ def noise_ceiling(
     """The score that the true model could expect, given how far the subjects agree.
 
     It is each subject's similarity to the pooled RDM: of the others for the lower bound, and of all
-    for the upper. The arguments are those of `evaluate`.
+    for the upper. Both are NaN, with a warning, if the subjects agree too little: the lower bound
+    must be above chance, and at least a quarter of the upper. `evaluate` has the arguments.
 
     >>> np.round(noise_ceiling([[1, 2, 3, 4, 5, 6], [2, 1, 3, 4, 6, 5]]), 3)
     array([0.886, 0.943])
@@ -66,8 +75,9 @@ def noise_ceiling(
     rdms, _, _ = how.rdms(data, None, None)
     if rdms.sizes["subject"] < 2:
         raise InputError(f"{_ONE_SUBJECT}. Give an RDM for each of at least two.")
-    each = (score_tests.ceiling_scores(x, Measure(method)) for x in _cells(rdms))
-    bounds = np.reshape(list(map(score_tests.ceiling_bounds, each)), (*rdms.shape[:-2], 2))
+    each = [Agreement.of(x, Measure(method)) for x in _cells(rdms)]
+    bounds = np.reshape([x.bounds() for x in each], (*rdms.shape[:-2], 2))
+    _warn_of_disagreement(np.array([x.reliability for x in each]), bounds[..., 0].ravel())
     like = rdms[..., 0, 0].reset_coords(drop=True).drop_attrs()
     return Ceiling(*(like.copy(data=x) if x.ndim else float(x) for x in np.moveaxis(bounds, -1, 0)))
 
@@ -106,13 +116,13 @@ def evaluate(
         reward a model for its ties. Or "encoding", if the data are responses: a subject's score is
         then the mean of `encode`'s `correlation` over their responses.
       metric: the distance between activations.
-      resample: what the intervals and tests generalise over: "subjects", which is a t-test,
-        "stimuli" or "both". By default subjects, or stimuli if there is only one subject.
+      resample: what the intervals and tests generalise over: "subjects", which is a t-test that
+        holds for these stimuli only; "stimuli"; or "both". By default it is both; or stimuli, with
+        one subject; or subjects, with under 8 stimuli.
       resamples, seed: how many samples of stimuli, or flips of signs, and what draws them.
       correction: "holm", "bonferroni", "fdr", "cluster" or "none". Each kind of test is corrected
         over all the models or pairs of models, at every layer, region and time. By default it is
-        "cluster" if tests are over six subjects or more whose data have a time axis, and else
-        "holm".
+        "cluster" if there are six subjects or more whose data have a time axis, and else "holm".
       subjects: the name of their axis; or whose each RDM is, to average those of one subject.
         Descriptors, and names such as "IT | BE | Session: 1" or "sub-01_ses-1", say so themselves.
       average: the axes to average within a subject; by default any named scan, session or run.
@@ -121,7 +131,8 @@ def evaluate(
         name more, the first is that of the list itself, as in ("region", "subject") for a stack
         for each region. A "cohort" holds further subjects.
       standardize: whether each unit of any activations first gets a mean of 0 and an SD of 1.
-      controls: other models, to take out of both sides. Scores and ceilings are then partial.
+      controls: other models, of which any smooth function is taken out of both sides. Scores and
+        ceilings are then partial correlations.
       partition: whether to divide the variance that the models explain into unique and shared.
       reweight: an axis of the models, such as "layer", or else "units". Each model becomes the sum
         of those RDMs, with non-negative weights that were fitted to other subjects and stimuli.
@@ -132,7 +143,8 @@ def evaluate(
       to `high`, and the one-sided `p_zero`, that it is above 0, and `p_ceiling`, that it is below
       `ceiling_lower`. Every such test has a corrected one beside it, as in `p_zero_corrected`.
       By (model, other_model), for 2 to 200 models: `difference`, the two-sided
-      `p_uncorrected`, and `p_difference`. And `ceiling_lower` and `ceiling_upper`.
+      `p_uncorrected`, and `p_difference`. And the `reliability` of the subjects' mean RDM, with
+      `ceiling_lower` and `ceiling_upper`, which are NaN where `noise_ceiling`'s are.
 
       Where they apply, there are also each layer's `depth`, from 0 to 1; `over_untrained` and
       `p_untrained`; a cosine's `chance` and `p_chance`; `unique_variance`, `shared_variance`,
@@ -166,55 +178,64 @@ def evaluate(
         warnings.warn(f"Pairs are tested only among up to {MOST_PAIRED} models.", stacklevel=2)
 
     stack, rows = layouts.stack_models(sources, metric, rdms)
-    outer, counts = rdms[..., 0, 0].reset_coords(drop=True), np.ones((1, stack.shape[1]), np.uint8)
-    axis = None if reweight is None else _checked_axis(reweight, rows, outer, stimuli, resample)
+    outer = rdms[..., 0, 0].reset_coords(drop=True)
+    axis = None if reweight is None else _checked_axis(reweight, rows, outer, stimuli)
     rows = rows.transpose(..., axis) if axis else rows
     inner = [str(dim) for dim in rows.dims if dim not in (*outer.dims, axis)]
     if partition and (axis or len(inner) > 1 or len(sources) < 2):
         raise InputError(
             "partition needs two models or more, each one RDM. Choose a layer of each."
         )
-    if resample != "subjects":
-        resampling.require_affordable(
-            method, resamples * (len(stack) + 1) * rdms.size // stack.shape[1], stimuli
-        )
-        size = resamples * (12 * stack.shape[1] + 40 * rows.size * count)
-        machine.require_memory(size, "Resampling stimuli", "Use fewer models or resamples.")
-        counts = np.vstack([counts, resampling.draws(stimuli, resamples, seed).counts()])
-
-    def estimate(values: np.ndarray) -> uncertainty.Estimate:
-        return resampling.estimate(values, resample, stimuli, resamples)
+    paired, for_clusters = 2 <= len(sources) <= MOST_PAIRED, correction == "cluster"
+    sampling = Sampling(resample, stimuli, 0 if resample == "subjects" else resamples)
+    if for_clusters:
+        tested = rows.size * outer.size * (3 + len(sources) * paired)
+        size = 12 * tested * (sampling.resamples + count)
+        machine.require_memory(size, "The cluster test", "Use fewer models, times or resamples.")
 
     about: dict[str, object] = {"method": method, "stimuli": stimuli, "resample": resample}
     if encoding:
         options = {"seed": seed, "shared": shared, **(encoder or {})}
-        of_cell = _encoding(arrays, stack, rdms, standardize, options, about)
-    else:
-        fixed = layouts.stack_controls(arrays, metric)
-        rdms = layouts.without_gaps(rdms, stack if fixed is None else np.vstack([stack, fixed]))
-        measure = Measure(method, fixed)
-        folds = (
-            np.random.default_rng(seed).permutation(stimuli) % reweighting.FOLDS if axis else None
+        features, responses = (
+            {int(i): arrays[int(i)] for i in np.unique(x) if not np.isnan(i)} for x in (stack, rdms)
         )
+        standardize = checks.flag("standardize", standardize)
+        scorer = EncodingScores(features, responses, standardize, options, sampling.resamples)
 
         def of_cell(tests: Tests, own: np.ndarray) -> Results:
-            places = tests.rows.values
-            values, of_flat, weights = score_tests.model_scores(
-                stack, places, own, measure, counts, folds
-            )
-            found = tests.of_rdms(values, own, measure, counts, of_flat)
-            found |= tests.of_partition(stack[places], own, measure, counts) if partition else {}
-            return found | ({} if weights is None else {"weights": weights})
+            models = np.where(tests.rows.values < 0, np.nan, stack[tests.rows.values, 0])
+            scores, each, units = scorer(models, own[:, 0])
+            about.update(scorer.about)
+            tests = tests._replace(sampling=sampling._replace(stimuli=units))
+            no_ceiling: Results = {"ceiling_lower": np.nan, "ceiling_upper": np.nan}
+            return tests.of_scores(scores) | no_ceiling | {"response_score": each}
+
+    else:
+        fixed = layouts.stack_controls(arrays, metric, stack.shape[1])
+        rdms = layouts.without_gaps(rdms, np.vstack([stack, fixed]) if len(fixed) else stack)
+        draws = Draws.of(stimuli, resamples, seed) if sampling.resamples else None
+        dealt = np.random.default_rng(seed).permutation(stimuli) % reweighting.FOLDS
+        whole = {"state", axis, "model" if paired or partition else None}
+
+        def of_cell(tests: Tests, own: np.ndarray) -> Results:
+            comparison = Comparison(own, method, fixed, draws, dealt if axis else None)
+            size = count * sampling.resamples
+            found = _in_blocks(functools.partial(comparison.results, stack), tests, whole, size)
+            if partition:
+                found |= comparison.partition(stack[tests.rows.values], tests)
+            return found
 
         about |= {"controls": ", ".join(x.name for x in arrays)} if arrays else {}
     cells = []
     for index, own in zip(np.ndindex(outer.shape), _cells(rdms), strict=True):
         wanted = rows.isel(dict(zip(outer.dims, index, strict=True)), missing_dims="ignore")
-        cells.append(of_cell(Tests(wanted, estimate), own))
+        cells.append(of_cell(Tests(wanted, sampling, paired, for_clusters), own))
     table = score_tests.table_of(cells, outer, inner, axis).assign_coords(
         {**rows.coords, **rdms.coords}
     )
     table = score_tests.with_corrections(table, correction, time, resamples, seed)
+    if not encoding:
+        _warn_of_disagreement(table.reliability.values, table.ceiling_lower.values)
     about |= {"correction": correction, **rdms.attrs} | ({"reweight": reweight} if axis else {})
     about |= {"standardize": 1} if standardize else {}
     if isinstance(data, xr.DataArray) and time in data.coords and "units" in data[time].attrs:
@@ -238,25 +259,27 @@ def _cells(rdms: xr.DataArray) -> np.ndarray:
 
 
 def _checked_resample(given: str | None, subjects: int, encoding: bool, first: Labelled) -> str:
-    usual = "subjects" if subjects > 1 or encoding else "stimuli"
+    # An encoder's folds need more stimuli than resampling does.
+    enough = encoding or (first.count or 0) >= resampling.FEWEST_STIMULI
+    usual = "stimuli" if subjects == 1 else "both" if enough else "subjects"
     resample = checks.choice(
         "value of resample", usual if given is None else given, resampling.RESAMPLED
     )
-    if encoding and resample != "subjects":
-        raise InputError("Encoding is tested over subjects only, so leave out resample.")
-    if subjects == 1 and not encoding:
+    if subjects == 1:
         if resample != "stimuli":
             raise InputError("One subject cannot be resampled. Set resample='stimuli'.")
-        warnings.warn(f"{_ONE_SUBJECT}, and tests hold for that subject alone.", stacklevel=3)
-    if resample != "subjects":
-        if (first.count or 0) < (fewest := resampling.FEWEST_STIMULI):
+        if not encoding:
+            warnings.warn(f"{_ONE_SUBJECT}, and tests hold for that subject alone.", stacklevel=3)
+    if resample != "subjects" and not encoding:
+        if not enough:
+            fewest = resampling.FEWEST_STIMULI
             raise InputError(f"Resampling needs {fewest} stimuli, and there are {first.count}.")
         resampling.require_distinct(first)
     return resample
 
 
 def _checked_correction(given: str | None, time: str | None, resample: str, subjects: int) -> str:
-    able = time and resample == "subjects" and subjects >= clusters.FEWEST_SUBJECTS
+    able = time and resample != "stimuli" and subjects >= clusters.FEWEST_SUBJECTS
     if given is None:
         return "cluster" if able else "holm"
     if (
@@ -270,9 +293,7 @@ def _checked_correction(given: str | None, time: str | None, resample: str, subj
     return given
 
 
-def _checked_axis(
-    reweight: str, rows: xr.DataArray, outer: xr.DataArray, stimuli: int, resample: str
-) -> str:
+def _checked_axis(reweight: str, rows: xr.DataArray, outer: xr.DataArray, stimuli: int) -> str:
     axes = [str(dim) for dim in rows.dims[1:] if dim not in outer.dims]
     axis = "unit" if reweight == "units" else reweight
     if axis not in axes:
@@ -282,44 +303,39 @@ def _checked_axis(
         )
     if stimuli < reweighting.FEWEST_STIMULI:
         raise InputError(f"reweight needs {reweighting.FEWEST_STIMULI} stimuli, not {stimuli}.")
-    most = reweighting.MOST_PARTS if resample == "subjects" else reweighting.MOST_RESAMPLED
-    if rows.sizes[axis] > most:
-        raise InputError(
-            f"With tests over {resample}, reweight takes up to {most:,} RDMs a model, not "
-            f"{rows.sizes[axis]:,}."
-        )
+    if rows.sizes[axis] > (most := reweighting.MOST_PARTS):
+        raise InputError(f"reweight takes up to {most:,} RDMs a model, not {rows.sizes[axis]:,}.")
     return axis
 
 
-def _encoding(
-    arrays: list[Labelled],
-    stack: np.ndarray,
-    numbers: xr.DataArray,
-    standardize: bool,
-    options: Mapping[str, Any],
-    about: dict[str, object],
-) -> Callable[[Tests, np.ndarray], Results]:
-    """Scores a cell whose RDMs stand for these `arrays`. It notes the stimuli in `about`."""
-    widest = max(arrays[int(i)].values.shape[-1] for i in numbers.values.flat if not np.isnan(i))
-    prepared = patterns.standardized if checks.flag("standardize", standardize) else lambda x: x
+def _in_blocks(
+    results: Callable[[Tests], Results], tests: Tests, whole: Collection[str | None], size: int
+) -> Results:
+    """For some of the models at a time, if each has `size` resampled scores. The axes in `whole`
+    are compared within themselves, and so are not cut."""
+    rows = tests.rows
+    dim = max((x for x in rows.dims if x not in whole), key=rows.sizes.__getitem__, default=None)
+    if dim is None or rows.size * size <= _BLOCK_VALUES:
+        return results(tests)
+    length = rows.sizes[dim]
+    parts = patterns.blocks(length, length * _BLOCK_VALUES // (rows.size * size))
+    blocks = [results(tests._replace(rows=rows.isel({dim: part}))) for part in parts]
+    return score_tests.joined(blocks, rows.get_axis_num(dim))
 
-    def of_cell(tests: Tests, own: np.ndarray) -> Results:
-        found = np.full((len(stack) + 1, len(own), widest), np.nan)
-        used = [row for row in np.unique(tests.rows) if row >= 0 and not np.isnan(stack[row, 0])]
-        for subject in np.flatnonzero(~np.isnan(own[:, 0])):
-            responses, sizes = arrays[int(own[subject, 0])], set()
-            for row in used:
-                fitted = encode(prepared(arrays[int(stack[row, 0])]), responses, **options)
-                found[row, subject, : fitted.sizes["response"]] = fitted.correlation
-                sizes.add(fitted.sizes["stimulus"])
-                about.update(stimuli=fitted.sizes["stimulus"], units=fitted.attrs["units"])
-            if len(sizes) > 1:
-                raise InputError(f"The models share different stimuli with {responses.name}.")
-        each = found[tests.rows.values]
-        none = {"ceiling_lower": np.nan, "ceiling_upper": np.nan, "response_score": each}
-        return tests.of_scores(uncertainty.over_units(each).mean[None]) | none
 
-    return of_cell
+def _warn_of_disagreement(reliability: np.ndarray, lower: np.ndarray) -> None:
+    measured = ~np.isnan(reliability)
+    if (lacking := measured & np.isnan(lower)).any():
+        where = (
+            f"In {lacking.sum():,} of {measured.sum():,} cells, the" if lower.size > 1 else "The"
+        )
+        warnings.warn(
+            f"{where} subjects do not agree enough for a noise ceiling, so no model is tested "
+            f"against one. Their mean RDM has a reliability of {reliability[lacking].mean():.2f}. "
+            f"It must be {ceiling.LEAST_RELIABILITY} or more, and above chance.",
+            Note,
+            stacklevel=3,
+        )
 
 
 class Subjects:
@@ -375,10 +391,14 @@ class Subjects:
         pools, counts = scoring.pools(self.rdms, self.method), _pairs_in(subsets)
         return np.array([scoring.own_scores(x, self.rdms, self._measure, counts) for x in pools])
 
+    def have_a_ceiling(self) -> bool:
+        """Whether they agree enough for one, as `noise_ceiling` judges it."""
+        return Agreement.of(self.rdms, self._measure).suffices
+
     def ceiling_influence(self) -> np.ndarray:
         """How far each subject moves the others' lower ceilings. Add it to the subjects' gaps from
         the ceiling, so that an interval over them counts what they share."""
-        influence, _ = score_tests.ceiling_dependence(self.rdms, self._measure)
+        influence, _ = ceiling.dependence(self.rdms, self._measure)
         return influence - np.nanmean(influence)
 
 

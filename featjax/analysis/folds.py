@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy.sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
@@ -35,10 +36,19 @@ class Design(NamedTuple):
     Attributes:
       stimulus: rows with the same number are repeats of one stimulus.
       group: rows with the same number share noise, as those of a run do; None without groups.
+      place: each row's place in time, with one group after another.
+      neighbours: how many rows on either side resemble a row; 0 unless the rows are a series.
     """
 
     stimulus: np.ndarray
     group: np.ndarray | None = None
+    place: np.ndarray | None = None
+    neighbours: int = 0
+
+    @property
+    def numberings(self) -> list[np.ndarray]:
+        """The stimuli, and any groups."""
+        return [self.stimulus] if self.group is None else [self.stimulus, self.group]
 
     @property
     def stimuli(self) -> int:
@@ -51,10 +61,12 @@ class Design(NamedTuple):
     @property
     def independent(self) -> bool:
         """Whether each row is a unit by itself."""
-        return self.stimuli == len(self.stimulus) and self.groups in (0, len(self.stimulus))
+        rows = len(self.stimulus)
+        return self.stimuli == rows and self.groups in (0, rows) and not self.neighbours
 
     def taken(self, rows: np.ndarray) -> "Design":
-        return Design(self.stimulus[rows], None if self.group is None else self.group[rows])
+        group, place = (None if x is None else x[rows] for x in (self.group, self.place))
+        return Design(self.stimulus[rows], group, place, self.neighbours)
 
     def for_classes(self, codes: np.ndarray) -> "Design":
         """Where each class is one stimulus, the question is which stimulus was shown, and its
@@ -71,33 +83,57 @@ class Design(NamedTuple):
         If stimuli recur across groups, no division keeps both whole. There are then two, (2, row):
         one of the stimuli, and one of the groups.
         """
+        if self.group is not None and self.groups > 1:
+            linked = link_rows(self.stimulus, self.group)
+            sizes = np.bincount(linked)
+            whole = len(sizes) >= count and 2 * sizes.max() <= len(linked)
+            if whole or len(sizes) == self.groups:
+                return _deal(linked, count, rng, classes)[None]
+        if self.neighbours:
+            first = self.stretches(count)
+        else:
+            first = _deal(self.stimulus, count, rng, classes)
         if self.group is None or self.groups < 2:
-            return _deal(self.stimulus, count, rng, classes)[None]
-        linked = link_rows(self.stimulus, self.group)
-        sizes = np.bincount(linked)
-        if len(sizes) == self.groups or (len(sizes) >= count and 2 * sizes.max() <= len(linked)):
-            return _deal(linked, count, rng, classes)[None]
-        return np.stack([_deal(x, count, rng, classes) for x in (self.stimulus, self.group)])
+            return first[None]
+        return np.stack([first, _deal(self.group, count, rng, classes)])
+
+    def stretches(self, count: int) -> np.ndarray:
+        """Each row's part, when every group is cut in time into `count` of equal length."""
+        group = 0 * self.stimulus if self.group is None else self.group
+        places = pd.Series(self.place).groupby(group)
+        return ((places.rank() - 1) * count // places.transform("size")).to_numpy(int)
+
+    def splits(self, folds: np.ndarray, every_row: bool = True) -> list[RowSplit]:
+        """A row trains only if it shares no fold with the rows that test, and is not near them.
+
+        Two divisions give a split for each pair of folds. Unless `every_row` must be tested, one
+        pair is taken for each fold.
+        """
+        counts = folds.max(axis=1) + 1
+        cells = np.ndindex(*counts) if every_row else (i % counts for i in range(counts.max()))
+        found = []
+        for cell in cells:
+            same = folds == np.reshape(cell, (-1, 1))
+            if len(test := np.flatnonzero(same.all(axis=0))):
+                found.append(RowSplit(np.flatnonzero(~same.any(axis=0) & ~self._near(test)), test))
+        return found
+
+    def _near(self, rows: np.ndarray) -> np.ndarray:
+        """In a series: the neighbours of these rows, and the repeats of either."""
+        if self.place is None or not self.neighbours:
+            return np.zeros(len(self.stimulus), bool)
+        places = np.sort(self.place[rows])
+        before = np.searchsorted(places, self.place - self.neighbours)
+        near = np.searchsorted(places, self.place + self.neighbours, "right") > before
+        if self.group is not None:
+            near &= np.isin(self.group, self.group[rows])
+        return np.isin(self.stimulus, self.stimulus[near])
 
     def __str__(self) -> str:
         trials = f"{len(self.stimulus):,} trials of " * (self.stimuli < len(self.stimulus))
         groups = f" in {self.groups:,} groups" * (self.group is not None)
-        return f"{trials}{self.stimuli:,} stimuli{groups}"
-
-
-def splits(folds: np.ndarray, every_row: bool = True) -> list[RowSplit]:
-    """A row trains only if it shares no fold with the rows that test.
-
-    Two divisions give a split for each pair of folds. Unless `every_row` must be tested, one pair
-    is taken for each fold.
-    """
-    counts = folds.max(axis=1) + 1
-    cells = np.ndindex(*counts) if every_row else (i % counts for i in range(counts.max()))
-    found = []
-    for cell in cells:
-        same = folds == np.reshape(cell, (-1, 1))
-        found.append(RowSplit(np.flatnonzero(~same.any(axis=0)), np.flatnonzero(same.all(axis=0))))
-    return [split for split in found if len(split.test)]
+        series = f", as a series with {self.neighbours:,} neighbours" * bool(self.neighbours)
+        return f"{trials}{self.stimuli:,} stimuli{groups}{series}"
 
 
 def _deal(

@@ -165,13 +165,13 @@ def stack_models(
     return stack, placed
 
 
-def stack_controls(sources: Sequence[Labelled], metric: str) -> np.ndarray | None:
+def stack_controls(sources: Sequence[Labelled], metric: str, pairs: int) -> np.ndarray:
     rdms = [reading.rdms_of(x, metric) for x in sources]
     if empty := [
         x.name for x, own in zip(sources, rdms, strict=True) if np.isnan(own).all(-1).any()
     ]:
         raise InputError(f"Among the controls, {checks.listing(empty)} has an RDM with no values.")
-    return np.vstack([x.reshape(-1, x.shape[-1]) for x in rdms]) if rdms else None
+    return np.vstack([np.empty((0, pairs)), *(x.reshape(-1, pairs) for x in rdms)])
 
 
 def without_gaps(rdms: xr.DataArray, stack: np.ndarray) -> xr.DataArray:

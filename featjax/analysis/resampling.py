@@ -6,10 +6,14 @@ a 5% test reject almost nothing. So pairs are resampled too, and the excess is t
 With subjects as well, the stimuli add only what subjects share, as in Schütt et al. (2023).
 """
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import ArrayLike
 
-from featjax.analysis import moments, over_axes, patterns, scoring, similarity
+from featjax.analysis import moments, over_axes, patterns, similarity
+from featjax.analysis.resampled_scores import Draws, own_moves
+from featjax.analysis.scoring import Measure
 from featjax.analysis.uncertainty import Estimate, Interval, over_units
 from featjax.base import checks
 from featjax.labelled.matching import in_order_of_names
@@ -19,42 +23,102 @@ RESAMPLED = ("subjects", "stimuli", "both")
 FEWEST_STIMULI = 8
 # The stimuli whose pairs stand for all, where CKA holds no matrix of pairs.
 _SAMPLE = 1000
-# The pairs that can be sorted in a few seconds, and the cost of a call in pairs.
-_MOST_SORTED, _SORT_OVERHEAD = 3e7, 2000
 
 
-def draws(stimuli: int, resamples: int, seed: int) -> scoring.Draws:
-    """There are a quarter as many resamples of the pairs. Each keeps a random half of them."""
-    rng, pairs = np.random.default_rng(seed), stimuli * (stimuli - 1) // 2
-    drawn = rng.multinomial(stimuli, np.full(stimuli, 1 / stimuli), resamples).astype(np.uint8)
-    bits = rng.integers(256, size=(max(resamples // 4, 2), -(-pairs // 8)), dtype=np.uint8)
-    return scoring.Draws(drawn, np.unpackbits(bits, axis=1, count=pairs))
+class Scores(NamedTuple):
+    """Each subject's scores, (..., subject), and how far they move in each resample of the stimuli.
+
+    `moves` is (resample, ..., subject), and is empty if the stimuli are not resampled.
+    """
+
+    values: np.ndarray
+    moves: np.ndarray
+
+    def _moves_beside(self, other: "Scores") -> np.ndarray:
+        """Axes are matched from the right, as in broadcasting."""
+        return np.expand_dims(self.moves, tuple(range(1, 1 + other.values.ndim - self.values.ndim)))
+
+    def minus(self, other: "Scores") -> "Scores":
+        moves = self._moves_beside(other) - other._moves_beside(self)
+        return Scores(self.values - other.values, moves)
+
+    def times(self, other: "Scores") -> "Scores":
+        after = (self.values + self._moves_beside(other)) * (
+            other.values + other._moves_beside(self)
+        )
+        before = self.values * other.values
+        return Scores(before, (after - before).astype(np.float32))
+
+    def take(self, index: int, axis: int) -> "Scores":
+        """One cell of an axis, which stays."""
+        return Scores(self.values.take([index], axis), self.moves.take([index], axis + 1))
 
 
-def estimate(values: np.ndarray, resample: str, stimuli: int, resamples: int) -> Estimate:
-    """The mean score and its error. `values` is (weighting, ..., subject): the scores as they are,
-    and then under each of the `draws`."""
-    subjects = over_units(values[0])
-    if resample == "subjects":
-        return subjects
-    count = np.sum(~np.isnan(values[0]), axis=-1)
-    n = np.where(count > 0, count, np.nan)
+class Sampling(NamedTuple):
+    """What a test generalises over.
 
-    def variance(resampled: np.ndarray) -> np.ndarray:
-        # A resample in which an RDM is constant says nothing.
-        valid = ~np.isnan(resampled)
-        times = np.maximum(valid.sum(axis=0), 2)
-        moves = np.where(valid, resampled - np.nansum(resampled, axis=0) / times, 0)
-        total, own = (moves.sum(axis=-1) ** 2).sum(axis=0), (moves**2).sum(axis=(0, -1))
-        whole = total / n**2 if resample == "stimuli" else (total - own) / (n * subjects.freedom)
-        return whole / (times.max(axis=-1) - 1)
+    Attributes:
+      over: one of `RESAMPLED`.
+      stimuli: how many are independent.
+      resamples: how many of the `moves` are of the stimuli. Any others are of the pairs.
+    """
 
-    of_stimuli, of_pairs = map(variance, np.split(values[1:], [resamples]))
-    own = over_stimuli(subjects.mean, of_stimuli, of_pairs, stimuli)
-    if resample == "stimuli":
-        return own
-    error = np.hypot(subjects.error, own.error)
-    return Estimate(own.mean, error, np.minimum(subjects.freedom, own.freedom))
+    over: str
+    stimuli: int
+    resamples: int
+
+    def estimate(self, scores: Scores, of_subjects: Estimate | None = None) -> Estimate:
+        """The mean score and its error. `of_subjects` stands in for a t-test over the subjects."""
+        subjects = of_subjects or over_units(scores.values)
+        if self.over == "subjects":
+            return subjects
+        stimuli = self.of_stimuli(scores)
+        if self.over == "stimuli":
+            return stimuli
+        variance = subjects.error**2 + stimuli.error**2
+        share = subjects.error**2 / np.maximum(variance, np.finfo(float).tiny)
+        # Satterthwaite's degrees of freedom.
+        freedom = 1 / (share**2 / subjects.freedom + (1 - share) ** 2 / stimuli.freedom)
+        return Estimate(subjects.mean, np.sqrt(variance), freedom)
+
+    def of_stimuli(self, scores: Scores) -> Estimate:
+        """The error from the choice of stimuli. Over both, it is only what the subjects share."""
+        mean, _, freedom = over_units(scores.values)
+        count = np.sum(~np.isnan(scores.values), axis=-1)
+        count = np.where(count > 0, count, np.nan)
+
+        def variance(moves: np.ndarray) -> np.ndarray:
+            centred, times = _centred(moves)
+            total = np.sum(centred.sum(axis=-1) ** 2, axis=0, dtype=float)
+            if self.over == "stimuli":
+                return total / count**2 / (times - 1)
+            own = np.einsum("r...s,r...s->...", centred, centred)
+            return (total - own) / (count * freedom) / (times - 1)
+
+        of_stimuli, of_pairs = np.split(scores.moves, [self.resamples])
+        if len(of_pairs):
+            return over_stimuli(mean, variance(of_stimuli), variance(of_pairs), self.stimuli)
+        error = np.sqrt(np.maximum(variance(of_stimuli), 0))
+        return Estimate(mean, error, np.full(mean.shape, self.stimuli - 1))
+
+    def shifts(self, scores: Scores) -> np.ndarray:
+        """(..., resample): what other stimuli might add to every subject's score."""
+        moves = _centred(scores.moves[: self.resamples])[0].sum(axis=-1)
+        spread = np.maximum(moves.std(axis=0), np.finfo(np.float32).tiny)
+        return np.moveaxis(
+            (moves / spread * self.of_stimuli(scores).error).astype(np.float32), 0, -1
+        )
+
+
+def _centred(moves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The moves about their mean, with 0 for a resample in which an RDM is constant; and how many
+    resamples count."""
+    valid = ~np.isnan(moves)
+    times = np.maximum(valid.sum(axis=0, dtype=np.float32), 2)
+    centred = np.where(valid, moves, 0)
+    centred -= centred.sum(axis=0) / times
+    centred *= valid
+    return centred, times.max(axis=-1)
 
 
 def over_stimuli(
@@ -77,21 +141,13 @@ def _times_counted(stimuli: int) -> float:
     return 3 - 8 / stimuli
 
 
-def require_affordable(method: str, scores: int, stimuli: int) -> None:
-    """τₐ sorts again for each of so many scores, where ρₐ sorts once."""
-    if method == "tau_a" and scores * (stimuli**2 / 2 + _SORT_OVERHEAD) > _MOST_SORTED:
-        raise checks.InputError(
-            "tau_a is too slow to resample. Use rho_a, which also gives no credit for ties."
-        )
-
-
 def require_distinct(source: Labelled) -> None:
     """Repeats of a stimulus are no further stimuli."""
     if source.stimuli and (count := len(set(source.stimuli))) < len(source.stimuli):
         raise checks.InputError(
             f"{source.name} has {len(source.stimuli):,} rows for {count:,} stimuli, and repeats "
             "cannot be resampled as if they were new. Average each stimulus's rows, or use "
-            "analysis.crossnobis."
+            "analysis.crossnobis. evaluate can also test over subjects alone: resample='subjects'."
         )
 
 
@@ -170,11 +226,10 @@ def _interval(
         spreads = np.array(np.nanvar(halves, ddof=1)), _cka_over_pairs(points, method, rng)
         found = _cka_estimate(value, *spreads, stimuli, method)
     else:
-        require_affordable(method, resamples, stimuli)
-        similarity.require_rdms(stimuli, 14 + resamples / 3)
+        similarity.require_rdms(stimuli, 14 + resamples / 256)
         a, b = (similarity.distances(x, index, metric, constant) for _, x, index in both)
-        scores = scoring.resampled_scores(a, b, method, draws(stimuli, resamples, seed))
-        found = estimate(np.append(value, scores)[:, None], "stimuli", stimuli, resamples)
+        moves = own_moves(a[None], b[None], Measure(method), Draws.of(stimuli, resamples, seed))
+        found = Sampling("stimuli", stimuli, resamples).estimate(Scores(value[None], moves))
     return Interval(*np.clip(found.interval(), -(method != "cka"), 1).tolist())
 
 

@@ -11,7 +11,10 @@ from featjax.analysis import scoring
 from featjax.analysis.scoring import Measure
 
 FOLDS, FEWEST_STIMULI = 5, 10
-MOST_PARTS, MOST_RESAMPLED = 1024, 64
+MOST_PARTS = 1024
+# The folds fit each other's weights, so chance in one recurs in the others' scores. A resample of
+# fixed predictions does not show that. It adds at most as much variance again.
+VARIANCE_FACTOR = 2
 
 
 def teachers(subjects: int) -> np.ndarray:
@@ -31,7 +34,6 @@ def predictions(
     parts: Float[np.ndarray, "part pair"],
     data: Float[np.ndarray, "subject pair"],
     measure: Measure,
-    counts: np.ndarray,
     folds: np.ndarray,
 ) -> tuple[Float[np.ndarray, "subject pair"], Float[np.ndarray, " part"]]:
     """An RDM for each subject, and each part's mean share of the weight.
@@ -48,10 +50,10 @@ def predictions(
     overlap, ends = x @ x.T, np.sort(folds[np.array(np.triu_indices(len(folds), 1))], axis=0)
     found, shares = np.empty(data.shape), []
     for block in itertools.combinations_with_replacement(range(FOLDS), 2):
-        train = present & (counts > 0) & ((ends != block[0]) & (ends != block[1])).all(axis=0)
+        train = present & ((ends != block[0]) & (ends != block[1])).all(axis=0)
         weights = np.ones((len(data), len(x)))
         if train.any():
-            z = scoring.vectors(both[:, train], linear, counts[None, train], train)[0][0]
+            z = scoring.vectors(both[:, train], linear, train)[0]
             weights = _non_negative(z[: len(x)], z[len(x) :])
         # With nothing to go on, the parts count equally.
         weights = np.where(weights.any(axis=1, keepdims=True), weights, 1) * x.any(axis=1)

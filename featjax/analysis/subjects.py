@@ -16,8 +16,12 @@ from featjax.labelled.descriptors import unwrapped
 from featjax.labelled.names import REGION, SUBJECT, TIME, is_scan
 from featjax.labelled.values import Labelled
 
-# As the MATLAB RSA toolbox names one scan of one subject; and as BIDS and most people do.
-_TOOLBOX = re.compile(r"(?P<region>.*?) *\| *(?P<subject>.+?) *\| *Session: *(?P<scan>\w+)")
+# As the MATLAB RSA toolbox names an RDM. Averaging over subjects or scans drops that part.
+_TOOLBOX = re.compile(
+    r"(?P<region>[^|]*?) *(?=\|)(\| *(?!Session:)(?P<subject>[^| ][^|]*?) *)?"
+    r"(\| *Session: *(?P<scan>\w+))? *"
+)
+# As BIDS and most people name them.
 _SUBJECT_PART = re.compile(
     r"(?i)(?<![a-z])(sub-[a-z0-9]+|(subject|subj|sub|participant|rater|s|p)[-_ ]?\d+)"
 )
@@ -272,16 +276,18 @@ def _has_role(heading: str) -> bool:
 
 def _parse_titles(titles: list[str]) -> Descriptors | None:
     """The subject, scan and region in titles; None unless some are of the same subject."""
-    if all(matches := list(map(_TOOLBOX.fullmatch, titles))):
-        return {key: [x[key] for x in matches if x] for key in ("region", "subject", "scan")}
     table: Descriptors = {"region": [], "subject": [], "scan": []}
+    parts = [x.groupdict("") for x in map(_TOOLBOX.fullmatch, titles) if x]
+    subjects_first = all(_SUBJECT_PART.fullmatch(x["region"]) and not x["scan"] for x in parts)
+    if len(parts) == len(titles) and not subjects_first:
+        return {key: [x[key] for x in parts] for key in table}
     for title in titles:
         if not (subject := _SUBJECT_PART.search(title)):
             return None
         rest = title.replace(subject[0], "")
         table["subject"].append(subject[0])
         table["scan"].append(tuple(x[0] for x in _SCAN_PART.finditer(rest)))
-        table["region"].append(_SCAN_PART.sub("", rest).strip("_-/.: "))
+        table["region"].append(_SCAN_PART.sub("", rest).strip("_-/.:| "))
     return table if len(set(table["subject"])) < len(set(titles)) else None
 
 

@@ -17,6 +17,12 @@ from featjax.labelled.conversion import names_of
 CORRECTIONS = ("holm", "bonferroni", "fdr", "none")
 # Two values cannot show that they are anything like normal.
 FEWEST_UNITS = 3
+# Fewer values say too little of their own skew.
+_FEWEST_FOR_SKEW = 8
+# Values that differ by less than this share of their size differ only by rounding.
+_ROUNDING = 1e-6
+# A score is saturated if most units reach this share of its limit.
+_SATURATED = 0.995
 
 
 class Interval(NamedTuple):
@@ -77,18 +83,73 @@ def over_clusters(sums: np.ndarray, counts: np.ndarray) -> Estimate:
 def mean_interval(samples: ArrayLike) -> Interval:
     """The mean and its 95% interval, from one value for each independent unit. NaN is left out.
 
-    A share of successes is far from normal, and its interval is Clopper and Pearson's. Samples are
-    taken for successes if they are booleans, or 0s and 1s; but floats that are all alike may just
-    be a measure at its limit.
+    It is Student's t, or Clopper and Pearson's for 0s and 1s. It is widened where t would be too
+    sure: on the long side of skewed values; and for values that are all alike or saturated, since a
+    few units that succeed do not show that none fails. For a result that involves no chance, use
+    `exactly`.
+
+    >>> np.round(mean_interval([1.0, 1.0, 1.0]), 2)
+    array([1.  , 0.29, 1.  ])
     """
+    mean, low, high = usual = usual_interval(samples)
+    values = np.asarray(samples)
+    values = values[~np.isnan(values)]
+    if np.isnan(low) or _are_successes(values):
+        return usual
+    values = values.astype(np.float64)
+    if limits := _limits_if_saturated(values):
+        # So many of all units could lie elsewhere, and yet none be seen.
+        unseen = share_interval(0, len(values)).high
+        least, most = (mean + unseen * (limit - mean) for limit in limits)
+        return Interval(mean, *np.clip([min(low, least), max(high, most)], *limits).tolist())
+    # Twice Johnson's (1978) shift, since the samples on which t misses understate their skew.
+    quantile = scipy.special.stdtrit(len(values) - 1, 0.975)
+    shift = float(_skew(values) * values.std(ddof=1) * (2 * quantile**2 + 1) / (3 * len(values)))
+    return Interval(mean, low + min(shift, 0), high + max(shift, 0))
+
+
+def usual_interval(samples: ArrayLike) -> Interval:
+    """`mean_interval` before any widening, which is what plots draw."""
     samples = np.asarray(samples)
     present = samples[~np.isnan(samples)]
     if len(present) < FEWEST_UNITS:
         return Interval(float(over_units(present).mean), np.nan, np.nan)
-    values = set(np.unique(present).tolist())
-    if values == {0, 1} or (values <= {0, 1} and samples.dtype.kind != "f"):
+    if _are_successes(present):
         return share_interval(float(present.sum()), len(present))
     return over_units(present).interval()
+
+
+def _are_successes(values: np.ndarray) -> bool:
+    """Floats that are all 0, or all 1, may be any measure."""
+    distinct = set(np.unique(values).tolist())
+    return distinct == {0, 1} or (distinct <= {0, 1} and values.dtype.kind != "f")
+
+
+def _limits_if_saturated(values: np.ndarray) -> tuple[float, float] | None:
+    """Where a unit that failed might lie; None if the values spread as Student's t assumes."""
+    least, middle, most = np.quantile(values, [0, 0.5, 1])
+    alike = most - least <= _ROUNDING * abs(middle)
+    if least == most == 0:  # They may be differences, of either sign.
+        return -1, 1
+    if least >= 0 and most <= 1 and (alike or middle == 0 or middle >= _SATURATED):
+        return 0, 1
+    if least >= 0 and most <= 100 and middle >= 100 * _SATURATED:  # Percentages.
+        return 0, 100
+    return (middle - abs(middle), middle + abs(middle)) if alike else None
+
+
+def _skew(values: np.ndarray) -> float:
+    """The skewness to allow for: the sample's own if that is marked, and otherwise 0.
+
+    Positive values that spread widely must have a long upper tail, whether or not a small sample
+    has met it. They get at least a log-normal's.
+    """
+    count, mean, deviation = len(values), values.mean(), values.std(ddof=1)
+    seen = np.sum(((values - mean) / deviation) ** 3) * count / ((count - 1) * (count - 2))
+    skew = seen if count >= _FEWEST_FOR_SKEW and abs(seen) > 1 else 0
+    if values.min() > 0 and seen > 0 and (variation := deviation / mean) > 0.5:
+        skew = max(skew, 3 * variation + variation**3)
+    return skew
 
 
 def share_interval(successes: float, trials: float) -> Interval:

@@ -36,12 +36,10 @@ def whitened(x: Float[np.ndarray, "rdm pair"], kept: np.ndarray) -> np.ndarray:
     return np.hstack([x - (members @ effects).T, 2**0.5 * effects.T])
 
 
-def entry_weights(weights: Float[np.ndarray, "weighting pair"], kept: np.ndarray) -> np.ndarray:
-    """To resample those entries without whitening again. A stimulus has its pairs' mean weight."""
-    if (weights == 1).all():
-        return np.ones((len(weights), weights.shape[1] + _ends(len(kept))[0]))
+def stimulus_weights(kept: np.ndarray) -> scipy.sparse.csr_array:
+    """(pair, stimulus), to resample those entries: a stimulus has its pairs' mean weight."""
     members = _members(kept)
-    return np.hstack([weights, weights @ members / np.maximum(members.sum(axis=0), 1)])
+    return scipy.sparse.csr_array(members / np.maximum(members.sum(axis=0), 1), dtype=np.float32)
 
 
 def _members(kept: np.ndarray) -> scipy.sparse.csr_array:

@@ -85,6 +85,7 @@ def _add_models_and_data(parser: ArgumentParser, models: str, stem: str) -> None
         help="the subjects' files, a folder of them, or a pattern such as 'raters/*.csv'",
     )
     add("--standardize", action="store_true", help="give each unit a mean of 0 and an SD of 1")
+    add("--resample", help="what tests generalise over: both (default), subjects, stimuli")
     add("--correction", help="holm (default), bonferroni, fdr, none; cluster (default over time)")
     add("--subjects", type=_words, metavar="A,A,B,B", help="whose each RDM is, to average scans")
     add(
@@ -107,7 +108,6 @@ def add_evaluate(parser: ArgumentParser) -> None:
     add("--data_kind", help="distances, similarities or activations, for all of the data")
     add("--method", default="rho_a", help=f"rho_a (default), spearman, pearson, tau_a, {_COSINES}")
     add("--metric", default="correlation", help="between activations (correlation)")
-    add("--resample", help="what tests generalise over: subjects (default), stimuli, both")
     add("--resamples", type=int, default=1000, help="of the stimuli, or flips of signs (1000)")
     add("--controls", nargs="+", action="extend", metavar="FILES", help="models to partial out")
     add("--partition", action="store_true", help="each model's unique and shared variance")
@@ -115,10 +115,21 @@ def add_evaluate(parser: ArgumentParser) -> None:
     _add_models_and_data(parser, "RDMs or activations", "evaluation")
 
 
+def _add_neighbours(parser: ArgumentParser) -> None:
+    about = "rows left out beside each fold, or 0 for no time series (found from the data)"
+    parser.add_argument("--neighbours", type=int, metavar="N", help=about)
+
+
+def _add_balance(parser: ArgumentParser) -> None:
+    about = "let a label be decoded through another that goes with it"
+    parser.add_argument("--no_balance", dest="balance", action="store_false", help=about)
+
+
 def add_encode(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--folds", type=int, default=5, help="each is predicted from the others (5)")
     add("--groups", choices=["none"], help="let a run or session lie on both sides of a split")
+    _add_neighbours(parser)
     _add_models_and_data(parser, "activations", "encoding")
 
 
@@ -211,6 +222,8 @@ def add_decode(parser: ArgumentParser) -> None:
         metavar="COLUMN",
         help="keep rows that share it in one fold, or none; by default subject, session or run",
     )
+    _add_neighbours(parser)
+    _add_balance(parser)
     add("--epochs", type=int, default=250, help="passes over the training set (250)")
     add("--hidden", type=int, default=0, help="hidden units, for a nonlinear decoder (0)")
     scaling = parser.add_mutually_exclusive_group().add_argument
@@ -260,6 +273,7 @@ def add_probe(parser: ArgumentParser) -> None:
     )
     add("--hold_out", metavar="LABEL", help="test the other labels on new values of this one")
     add("--standardize", action="store_true", help="for RSA, give each unit an SD of 1")
+    _add_balance(parser)
     add("--template", help="around each text, as in 'a photo of a {}'")
     add("--tokens", help="how a text's are pooled: mean (default), last, first or all")
     add("--white", type=float, help="its value in deep images, as in 4095 for 12 bits")

@@ -36,6 +36,8 @@ def main(options: Namespace) -> None:
         "hidden": checks.integer("--hidden", options.hidden, minimum=0),
         "seed": checks.integer("--seed", options.seed, minimum=0),
         "scale": False if options.raw else "units",
+        "neighbours": options.neighbours,
+        "balance": options.balance,
     }
     own, of_labels = inputs.options_of(options, files)
     layers = inputs.unstack_all(inputs.read(options.activations, own))

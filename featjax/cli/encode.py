@@ -6,5 +6,7 @@ from featjax.cli import evaluate
 
 
 def main(options: Namespace) -> None:
-    encoder = {"folds": options.folds} | ({"groups": False} if options.groups == "none" else {})
-    evaluate.run(options, "encoding", "activations", method="encoding", encoder=encoder)
+    encoder = {"folds": options.folds, "neighbours": options.neighbours}
+    encoder |= {"groups": False} if options.groups == "none" else {}
+    passed = {"method": "encoding", "encoder": encoder, "resample": options.resample}
+    evaluate.run(options, "encoding", "activations", **passed)

@@ -212,8 +212,12 @@ def _show(table: xr.Dataset, scores: pd.DataFrame, tests: pd.DataFrame) -> None:
         scores = scores.drop(columns=["ceiling_lower", "ceiling_upper"])
     elif not table.ceiling_lower.ndim:
         bounds = f"{table.ceiling_lower.item():.4f} to {table.ceiling_upper.item():.4f}"
-        print(f"Noise ceiling: {bounds if count > 1 else 'none, with one subject'}")
+        if table.ceiling_lower.isnull():
+            cause = "as the subjects agree too little" if count > 1 else "with one subject"
+            bounds = f"none, {cause}"
+        print(f"Noise ceiling: {bounds}")
         scores = scores.drop(columns=["ceiling_lower", "ceiling_upper"])
+    scores = scores.dropna(axis="columns", how="all")
     if len(scores.columns) > 12:  # The file has the uncorrected tests too.
         scores = scores.drop(columns=[x for x in scores if f"{x}_corrected" in scores])
     _show_rows(scores, names=1)

@@ -57,6 +57,7 @@ def main(options: Namespace) -> None:
         "standardize",
         "batch_size",
         "seed",
+        "balance",
     )
     data = featjax.probe(
         options.model,

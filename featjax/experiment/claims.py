@@ -99,10 +99,10 @@ def claim(
     Args:
       id, source, statement: as in `Claim`.
       measure: what the samples are, in words that " is above 0." can follow.
-      samples: one value for each independent unit, such as a seed. The interval is Student's t; or
-        for booleans, Clopper and Pearson's.
+      samples: one value for each independent unit, such as a seed. The interval is that of
+        `analysis.mean_interval`.
       estimate: from the samples to an `analysis.Interval`, if another estimator suits them. The
-        units lie along their first axis.
+        units lie along their first axis. Give `analysis.exactly` for a result without chance.
       over: the dimension or axis of the units, if there are others. Those are averaged within each
         unit.
     """

@@ -14,11 +14,10 @@ from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.files import arrays, sources, tables
 from featjax.files.rows import USUAL, Layout, read_rows
-from featjax.labelled.names import SUBJECT, texts, tidy
+from featjax.labelled.names import SUBJECT, TIME_OF_LEARNING, texts, tidy
 
-TIME = re.compile(r"(?i)(epoch|time|step|snapshot|day|session|block|trial|week)s?( *\(.*\))?")
 _HEADINGS = {
-    "time": TIME,
+    "time": TIME_OF_LEARNING,
     "subject": re.compile(rf"{SUBJECT.pattern}|(animal|learner)s?"),
     "error": re.compile(r"(?i)errors?|loss"),
     "accuracy": re.compile(r"(?i)acc(urac(y|ies))?|(p|prop(ortion)?|percent|%)[ _.]?correct"),
@@ -116,7 +115,9 @@ def _from_arrays(path: Path) -> Recorded:
 
 def _from_table(path: Path, layout: Layout) -> Recorded:
     rows, delimiter = read_rows(path, sources.TABLE_LIMIT, layout)
-    headed = [i for i, row in enumerate(rows[:40]) if any(map(TIME.fullmatch, row.cells))]
+    headed = [
+        i for i, row in enumerate(rows[:40]) if any(map(TIME_OF_LEARNING.fullmatch, row.cells))
+    ]
     start = max(headed, key=lambda i: len(rows[i].cells), default=0)
     if not (body := tables.without_footnotes(rows[start + 1 :])):
         raise InputError(f"{path} needs a header, and a row for each time.")

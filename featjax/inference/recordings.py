@@ -12,11 +12,11 @@ from numpy.typing import ArrayLike
 from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.datasets import Task
-from featjax.files.learning_curves import TIME, require_increasing
+from featjax.files.learning_curves import require_increasing
 from featjax.inference.observation import Design
 from featjax.labelled.conversion import as_labelled
 from featjax.labelled.matching import align, reordering, selection
-from featjax.labelled.names import is_numbering
+from featjax.labelled.names import TIME_OF_LEARNING, is_numbering
 from featjax.labelled.pairs import pairs_of
 from featjax.labelled.values import Labelled
 
@@ -167,7 +167,7 @@ def _trials(given: object, accuracy: np.ndarray | None) -> np.ndarray | None:
 
 
 def _is_time(name: object) -> bool:
-    return TIME.fullmatch(str(name)) is not None
+    return TIME_OF_LEARNING.fullmatch(str(name)) is not None
 
 
 def _by_subject(

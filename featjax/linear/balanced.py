@@ -140,10 +140,10 @@ def exact_dynamics(
       learning_rate: as in `simulate`, which sums over the items.
 
     Returns:
-      By `epoch`: `error`, `mode_strength` and `weight_norm`, as `simulate` has them; the network's
-      `map` W₂W₁; `hidden_similarity`, the products of the items' hidden activities;
-      `output_similarity`, W₂W₂ᵀ; and `kernel_distance`, as `fit` has it. `imbalance` is an
-      attribute.
+      By `epoch`: `error`, `mode_strength` and `weight_norm`, as `simulate` has them; `network_map`,
+      W₂W₁, which is also `["map"]`; `hidden_similarity`, the products of the items' hidden
+      activities; `output_similarity`, W₂W₂ᵀ; and `kernel_distance`, as `fit` has it. `imbalance` is
+      an attribute.
 
     Example:
       >>> from featjax.datasets import hierarchy
@@ -201,7 +201,7 @@ def exact_dynamics(
             "error": np.sum((task.targets - x @ product.T) ** 2),
             "mode_strength": np.sum(u * (product @ span.T @ v), axis=0),
             "weight_norm": np.sqrt([np.trace(a) + np.sum(unused**2), np.trace(b)]),
-            "map": product @ span.T,
+            "network_map": product @ span.T,
             "hidden_similarity": x @ a @ x.T,
             "output_similarity": b,
             "kernel_distance": _kernel_distance(a, b, *similarities),
@@ -211,7 +211,7 @@ def exact_dynamics(
     dims = {
         "mode_strength": ("mode",),
         "weight_norm": ("layer",),
-        "map": ("property", "input"),
+        "network_map": ("property", "input"),
         "hidden_similarity": ("item", "other_item"),
         "output_similarity": ("property", "other_property"),
     }
@@ -219,4 +219,5 @@ def exact_dynamics(
     coords |= dict.fromkeys(("item", "other_item"), np.array(task.items))
     coords |= dict.fromkeys(("property", "other_property"), np.array(task.properties))
     found = {key: (("epoch", *dims.get(key, ())), [row[key] for row in rows]) for key in rows[0]}
-    return xr.Dataset(found, coords, {"imbalance": lam})
+    # As an attribute, `map` is xarray's method.
+    return xr.Dataset(found | {"map": found["network_map"]}, coords, {"imbalance": lam})

@@ -33,7 +33,7 @@ def legend(figure: Figure, handles: Sequence[Artist | BarContainer]) -> None:
 def intervals(values: xr.DataArray, over: str) -> np.ndarray:
     """The mean over a dimension and its 95% interval: three arrays of the other dimensions."""
     samples = values.transpose(..., over).values
-    return np.moveaxis(np.apply_along_axis(uncertainty.mean_interval, -1, samples), -1, 0)
+    return np.moveaxis(np.apply_along_axis(uncertainty.usual_interval, -1, samples), -1, 0)
 
 
 def mean_curve(ax: Axes, values: xr.DataArray, along: str, over: str, **line: Any) -> Line2D:

@@ -68,14 +68,14 @@ def of_labels(
     """A fold's training stimuli that agree are learned. All that conflict are tested, unless they
     share a stimulus or a group with those. It is None for a fold that has too few."""
     rng, found, conflicting = np.random.default_rng(seed), list[Conflict | None](), False
-    for outer, _ in folds:
+    for outer, *_ in folds:
         cues = _classes(np.array(list(labels.values())), design, rng)
         paired, classes = np.all(cues >= 0, axis=0), cues.max() + 1
         train = outer.train[(paired & np.all(cues == cues[0], axis=0))[outer.train]]
         tested = paired & in_conflict(cues)
         conflicting |= bool(tested.any())
-        for units in design:
-            tested &= True if units is None else ~np.isin(units, units[train])
+        for units in design.numberings:
+            tested &= ~np.isin(units, units[train])
         stimuli = np.unique([cues[0, train], design.stimulus[train]], axis=1)[0]
         if tested.any() and np.bincount(stimuli, minlength=classes).min() >= 2:
             split = RowSplit(train, np.flatnonzero(tested))

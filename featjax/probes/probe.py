@@ -64,6 +64,7 @@ def probe(
     save: str | os.PathLike[str] | None = None,
     seed: int = 0,
     progress: bool = False,
+    balance: bool = True,
 ) -> xr.Dataset:
     """How well each feature can be decoded from each layer of a model, and which a readout uses.
 
@@ -98,6 +99,8 @@ def probe(
         same probe resumes from it, and another is refused.
       seed: draws the untrained weights, the folds, and the stimuli for RSA.
       progress: whether to show progress bars.
+      balance: whether each of your own labels is scored as if the others were independent of it, as
+        the paper's are. False lets one be decoded through another.
 
     Returns:
       `accuracy`, `held_out_accuracy` and `grid_accuracy`, as `vision_suppression` has them, over
@@ -136,7 +139,8 @@ def probe(
     if isinstance(data, Trifeature | Navon):
         shown, side = stimuli.from_generator(data, numbers, renders, cues), data.size
     else:
-        shown = stimuli.from_user(data, len(numbers), side := size or _SIZE, seed, cues, hold_out)
+        side, balance = size or _SIZE, checks.flag("balance", balance)
+        shown = stimuli.from_user(data, len(numbers), side, seed, cues, hold_out, balance)
     request = Request(names, pool, side, seed, preprocessing)
     if isinstance(data, Texts):
         request = _for_texts(request, data, template, tokens)
@@ -250,15 +254,13 @@ def _viewers(model: Any, untrained: Any, request: Request, size: int | None) -> 
 
 
 def _with_baselines(data: xr.Dataset, shown: Stimuli) -> xr.Dataset:
-    counts = [
-        np.unique_counts(
-            shown.labels[x][... if isinstance(own[0], Fold) else np.concatenate(own[0])]
-        ).counts
+    classes = [
+        np.unique(shown.labels[x][... if isinstance(own[0], Fold) else np.concatenate(own[0])])
         for x, own in shown.splits.items()
     ]
-    if not counts:
+    if not classes:
         return data
-    chance, majority = [1 / len(x) for x in counts], [x.max() / x.sum() for x in counts]
+    chance, majority = [1 / len(x) for x in classes], list(shown.majority.values())
     data = data.assign(chance=("feature", chance), majority=("feature", majority))
     shared = {"chance": chance[0]} if len(set(chance)) == 1 else {}
     return data.assign_attrs(shared, units=shown.units)
@@ -318,8 +320,10 @@ def _decode_layers(
         if in_folds:
             classes, codes = np.unique_inverse(y)
             decoding.require_memory([x], len(classes), bank)
-            right, tested, curves, _ = cross_validation.scores(x[order], codes[order], splits, bank)
-            accuracies, best = right / tested, curves.max(axis=-1).reshape(-1, *grid.shape[3:])
+            accuracies, tested, curves, _ = cross_validation.scores(
+                x[order], codes[order], splits, bank
+            )
+            best = curves.max(axis=-1).reshape(-1, *grid.shape[3:])
         else:
             found = [decode(x[a], y[a], x[b], y[b], **options) for a, b in splits]
             accuracies = np.array([each.held_out_accuracy for each in found])

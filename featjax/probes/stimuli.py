@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image, ImageOps
 
-from featjax.analysis.cross_validation import Fold, folds_of
+from featjax.analysis.cross_validation import Fold, divide
 from featjax.analysis.folds import Design, link_rows, number_names
 from featjax.base import checks, machine
 from featjax.base.checks import InputError, Note
@@ -31,6 +31,7 @@ class Stimuli(NamedTuple):
       labels: each feature's value in each stimulus.
       splits: by feature; the paper's, as rows that train and validate, or else `Fold`s. Those
         number the stimuli in order of their names, as `decode` does.
+      majority: by feature, the accuracy of always giving the best single answer.
       identity: differs if any stimulus does.
       units: what a feature's accuracy is over, in words.
       cues, conflicts: the features that are set against each other, and each split's way to do so.
@@ -39,6 +40,7 @@ class Stimuli(NamedTuple):
     names: list[str]
     labels: Mapping[str, np.ndarray]
     splits: Mapping[str, list[tuple[np.ndarray, np.ndarray]] | list[Fold]]
+    majority: Mapping[str, float]
     batch: Batches
     identity: str
     units: str
@@ -85,10 +87,15 @@ def from_generator(
 
     cues, columns = _cues(cues, list(dataset.features)), (*pool.labels.values(), pool.items[:, -1])
     trains = {number: part["shape"].train for number, part in zip(splits, parts, strict=True)}
+    sets = {
+        x: [(rows(part[x].train), rows(part[x].val)) for part in parts] for x in dataset.features
+    }
+    counts = {x: np.unique_counts(pool.labels[x][np.concatenate(sets[x][0])]).counts for x in sets}
     return Stimuli(
         ["_".join(map(str, row)) for row in zip(*columns, strict=True)],
         pool.labels,
-        {x: [(rows(part[x].train), rows(part[x].val)) for part in parts] for x in dataset.features},
+        sets,
+        {feature: own.max() / own.sum() for feature, own in counts.items()},
         drawn(pool),
         repr(dataset),
         f"{len(splits):,} split{'s' * (len(splits) > 1)}",
@@ -104,6 +111,7 @@ def from_user(
     seed: int,
     cues: Sequence[str] | None,
     hold_out: str | None,
+    balance: bool,
 ) -> Stimuli:
     """Cross-validation: copies of a stimulus, and any groups, stay in one fold."""
     count = checks.integer("With your own stimuli, splits", splits, minimum=2)
@@ -114,29 +122,31 @@ def from_user(
     design, count, units = design.taken(order), min(count, len(digests)), str(design)
     labels = {name: np.array(values) for name, values in given.labels.items()}
     coded = {x: checks.class_numbers({repr(x): (y[order], len(order))}) for x, y in labels.items()}
-    folds = {
-        name: folds_of(repr(name), classes, codes, design, count, seed)[0]
-        for name, (classes, (codes,)) in coded.items()
-    }
-
     named, tests = _cues(cues, list(labels)), list[Conflict | None]()
+    held_out = None if hold_out is None else checks.choice("label to hold out", hold_out, labels)
+    divisions = {}
+    for name, (classes, (codes,)) in coded.items():
+        own, ignored = design, (name, held_out)
+        others = {repr(k): x for k, (_, (x,)) in coded.items() if balance and k not in ignored}
+        if held_out is not None and held_out != name:
+            (new,) = coded[held_out][1]
+            _require_crossed(name, classes, codes, held_out, new)
+            own = Design(link_rows(*design.numberings), new)
+        divisions[name] = divide(repr(name), classes, codes, own, count, seed, others)
+    if held_out is not None:
+        units += f"; the other labels are tested on new values of {held_out}"
+    units += "".join(f"; {name} is {x.caveat}" for name, x in divisions.items() if x.caveat)
+
     try:
         if named:
-            own = {name: labels[name][order] for name in named}
-            tests = conflicts.of_labels(own, design, folds[named[0]], order, seed)
+            classes, (codes,) = coded[named[0]]
+            plain = divide(repr(named[0]), classes, codes, design, count, seed).folds
+            values = {name: labels[name][order] for name in named}
+            tests = conflicts.of_labels(values, design, plain, order, seed)
     except InputError as error:
         if cues is not None:
             raise
         warnings.warn(f"Reliance is not measured. {error}", Note, stacklevel=3)
-
-    if hold_out is not None:
-        (new,) = coded[checks.choice("label to hold out", hold_out, labels)][1]
-        across = Design(link_rows(*(x for x in design if x is not None)), new)
-        units += f"; the other labels are tested on new values of {hold_out}"
-        for name, (classes, (codes,)) in coded.items():
-            if name != hold_out:
-                _require_crossed(name, classes, codes, hold_out, new)
-                folds[name], _ = folds_of(repr(name), classes, codes, across, count, seed)
 
     def batch(viewer: Viewer, chosen: slice) -> np.ndarray | list[str]:
         if isinstance(given, Texts):
@@ -147,7 +157,9 @@ def from_user(
             return np.stack(list(pictures))
 
     identity = "".join(digests) + str(getattr(given, "white", None) or "")
-    return Stimuli(given.names, labels, folds, batch, identity, units, named, tests)
+    folds = {name: x.folds for name, x in divisions.items()}
+    majority = {name: x.majority for name, x in divisions.items()}
+    return Stimuli(given.names, labels, folds, majority, batch, identity, units, named, tests)
 
 
 def _require_crossed(

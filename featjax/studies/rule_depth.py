@@ -107,7 +107,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
             "The deeper network keeps stage-like transitions",
             "its number of plateaus, as the authors count them,",
             deep.plateaus,
-            above=bounds["plateaus"],
+            above=bounds["stages"],
         ),
         claim(
             "depth_keeps_flat_stages",
@@ -115,7 +115,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
             "It keeps them by the count that takes no oscillation for a stage",
             "its number of flat stages between lasting drops",
             deep.get("stages", []),  # Older runs did not measure them.
-            above=bounds["plateaus"],
+            above=bounds["stages"],
         ),
         claim(
             "depth_keeps_progressive_differentiation",
@@ -125,7 +125,30 @@ def claims(data: xr.Dataset) -> list[Claim]:
             deep.lag,
             above=bounds["lag"],
         ),
+        claim(
+            "depth_keeps_representations",
+            "Fig. S11",
+            "The deeper network keeps the form of the hidden representation",
+            "the correlation of its final similarities with the shallower one's, in its least "
+            "alike hidden layer,",
+            _likeness_to_shallow(data.isel(snapshot=-1)),
+            above=0.9,
+        ),
     ]
+
+
+def _likeness_to_shallow(data: xr.Dataset) -> xr.DataArray:
+    """Over the pairs of items, as for the neural-behaviour correlation."""
+    shallow, deep = (data.sel(network=name) for name in ("shallow", "deep"))
+    pairs = xr.DataArray(~np.tri(data.sizes["item"], dtype=bool), dims=("item", "other_item"))
+    reference = shallow.similarity.isel(layer=_hidden_layers(shallow) - 1, drop=True)
+    hidden = deep.similarity.isel(layer=slice(_hidden_layers(deep)))
+    r = xr.corr(hidden.astype(float).where(pairs), reference.astype(float), pairs.dims)
+    return r.min("layer", skipna=False)
+
+
+def _hidden_layers(network: xr.Dataset) -> int:
+    return network.hidden.item().count(",") + 1
 
 
 def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
@@ -167,7 +190,7 @@ def _curves(data: xr.Dataset) -> Figure:
 
 
 def _similarity(data: xr.Dataset) -> Figure:
-    depths = [hidden.count(",") + 2 for hidden in data.hidden.values]
+    depths = [_hidden_layers(data.sel(network=name)) + 1 for name in data.network.values]
     figure, axes = plots.panels(2, 1, (7.6, 0.42 * sum(depths) + 0.4), height_ratios=depths)
     for panel, name, depth in zip(axes[:, 0], data.network.values, depths, strict=True):
         network = data.sel(network=name).isel(seed=0)

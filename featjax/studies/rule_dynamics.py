@@ -248,6 +248,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
         *_mode_claims(data),
         *_large_weight_claims(data),
         *_illusion_claims(data),
+        *_timing_claims(data),
         *_mechanism_claims(data),
     ]
 
@@ -363,6 +364,39 @@ def _illusion_claims(data: xr.Dataset) -> list[Claim]:
             "its peak, minus gradient descent's,",
             broadest.sel(illusion_rule=_PREDICTIVE) - broadest.sel(illusion_rule=_DESCENT),
             below=0,
+        ),
+    ]
+
+
+def _timing_claims(data: xr.Dataset) -> list[Claim]:
+    """Onsets differ if they are as far apart as progressive differentiation needs."""
+    gaps = data.onset.sel(condition="standard").diff("level")
+    broader = gaps.isel(level=slice(-1)).mean("level", skipna=False)
+    measure, tau = "its mean gap between their onsets", linear.hallmark_bounds(data)["lag"]
+    return [
+        claim(
+            "predictive_coding_learns_broad_levels_together",
+            "Section 1.6",
+            "Quasi-predictive coding learns all but the finest level at a similar time",
+            measure,
+            broader.sel(rule=_PREDICTIVE),
+            below=tau,
+        ),
+        claim(
+            "gradient_descent_learns_broad_levels_apart",
+            "Section 1.6, the control",
+            "Gradient descent does not",
+            measure,
+            broader.sel(rule=_DESCENT),
+            above=tau,
+        ),
+        claim(
+            "predictive_coding_learns_finest_level_later",
+            "Section 1.6",
+            "Quasi-predictive coding learns the finest level later",
+            "the gap between its last two onsets",
+            gaps.isel(level=slice(-1, None)).mean("level").sel(rule=_PREDICTIVE),
+            above=tau,
         ),
     ]
 

@@ -28,6 +28,8 @@ from featjax.studies.common.charts import rule_text
 from featjax.studies.common.linear import Setup, by_network
 
 _MOST_POINTS = 2_000
+_ROUNDING = 1e-4
+_MDS_RECIPE = linear.RECIPE + 1
 _ITEM_PAIRS = ("item", "other_item")
 LEARNERS = ("gradient descent", "focus")
 # The times at which a projection is followed, and how many new properties each item gains.
@@ -42,8 +44,8 @@ CAPTIONS = {
     "mds": (
         "Each item's hidden code over training (Figs. 3 and 4), ending at its marker. Each panel "
         "is one non-metric MDS of the first seed's time points, with its own scale. A rule "
-        "that learned nothing shows only how its tiny initial weights drift, and a stress near 0 "
-        "with the items on one point is a degenerate solution, not a finding."
+        "that learned nothing shows only how its tiny initial weights drift. If a code grew and "
+        "then faded, its end is small beside its path."
     ),
     "anticorrelation": (
         "Similarity over time, and its correlation with the targets' similarity for each seed "
@@ -195,7 +197,7 @@ def _embedding(
 
     dims = {"embedding": ("snapshot", "item", "dimension")}
     return Job(
-        grid, work, 1, dims, {}, lambda _: hidden(0.0, 0.0), sample=sample, recipe=linear.RECIPE
+        grid, work, 1, dims, {}, lambda _: hidden(0.0, 0.0), sample=sample, recipe=_MDS_RECIPE
     )
 
 
@@ -205,6 +207,9 @@ def claims(data: xr.Dataset) -> list[Claim]:
     gamma, eta = data.attrs["focus_gamma"], data.attrs["focus_eta"]
     focus, rule = {"gamma": gamma, "eta": eta}, rule_text(gamma, eta)
     final = data.behaviour_correlation.isel(snapshot=-1)
+    descent = final.sel(gamma=0, eta=0)
+    # From tiny weights, theory gives gradient descent's final similarities whatever the seed.
+    exact = descent.size > 1 and np.ptp(descent.values) < _ROUNDING
     others = [
         claim(
             f"anticorrelated_at_gamma_{other:g}",
@@ -223,8 +228,9 @@ def claims(data: xr.Dataset) -> list[Claim]:
             "Fig. S8a",
             "Gradient descent learns a hidden code that mirrors behaviour",
             "the final neural-behaviour correlation",
-            final.sel(gamma=0, eta=0),
+            descent.mean() if exact else descent,
             above=0.9,
+            estimate=analysis.exactly if exact else analysis.mean_interval,
         ),
         claim(
             "anti_hebbian_feedback_solves_task",

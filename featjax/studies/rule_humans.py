@@ -263,6 +263,8 @@ def plan(config: ConfigDict) -> Plan:
             held_out_scores(x.reshape(-1, *x.shape[-2:]), rater_halves)
             for x in (*candidates.values(), *ceiling)
         ]
+        if not raters().have_a_ceiling():
+            ceiling, tested[-2:] = np.nan * ceiling, [np.nan * x for x in tested[-2:]]
         data = data.assign(
             ceiling_influence=("rater", raters().ceiling_influence()),
             held_out=(("model", "rater"), tested[:-2]),
@@ -378,6 +380,8 @@ def claims(data: xr.Dataset) -> list[Claim]:
         for name, words in rivals.items()
     ]
     text = f"The best rule is as like {whom} as they are like each other"
+    if data.held_out_ceiling.isnull().all():
+        text += ". This is not judged, as they agree too little for a noise ceiling"
     gap, measure = (
         best - data.held_out_ceiling.loc["lower"] - data.get("ceiling_influence", 0),
         "its score minus the ceiling's lower bound",
@@ -494,8 +498,9 @@ def _held_out_figure(data: xr.Dataset, plane: plots.RuleMap, mean: xr.DataArray)
     colours = [plots.COLOURS[0]] * 2 + ["#999"] * 2 + [plots.COLOURS[1]] * (len(names) - 4)
     plots.bars(left, range(len(names)), estimates, color=colours, width=0.7)
     low, high = data.held_out_ceiling.mean("rater").values
-    left.axhspan(low, high, color="#ccc", linewidth=0, zorder=0)
-    left.text(len(names) - 0.6, high, "noise ceiling", ha="right", va="bottom", fontsize=8)
+    if not np.isnan(low):
+        left.axhspan(low, high, color="#ccc", linewidth=0, zorder=0)
+        left.text(len(names) - 0.6, high, "noise ceiling", ha="right", va="bottom", fontsize=8)
     left.use_sticky_edges = False
     left.margins(y=0.08)
     left.axhline(0, color="k", linewidth=0.6)

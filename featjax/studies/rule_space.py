@@ -70,7 +70,9 @@ CAPTIONS = {
     **nulls.CAPTIONS,
     "maps": (
         "The space of rules (Figs. 2, 6 and S3). (a) Where most seeds show all three hallmarks of "
-        "human semantic development. (b to d) Each hallmark; white is none of it. (e) The "
+        "human semantic development. A stage-like transition there needs a pause between two "
+        "levels. (b to d) Each hallmark; white is none of it. On the paper's task, (c) is the "
+        "authors' count, which a mere bend satisfies. (e) The "
         "final error. Its contours are the weight balance, which is positive where the first "
         "layer's weights are larger than the last layer's. (f) Whether contrastive (+1) or Hebbian "
         "(−1) updates drive the first layer. (g) How the similarities between items in the last "
@@ -360,7 +362,15 @@ def _large_weight_claims(data: xr.Dataset) -> list[Claim]:
             "Section 1.4",
             "From large weights, no rule shows stage-like transitions",
             "the share with a plateau, of the rules that learn,",
-            _by_seed(shown["plateaus"], learned),
+            _by_seed(data.plateaus > 0, learned),
+            below=0.05,
+        ),
+        claim(
+            "large_weights_remove_flat_stages",
+            "Section 1.4",
+            "Nor does any by the count that takes no oscillation for a stage",
+            "the share with a flat stage, of the rules that learn,",
+            _by_seed(shown["stages"], learned),
             below=0.05,
         ),
     ]
@@ -440,15 +450,14 @@ def _add_letters(axes: Iterable[Axes]) -> None:
 
 
 def _transitions(data: xr.Dataset) -> str:
-    """Which count of stage-like transitions to draw. The authors' takes oscillations and slight
+    """The count in the panel of stage-like transitions. The authors' takes oscillations and slight
     bends for stages, so it is only for their task, and for older runs that have no other."""
     return "plateaus" if data.attrs["papers_task"] or "stages" not in data else "stages"
 
 
 def _all_hallmarks(data: xr.Dataset, plane: plots.RuleMap) -> np.ndarray:
     """By most of a rule's seeds: 0 without all three hallmarks, 1 with, 2 if it also converges."""
-    shown = linear.hallmarks_shown(data)
-    every = shown["lag"] & (data[_transitions(data)] > 0) & shown["illusion"]
+    every = linear.hallmark_count(data) == 3
     kinds = (plane.mean(x) > 0.5 for x in (every, every & _has_converged(data)))
     return np.where(np.isnan(plane.mean(data.plateaus)), np.nan, sum(kinds))
 

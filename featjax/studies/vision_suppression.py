@@ -22,6 +22,8 @@ from featjax.studies.common.decodings import CEILING, ORDER, paper_figure
 from featjax.studies.common.vision import UNTRAINED, Condition, VisionTraining
 
 _EXAMPLES = 6
+# "Highly decodable", as "about 80% decodable" is read in the binary experiments.
+_HIGH = 0.75
 CAPTIONS = {
     "decoding": (
         "Each feature decoded from each layer (Figs. 2, 3, A.1 and A.2): the best validation "
@@ -85,7 +87,8 @@ def claims(data: xr.Dataset) -> list[Claim]:
         if data.attrs["dataset"] == "navon"
         else paper_figure(data, "2", "A.2")
     )
-    trained = _trained_claims(data.sel(scaling=data.attrs["scaling"]), source)
+    own = data.sel(scaling=data.attrs["scaling"])
+    trained = [*_trained_claims(own, source), *_layer_claims(own)]
     if decodings.before(data) != UNTRAINED:
         return decodings.worded_for(data, trained)
     return [*_untrained_claims(data, source), *trained]
@@ -185,6 +188,36 @@ def _trained_claims(data: xr.Dataset, source: str) -> list[Claim]:
                 above=1 / data.attrs["classes"],
             )
         )
+    return found
+
+
+def _layer_claims(data: xr.Dataset) -> list[Claim]:
+    found = []
+    for target in data.trained_on.values[1:]:
+        after = data.accuracy.sel(trained_on=target)
+        found.append(
+            claim(
+                f"{target}_is_decodable_everywhere",
+                "Section 3.2",
+                f"After training on {target}, it is highly decodable from every layer",
+                "its accuracy in the worst layer",
+                after.sel(feature=target).min("layer"),
+                above=_HIGH,
+            )
+        )
+        # The paper says this of AlexNet alone.
+        if data.attrs["architecture"] == "alexnet" and data.sizes["layer"] > 1:
+            falls = -after.drop_sel(feature=target).mean("feature").diff("layer")
+            found.append(
+                claim(
+                    f"{target}_leaves_others_falling_by_layer",
+                    "Section 3.2",
+                    f"After training on {target}, the other features fall layer by layer",
+                    "the least fall of their mean accuracy from one layer to the next",
+                    falls.min("layer"),
+                    above=0,
+                )
+            )
     return found
 
 

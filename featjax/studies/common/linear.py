@@ -343,10 +343,10 @@ def hallmark_bounds(data: xr.Dataset) -> dict[str, float]:
 
     The unit of time is τ = 1 / (λ s), the time constant of the slowest followed level, so that the
     criteria do not depend on the learning rate. The lag must exceed τ, the illusion must exceed
-    half an activation held for τ, and there must be a plateau.
+    half an activation held for τ, and there must be a stage.
     """
     tau = data.attrs["time_constant"]
-    return {"lag": tau, "plateaus": 0.5, "illusion": tau / 2}
+    return {"lag": tau, "stages": 0.5, "illusion": tau / 2}
 
 
 def hallmark_count(data: xr.Dataset, prefix: str = "") -> xr.DataArray:
@@ -357,6 +357,8 @@ def hallmark_count(data: xr.Dataset, prefix: str = "") -> xr.DataArray:
 
 def hallmarks_shown(data: xr.Dataset, prefix: str = "") -> dict[str, xr.DataArray]:
     """Whether each network shows each hallmark. A missing measure shows nothing."""
+    if f"{prefix}stages" not in data:  # Older runs have only the authors' count.
+        data = data.rename({f"{prefix}plateaus": f"{prefix}stages"})
     return {name: data[prefix + name] > bound for name, bound in hallmark_bounds(data).items()}
 
 

@@ -1,0 +1,57 @@
+"""What it means to hold some RDMs constant: to take out any smooth function of them.
+
+Two RDMs that each follow a control seldom follow it along a straight line, and ranking bends even
+one that is straight. If only a line were taken out, both would keep the same bend, and correlate.
+"""
+
+import numpy as np
+from jaxtyping import Float
+
+from featjax.analysis import rdms
+from featjax.analysis.moments import RANK_METHODS
+
+_DEGREE, _MOST_TERMS = 3, 16
+# The curves use up no more than one in so many pairs.
+_PAIRS_A_TERM = 8
+
+
+def curves(
+    controls: Float[np.ndarray, "control pair"], pooled: Float[np.ndarray, " pair"], method: str
+) -> Float[np.ndarray, "term pair"]:
+    """RDMs that span the smooth functions of each control.
+
+    Subjects may follow a function of the sum of several controls, which is no sum of functions. So
+    the functions of whichever sum best predicts their `pooled` RDM are added. Pairs that it lacks
+    are left out.
+    """
+    present = ~np.isnan(pooled)
+    form = method if method in RANK_METHODS else "pearson"
+    values = np.array([rdms.scores(control[present], form) for control in controls])
+    pairs, sets = present.sum(), len(controls) + (len(controls) > 1)
+    most = min(
+        _DEGREE + round(pairs ** (1 / 3) / 1.3), _MOST_TERMS, pairs // (_PAIRS_A_TERM * sets)
+    )
+    terms = np.vstack([_splines(each, most) for each in values])
+    if len(controls) > 1 and most > 1:
+        centred = terms - terms.mean(axis=1, keepdims=True)
+        weights = np.linalg.lstsq(centred @ centred.T, centred @ pooled[present], 1e-12)[0]
+        terms = np.vstack([terms, _splines(rdms.scores(weights @ centred, form), most)])
+    found = np.full((len(terms), len(pooled)), np.nan)
+    found[:, present] = terms
+    return found
+
+
+def _splines(values: np.ndarray, most: int) -> Float[np.ndarray, "term pair"]:
+    """Up to `most` functions of the values. With a constant, they span every straight line."""
+    from scipy.interpolate import BSpline  # Slow to import.
+
+    levels = np.unique(values)
+    if most < 2 or len(levels) < 3:
+        return values[None]
+    if len(levels) <= most + 1:
+        return (values == levels[1:, None]).astype(float)
+    degree = min(_DEGREE, most)
+    # Ranks bend most at their ends, so the knots are closest there.
+    shares = (1 - np.cos(np.linspace(0, np.pi, most - degree + 2))) / 2
+    knots = np.pad(np.unique(np.quantile(values, shares)), degree, "edge")
+    return BSpline.design_matrix(values, knots, degree).toarray().T[1:]

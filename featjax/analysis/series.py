@@ -1,0 +1,151 @@
+"""Whether rows are a series in time, whose neighbours must stay on one side of every split.
+
+If both sides of a prediction change slowly, a model can score by interpolating between a test row's
+neighbours, however unrelated the two are. Stimuli that are sorted by category resemble their
+neighbours too, but in steps: within a category, the next row is no nearer than any other.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from featjax.analysis.folds import Design
+from featjax.base import checks
+from featjax.labelled.names import TIME
+from featjax.labelled.values import ROWS, Labelled
+
+# So many columns stand for all.
+_COLUMNS = 256
+# A resemblance counts if it is so many standard errors from 0, and ends below this share of itself.
+_SURE, _FADED = 3, 0.15
+# Categories of so few rows lose nothing if they are taken for a series.
+_SHORT = 4
+_FEWEST_ROWS = 20
+_ROW = "<row>"
+
+
+def with_row_numbers(source: Labelled) -> Labelled:
+    """So that its order can be found again after it has been matched to another's."""
+    described = {**source.row_descriptors, _ROW: range(source.count or 0)}
+    return dataclasses.replace(source, descriptors={**source.descriptors, ROWS: described})
+
+
+def _times(sources: Sequence[Labelled]) -> Sequence[object] | None:
+    """A descriptor such as `time`, unless it only sorts the rows into a few bins."""
+    for source in sources:
+        for name, values in source.row_descriptors.items():
+            counts = np.asarray(values).dtype.kind in "iufmM"
+            if TIME.fullmatch(name) and counts and len(set(values)) >= _FEWEST_ROWS:
+                return values
+    return None
+
+
+def in_time(design: Design, sources: Sequence[Labelled]) -> Design:
+    """With each row's place: by group, and then by any descriptor of time, or else as given."""
+    rows = np.arange(len(design.stimulus))
+    times = _times(sources)
+    if times is None:
+        times = sources[-1].row_descriptors.get(_ROW, range(len(rows)))
+    order = np.lexsort((np.asarray(times), 0 * rows if design.group is None else design.group))
+    return design._replace(place=np.argsort(order))
+
+
+def checked_neighbours(neighbours: object) -> int | None:
+    return None if neighbours is None else checks.integer("neighbours", neighbours, minimum=0)
+
+
+def neighbours(
+    design: Design,
+    sources: Sequence[Labelled],
+    predictors: Iterable[np.ndarray],
+    targets: Iterable[np.ndarray],
+    classes: np.ndarray | None = None,
+) -> int:
+    """How many rows on either side resemble a row in both of these (row, column); 0 if the rows are
+    no series. What the `classes` explain of the predictors is no drift."""
+    if len(design.stimulus) < _FEWEST_ROWS:
+        return 0
+    slow_targets = [x for x in (_Series(y, design) for y in targets) if x.is_slow()]
+    if not slow_targets:
+        return 0
+    reach = max(x.reach() for x in slow_targets)
+    timed = _times(sources) is not None or any(x.is_smooth() for x in slow_targets)
+    for values in predictors:
+        own = _Series(values, design, classes)
+        if own.is_slow() and (timed or own.is_smooth() or min(reach, own.reach()) <= _SHORT):
+            return reach
+    return 0
+
+
+class _Series:
+    """Standardised columns in order of time, less the means of any groups and classes."""
+
+    def __init__(self, values: np.ndarray, design: Design, classes: np.ndarray | None = None):
+        assert design.place is not None
+        order = np.argsort(design.place)
+        self._stimulus = design.stimulus[order]
+        self._group = 0 * order if design.group is None else design.group[order]
+        z = np.nan_to_num(values[order, :: -(-values.shape[1] // _COLUMNS)].astype(float))
+        size = np.abs(z).max(axis=0)
+        for labels in (self._group, *([] if classes is None else [classes[order]])):
+            z = z - pd.DataFrame(z).groupby(labels).transform("mean").to_numpy()
+        varies = z.std(axis=0) > 1e-9 * size
+        self._z = z[:, varies] / z[:, varies].std(axis=0) / np.sqrt(max(varies.sum(), 1))
+        # Taking out a mean leaves its rows this much less alike than chance would.
+        means = len(np.unique(self._group)) + (0 if classes is None else len(np.unique(classes)))
+        self._bias = means / len(z)
+
+    def _comparable(self, lag: int) -> np.ndarray:
+        """Whether each row and the one so much later are different stimuli of one group."""
+        different = self._stimulus[lag:] != self._stimulus[:-lag]
+        return different & (self._group[lag:] == self._group[:-lag])
+
+    def _products(self, lag: int) -> np.ndarray:
+        """Their mean is the autocorrelation."""
+        return np.einsum("ij,ij->i", self._z[lag:], self._z[:-lag])[self._comparable(lag)]
+
+    def _correlation(self, lag: int) -> float:
+        products = self._products(lag)
+        return products.mean() if len(products) else 0.0
+
+    def is_slow(self) -> bool:
+        """Whether a row resembles the next, or the next few, beyond chance."""
+        for lags in (1,), (1, 2, 3, 4):
+            products = np.concatenate(list(map(self._products, lags)))
+            if len(products) >= _FEWEST_ROWS // 2:
+                mean, error = products.mean(), products.std() / np.sqrt(len(products))
+                if mean > _SURE * error or mean < -_SURE * error - 2 * self._bias - _FADED:
+                    return True
+        return False
+
+    def reach(self) -> int:
+        """The lag at which the resemblance has faded for good; at most a tenth of the rows."""
+        most = len(self._z) // 10
+        faded = _FADED * max(abs(self._correlation(lag)) for lag in (1, 2))
+        reach = lag = 1
+        while lag < 2 * reach + 1 and reach < most:
+            lag += 1
+            if abs(self._correlation(lag)) > max(faded, 2 * self._bias):
+                reach = lag
+        return min(reach + 1, most)
+
+    def is_smooth(self) -> bool:
+        """Whether the next row is nearer than a later one more often than steps could make it.
+
+        Under steps, only the rows that are parted by one favour the next row. Their share is that
+        by which the autocorrelation has fallen.
+        """
+        z, first = self._z, self._correlation(1)
+        to_next = np.sum((z[1:] - z[:-1]) ** 2, axis=1)
+        for lag in (2, 4, 8, 16):
+            usable = self._comparable(lag) & self._comparable(1)[: 1 - lag]
+            if first <= 0 or usable.sum() < _FEWEST_ROWS // 2:
+                break
+            to_later = np.sum((z[lag:] - z[:-lag]) ** 2, axis=1)
+            lead = np.sign(to_later - to_next[: 1 - lag])[usable].mean()
+            parted = max(1 - self._correlation(lag) / first, 0)
+            if lead - parted > _SURE / np.sqrt(usable.sum()):
+                return True
+        return False
