@@ -80,7 +80,7 @@ setup(
         "ml-collections>=1.0",
         "numpy>=2.2",
         "openpyxl>=3.1",
-        "optax>=0.2.5",
+        "optax>=0.2.8",
         "pandas>=2.2.2",
         "pillow>=11.3",
         "platformdirs>=4.5",
@@ -109,7 +109,13 @@ setup(
         ],
         "notebook": ["ipywidgets>=7.7"],
         # For probing models other than AlexNet and the ResNets.
-        "torch": ["timm>=1.0.16", "torch>=2.9", "torchvision", "transformers>=4.50"],
+        "torch": [
+            "sentencepiece",
+            "timm>=1.0.16",
+            "torch>=2.9",
+            "torchvision",
+            "transformers>=4.50",
+        ],
         # Peers, for the benchmarks and for making the tests' parity values.
         "peers": ["rsatoolbox", "timm", "torch", "torchvision", "transformers"],
         "cuda": ["jax[cuda13]>=0.10"],

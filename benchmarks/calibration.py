@@ -30,7 +30,7 @@ evaluate = functools.partial(analysis.evaluate, resamples=200)
 
 
 def study(effect: float, *cases: Iterable[Any], share: float = 1) -> Callable[[Study], Study]:
-    """Lists a study, to run with no effect and with `effect`. A slow one runs a `share` as often."""
+    """Lists a study, to run with no effect and with `effect`, and a `share` as often as usual."""
 
     def listed(function: Study) -> Study:
         STUDIES[function.__name__] = function, effect, share, list(itertools.product(*cases))

@@ -48,7 +48,6 @@ def get_config(preset: str = "quick") -> ConfigDict:
         "rectifiers",
         "30 subjects",
     )[: pick(3, None, None)]
-    # The last two are in no prior.
     config.families = (
         "backprop",
         "contrastive Hebbian",
@@ -56,6 +55,8 @@ def get_config(preset: str = "quick") -> ConfigDict:
         "random feedback",
         "sign symmetry",
         "Kolen-Pollack",
+        "node perturbation",
+        "weight perturbation",
     )[: pick(1, None, None)]
     config.family_scale = 1e-4  # The SD of their initial weights.
 

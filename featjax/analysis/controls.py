@@ -21,24 +21,29 @@ def curves(
     """RDMs that span the smooth functions of each control.
 
     Subjects may follow a function of the sum of several controls, which is no sum of functions. So
-    the functions of whichever sum best predicts their `pooled` RDM are added. Pairs that it lacks
-    are left out.
+    the functions of two sums are added: of the controls, and of their curves. Each is weighted to
+    predict the subjects' `pooled` RDM. Pairs that it lacks are left out.
     """
     present = ~np.isnan(pooled)
     form = method if method in RANK_METHODS else "pearson"
     values = np.array([rdms.scores(control[present], form) for control in controls])
-    pairs, sets = present.sum(), len(controls) + (len(controls) > 1)
+    pairs, sets = present.sum(), len(controls) + 2 * (len(controls) > 1)
     most = min(
         _DEGREE + round(pairs ** (1 / 3) / 1.3), _MOST_TERMS, pairs // (_PAIRS_A_TERM * sets)
     )
     terms = np.vstack([_splines(each, most) for each in values])
     if len(controls) > 1 and most > 1:
-        centred = terms - terms.mean(axis=1, keepdims=True)
-        weights = np.linalg.lstsq(centred @ centred.T, centred @ pooled[present], 1e-12)[0]
-        terms = np.vstack([terms, _splines(rdms.scores(weights @ centred, form), most)])
+        sums = [_best_sum(parts, pooled[present]) for parts in (controls[:, present], terms)]
+        terms = np.vstack([terms, *(_splines(rdms.scores(x, form), most) for x in sums)])
     found = np.full((len(terms), len(pooled)), np.nan)
     found[:, present] = terms
     return found
+
+
+def _best_sum(parts: Float[np.ndarray, "part pair"], target: np.ndarray) -> np.ndarray:
+    centred = parts - parts.mean(axis=1, keepdims=True)
+    centred /= np.maximum(np.linalg.norm(centred, axis=1, keepdims=True), 1e-300)
+    return np.linalg.lstsq(centred @ centred.T, centred @ target, 1e-12)[0] @ centred
 
 
 def _splines(values: np.ndarray, most: int) -> Float[np.ndarray, "term pair"]:

@@ -308,6 +308,9 @@ def _correlation(
         correlations.append(r)
         # A row's pull on its fold's correlation, and its share of that correlation.
         pull = np.einsum("ij,ij->i", a, b) - (a**2 + b**2) @ r / 2
+        pull *= np.sqrt(
+            len(test) / max(len(test) - 3, 1)
+        )  # As for Fisher's z, three rows are spent.
         influence[test] = pull + r.sum() / len(test)
     mean = np.full(len(varies), np.nan)
     mean[varies] = np.mean(correlations, axis=0)

@@ -207,7 +207,7 @@ def add_infer(parser: ArgumentParser) -> None:
     add("--gamma", type=_numbers, metavar="G,G,...", help="the cells' centres")
     add("--eta", type=_numbers, metavar="E,E,...", help="likewise")
     add("--learners", type=_words, metavar="NAMES", help="the families, as for behaviour")
-    add("--networks", type=int, help="how many (up to 16,320, by the task's size)")
+    add("--networks", type=int, help="how many (up to 19,824, by the task's size)")
     add("--cache_dir", metavar="DIR", help="where it is kept")
     parser.epilog = _RECORDINGS
 

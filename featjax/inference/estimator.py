@@ -36,7 +36,7 @@ _FLAGGED = 0.045, 0.005
 # Groups of these sizes are calibrated. A larger one counts as the largest.
 _SUBJECTS = 1, 2, 4, 8, 16
 # Raise this whenever the same library and design would give another estimator.
-_VERSION = 2
+_VERSION = 3
 _MOST_DESIGNS, _HELD_OUT, _SPOILED, _BATCH = 32, 5, 0.2, 512
 # For each network of a library: the recordings to train on, and how often each is used.
 _RECORDINGS, _PASSES = 12, 6
@@ -128,7 +128,9 @@ class Estimator:
             np.interp(size, known, x) for x in self.weights["powers"].T
         )
         rules = softmax(power * cells).reshape(self._prior.space.shape)
-        return Pooled(softmax(family_power * family + offsets), rules)
+        # Only a family that was left out has a probability of 0.
+        families = (softmax(family_power * family + offsets) + 1e-100) * self.weights["odds"]
+        return Pooled(families / families.sum(), rules)
 
     def _learn(self, found: Library) -> Arrays:
         prior, count = self._prior, len(found.kind)
@@ -137,15 +139,19 @@ class Estimator:
         held_out = np.random.default_rng(0).permutation(network.max() + 1)[network] % _HELD_OUT == 0
         learners = usable(found, min(design.end or 0 for design in self._designs) or None)
         for number, name in enumerate(prior.families):
-            if not all(np.any(learners & (family == number) & (held_out == x)) for x in (0, 1)):
+            if all(np.any(learners & (family == number) & (held_out == x)) for x in (0, 1)):
+                continue
+            learners &= family != number
+            if not (prior.built_in and number):
                 raise InputError(
                     f"Hardly any network of {name!r} learns this task in time. Use more networks, "
                     "or a larger init_scale; or leave learning_rate unknown."
                 )
-        # The plane has the most to learn. Calibration then makes all families equally likely.
+        # The plane has the most to learn. Calibration then gives each family its own odds.
         chance = learners * np.array([kind.weight for kind in prior.kinds])[found.kind]
+        totals = np.bincount(family, chance)
         chance *= (
-            np.where(family == 0, len(prior.families), 1) / np.bincount(family, chance)[family]
+            np.where(family == 0, np.count_nonzero(totals), 1) / np.where(totals, totals, 1)[family]
         )
         cell = np.round(found.place).astype(np.int32)
 
@@ -210,7 +216,8 @@ class Estimator:
         networks = np.concatenate([own for own, _ in tested])
         answers = Answers(*map(np.concatenate, zip(*(x for _, x in tested), strict=True)))
         true_cell = np.ravel_multi_index(cell[networks].T, prior.space.shape)
-        return weights | {"basis": basis} | _calibration(answers, family[networks], true_cell)
+        calibration = _calibration(answers, family[networks], true_cell)
+        return weights | calibration | {"basis": basis, "odds": prior.odds * (totals > 0)}
 
     def _design(self, number: int) -> Design:
         return self._designs[number % len(self._designs)]

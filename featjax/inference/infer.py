@@ -54,6 +54,7 @@ class Inference:
         `epochs_per_time`. `error`, `accuracy` and `rdms` are the data, and `fitted_error` and so on
         are that network's curves, over `fitted_epoch`.
       learners: (learner,): the probability of each family. The first is that of the (γ, η) rules.
+        It is 0 for one that was left out, as too few of its networks learn the task.
     """
 
     probability: xr.DataArray
@@ -77,6 +78,13 @@ class Inference:
         cells = {name: space.cell(gamma, eta * factor) for name, (gamma, eta) in NAMED.items()}
         return {name: bool(self.plausible.values[x]) for name, x in cells.items() if x}
 
+    @property
+    def possible(self) -> list[str]:
+        """The fewest families that hold 90% of the probability, from the likeliest. The recordings
+        do not tell them apart."""
+        ranked = self.learners.sortby(-self.learners)
+        return ranked.learner.values[levels(ranked.values) < LEVEL].tolist()
+
     def figure(self) -> Figure:
         """The families, the map with its 90% region, and the best-fitting curves over the data."""
         return plots.figure(
@@ -86,17 +94,23 @@ class Inference:
     def __repr__(self) -> str:
         if not self.fits:
             return f"No learner of the prior explains these recordings: {'; '.join(self.reasons)}."
-        ranked = self.learners.sortby(-self.learners)
-        names, first = ranked.learner.values.tolist(), self.learners.learner.values[0]
-        shares = ", ".join(f"{x} {_percent(p)}" for x, p in zip(names, ranked.values, strict=True))
-        possible = [
-            x for x, level in zip(names, levels(ranked.values), strict=True) if level < LEVEL
-        ]
-        verdict = f"The family is {names[0]}" if len(possible) == 1 else "The family is undecided"
-        lines = [f"{verdict}: {shares}."] * (len(names) > 1)
+        possible, first = self.possible, self.learners.learner.values[0]
+        lines = self._on_families() if len(self.learners) > 1 else []
         if first in possible:
             lines += self._on_region(f"If it is one of the {first}, the" if possible[1:] else "The")
         return "\n".join([*lines, *(f"Left out: {reason}." for reason in self.reasons)])
+
+    def _on_families(self) -> list[str]:
+        shares, possible = self.learners.to_series().sort_values(ascending=False), self.possible
+        verdict = f"The family is {possible[0]}."
+        if possible[1:]:
+            options = f"{', '.join(possible[:-1])} or {possible[-1]}"
+            verdict = f"The family is undecided: these recordings could be of {options}."
+        among = ", ".join(f"{name} {_percent(x)}" for name, x in shares[shares > 0].items())
+        lines = [verdict, f"It was chosen among: {among}."]
+        if unable := shares.index[shares == 0].tolist():
+            lines.append(f"Left out, as too few of their networks learn: {', '.join(unable)}.")
+        return lines
 
     def _on_region(self, start: str) -> list[str]:
         inside, total = int(self.plausible.sum()), self.plausible.size
@@ -104,6 +118,8 @@ class Inference:
         for word, wanted in ("In", True), ("Outside", False):
             if names := [name for name, held in self.named.items() if held == wanted]:
                 lines.append(f"{word} the region: {', '.join(names)}.")
+        if self.named.get("gradient descent"):
+            lines.append("Backprop and equilibrium propagation are both gradient descent.")
         if inside <= max(_NARROW * total, 2) and inside < total:
             gamma, eta = map(signed, self.likeliest)
             lines.append(f"The likeliest rule is γ = {gamma}, η = {eta}.")
@@ -156,8 +172,8 @@ def infer(
       error: ([subject,] epoch). NaN marks a missing time.
       rdms: of a hidden layer, as ([subject,] epoch, pair) or square matrices; or labelled.
       accuracy: ([subject,] epoch), the share of right answers.
-      learners: the families, in place of the (γ, η) rules, predictive coding and random feedback.
-        One whose rule has ranges of γ or η gives the map. Otherwise the (γ, η) rules are added.
+      learners: the families, in place of every built-in one that learns the task. One whose rule
+        has ranges of γ or η gives the map. Otherwise the (γ, η) rules are added.
       trials: how many lie behind each accuracy; one number, or one for each.
       items: the RDMs' items, if they are not all the task's in its order, and have no names.
       metric: of the RDMs: "euclidean", "sqeuclidean", "correlation", "cosine", or "crossnobis" for
@@ -170,7 +186,7 @@ def infer(
       hidden: the width of each hidden layer. By default there are one or two, of 8 to 64 units.
       activation: "linear", "tanh" or "relu"; by default any of them.
       gamma, eta: the cells' centres. By default ±1.5 in steps of 1/8, and 0 and ±1e-5 to ±0.1.
-      networks: about how many the library has; by default up to 16,320, by the task's size. Fewer
+      networks: about how many the library has; by default up to 19,824, by the task's size. Fewer
         give a wider region.
       cache_dir: where libraries are kept; by default with the vision models.
       progress: whether to show a progress bar while the library and the estimator are made.

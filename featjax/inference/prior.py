@@ -1,6 +1,7 @@
 """What `infer` does not know of a learner: its family, its rule's numbers, its network and
 start."""
 
+import collections
 import dataclasses
 import functools
 import hashlib
@@ -20,10 +21,15 @@ from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.base.shapes import Json
 from featjax.datasets import Task
+from featjax.families.backprop import backprop
 from featjax.families.contrastive_hebbian import ContrastiveHebbian, contrastive_hebbian
+from featjax.families.equilibrium_propagation import equilibrium_propagation
 from featjax.families.interface import Numbers, Rule
+from featjax.families.kolen_pollack import kolen_pollack
+from featjax.families.perturbation import node_perturbation, weight_perturbation
 from featjax.families.predictive_coding import predictive_coding
 from featjax.families.random_feedback import random_feedback
+from featjax.families.sign_symmetry import sign_symmetry
 from featjax.inference.learners import Learner, checked_learners
 from featjax.linear import pacing, settings
 from featjax.models.stack import Function, dense_stack
@@ -37,7 +43,7 @@ ETA = (*(-x for x in reversed(_MAGNITUDES)), 0.0, *_MAGNITUDES)
 ACTIVATIONS: dict[str, Function | None] = {"linear": None, "tanh": jnp.tanh, "relu": jax.nn.relu}
 _MOST_VALUES, _MOST_STEPS = 200, 200_000
 # Raise this whenever the same settings would give another library.
-_VERSION = 5
+_VERSION = 6
 # From weights below the second range, two hidden layers would learn nothing in time.
 _SCALES, _LEAST_DEEP_SCALE = (1e-11, 0.4), 0.01
 # The paper's rate, and the top singular value of its task. Time is the rate times the epochs, and
@@ -46,7 +52,9 @@ _RATE, _STRONGEST, _TIMES = 0.005, math.sqrt(15), (6, 64)
 # A step, over a quarter of the one that is unstable. Deep networks cost more, and take larger ones.
 _STEP, _DEEP_STEP, _LARGEST_HEBBIAN_STEP = 1.5, 2.5, 0.2
 # The paper's task gets the most networks. One with more items and properties gets fewer.
-_MOST, _FEWEST, _PAPERS_SIZE = 16_320, 1024, 8 * (8 + 15)
+_MOST, _FEWEST, _PAPERS_SIZE = 19_824, 1024, 8 * (8 + 15)
+# However small the library, each built-in family has enough networks to learn from and to hold out.
+_FEWEST_OF_A_FAMILY = 24
 # Networks' seeds start here, away from those that people choose.
 _FIRST_SEED = 2**40
 
@@ -116,6 +124,7 @@ class Kind:
       scales: the least and the most SD of the initial weights.
       share: of the library's networks.
       digest: of what a user's learner computes.
+      step: its steps' size, over the usual. A noisy rule is stable only with smaller ones.
     """
 
     family: int
@@ -123,6 +132,7 @@ class Kind:
     scales: tuple[float, float]
     share: float
     digest: str = ""
+    step: float = 1.0
 
     @property
     def weight(self) -> float:
@@ -175,6 +185,7 @@ class Prior:
       items: the rows of the task whose patterns are kept.
       rate: the learning rate to which η refers.
       horizon: the rate times the last epoch, if both are known.
+      built_in: whether the families are featjax's own, of which any that cannot learn are left out.
       stream, group: a library for testing has other random numbers, and networks in groups that
         share a rule.
     """
@@ -189,6 +200,7 @@ class Prior:
     rate: float
     horizon: float | None
     networks: int
+    built_in: bool = False
     stream: int = 0
     group: int = 1
 
@@ -200,9 +212,21 @@ class Prior:
     @property
     def counts(self) -> list[int]:
         """Of each kind's networks."""
-        return [
-            self.group * max(round(self.networks * x.share / self.group), 1) for x in self.kinds
-        ]
+        kinds = collections.Counter(kind.family for kind in self.kinds)
+
+        def count(kind: Kind) -> int:
+            other = self.built_in and kind.family
+            fewest = math.ceil(_FEWEST_OF_A_FAMILY / kinds[kind.family]) if other else 1
+            return self.group * max(round(self.networks * kind.share / self.group), fewest)
+
+        return list(map(count, self.kinds))
+
+    @property
+    def odds(self) -> np.ndarray:
+        """Of each family. The plane holds backprop, contrastive Hebbian learning and several more,
+        so it has a third of the built-in prior."""
+        others = len(self.families) - 1
+        return np.array([others / 2 if self.built_in else 1, *[1] * others])
 
     def draw(self, kind: Kind, count: int, rng: np.random.Generator) -> Draws:
         task, hidden, (least, most) = paced(self.task), tuple(kind.learner.hidden), kind.scales
@@ -226,7 +250,7 @@ class Prior:
         # Every rule takes steps of one size, so that their size gives none of them away.
         feedback = max(*map(abs, self.space.gamma), *map(abs, GAMMA))
         rate = pacing.usable_rate(task, max(len(hidden) + 1, 2), feedback)
-        rate *= _DEEP_STEP if len(hidden) > 1 else _STEP
+        rate *= kind.step * (_DEEP_STEP if len(hidden) > 1 else _STEP)
         hebbian = np.abs(self.numbers(kind, draws).get("eta", 0.0))
         if not self.task.orthonormal:
             hebbian = hebbian * np.linalg.norm(self.task.inputs, 2) ** 2
@@ -334,13 +358,14 @@ def prior_of(
         rate,
         None if learning_rate is None else float(f"{rate * last:.9g}"),
         checks.integer("networks", networks, 64, 10**6),
+        built_in=learners is None,
     )
     if paced(task) is not task and any(x.learner.activation is None for x in kinds):
         raise InputError(
             "A linear network cannot learn this task. Give each learner an activation."
         )
     rng = np.random.default_rng(0)
-    if (epochs := max(prior.draw(x, 16, rng).epochs.max() for x in kinds)) > _MOST_STEPS:
+    if (epochs := max(x.step * prior.draw(x, 16, rng).epochs.max() for x in kinds)) > _MOST_STEPS:
         raise InputError(
             f"The library would run for {epochs:,.0f} epochs, and the limit is {_MOST_STEPS:,}. "
             "Leave learning_rate unknown, or rescale the targets."
@@ -348,10 +373,12 @@ def prior_of(
     return prior
 
 
-def _scales(hidden: Sequence[int], given: Numbers | None) -> tuple[float, float]:
+def _scales(
+    hidden: Sequence[int], given: Numbers | None, needs_large: bool = False
+) -> tuple[float, float]:
     if given is not None:
         return float(np.min(given)), float(np.max(given))
-    return (_LEAST_DEEP_SCALE if len(hidden) > 1 else _SCALES[0]), _SCALES[1]
+    return (_LEAST_DEEP_SCALE if len(hidden) > 1 or needs_large else _SCALES[0]), _SCALES[1]
 
 
 def _plane(hidden: Sequence[int]) -> Rule:
@@ -360,48 +387,94 @@ def _plane(hidden: Sequence[int]) -> Rule:
     return deep if len(hidden) > 1 else contrastive_hebbian()
 
 
+class _Members(NamedTuple):
+    """Some of a built-in family's networks: so many of each width, with each of the activations."""
+
+    family: str
+    rule: Rule
+    activations: Sequence[str]
+    counts: Mapping[tuple[int, ...], int]
+    step: float = 1.0
+    frozen: bool = False
+
+
+def _built_in_members() -> list[_Members]:
+    """Those that are slow to simulate are fewer, and come in fewer widths.
+
+    Equilibrium propagation with prediction errors follows the gradient, so it is the plane's
+    (0, 0). Direct feedback is random feedback, unless there are two hidden layers.
+    """
+    every, linear, bent = list(ACTIVATIONS), ["linear"], ["tanh", "relu"]
+    scales = np.geomspace(0.2, 2, 12).tolist()
+    coding = predictive_coding(16, np.geomspace(0.03, 0.22, 12).tolist())
+    settled, two_layers = contrastive_hebbian(dynamics="steady"), _plane([1, 1])
+    signs = sign_symmetry(scale=scales)
+    mirrored = kolen_pollack(np.geomspace(2e-4, 0.01, 12).tolist(), scale=scales)
+    hopfield = equilibrium_propagation(0.05, 16, 0.8, energy="hopfield")
+    return [
+        _Members(PLANE, _plane([1]), linear, {(8,): 1024, (16,): 1280, (32,): 1536, (64,): 512}),
+        _Members(PLANE, _plane([1]), bent, {(8,): 640, (16,): 768, (32,): 768, (64,): 128}),
+        _Members(PLANE, settled, linear, {(8, 8): 512, (16, 16): 768, (32, 32): 512}),
+        _Members(PLANE, two_layers, linear, {(8, 8): 512, (16, 16): 1024, (32, 32): 896}),
+        _Members(PLANE, two_layers, bent, {(12, 12): 32}),
+        _Members("predictive coding", coding, every, {(8,): 192, (32,): 192, (12, 12): 32}),
+        _Members(
+            "random feedback",
+            random_feedback(scale=scales),
+            every,
+            {(8,): 256, (32,): 256, (12, 12): 96},
+        ),
+        _Members(
+            "random feedback", random_feedback(scale=scales, direct=True), linear, {(12, 12): 96}
+        ),
+        _Members("sign symmetry", signs, every, {(8,): 192, (32,): 192}),
+        _Members("sign symmetry", signs, linear, {(12, 12): 96}),
+        _Members("Kolen-Pollack", mirrored, every, {(8,): 192, (32,): 192}),
+        _Members("Kolen-Pollack", mirrored, linear, {(12, 12): 96}),
+        _Members("Hopfield propagation", hopfield, every, {(24,): 64}),
+        _Members("node perturbation", node_perturbation(), every, {(24,): 96}, step=0.4),
+        _Members("weight perturbation", weight_perturbation(), every, {(24,): 48}, step=0.2),
+        _Members("frozen layer", backprop(), every, {(24,): 96}, frozen=True),
+    ]
+
+
 def _usual_kinds(
     hidden: int | Sequence[int] | None,
     activation: str | None,
     init_scale: Numbers | None,
     linear: bool,
 ) -> tuple[tuple[str, ...], list[Kind]]:
-    """The kinds that are slow to simulate get fewer networks, and come in fewer widths.
-    `linear` says whether a linear network can learn the task."""
+    """`linear` says whether a linear network can learn the task."""
     names = [name for name in ACTIVATIONS if linear or name != "linear"]
-    names = (
-        names
-        if activation is None
-        else [checks.choice("activation, for this task,", activation, names)]
-    )
+    if activation is not None:
+        names = [checks.choice("activation, for this task,", activation, names)]
     known = None if hidden is None else settings.hidden_widths(hidden)
-    coding = predictive_coding(16, np.geomspace(0.03, 0.22, 12).tolist())
-    feedback = random_feedback(scale=np.geomspace(0.2, 2, 12).tolist())
-    settled, two_layers = contrastive_hebbian(dynamics="steady"), _plane([1, 1])
-    # The family, its rule, the activations, and each one's networks by their widths.
-    rows: list[tuple[int, Rule, list[str], dict[tuple[int, ...], int]]] = [
-        (0, _plane([1]), ["linear"], {(8,): 1024, (16,): 1280, (32,): 1536, (64,): 512}),
-        (0, _plane([1]), ["tanh", "relu"], {(8,): 640, (16,): 768, (32,): 768, (64,): 128}),
-        (0, settled, ["linear"], {(8, 8): 512, (16, 16): 768, (32, 32): 512}),
-        (0, two_layers, ["linear"], {(8, 8): 512, (16, 16): 1024, (32, 32): 896}),
-        (0, two_layers, ["tanh", "relu"], {(12, 12): 32}),
-        (1, coding, names, {(8,): 192, (32,): 192}),
-        (1, coding, names, {(12, 12): 32}),
-        (2, feedback, names, {(8,): 256, (32,): 256}),
-        (2, feedback, names, {(12, 12): 96}),
-    ]
+    members = _built_in_members()
+    families = tuple(dict.fromkeys(each.family for each in members))
     kinds = []
-    for (family, rule, able, counts), name in itertools.product(rows, names):
-        if known:
-            counts = {known: sum(n for x, n in counts.items() if (len(x) > 1) == (len(known) > 1))}
-        for widths, count in counts.items():
-            if count and name in able:
-                learner = Learner(rule, widths, ACTIVATIONS[name])
-                kinds.append(Kind(family, learner, _scales(widths, init_scale), count))
+    for each, name in itertools.product(members, names):
+        counts = _of_known_widths(each, members, name, known) if known else each.counts
+        for widths, count in counts.items() if name in each.activations else ():
+            learner = Learner(each.rule, widths, ACTIVATIONS[name], frozen=each.frozen)
+            # A frozen layer of tiny weights passes nothing on.
+            scales = _scales(widths, init_scale, needs_large=each.frozen)
+            kinds.append(Kind(families.index(each.family), learner, scales, count, step=each.step))
     # A narrower prior has more networks of the kinds that are left, unless those are deep and slow.
     total = max(sum(kind.share for kind in kinds), _MOST / (1 if len(known or ()) > 1 else 4))
-    families = PLANE, "predictive coding", "random feedback"
     return families, [dataclasses.replace(x, share=x.share / total) for x in kinds]
+
+
+def _of_known_widths(
+    own: _Members, members: Sequence[_Members], activation: str, known: tuple[int, ...]
+) -> dict[tuple[int, ...], int]:
+    """Its networks of that depth, all with those widths; or a few, if its family has none."""
+
+    def count(each: _Members) -> int:
+        return sum(n for x, n in each.counts.items() if (len(x) > 1) == (len(known) > 1))
+
+    kin = [x for x in members if x.family == own.family and activation in x.activations]
+    found = count(own) if any(map(count, kin)) else _FEWEST_OF_A_FAMILY
+    return {known: found} if found else {}
 
 
 def _spans_plane(rule: Rule) -> bool:

@@ -1,5 +1,7 @@
 """A pretrained model by name: where its files are, how it wants its images, and its weights."""
 
+import functools
+import glob
 import json
 import math
 import re
@@ -24,14 +26,13 @@ _PLAIN_OPTIONS = {
     "downsample_in_first_stage": False,
     "downsample_in_bottleneck": False,
 }
-_WEIGHTS = "model.safetensors"
+_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
 # No code, and no pickles.
 _HUB_FILES = [
     "config.json",
     "*processor_config.json",
     _WEIGHTS,
-    "model-*.safetensors",
-    "model.safetensors.index.json",
+    _INDEX,
     "tokenizer*.json",
     "special_tokens_map.json",
     "vocab.*",
@@ -128,18 +129,20 @@ def _download(name: str) -> Path:
             "weights that exists, or FILE.py:NAME."
         )
     repository, _, revision = name.partition("@")
+    download = functools.partial(
+        huggingface_hub.snapshot_download, repository, revision=revision or None
+    )
     try:
-        folder = Path(
-            huggingface_hub.snapshot_download(
-                repository, revision=revision or None, allow_patterns=_HUB_FILES
-            )
-        )
+        folder = Path(download(allow_patterns=_HUB_FILES))
+        listed = set(_read_json(folder / _INDEX).get("weight_map", {}).values())
+        if shards := sorted(glob.escape(x) for x in listed if x.endswith(".safetensors")):
+            folder = Path(download(allow_patterns=[*_HUB_FILES, *shards]))
     except Exception as error:  # The hub's client has its own errors, and those of its transport.
         raise InputError(
             f"Cannot get the model {name!r} from Hugging Face, and it is no file here. "
             f"{type(error).__name__}: {' '.join(str(error).split())}"
         ) from None
-    if not any(folder.glob("*.safetensors")):
+    if not any(folder.rglob("*.safetensors")):
         raise InputError(
             f"{name} has no safetensors weights. Load it yourself, and give the module."
         )

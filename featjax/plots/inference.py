@@ -23,7 +23,7 @@ def figure(
     kinds = [kind for kind in ("error", "accuracy", "rdms") if kind in subjects]
     shown = subjects.isel(subject=slice(_MOST_SUBJECTS))
     with style.house_style():
-        widths = [1, 0.45, *[1] * len(kinds)]
+        widths = [1, max(0.1 * len(learners), 0.45), *[1] * len(kinds)]
         drawn, (axes,) = style.panels(1, len(widths), (3.3, 3.2), width_ratios=widths)
         names = [style.literal(name, 20) for name in learners.learner.values]
         bars = axes[1].bar(range(len(names)), learners, color=style.COLOURS[0] if fits else "0.7")

@@ -30,7 +30,7 @@ def of_module(model: Any, request: Request) -> Viewer:
         )
     if model.main_input_name != "input_ids":
         raise InputError(f"A {name} is no language model, so it cannot be shown texts.")
-    with refusing(f"{model.name_or_path} has no tokenizer."):
+    with refusing(f"{model.name_or_path} has no tokenizer, or cannot read its tokens."):
         reader = _Reader(model, request)
     reader.check(request.texts or ())
 
@@ -38,11 +38,33 @@ def of_module(model: Any, request: Request) -> Viewer:
         ids, real, weights = (torch.tensor(x, device=module.device) for x in reader(texts))
         with evaluating(module):
             output = _tower(module)(input_ids=ids, attention_mask=real, output_hidden_states=True)
-        known = {f"block_{i}" if i else "embeddings": x for i, x in enumerate(output.hidden_states)}
-        chosen = chosen_layers(request.layers or ["all"], known, list(known))
-        return {x: torch.einsum("nt,ntu->nu", weights, known[x].float()) for x in chosen}
+            embedding = _text_embedding(module, output)
+        states = {
+            f"block_{i}" if i else "embeddings": x for i, x in enumerate(output.hidden_states)
+        }
+        known = {k: torch.einsum("nt,ntu->nu", weights, x.float()) for k, x in states.items()}
+        known |= {} if embedding is None else {"text_embedding": embedding}
+        return {x: known[x] for x in chosen_layers(request.layers or ["all"], known, list(known))}
 
-    return with_control(model, show, reader.words, request.seed)
+    viewer = with_control(model, show, reader.words, request.seed)
+    return viewer._replace(about={**viewer.about, "tokens": reader.pooling})
+
+
+def _text_embedding(model: Any, output: Any) -> torch.Tensor | None:
+    """What a model such as CLIP matches with images. It pools its own tokens."""
+    if not hasattr(model, "text_model") or getattr(output, "pooler_output", None) is None:
+        return None
+    return getattr(model, "text_projection", torch.nn.Identity())(output.pooler_output)
+
+
+def _is_causal(model: Any, tokens: list[int]) -> bool:
+    """Whether the first position is blind to what follows. Few models say so, so it is tried."""
+    first, other = tokens[0], int(not tokens[0])
+    ids = torch.tensor([[first, first, first], [first, other, other]], device=model.device)
+    with evaluating(model):
+        output = _tower(model)(input_ids=ids, attention_mask=ids * 0 + 1, output_hidden_states=True)
+    a, b = output.hidden_states[-1][:, 0].float()
+    return bool((a - b).abs().max() <= 1e-6 * a.abs().max())
 
 
 def _tower(model: Any) -> Any:
@@ -59,13 +81,16 @@ class _Reader:
 
         load = transformers.AutoTokenizer.from_pretrained
         self._tokenizer = own = load(model.name_or_path, trust_remote_code=False)
-        self._request, config = request, model.config.get_text_config()
+        config = model.config.get_text_config()
         self._most = min(own.model_max_length, getattr(config, "max_position_embeddings", np.inf))
+        self.pooling, word = request.tokens or "mean", own("a", add_special_tokens=False).input_ids
+        self._causal = _is_causal(model, word)
         # The first position of a model such as GPT-2 has huge activations, whatever its token.
         # Without a start token there, an RDM would mostly show which texts are one token long.
-        bare = not own("", add_special_tokens=True).input_ids and own.bos_token_id is not None
-        self._start = [own.bos_token_id] * bare
-        self._causal = any(getattr(x, "is_causal", False) is True for x in _tower(model).modules())
+        bare = self._causal and own("a").input_ids[:1] == word[:1]
+        self._start = [_start_token(own, config)] if bare else []
+        # SigLIP was trained on texts of one length, and attends to their padding.
+        self._length = int(self._most) if config.model_type.startswith("siglip") else None
         # To such a model a word is also another token after a space, and far rarer without one.
         plain, spaced = own.tokenize("a"), own.tokenize(" a")
         self._before, _, self._after = request.template.partition("{}")
@@ -78,13 +103,20 @@ class _Reader:
     def _tokens(self, text: str) -> tuple[list[int], np.ndarray]:
         """The tokens of the filled template, and which of them spell the text."""
         before, after = self._before, self._after
-        coded = self._tokenizer(before + text + after, return_offsets_mapping=True, verbose=False)
-        begins, ends = np.array([(0, 0)] * len(self._start) + coded.offset_mapping).reshape(-1, 2).T
-        own = (ends > len(before)) & (begins < len(before + text)) & (ends > begins)
-        return self._start + coded.input_ids, own
+        filled = before + text + after
+        if getattr(self._tokenizer, "is_fast", False):
+            coded = self._tokenizer(filled, return_offsets_mapping=True, verbose=False)
+            ids, (begins, ends) = coded.input_ids, np.reshape(coded.offset_mapping, (-1, 2)).T
+            own = (ends > len(before)) & (begins < len(before + text)) & (ends > begins)
+        else:  # It gives no offsets, so the text is what the empty template lacks.
+            ids, empty = (
+                self._tokenizer(x, verbose=False).input_ids for x in (filled, before + after)
+            )
+            own = _inserted(ids, empty)
+        return self._start + ids, np.pad(own, (len(self._start), 0))
 
     def check(self, texts: Sequence[str]) -> None:
-        if self._request.tokens == "first" and self._causal:
+        if self.pooling == "first" and self._causal:
             raise InputError("This model's first token cannot see the text. Pool by mean or last.")
         for text in texts:
             ids, own = self._tokens(text)
@@ -97,7 +129,9 @@ class _Reader:
 
     def __call__(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         each = list(map(self._tokens, texts))
-        ids, real, weights = np.zeros((3, len(each), max(len(x) for x, _ in each)), np.int64)
+        length = self._length or max(len(x) for x, _ in each)
+        ids, real, weights = np.zeros((3, len(each), length), np.int64)
+        real += bool(self._length)
         ids += self._tokenizer.pad_token_id or 0
         for row, (tokens, own) in enumerate(each):
             places = {
@@ -107,5 +141,26 @@ class _Reader:
                 "all": slice(len(self._start), len(tokens)),
             }
             ids[row, : len(tokens)], real[row, : len(tokens)] = tokens, 1
-            weights[row, places[self._request.tokens]] = 1
+            weights[row, places[self.pooling]] = 1
         return ids, real, (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
+
+
+def _start_token(tokenizer: Any, config: Any) -> int:
+    """A model without one was trained on texts that follow an end token."""
+    for name in "bos_token_id", "eos_token_id":
+        for owner in tokenizer, config:
+            for token in np.ravel(getattr(owner, name, None)).tolist():
+                if token is not None and token < config.vocab_size:
+                    return token
+    raise InputError("This model names no start or end token to put before a text.")
+
+
+def _inserted(tokens: list[int], into: list[int]) -> np.ndarray:
+    """Which of the tokens lie between the start and the end that they share with `into`."""
+
+    def shared(a: list[int], b: list[int]) -> int:
+        return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), len(b))
+
+    start = shared(tokens, into)
+    stop = len(tokens) - shared(tokens[::-1], into[start:][::-1])
+    return np.isin(range(len(tokens)), range(start, stop))

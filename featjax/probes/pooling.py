@@ -48,11 +48,18 @@ def collect(
     return layers
 
 
+def as_numbers(layer: str, values: Any) -> np.ndarray:
+    from_torch = hasattr(values, "detach")
+    return checks.numbers(
+        f"Layer {layer!r}", values.detach().cpu().float() if from_torch else values
+    )
+
+
 def flatten(outputs: Mapping[str, PyTree], count: int, pool: int, patches: Patches) -> Activations:
     named = {}
     for name, values in outputs.items():
         from_torch, title = hasattr(values, "detach"), f"Layer {name!r}"
-        x = checks.numbers(title, values.detach().cpu().float() if from_torch else values)
+        x = as_numbers(name, values)
         if len(x) != count:
             raise InputError(f"{title} has {len(x)} rows for {count} stimuli.")
         if pool and x.ndim == 3:
@@ -96,8 +103,10 @@ def require_one_answer(rows: Callable[[Any], Activations], three: Any, size: int
     picks = (slice(0, 2), slice(0, 3, 2)) if size > 1 else (slice(1), slice(1))
     first, again = (rows(three[pick]) for pick in picks)
     for name, x in first.items():
-        if name in again and not np.allclose(x[0], again[name][0], 0, 1e-3 * np.abs(x).max()):
+        other = again.get(name, x)
+        if x.shape != other.shape or not np.allclose(x[0], other[0], 0, 1e-3 * np.abs(x).max()):
             raise InputError(
                 f"At layer {name!r}, the {who} answers one stimulus in two ways. Turn off its "
-                "dropout, masking or noise, and any statistics over the batch."
+                "dropout, masking or noise, and any statistics over the batch. If it gives tokens, "
+                "say how to pool them with tokens=."
             )

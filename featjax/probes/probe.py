@@ -91,7 +91,8 @@ def probe(
       preprocessing: in place of the model's own.
       template: around each text, which takes the place of `{}`.
       tokens: how a language model's are pooled: the "mean" (the default) or the "last" of the
-        text's own tokens; the "first" token, such as [CLS]; or the mean of "all".
+        text's own tokens; the "first" token, such as [CLS]; or the mean of "all". It also
+        pools the layers that a function gives as (text, token, unit).
       standardize: whether RSA gives each unit an SD of 1. What is saved stays as it is.
       batch_size: the most stimuli that the model is given at once.
       decoder: options for `analysis.decode`, which is how your own stimuli are cross-validated.
@@ -215,7 +216,7 @@ def probe(
             f"{viewer.about['preprocessing']}; but these images are not cropped"
         )
     if isinstance(data, Texts):
-        pooled = _TOKENS[request.tokens] if "preprocessing" in viewer.about else "the function's"
+        pooled = _TOKENS.get(str(about.pop("tokens")), "the function's")
         about |= {"template": request.template, "pooling": pooled}
     return _with_baselines(result, shown).assign_attrs(about)
 
@@ -238,7 +239,7 @@ def _for_texts(request: Request, texts: Texts, template: str | None, tokens: str
     template = "{}" if template is None else checks.instance("template", template, str, "a text")
     if template.count("{}") != 1:
         raise InputError(f"template needs one {{}} for the text, as in 'a {{}}', not {template!r}.")
-    tokens = checks.choice("way to pool tokens", "mean" if tokens is None else tokens, _TOKENS)
+    tokens = None if tokens is None else checks.choice("way to pool tokens", tokens, _TOKENS)
     return request._replace(texts=texts.names, template=template, tokens=tokens)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import re
 import sys
 import warnings
 from collections.abc import Iterator
@@ -13,6 +14,9 @@ from featjax.base import checks
 from featjax.base.checks import Note
 
 _FROZEN_NORM = {"weight": 1, "bias": 0, "running_mean": 0, "running_var": 1}
+_NORMS = torch.nn.modules.batchnorm._BatchNorm, torch.nn.GroupNorm, torch.nn.LayerNorm
+# The names that libraries give to the gain of a residual branch.
+_GAIN = re.compile(r"(gamma|lambda|(skipinit_)?gain|(layer_)?scale(_parameter)?)_?\d?")
 
 
 def untrained(model: torch.nn.Module, seed: int) -> torch.nn.Module | None:
@@ -26,6 +30,8 @@ def untrained(model: torch.nn.Module, seed: int) -> torch.nn.Module | None:
             if values.is_floating_point():
                 values.fill_(torch.nan)
         _initialise(fresh)
+        for module in fresh.modules():
+            _open_branch(module)
     if left := [name for name, x in fresh.state_dict().items() if x.isnan().any()]:
         warnings.warn(
             f"There is no untrained control, as nothing initialises {checks.listing(left, 3)}. "
@@ -54,6 +60,17 @@ def _initialise(module: torch.nn.Module) -> None:
         # Some of these take arguments, and are for the model's constructor to call.
         with contextlib.suppress(TypeError):
             getattr(module, method, lambda: None)()
+
+
+def _open_branch(module: torch.nn.Module) -> None:
+    """Undoes a start at or near zero. That eases training, but an untrained block then only repeats
+    its input, and libraries differ in whether they do it."""
+    for name, values in module.named_parameters(recurse=False):
+        is_shut = len(values.unique()) == 1 and values.abs().max() < 0.5
+        if is_shut and (_GAIN.fullmatch(name) or (name == "weight" and isinstance(module, _NORMS))):
+            values.fill_(1)
+        elif is_shut and name == "weight" and values.ndim > 1:
+            getattr(module, "reset_parameters", lambda: None)()
 
 
 def _built_afresh(module: torch.nn.Module) -> Iterator[torch.nn.Module]:

@@ -79,7 +79,8 @@ def with_control(
         return None if fresh is None else functools.partial(show, fresh)
 
     about = {"architecture": f"{type(model).__name__} in PyTorch", "preprocessing": preprocessing}
-    about["commit"] = getattr(getattr(model, "config", None), "_commit_hash", None) or ""
+    if is_of_transformers(model):  # Its later versions forget the commit that they loaded.
+        about["commit"] = getattr(model.config, "_commit_hash", None) or "unknown"
     return Viewer(functools.partial(show, model), about, untrained)
 
 

@@ -18,6 +18,7 @@ from featjax.base import checks, code
 from featjax.base.checks import InputError
 from featjax.models import Preprocessing, hub
 from featjax.probes.pooling import Patches, after_a_class_token
+from featjax.probes.text_functions import TextFunction
 from featjax.training.network import Network, chosen_layers, initial_variables
 
 Show = Callable[[Any], Mapping[str, PyTree]]
@@ -38,7 +39,7 @@ class Request(NamedTuple):
     preprocessing: Preprocessing | None = None
     texts: Sequence[str] | None = None
     template: str = "{}"
-    tokens: str = "mean"
+    tokens: str | None = None
 
 
 class Viewer(NamedTuple):
@@ -46,7 +47,8 @@ class Viewer(NamedTuple):
 
     Attributes:
       show: from uint8 (image, height, width, RGB), or a list of texts, to activations by name.
-      about: for the result to record: its `architecture`, `commit` and `preprocessing`.
+      about: for the result to record: its `architecture`, `commit` and `preprocessing`; and how
+        it pools any `tokens`.
       untrained: makes the `show` of the same model with fresh weights; None if that cannot be had.
       cut: from a picture to what `show` takes; None if the model has no preprocessing of its own.
       size: the side that `cut` gives.
@@ -81,10 +83,13 @@ def viewer_of(model: Any, request: Request, argument: str = "function") -> Viewe
         raise InputError("A function does its own preprocessing, so leave that out.")
 
     def show(batch: Any) -> dict[str, ArrayLike]:
-        given = [request.template.replace("{}", x) for x in batch] if request.texts else batch
-        return _choose_layers(model(given), request.layers)
+        return _choose_layers(model(batch), request.layers)
 
-    return Viewer(show, {"architecture": "a function"})
+    about = {"architecture": "a function"}
+    if not request.texts:
+        return Viewer(show, about)
+    pooled = TextFunction(show, request.texts, request.template, request.tokens)
+    return Viewer(pooled, about | {"tokens": pooled.tokens or ""})
 
 
 def _choose_layers(outputs: Any, layers: Sequence[str] | None) -> dict[str, ArrayLike]:

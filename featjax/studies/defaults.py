@@ -129,7 +129,7 @@ def vision(preset: str, *, navon: bool, correlated: bool) -> ConfigDict:
     config.training.learning_rate = placeholder(float)
     config.training.weight_decay = placeholder(float)  # The paper's 1e-4, or as below.
     config.training.batch_size = placeholder(int)  # The paper's 64, or as below.
-    config.training.precision = "float32"  # Or "tensorfloat32" or "bfloat16", on an accelerator.
+    config.training.precision = "float32"  # Or "tensorfloat32"; or on a TPU, "bfloat16".
 
     # So small an AlexNet learns slowly by the paper's recipe. `train_classifier` describes these.
     config.alexnet_on_trifeature = tuned = ConfigDict()

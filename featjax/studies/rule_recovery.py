@@ -38,7 +38,7 @@ NAMED = {name: point for name, point in rules.NAMED.items() if "strong" not in n
 # The probability that `infer`'s region holds, and what a design of recording varies.
 LEVEL, _DESIGN = 0.9, ("noise", "times", "subjects")
 _TRIALS, _NAMED, _FAMILIES = range(3)  # Random streams.
-_CHUNK, _RECIPE, _PLAINEST = 8, 2, next(iter(VARIANTS))
+_CHUNK, _RECIPE, _PLAINEST = 8, 3, next(iter(VARIANTS))
 # A learner's mean time, over that of one that learns by backprop in `fit`.
 _LEARNER_COST = 2
 _MAP = "recorded", "gamma", "eta"

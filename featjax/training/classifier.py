@@ -264,8 +264,9 @@ def train_classifier(
       seed: draws the batches, the dropout, and the weights, as `model.init(jax.random.key(seed))`.
       cache_dir: where to keep checkpoints between epochs, and then the model. The same call
         resumes, or returns the stored model. None stores nothing.
-      precision: of the products in training. "tensorfloat32" and "bfloat16" are faster on an
-        accelerator. Activations are always read in float32.
+      precision: of the products in training. On a GPU, "tensorfloat32" and "bfloat16" both mean
+        TF32, which an A100 has and a T4 lacks. On a TPU they are three passes in bfloat16, and one.
+        Arrays stay in float32, and activations are always read in it.
       init_gain: multiplies the initial kernels. √6 turns PyTorch's default into He's.
       cooldown: the share of the epochs, at the end, over which the rate falls towards 0.
       keep: "best" for the first epoch with the highest validation accuracy, or "last". Training

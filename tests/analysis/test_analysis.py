@@ -156,3 +156,13 @@ def test_mds_stress_can_be_recomputed(patterns):
     points, found = analysis.mds(patterns, starts=3)
     assert found == pytest.approx(stress(points, patterns), abs=1e-6)
     assert found <= analysis.mds(patterns, starts=1).stress
+
+
+def test_mds_does_not_collapse_clusters():
+    """Each cluster on one point would keep the order of all distances."""
+    rng = np.random.default_rng(0)
+    patterns = np.eye(16).reshape(2, 8, 16) + rng.normal(0, 0.02, (2, 8, 16))
+    patterns[1] += 0.5
+    points, _ = analysis.mds(patterns)
+    for shown, true in zip(points, patterns, strict=True):
+        assert pdist(shown).mean() > 0.3 * pdist(true).mean()

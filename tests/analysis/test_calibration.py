@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from scipy.spatial.distance import pdist
 
 import featjax
-from featjax import plots
+from featjax import analysis, plots
 from featjax.analysis import bootstrap_runs, bootstrap_stimuli, cka, evaluate, rsa, uncertainty
 
 
@@ -30,9 +30,21 @@ def test_a_claim(seeds):
     draws = np.random.default_rng(seeds).normal(size=(2000, seeds))
     claims = [featjax.claim("a", "", "It is", "it", x, above=0) for x in draws]
     expected = scipy.stats.ttest_1samp(draws, 0, axis=1).confidence_interval()
-    np.testing.assert_allclose([x.interval for x in claims], np.transpose(expected))
+    # It is wider only where a sample happens to look skewed.
+    found = np.transpose([x.interval for x in claims])
+    assert np.isclose(found, expected).mean() > 0.9
+    assert (found[0] <= expected.low + 1e-9).all() and (found[1] >= expected.high - 1e-9).all()
     for verdict in "holds", "fails":
-        assert_rate([x.verdict == verdict for x in claims], 0.025)
+        assert_rate([x.verdict == verdict for x in claims], 0.02, 0.025)
+
+
+def test_a_claim_of_skewed_or_saturated_values():
+    rng = np.random.default_rng(0)
+    skewed = list(map(analysis.mean_interval, rng.exponential(size=(1500, 5))))
+    assert_rate(misses(skewed, 1), 0.03, 0.06)
+    # Four seeds in five succeed, so three often all do.
+    scores = np.where(rng.random((1500, 3)) < 0.8, 1.0, rng.normal(0.5, 0.02, (1500, 3)))
+    assert_rate([analysis.mean_interval(x).low > 0.9 for x in scores], 0, 0.025)
 
 
 @pytest.mark.parametrize(("trials", "rate"), [(5, 0.5), (20, 0.8), (100, 0.95)])
@@ -120,6 +132,17 @@ def test_the_ceiling_of_pure_noise(subjects):
     """Each time is a simulation of its own."""
     rng = np.random.default_rng(subjects)
     data = xr.DataArray(rng.random((500, subjects, 28)), dims=("time", "subject", "pair"))
-    table = evaluate(rng.random(28), data)
-    assert_rate(table.p_ceiling < 0.05, 0.02, 0.05)
+    with pytest.warns(UserWarning, match="do not agree enough"):
+        table = evaluate(rng.random(28), data, resample="subjects")
+    assert_rate(table.ceiling_upper.notnull(), 0, 0.05)
+    assert table.p_ceiling.isnull().equals(table.ceiling_lower.isnull())
     assert_rate(table.p_zero < 0.05, 0.05)
+
+
+def test_subjects_who_hardly_agree_have_no_ceiling():
+    """So many pairs put a faint agreement beyond chance."""
+    rng = np.random.default_rng(0)
+    truth, noise = rng.normal(size=3003), rng.normal(size=(15, 3003))
+    with pytest.warns(UserWarning, match="reliability of 0.1"):
+        assert np.isnan(analysis.noise_ceiling(0.1 * truth + noise)).all()
+    assert analysis.noise_ceiling(0.3 * truth + noise).lower > 0.15

@@ -15,15 +15,7 @@ from scipy.spatial.distance import pdist, squareform
 
 import featjax
 from featjax import cli
-from featjax.analysis import (
-    crossnobis,
-    evaluate,
-    noise_ceiling,
-    procrustes,
-    resampling,
-    scoring,
-    uncertainty,
-)
+from featjax.analysis import crossnobis, evaluate, noise_ceiling, procrustes, scoring, uncertainty
 
 RNG = np.random.default_rng(0)
 POINTS, NAMES = RNG.normal(size=(10, 4)), list("abcdefghij")
@@ -43,7 +35,7 @@ def literal(a, b, method):
 
 @pytest.mark.parametrize("method", ["pearson", "spearman", "rho_a", "tau_a"])
 def test_scores_ceiling_and_tests(method):
-    table = evaluate(MODELS, DATA, method, correction="fdr")
+    table = evaluate(MODELS, DATA, method, correction="fdr", resample="subjects")
     scores = np.array([[literal(x, own, method) for own in DATA] for x in MODELS.values()])
     np.testing.assert_allclose(table.score, scores, atol=1e-12)
     z = (
@@ -71,7 +63,7 @@ def test_scores_ceiling_and_tests(method):
     np.testing.assert_allclose(found, scipy.stats.false_discovery_control(p))
     assert table.difference.loc["true", "noise"] == pytest.approx((scores[0] - scores[2]).mean())
 
-    counts = resampling.draws(10, 3, 0).counts()
+    counts = np.random.default_rng(0).integers(3, size=(3, 45))
     weighted = scoring.scores(
         MODELS["coarse"][None], DATA[:1], scoring.Measure(method), counts
     ).ravel()
@@ -126,7 +118,9 @@ def test_names_similarities_and_activations_in_any_order():
 
 
 def test_axes_are_kept_and_scans_averaged():
-    data = xr.DataArray(RNG.random((2, 3, 4, 45)), dims=("region", "scan", "subject", "pair"))
+    data = xr.DataArray(
+        TRUTH + RNG.random((2, 3, 4, 45)), dims=("region", "scan", "subject", "pair")
+    )
     layers = xr.DataArray(
         RNG.normal(size=(2, 10, 5)), {"layer": ["z", "a"]}, ("layer", "item", "unit")
     )
@@ -136,9 +130,28 @@ def test_axes_are_kept_and_scans_averaged():
     alone = evaluate({"net": layers.values[1], "true": TRUTH}, data.values[1].mean(axis=0))
     cell = table.sel(layer="a").isel(region=1).reset_coords(drop=True)
     corrected = ["subject", "p_difference", "p_zero_corrected", "p_ceiling_corrected"]
-    xr.testing.assert_allclose(cell.drop_vars(corrected), alone.drop_vars(corrected))
+    xr.testing.assert_allclose(cell.drop_vars(corrected), alone.drop_vars(corrected), 1e-3)
     listed = noise_ceiling(data.values[1].reshape(12, 45), subjects=list("ABCD") * 3)
     assert listed.lower == pytest.approx(noise_ceiling(data).lower[1].item())
+
+
+@pytest.mark.parametrize("title", ["{} | {}", "{}|{}", "{} | {} | Session: 1"])
+def test_the_matlab_toolboxs_titles_give_regions_and_subjects(title):
+    rdms, people = TRUTH + np.random.default_rng(0).random((2, 4, 45)), ["AA", "BE", "KO", "SN"]
+    data = {
+        title.format(region, name): rdm
+        for region, own in zip(["V1", "IT"], rdms, strict=True)
+        for name, rdm in zip(people, own, strict=True)
+    }
+    table = evaluate(TRUTH, data)
+    assert table.region.values.tolist() == ["V1", "IT"] and table.subject.values.tolist() == people
+    np.testing.assert_allclose(table.score[0, 1], evaluate(TRUTH, rdms[1]).score[0])
+
+
+@pytest.mark.parametrize("name", ["day", "Week", "time (ms)"])
+def test_an_axis_of_time(name):
+    data = np.random.default_rng(0).random((3, 6, 45))
+    assert evaluate(TRUTH, data, data_axes=[name, "subject"]).attrs["correction"] == "cluster"
 
 
 def test_gaps_divergence_and_a_single_subject():

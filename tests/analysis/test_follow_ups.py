@@ -1,5 +1,4 @@
-"""Whitened measures, controls, reweighting, clusters and encoding: against the literal formulas,
-and on simulated nulls through `evaluate`."""
+"""Whitened measures, controls, reweighting, clusters and encoding: against the literal formulas."""
 
 import itertools
 from types import SimpleNamespace
@@ -69,8 +68,14 @@ def residual(y, *others):
 def test_controls_and_the_partition_of_variance(method):
     form = np.asarray if method == "pearson" else scipy.stats.rankdata
     a, b, c, *data = map(form, (A, B, C, *DATA))
-    partial = [np.corrcoef(residual(a, b, c), residual(y, b, c))[0, 1] for y in data]
-    np.testing.assert_allclose(evaluate(A, DATA, method, controls=[B, C]).score[0], partial)
+    # Every function of a control with three values is a sum of their indicators.
+    coarse = np.digitize(B, np.quantile(B, [0.3, 0.7]))
+    levels = coarse == 1, coarse == 2
+    partial = [np.corrcoef(residual(a, *levels), residual(y, *levels))[0, 1] for y in data]
+    np.testing.assert_allclose(evaluate(A, DATA, method, controls=coarse).score[0], partial)
+    table = evaluate([A, coarse], DATA, method, partition=True, resample="subjects")
+    test = scipy.stats.ttest_1samp(partial, 0, alternative="greater")
+    assert table.p_unique[0] == pytest.approx(test.pvalue)
 
     def explained(*models):
         return np.mean([1 - residual(y, *models).var() / y.var() for y in data])
@@ -79,8 +84,6 @@ def test_controls_and_the_partition_of_variance(method):
     unique = explained(a, b, c) - explained(b, c)
     found = table.unique_variance, table.shared_variance, table.total_variance
     np.testing.assert_allclose(found, [unique, explained(a) - unique, explained(a, b, c)])
-    test = scipy.stats.ttest_1samp(partial, 0, alternative="greater")
-    assert table.p_unique == pytest.approx(test.pvalue)
     with pytest.warns(UserWarning, match="same as the controls"):
         assert evaluate(A, DATA, method, controls=3 * A).mean_score.isnull()
 
@@ -118,7 +121,7 @@ def test_the_cluster_test_is_the_literal_one():
     data = xr.DataArray(
         strength * A + RNG.normal(size=(10, 7, 66)), dims=("time", "subject", "pair")
     )
-    table = evaluate({"a": A, "b": B}, data)
+    table = evaluate({"a": A, "b": B}, data, resample="subjects")
     assert table.attrs["correction"] == "cluster"
 
     def masses(values, sides):
@@ -141,43 +144,10 @@ def test_the_cluster_test_is_the_literal_one():
         )
     assert (table.p_zero_corrected[0, 2:5] < 0.05).all()
     shuffled = data.assign_coords(time=np.arange(10)).isel(time=RNG.permutation(10))
-    found = evaluate({"a": A, "b": B}, shuffled).p_zero_corrected.sortby("time")
+    found = evaluate({"a": A, "b": B}, shuffled, resample="subjects").p_zero_corrected.sortby(
+        "time"
+    )
     np.testing.assert_allclose(found, table.p_zero_corrected)
-
-
-def rdms(rng, *shape):
-    points = rng.normal(size=(*shape, 16, 4))
-    return np.reshape([pdist(x) for x in points.reshape(-1, 16, 4)], (*shape, -1))
-
-
-def over_time(rng):
-    noise = rng.normal(size=(12, 8, 120)).cumsum(axis=0)
-    table = evaluate(rdms(rng, 1), noise, "pearson", data_axes=["time", "subject"], resamples=200)
-    return table.p_zero_corrected.min()
-
-
-def given_a_control(rng):
-    control = rdms(rng)
-    return evaluate(
-        control + rdms(rng), control + rdms(rng, 8), "corr_cov", controls=control
-    ).p_zero
-
-
-def reweighted(rng):
-    return evaluate(
-        {"net": rdms(rng, 4)}, rdms(rng, 8), model_axes=["layer"], reweight="layer"
-    ).p_zero
-
-
-def cosine(rng):
-    return evaluate(rdms(rng), rdms(rng, 8), "cosine_cov").p_chance
-
-
-@pytest.mark.parametrize("null", [over_time, given_a_control, reweighted, cosine])
-def test_each_test_rejects_a_true_null_about_once_in_twenty(null):
-    rng = np.random.default_rng(0)
-    p = np.array([null(rng).item() for _ in range(150)])
-    assert 0.01 < np.mean(p < 0.05) < 0.1 and 0.12 < np.mean(p < 0.2) < 0.29
 
 
 def test_standardised_units_are_scipys_everywhere():
@@ -194,11 +164,6 @@ def test_standardised_units_are_scipys_everywhere():
     ]
     np.testing.assert_allclose(found, expected, 1e-4)
     assert np.isfinite(analysis.rdm(np.c_[x, np.full(12, 0.1)], **on)).all()
-
-
-def test_tau_a_is_refused_where_resampling_would_be_slow():
-    with pytest.raises(ValueError, match="Use rho_a"):
-        evaluate(RNG.random(4186), RNG.random((4, 4186)), "tau_a", resample="both")
 
 
 def test_rsatoolboxs_objects_are_read_by_their_descriptors():

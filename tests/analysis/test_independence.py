@@ -30,10 +30,10 @@ def test_no_split_shares_a_stimulus_or_a_group(rng):
         rows = rng.integers(30, 200)
         stimulus, group = (rng.integers(rng.integers(5, rows), size=rows) for _ in range(2))
         design = folds.Design(stimulus, [None, group, stimulus // 2, group % 3][rng.integers(4)])
-        found = folds.splits(design.folds(rng.integers(2, 6), rng))
+        found = design.splits(design.folds(rng.integers(2, 6), rng))
         assert sorted(np.concatenate([split.test for split in found])) == list(range(rows))
         for train, test in found:
-            for units in filter(lambda x: x is not None, design):
+            for units in design.numberings:
                 assert not set(units[train]) & set(units[test])
 
 
@@ -172,4 +172,6 @@ def test_sessions_are_averaged_within_subjects(form, rng):
     options = {"data_axes": ["subject", "run"]} if form == "nested" else {}
     scores = [scipy.stats.spearmanr(model, x).statistic for x in rdms.mean(axis=1)]
     expected = scipy.stats.ttest_1samp(scores, 0, alternative="greater").pvalue
-    assert evaluate(model, data, **options).p_zero.item() == pytest.approx(expected)
+    assert evaluate(model, data, resample="subjects", **options).p_zero.item() == pytest.approx(
+        expected
+    )

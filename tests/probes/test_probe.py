@@ -226,6 +226,22 @@ def test_a_revision_is_pinned_and_the_result_says_what_was_run(
         featjax.probe("lab/gated", folder)
 
 
+def test_shards_are_downloaded_by_the_index(tmp_path, monkeypatch):
+    shard = "model.safetensors-00001-of-00001.safetensors"
+    remote = {"model.safetensors.index.json": json.dumps({"weight_map": {"w": shard}})}
+    remote |= {shard: "", "other.safetensors": ""}
+
+    def download(name, revision, allow_patterns):
+        for file in huggingface_hub.utils.filter_repo_objects(
+            remote, allow_patterns=allow_patterns
+        ):
+            (tmp_path / file).write_text(remote[file])
+        return tmp_path
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", download)
+    assert [x.name for x in hub.locate("lab/net").folder.glob("*.safetensors")] == [shard]
+
+
 @pytest.mark.parametrize(
     "model",
     [lambda x: {"a": x[:, 0] * RNG.random()}, lambda x: {"a": x[:, 0] - x[:, 0].mean(axis=0)}],
@@ -435,3 +451,35 @@ def test_mistakes_are_named_before_any_image_is_shown(
         ("vit", photos): "featjax[torch]",
     }.items():
         assert message in refusal(capsys, "probe", *map(str, arguments))
+
+
+SENTENCES = ["a", "b c", "c a b", "b", "a a c b", "c c"]
+
+
+def by_token(texts, length=None, pad=0.0):
+    """Each word has a vector. A batch is padded to `length`, or else to its longest text."""
+    rows = [[np.arange(1.0, 7) ** (ord(x) - 97) for x in text.split()] for text in texts]
+    length = length or max(map(len, rows))
+    return {"words": np.array([x + [np.full(6, pad)] * (length - len(x)) for x in rows])}
+
+
+@pytest.mark.parametrize("options", [{"pad": 9.0}, {"length": 8}])
+@pytest.mark.parametrize("tokens", ["last", "first", None])
+def test_a_functions_tokens_are_pooled_without_its_padding(tokens, options, tmp_path):
+    def model(texts):
+        return by_token(texts, **options)
+
+    featjax.probe(model, SENTENCES, tokens=tokens, batch_size=4, save=tmp_path / "out")
+    alone = [by_token([text])["words"][0] for text in SENTENCES]
+    expected = [{"last": x[-1], "first": x[0], None: x.mean(0)}[tokens] for x in alone]
+    np.testing.assert_allclose(featjax.read(tmp_path / "out/trained")[0].values, expected, 1e-6)
+
+
+def test_tokens_that_a_function_cannot_give_are_refused():
+    for model, options, message in [
+        (lambda x: by_token(x, 8, 9.0), {}, "some may be padding"),
+        (lambda x: {"row": by_token(x)["words"][:, 0]}, {}, "leave out tokens"),
+        (by_token, {"template": "{} a"}, "which tokens are the template's"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            featjax.probe(model, SENTENCES, tokens="last", **options)

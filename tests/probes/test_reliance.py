@@ -45,7 +45,7 @@ def test_reliance_counts_answers_and_chance_is_that_of_shuffling_them():
     ],
 )
 def test_a_layer_of_one_feature_relies_on_that_one_alone(rows):
-    found = featjax.probe(layers, texts(rows), splits=3, decoder=DECODER)
+    found = featjax.probe(layers, texts(rows), splits=3, decoder=DECODER, balance=False)
     assert found.reliance.dims == ("split", "layer", "feature")
     shares = found.reliance.sel(layer=["first", "second"])
     np.testing.assert_array_equal(shares, [np.eye(2)] * 3)
@@ -83,9 +83,9 @@ def test_the_same_on_the_papers_datasets(kind, cues):
 def test_labels_that_never_conflict_are_named_before_the_model_runs():
     nested = texts([("a", "x"), ("b", "y")] * 6)
     with pytest.raises(ValueError, match="'shape', 'colour' never conflict"):
-        featjax.probe(lambda x: 1 / 0, nested, cues=["shape", "colour"])
+        featjax.probe(lambda x: 1 / 0, nested, cues=["shape", "colour"], balance=False)
     with pytest.warns(UserWarning, match="never conflict"), pytest.raises(ZeroDivisionError):
-        featjax.probe(lambda x: 1 / 0, nested)
+        featjax.probe(lambda x: 1 / 0, nested, balance=False)
 
 
 def test_a_readout_is_not_tested_in_a_group_that_it_has_learned():

@@ -306,3 +306,83 @@ def test_a_model_goes_to_a_gpu_only_if_there_is_room(free, place, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (free, 80e9))
     assert torch_loading._device_for(Net()) == place
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("resnet18d", {}),
+        ("regnetx_002", {}),
+        ("convnext_atto", {}),
+        ("resnetv2_18", {"zero_init_last": True}),
+        ("vit_small_patch14_dinov2", {"img_size": 32, "depth": 2}),
+    ],
+)
+def test_every_block_of_a_control_changes_its_input(name, options):
+    fresh, changes = control(pytest.importorskip("timm").create_model(name, **options)).eval(), []
+
+    def note(_, inputs, output):
+        if inputs[0].shape == output.shape:
+            changes.append(((output - inputs[0]).norm() / output.norm()).item())
+
+    for block in fresh.modules():
+        if type(block).__name__.endswith(("Block", "Bottleneck", "PreActBasic")):
+            block.register_forward_hook(note)
+    with torch.no_grad():
+        fresh(normalised(PIXELS[:2]))
+    assert min(changes) > 1e-3
+    assert all(x.abs().max() > 1e-3 for k, x in fresh.named_parameters() if k.endswith("weight"))
+
+
+def save_with_words(config, template=None, **special):
+    from tokenizers import Tokenizer, pre_tokenizers, processors
+    from tokenizers.models import WordLevel
+
+    names = ["[UNK]", "[S]", "a", "cat", "polar", "bear", "dog", "[E]"]
+    coder = Tokenizer(WordLevel({x: i for i, x in enumerate(names)}, "[UNK]"))
+    coder.pre_tokenizer = pre_tokenizers.Whitespace()
+    if template:
+        marks = [("[S]", 1), ("[E]", 7)]
+        coder.post_processor = processors.TemplateProcessing(template, special_tokens=marks)
+    net = transformers.AutoModel.from_config(config).eval()
+    net.save_pretrained("net")
+    transformers.PreTrainedTokenizerFast(tokenizer_object=coder, **special).save_pretrained("net")
+    return net, [[*map(names.index, x.split())] for x in WORDS]
+
+
+@pytest.mark.parametrize(("bos", "start"), [(1, 1), (None, 7)])
+def test_a_causal_model_is_found_by_running_it_and_gets_a_start(bos, start, folder):
+    sizes = {"vocab_size": 8, "hidden_size": 8, "n_layer": 1, "n_head": 2}
+    net, each = save_with_words(transformers.BloomConfig(bos_token_id=bos, eos_token_id=7, **sizes))
+    states = [net(torch.tensor([[start, *x]])).last_hidden_state[0].detach() for x in each]
+    found = probed("net", WORDS, None)["block_1"]
+    np.testing.assert_allclose(found, [x[1:].mean(0).numpy() for x in states], atol=1e-5)
+    with pytest.raises(ValueError, match="cannot see the text"):
+        featjax.probe("net", WORDS, tokens="first")
+    module = transformers.AutoModel.from_pretrained("net")
+    assert featjax.probe(module, WORDS, untrained=False).attrs["commit"] == "unknown"
+
+
+@pytest.mark.parametrize("kind", ["CLIP", "Siglip"])
+def test_a_model_of_images_and_text_gives_its_own_text_embedding(kind, folder):
+    text = SIZES | {"vocab_size": 8, "max_position_embeddings": 6, "pad_token_id": 7}
+    text |= {"bos_token_id": 1, "eos_token_id": 7}
+    config = getattr(transformers, f"{kind}Config")(text_config=text, vision_config=VISION)
+    net, each = save_with_words(config, "[S] $A [E]", pad_token="[E]")
+    ids = torch.tensor([[1, *x, *[7] * (5 - len(x))] for x in each])
+    expected = net.get_text_features(ids)
+    expected = getattr(expected, "pooler_output", expected).detach()
+    np.testing.assert_allclose(probed("net", WORDS, None)["text_embedding"], expected, atol=1e-5)
+    if kind == "CLIP":
+        with pytest.raises(ValueError, match="cannot see the text"):
+            featjax.probe("net", WORDS, tokens="first")
+
+
+def test_a_tokenizer_without_offsets(folder):
+    config = transformers.T5Config(vocab_size=384, d_model=8, d_kv=4, d_ff=8, num_layers=1)
+    net, coder = transformers.T5Model(config).eval(), transformers.ByT5Tokenizer()
+    for each in net, coder:
+        each.save_pretrained("net")
+    states = (net.encoder(**coder(f"a {x}.", return_tensors="pt"))[0][0].detach() for x in WORDS)
+    found = probed("net", WORDS, None, template="a {}.")["block_1"]
+    np.testing.assert_allclose(found, [x[2:-2].mean(0).numpy() for x in states], atol=1e-5)

@@ -48,7 +48,7 @@ def test_it_solves_the_flow(widths, imbalance):
     assert exact.imbalance == pytest.approx(imbalance, abs=1e-12)
     for i, (w1, w2) in enumerate(map(layers, flow.y.T)):
         hidden = task.inputs @ w1.T
-        np.testing.assert_allclose(exact["map"][i], w2 @ w1, atol=1e-8)
+        np.testing.assert_allclose(exact.network_map[i], w2 @ w1, atol=1e-8)
         np.testing.assert_allclose(exact.hidden_similarity[i], hidden @ hidden.T, atol=1e-8)
         np.testing.assert_allclose(exact.output_similarity[i], w2 @ w2.T, atol=1e-8)
 

@@ -6,6 +6,7 @@ import scipy.stats
 import xarray as xr
 from xarray import where
 
+from featjax.analysis import uncertainty
 from featjax.experiment import definition
 from featjax.experiment.claims import claim, table
 from featjax.studies.rule_families import PUBLISHED_ALIGNMENT, PUBLISHED_OUTPUT
@@ -21,6 +22,11 @@ from featjax.studies.rule_families import PUBLISHED_ALIGNMENT, PUBLISHED_OUTPUT
         ([2, 3, 4, *[np.nan] * 17], {"above": 0}, "inconclusive"),
         ([2, 3, 4], {"above": 3}, "inconclusive"),
         ([0, 0, 0], {"below": 0}, "fails"),
+        ([1.0, 1.0, 1.0], {"above": 0.99}, "inconclusive"),
+        ([1.0, 0.9999, 1.0], {"above": 0.99}, "inconclusive"),
+        ([100.0, 100.0, 100.0], {"above": 90}, "inconclusive"),
+        ([1.0] * 6, {"above": 0.5}, "holds"),
+        ([1.0], {"above": 0.99, "estimate": uncertainty.exactly}, "holds"),
         ([2, 3, np.nan], {"above": 1}, "inconclusive"),
         ([-0.15, 0, 0.09], {"within": 0.1}, "inconclusive"),
         ([-0.02, 0, 0.03], {"within": 0.1}, "holds"),
@@ -46,7 +52,7 @@ def test_a_claim_shows_its_units_and_flattens_nothing():
 
 
 def hallmarks(shown, prefix=""):
-    sizes = {"lag": 900, "plateaus": 3, "illusion": 500}
+    sizes = {"lag": 900, "plateaus": 3, "stages": 3, "illusion": 500}
     return {prefix + name: size * shown for name, size in sizes.items()}
 
 
@@ -67,7 +73,7 @@ def large_weights(d, true):
     return {
         **rule_space(d, true),
         **hallmarks(true),
-        "plateaus": 0 if true else 3,
+        **dict.fromkeys(("plateaus", "stages"), 0 if true else 3),
         **hallmarks(not true, "named_"),
     }
 
@@ -76,11 +82,14 @@ def rule_dynamics(d, true):
     bump = np.sin(np.pi * d.epoch / d.epoch[-1]) * where(
         d.illusion_rule == "gradient descent", 1, 0.5
     )
+    # Only quasi-predictive coding has its first three levels together.
+    together = (d.rule == "quasi-predictive coding") == true
+    onset = 1000 + where(together, 0, 500) * d.level.clip(max=3) + 500 * true * (d.level == 4)
     return {
         "decoupling_coupling": 0 if true else 0.5,
         "decoupling_drift": 0 if true else 0.5,
-        "onset": where(d.condition == "orthonormal", 1000 if true else 2000, 1000),
-        "theory_onset": 1000 if true else np.nan,
+        "onset": onset * where(d.condition == "orthonormal", 1 if true else 2, 1),
+        "theory_onset": onset.sel(rule="gradient descent", drop=True) if true else np.nan,
         **hallmarks((d.rule == "strong anti-Hebbian") == true),
         "plateaus": 0 if true else 1,
         "illusion_activation": bump if true else 1 - bump / 2,
@@ -97,7 +106,10 @@ def rule_geometry(d, true):
 def rule_depth(d, true):
     # The slower network never converges.
     time = where((d.network == "deep") == true, np.nan, 100)
-    return {"learning_time": time, "stages": 3 * true, **hallmarks(true)}
+    pattern = xr.DataArray(np.add.outer(range(8), range(8)), dims=("item", "other_item"))
+    # Only the first of the deep network's two hidden layers differs.
+    differs = (d.network == "deep") & (d.layer == d.layer[0]) & (not true)
+    return {"learning_time": time, "similarity": pattern * where(differs, -1, 1), **hallmarks(true)}
 
 
 def binary_bias(d, true):
@@ -137,7 +149,8 @@ def binary_similarity(d, true):
 def vision_suppression(d, true):
     rank = where(d.feature == "color", 2, d.feature == "shape")
     change = where(d.trained_on == "untrained", 0, where(d.trained_on == d.feature, 1, -1))
-    effects = 0.1 * (rank + change + (d.layer == "pool3"))
+    height = where(d.layer == "pool3", 1, where(d.layer == "fc6", 0.5, 0))
+    effects = 0.1 * (rank + change + height)
     return {"accuracy": 0.7 + effects if true else 0.7 - effects, "held_out_accuracy": true}
 
 
@@ -251,7 +264,13 @@ def test_every_experiment_has_a_case():
 
 @pytest.mark.parametrize("true", [True, False])
 @pytest.mark.parametrize("case", CASES)
-def test_claims_follow_the_data(smoke, case, true):
+def test_claims_follow_the_data(smoke, case, true, monkeypatch):
+    # The invented seeds are all alike, and stand for very many.
+    monkeypatch.setattr(
+        uncertainty,
+        "_limits_if_saturated",
+        lambda x: (x.min(), x.max()) if np.ptp(x) <= 1e-6 * np.abs(x).max() else None,
+    )
     experiment, invent, attrs = CASES[case]
     data = smoke(experiment).data.assign_attrs(attrs)
     if experiment in ("rule_space", "rule_geometry"):
