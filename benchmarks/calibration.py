@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy.signal
 import xarray as xr
 from scipy.spatial.distance import pdist
@@ -225,6 +226,38 @@ def accuracy_with_a_confound(rng: Rng, effect: float, classes: int) -> float:
     x = np.hstack([np.eye(classes)[colour], effect * np.eye(classes)[digit]])
     found = analysis.decode(x + rng.normal(0, 0.1, x.shape), {"digit": digit, "colour": colour})
     return found["digit"].held_out_accuracy
+
+
+def _compared(rng: Rng, learners: dict[str, featjax.Learner]) -> Any:
+    """Twelve subjects improve at one rate, whatever they see. The label is the first input."""
+    subject, trial = np.indices((12, 64)).reshape(2, -1)
+    x = rng.integers(2, size=(len(trial), 3))
+    wrong = rng.random(len(trial)) > 1 / (1 + np.exp(4 * np.expm1(-trial / 20)))
+    table = pd.DataFrame(x, columns=list("abc")).assign(
+        id=subject, label=x[:, 0], key=x[:, 0] ^ wrong
+    )
+    roles: dict[str, Any] = {"subject": "id", "target": "label", "response": "key"}
+    trials = featjax.datasets.read_trials(table, inputs=list("abc"), quiet=True, **roles)
+    seed = int(rng.integers(2**31))
+    return featjax.compare_learners(trials, learners, recovery=0, seed=seed, progress=False)
+
+
+@study(2, share=0.1)
+def twin_learners(rng: Rng, effect: float) -> float:
+    """The share of pairs that differ, among six learners that are alike but for their seeds."""
+    rule, rates = featjax.rules.backprop(), 0.05 / (1 + effect) ** np.arange(6)
+    twins = {
+        str(i): featjax.Learner(rule, learning_rate=rate, init_scale=0.4, seed=i)
+        for i, rate in enumerate(rates)
+    }
+    p = _compared(rng, twins).differences.p.values[-6:, -6:]
+    return np.mean(p[np.triu_indices(6, 1)] < 0.05)
+
+
+@study(1, share=0.25)
+def check_of_fit(rng: Rng, effect: float) -> bool:
+    """Whether the true learner is said to misfit; or with an effect, one that guesses."""
+    return not _compared(rng, {}).fits.sel(learner="chance" if effect else "learning curve")
 
 
 def main(count: int, names: list[str]) -> None:

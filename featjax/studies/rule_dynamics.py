@@ -383,12 +383,12 @@ def _timing_claims(data: xr.Dataset) -> list[Claim]:
             below=tau,
         ),
         claim(
-            "gradient_descent_learns_broad_levels_apart",
-            "Section 1.6, the control",
-            "Gradient descent does not",
-            measure,
-            broader.sel(rule=_DESCENT),
-            above=tau,
+            "predictive_coding_learns_broad_levels_closer",
+            "Section 1.6",
+            "It learns them closer together than gradient descent does",
+            f"{measure}, minus gradient descent's,",
+            broader.sel(rule=_PREDICTIVE) - broader.sel(rule=_DESCENT),
+            below=0,
         ),
         claim(
             "predictive_coding_learns_finest_level_later",
