@@ -55,6 +55,12 @@ def exceptions(codes: np.ndarray, strata: np.ndarray) -> np.ndarray:
     return codes != counts.argmax(axis=1)[strata]
 
 
+def is_finer(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether the first label only divides the classes of the second."""
+    counts = [len(np.unique(x)) for x in (cells_of(first, second), first, second)]
+    return counts[0] == counts[1] > counts[2]
+
+
 def weights(codes: np.ndarray, strata: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Over these rows, every combination has the same total. The mean is 1, and others have 0."""
     cells, found = cells_of(codes[rows], strata[rows]), np.zeros(len(codes))

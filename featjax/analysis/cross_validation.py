@@ -12,18 +12,19 @@ import numpy as np
 
 from featjax.analysis import confounds, decoder_bank
 from featjax.analysis.decoder_bank import DecoderGrid, LabelledRows
-from featjax.analysis.folds import Design, RowSplit, link_rows
+from featjax.analysis.folds import Design, RowSplit
 from featjax.base import checks
 from featjax.base.checks import InputError
 
 # One each to train, to select and to test.
 FEWEST = 3
 _CHECKPOINTS = 6
+_ENOUGH_EXCEPTIONS = 15
+_UNBALANCED = "If you mean to count what they share, set balance=False, or --no_balance."
 # What a fold can be made of, and how to do without it.
 _UNITS = {
     "groups": ("groups", "If the groups share no noise, set groups=False, or --groups=none."),
     "series": ("stretches of time", "If the rows are no series, set neighbours=0."),
-    "finer": ("values of the finer label", "To ignore that label, set balance=False."),
 }
 
 
@@ -85,33 +86,23 @@ def divide(
     design, rng = design.for_classes(codes), np.random.default_rng(seed)
     _require_enough_of_each(name, classes, codes, design)
     checks.integer("folds", count, 2, len(codes))
-    held = confounds.confounds(codes, others or {}, design.stimulus)
-    finer = {k: x for k, x in held.items() if not confounds.exceptions(codes, x).any()}
-    advice = " If you mean to count what they share, set balance=False, or --no_balance."
-    caveats, majority, strata, kinds = [], np.bincount(codes).max() / len(codes), None, codes
-    if finer:
-        # Each of their values lies in one class, so the test is on values that training lacks.
-        values = link_rows(*finer.values())
-        if np.bincount(np.unique([codes, values], axis=1)[0]).min() < 2:
-            raise InputError(
-                f"{name} is decided by {checks.listing(finer)}, so a decoder of one cannot be told "
-                f"from a decoder of the other. Add stimuli on which they disagree.{advice}"
-            )
-        design = design._replace(stimulus=link_rows(*design.numberings), group=values, neighbours=0)
-        caveats.append(f"tested on new values of {checks.listing(finer)}")
-    if held := {k: x for k, x in held.items() if k not in finer}:
+    others = others or {}
+    finer = [k for k, x in others.items() if confounds.is_finer(x, codes)]
+    coarser = [k for k, x in others.items() if confounds.is_finer(codes, x)]
+    # The levels of one taxonomy are no separate features, and could never be independent.
+    apart = {k: x for k, x in others.items() if k not in (*finer, *coarser)}
+    held = confounds.confounds(codes, apart, design.stimulus)
+    caveats = [f"a grouping of {checks.listing(finer)}"] if finer else []
+    strata, kinds, majority = None, codes, np.bincount(codes).max() / len(codes)
+    if held:
         strata, majority = confounds.strata_of(held), 1 / len(classes)
         odd = confounds.exceptions(codes, strata)
         # The exceptions are dealt in a row, so that each fold has its share.
         kinds = confounds.cells_of(codes, strata) + odd * len(codes)
-        exceptions = len(np.unique(design.stimulus[odd]))
-        caveats.append(f"balanced for {checks.listing(held)} by {exceptions:,} exceptions")
     folds = []
-    for outer in design.splits(design.folds(count, rng, codes if finer else kinds)):
+    for outer in design.splits(design.folds(count, rng, kinds)):
         if absent := set(range(len(classes))) - set(codes[outer.train].tolist()):
-            cause, remedy = _UNITS[
-                "series" if design.neighbours else "finer" if finer else "groups"
-            ]
+            cause, remedy = _UNITS["series" if design.neighbours else "groups"]
             raise InputError(
                 f"In {name}, class {classes.tolist()[min(absent)]!r} is in too few {cause} to "
                 f"train in every fold. {remedy}"
@@ -119,16 +110,25 @@ def divide(
         fold = with_inner(outer, codes, design, max(count - 1, 4), rng, kinds)
         folds.append(fold._replace(strata=strata))
     if strata is not None:
-        tests = [split.test for fold in folds for split in (fold.outer, fold.inner)]
-        if exceptions < FEWEST * count or not all(
-            confounds.exceptions(codes[rows], strata[rows]).any() for rows in tests
-        ):
-            raise InputError(
-                f"{name} goes with {checks.listing(held)}, and only {exceptions:,} stimuli are "
-                f"exceptions. To tell them apart, each of the {len(folds)} folds needs {FEWEST}. "
-                f"Add such stimuli, or use fewer labels.{advice}"
-            )
+        exceptions = len(np.unique(design.stimulus[odd]))
+        _require_exceptions(f"{name} goes with {checks.listing(held)}", codes, folds, exceptions)
+        caveats.append(f"balanced for {checks.listing(held)} by {exceptions:,} exceptions")
     return Division(folds, design, float(majority), ", ".join(caveats))
+
+
+def _require_exceptions(trouble: str, codes: np.ndarray, folds: list[Fold], count: int) -> None:
+    def has_any(fold: Fold, rows: np.ndarray) -> bool:
+        return (
+            fold.strata is not None and confounds.exceptions(codes[rows], fold.strata[rows]).any()
+        )
+
+    if count < (needed := min(FEWEST * len(folds), _ENOUGH_EXCEPTIONS)):
+        cause = f"only {count:,} stimuli are exceptions. It takes {needed} to tell them apart"
+    elif not all(has_any(x, split.test) for x in folds for split in (x.outer, x.inner)):
+        cause = f"its {count:,} exceptions cannot be shared among the folds and their groups"
+    else:
+        return
+    raise InputError(f"{trouble}, and {cause}. Add exceptions, or use fewer labels. {_UNBALANCED}")
 
 
 def _require_enough_of_each(

@@ -135,7 +135,7 @@ def test_the_ceiling_of_pure_noise(subjects):
     with pytest.warns(UserWarning, match="do not agree enough"):
         table = evaluate(rng.random(28), data, resample="subjects")
     assert_rate(table.ceiling_upper.notnull(), 0, 0.05)
-    assert table.p_ceiling.isnull().equals(table.ceiling_lower.isnull())
+    assert (table.p_ceiling.isnull() == table.ceiling_lower.isnull()).all()
     assert_rate(table.p_zero < 0.05, 0.05)
 
 
