@@ -56,7 +56,6 @@ def get_config(preset: str = "quick") -> ConfigDict:
         "sign symmetry",
         "Kolen-Pollack",
         "node perturbation",
-        "weight perturbation",
     )[: pick(1, None, None)]
     config.family_scale = 1e-4  # The SD of their initial weights.
 
