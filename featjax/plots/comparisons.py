@@ -142,7 +142,10 @@ def _caption(table: xr.Dataset) -> str:
         words += f" at p < 0.05, {f'{how}-corrected' if how else 'uncorrected'}."
     else:
         words += " That is too few for intervals or tests."
-    if "reliability" in table and (table.reliability.notnull() & table.ceiling_lower.isnull()).any():
+    if (
+        "reliability" in table
+        and (table.reliability.notnull() & table.ceiling_lower.isnull()).any()
+    ):
         words += " Where there is no noise ceiling, the subjects agree too little for one."
     if "controls" in about:
         words += f" Controlling for {style.literal(about['controls'], 60)}."

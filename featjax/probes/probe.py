@@ -120,6 +120,7 @@ def probe(
     batch_size, numbers = checks.integer("batch_size", batch_size), checks.seeds("splits", splits)
     checks.integer("splits", len(numbers), maximum=1000)
     standardize = checks.flag("standardize", standardize)
+    balance = checks.flag("balance", balance)
     pool = None if pool is None else checks.integer("pool", pool, minimum=0)
     size = None if size is None else checks.integer("size", size, 8, 4096)
     checks.instance("preprocessing", preprocessing, Preprocessing | None, "a models.Preprocessing")
@@ -140,7 +141,7 @@ def probe(
     if isinstance(data, Trifeature | Navon):
         shown, side = stimuli.from_generator(data, numbers, renders, cues), data.size
     else:
-        side, balance = size or _SIZE, checks.flag("balance", balance)
+        side = size or _SIZE
         shown = stimuli.from_user(data, len(numbers), side, seed, cues, hold_out, balance)
     request = Request(names, pool, side, seed, preprocessing)
     if isinstance(data, Texts):

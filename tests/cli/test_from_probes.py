@@ -54,7 +54,8 @@ def expected(model, state, layer, region=0):
 
 
 def test_models_layers_states_and_regions_are_axes():
-    cli.main(["evaluate", "deep", "shallow", "--data", "V1", "IT", "--data_axes=region,subject"])
+    flags = "--data_axes=region,subject", "--resample=subjects"
+    cli.main(["evaluate", "deep", "shallow", "--data", "V1", "IT", *flags])
     table = xr.load_dataset("evaluation.nc")
     assert table.score.dims == ("model", "state", "layer", "region", "subject")
     assert table.depth.sel(model="deep", layer=["z", "y", "x"]).values.tolist() == [0, 0.5, 1]

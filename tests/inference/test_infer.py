@@ -164,23 +164,39 @@ def test_the_region_holds_the_truth_about_as_often_as_it_says(tree, infer):
     assert 0.84 < in_90 < 0.98 and 0.38 < in_50 < 0.7
 
 
-def test_random_feedback_is_a_family_and_no_point_of_the_plane(tree, infer):
+@pytest.mark.parametrize(
+    ("family", "rule"),
+    [
+        ("random feedback", rules.random_feedback()),
+        ("sign symmetry", rules.sign_symmetry()),
+        ("Kolen-Pollack", rules.kolen_pollack()),
+    ],
+)
+def test_another_family_is_not_taken_for_a_point_of_the_plane(family, rule, tree, infer):
     options = {"steps": 2000, "snapshots": EPOCHS, "record_every": 200, "stimuli": tree.inputs}
     model, rng = models.dense_stack((16, 15), None, False), np.random.default_rng(0)
-    run = featjax.fit(
-        model, tree, rules.random_feedback(), optax.sgd(0.04), seeds=1, init_scale=1e-3, **options
-    )
+    run = featjax.fit(model, tree, rule, optax.sgd(0.04), seeds=1, init_scale=1e-3, **options)
     rdms = np.array([pdist(x) for x in run.activity_1[0]])
     found = infer(noisy(run.error.values[0, 1:], rng), noisy(rdms, rng))
-    assert found.learners.sel(learner="random feedback") > 0.9
-    assert "The family is random feedback" in str(found) and "region" not in str(found)
-    assert infer(*record(tree, 0, 0)).learners.sel(learner="random feedback") < 0.1
+    assert family in found.possible and "(γ, η) rules" not in found.possible
+    assert "region" not in str(found) and infer(*record(tree, 0, 0)).learners.loc[family] < 0.1
+    verdict, among, *_ = str(found).splitlines()
+    assert all(name in verdict for name in found.possible) and "predictive coding" in among
+
+
+def test_a_family_that_cannot_learn_is_left_out(tree):
+    """A frozen layer of such small weights passes nothing on."""
+    error, _ = record(tree, 0, 0, init_scale=1e-6)
+    options = SMALL | {"init_scale": 1e-6, "networks": 64}
+    found = rules.infer(tree, EPOCHS, error, progress=False, **options)
+    assert found.learners.loc["frozen layer"] == 0 and found.learners.sum() == pytest.approx(1)
+    assert "frozen layer" in str(found).partition("networks learn:")[2]
 
 
 def test_a_wide_region_has_no_likeliest_rule(infer, data):
     found = infer(data[0])
     wide = dataclasses.replace(
-        found, plausible=found.plausible | True, learners=found.learners * 0 + [1, 0, 0]
+        found, plausible=found.plausible | True, learners=found.learners * 0 + np.eye(9)[0]
     )
     assert "too wide" in str(wide) and "In the region: gradient descent" in str(wide)
     one = dataclasses.replace(wide, plausible=found.probability == found.probability.max())

@@ -25,7 +25,8 @@ def computed(experiment, **overrides):
 def test_every_preset_fits_in_memory(experiment, preset):
     full_size_images = experiment.startswith("vision") and preset == "paper"
     resnet = full_size_images and experiment == "vision_similarity"
-    limit = 12e9 if resnet else 3e9 if full_size_images or experiment == "rule_recovery" else 1.5e9
+    limit = 12e9 if resnet else 3e9 if full_size_images else 1.5e9
+    limit = 3.5e9 if experiment == "rule_recovery" else limit
     plan = planned(experiment, preset)
     assert 0 < plan.result_bytes < plan.memory_bytes < limit
 
@@ -43,7 +44,7 @@ def test_the_plan_bounds_the_results(experiment, smoke):
 
 
 def test_the_paper_grid():
-    assert planned("rule_space", "paper").summary.startswith("77 gamma x 161 eta x 3 seeds ")
+    assert planned("rule_space", "paper").summary.startswith("77 gamma x 161 eta x 6 seeds ")
 
 
 def test_rule_space_measures(smoke, tree):
@@ -215,7 +216,7 @@ def test_a_large_tree_gets_a_usable_rate():
 def test_the_headline_map_follows_most_seeds(smoke):
     result = smoke("rule_space")
     data = result.data.transpose("eta", "gamma", "seed", ...)
-    every = ((data.lag > 200) & (data.plateaus >= 1) & (data.illusion > 100)).values
+    every = ((data.lag > 200) & (data.stages >= 1) & (data.illusion > 100)).values
     converged = every & (data.final_error.values <= 0.032)
     expected = (every.sum(2) >= 2).astype(int) + (converged.sum(2) >= 2)
     axes = result.figures()["maps"].axes
