@@ -124,17 +124,15 @@ def depth(run: Run) -> None:
         "longer": {"epochs": 40_000},
     }.items():
         show_claims(name, run(f"depth_{name}", "rule_depth", seeds=SEEDS, **change), *words)
-    pairs = np.triu_indices(8, 1)
-    for moment in 0, -1:
-        shallow, deep = usual.data.similarity.isel(snapshot=moment).transpose(
-            "network", "layer", ...
-        )
+    pairs, matrices = np.triu_indices(8, 1), usual.data.similarity
+    for shallow_epoch, deep_epoch in (0, 0), (1000, 2000), (4000, 8000), (20_000, 20_000):
+        # Another seed's, since one seed gives both networks the same first layer.
+        shallow = matrices.sel(network="shallow", snapshot=shallow_epoch).isel(layer=0).roll(seed=1)
         for layer in 0, 1:
-            each = zip(shallow[0].values, deep[layer].values, strict=True)
+            deep = matrices.sel(network="deep", snapshot=deep_epoch).isel(layer=layer)
+            each = zip(shallow.values, deep.values, strict=True)
             r = [np.corrcoef(a[pairs], b[pairs])[0, 1] for a, b in each]
-            show(
-                f"hidden layer {layer + 1}, {'at the end' if moment else 'untrained'}", r, above=0.9
-            )
+            show(f"hidden layer {layer + 1}, epochs {shallow_epoch} and {deep_epoch}", r, above=0.9)
 
 
 def decoders(run: Run) -> None:

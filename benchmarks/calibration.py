@@ -213,7 +213,7 @@ def correlation_in_time(rng: Rng, effect: float, memory: float) -> float:
 @study(1, (0.8, 0.95, 1), share=0.1)
 def accuracy_in_time(rng: Rng, effect: float, memory: float) -> float:
     """`decode`'s held-out accuracy on two classes, which come in blocks of 20 rows."""
-    y = rng.permutation(np.arange(16) % 2).repeat(20)
+    y = rng.permuted(np.tile([0, 1], (8, 1)), axis=1).ravel().repeat(20)
     x = _slow(rng, memory, len(y), 30) + effect * y[:, None]
     return analysis.decode(x, y, epochs=30).held_out_accuracy
 

@@ -30,7 +30,8 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.nonlinear = ConfigDict()
     config.nonlinear.items = 512 if preset == "smoke" else 2048
     config.nonlinear.hidden = 64
-    config.nonlinear.paper_rate = 0.001 if preset == "paper" else 0.05  # Fewer, longer steps.
+    # `quick` stops sooner, and so recovers less. At a rate much above this, Adam is unstable.
+    config.nonlinear.paper_rate = 0.001 if preset == "paper" else 0.005
     config.nonlinear.paper_steps = pick(10, 400, 20_000)
     config.nonlinear.converged_rate = 0.01
     config.nonlinear.converged_steps = 10 if preset == "smoke" else 1000

@@ -22,6 +22,7 @@ _TARGETS = (*FEATURES, "easy input", "hard input")
 _DECODERS = ("paper", "converged")
 # The first input of each feature's half. The hard one is one of the two that XOR reads.
 _PROBED_INPUTS = [0, 16]
+_PAPERS_NONLINEAR_STEPS = 20_000
 _FORMS = ("linear", "nonlinear")
 _DIMS = {
     "train_loss": (),
@@ -124,7 +125,10 @@ def plan(config: ConfigDict) -> Plan:
         parts = [done["tradeoff"], prefixed(done["dynamics"], "dynamics")]
         data = xr.merge(parts, join="exact", compat="equals", combine_attrs="drop")
         return data.assign_attrs(
-            training.attrs, dynamics_easy=watched, paper_optimizer=config.paper_optimizer
+            training.attrs,
+            dynamics_easy=watched,
+            paper_optimizer=config.paper_optimizer,
+            nonlinear_steps=nonlinear[0].steps,
         )
 
     fits = len(easy) * (len(_TARGETS) + len(_FORMS)) + len(moments) * len(_TARGETS)
@@ -216,6 +220,10 @@ def _decoding_claims(data: xr.Dataset, decoder: str) -> list[Claim]:
     easy, hard, easy_input, hard_input = (
         own.decodability.sel(target=t) for t in data.target.values
     )
+    # A nonlinear decoder recovers more the longer it trains, so a shorter one is not the paper's.
+    steps = data.attrs.get("nonlinear_steps", _PAPERS_NONLINEAR_STEPS)
+    shortened = decoder == "paper" and steps < _PAPERS_NONLINEAR_STEPS
+    by_nonlinear = f"By a decoder of only {steps:,} steps," if shortened else by
     untrained = own.dynamics_decodability.isel(step=0)
     linear, nonlinear = (own.hard_decodability.sel(form=form) for form in ("linear", "nonlinear"))
     return [
@@ -262,7 +270,7 @@ def _decoding_claims(data: xr.Dataset, decoder: str) -> list[Claim]:
         claim(
             f"nonlinear_cannot_recover_hard_{decoder}",
             "Fig. A.10",
-            f"{by} even nonlinear decoding of the hard feature declines drastically",
+            f"{by_nonlinear} even nonlinear decoding of the hard feature declines drastically",
             "its fall from an easy predictivity of 0.5 to 1",
             _fall(nonlinear),
             above=0.2,
@@ -270,7 +278,7 @@ def _decoding_claims(data: xr.Dataset, decoder: str) -> list[Claim]:
         claim(
             f"nonlinear_advantage_is_small_{decoder}",
             "Fig. A.10",
-            f"{by} a hidden layer adds little",
+            f"{by_nonlinear} a hidden layer adds little",
             "nonlinear minus linear accuracy, averaged over predictivities,",
             (nonlinear - linear).mean("easy"),
             below=0.1,
