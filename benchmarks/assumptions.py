@@ -22,7 +22,7 @@ TREE, SEEDS = datasets.hierarchy(), 8
 Run = Callable[..., featjax.Result]
 
 
-def show(what: str, values: Any, **bound: float) -> None:
+def show(what: str, values: Any, **bound: Any) -> None:
     found = featjax.claim("", "", what, "it", values, **bound)
     print(f"  {what}: {found.verdict}, {measurement_text(found)}", flush=True)
 
@@ -86,7 +86,7 @@ def own_autoencoder(_: Run) -> None:
     changes: list[dict[str, Any]] = [{"epochs": 200_000}, {"init_scale": 0.001}]
     changes += [{"init_scale": 0.1}, {"learning_rate": 0.05}, {"hidden": 8}]
     for change in {}, *changes:
-        options = usual | change
+        options: dict[str, Any] = usual | change
         found = rules.simulate(
             task,
             -1,
@@ -117,12 +117,13 @@ def depth(run: Run) -> None:
     words = "flat_stages", "representations"
     usual = run("depth", "rule_depth", "paper")
     show_claims("as assumed", usual, *words)
-    for name, change in {
+    changes: dict[str, dict[str, Any]] = {
         "scale_0.0001": {"deep.init_scale": 1e-4},
         "scale_0.01": {"deep.init_scale": 0.01},
         "steady": {"dynamics": "steady"},
         "longer": {"epochs": 40_000},
-    }.items():
+    }
+    for name, change in changes.items():
         show_claims(name, run(f"depth_{name}", "rule_depth", seeds=SEEDS, **change), *words)
     pairs, matrices = np.triu_indices(8, 1), usual.data.similarity
     for shallow_epoch, deep_epoch in (0, 0), (1000, 2000), (4000, 8000), (20_000, 20_000):

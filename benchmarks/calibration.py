@@ -43,11 +43,12 @@ def study(effect: float, *cases: Iterable[Any], share: float = 1) -> Callable[[S
 @study(1.5, ("normal", "exponential", "log-normal"), (3, 5, 10), share=10)
 def seeds(rng: Rng, effect: float, kind: str, count: int) -> bool:
     """The effect is in SDs. Any verdict at the true mean is wrong."""
-    draw, mean, deviation = {
+    kinds: dict[str, tuple[Callable[..., np.ndarray], float, float]] = {
         "normal": (rng.normal, 0, 1),
         "exponential": (rng.exponential, 1, 1),
         "log-normal": (rng.lognormal, np.exp(0.5), np.sqrt(np.e * (np.e - 1))),
-    }[kind]
+    }
+    draw, mean, deviation = kinds[kind]
     found = featjax.claim("a", "", "It is", "it", draw(size=count), above=mean - effect * deviation)
     return found.verdict == "holds" if effect else found.verdict != "inconclusive"
 
@@ -133,6 +134,7 @@ def agreement(rng: Rng, effect: float, count: int) -> bool:
 _RELATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "linear": lambda x: x,
     "monotone": lambda x: 4 * np.tanh(x - 1.5),
+    "step": lambda x: 2.0 * (x > 1),
 }
 
 
@@ -208,6 +210,20 @@ def correlation_in_time(rng: Rng, effect: float, memory: float) -> float:
     x = _slow(rng, memory, 300, 50)
     y = _slow(rng, memory, 300, 10) + effect * x[:, :10]
     return analysis.encode(x, y).correlation.mean().item()
+
+
+@study(1, (0.8, 0.95), share=0.25)
+def correlation_under_noise(rng: Rng, effect: float, memory: float) -> float:
+    """White noise has four times the variance of the series."""
+    x, y = (_slow(rng, memory, 300, n) + 2 * rng.normal(size=(300, n)) for n in (50, 10))
+    return analysis.encode(x, y + effect * x[:, :10]).correlation.mean().item()
+
+
+@study(1, (1, 3), share=0.25)
+def correlation_with_a_trend(rng: Rng, effect: float, size: float) -> float:
+    time = np.linspace(0, size, 300)[:, None]
+    x, y = (time * rng.normal(size=n) + rng.normal(size=(300, n)) for n in (50, 10))
+    return analysis.encode(x, y + effect * x[:, :10]).correlation.mean().item()
 
 
 @study(1, (0.8, 0.95, 1), share=0.1)

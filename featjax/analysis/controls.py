@@ -1,4 +1,4 @@
-"""What it means to hold some RDMs constant: to take out any smooth function of them.
+"""What it means to hold some RDMs constant: to take out any smooth or monotone function of them.
 
 Two RDMs that each follow a control seldom follow it along a straight line, and ranking bends even
 one that is straight. If only a line were taken out, both would keep the same bend, and correlate.
@@ -6,6 +6,7 @@ one that is straight. If only a line were taken out, both would keep the same be
 
 import numpy as np
 from jaxtyping import Float
+from scipy.optimize import isotonic_regression
 
 from featjax.analysis import rdms
 from featjax.analysis.moments import RANK_METHODS
@@ -18,7 +19,7 @@ _PAIRS_A_TERM = 8
 def curves(
     controls: Float[np.ndarray, "control pair"], pooled: Float[np.ndarray, " pair"], method: str
 ) -> Float[np.ndarray, "term pair"]:
-    """RDMs that span the smooth functions of each control.
+    """RDMs that span the smooth functions of each control, and its best monotone one.
 
     Subjects may follow a function of the sum of several controls, which is no sum of functions. So
     the functions of two sums are added: of the controls, and of their curves. Each is weighted to
@@ -34,10 +35,21 @@ def curves(
     terms = np.vstack([_splines(each, most) for each in values])
     if len(controls) > 1 and most > 1:
         sums = [_best_sum(parts, pooled[present]) for parts in (controls[:, present], terms)]
-        terms = np.vstack([terms, *(_splines(rdms.scores(x, form), most) for x in sums)])
+        sums = [rdms.scores(each, form) for each in sums]
+        terms = np.vstack([terms, *(_splines(each, most) for each in sums)])
+        values = np.vstack([values, *sums])
+    if most > 1:
+        terms = np.vstack([terms, *(_monotone_fit(each, pooled[present]) for each in values)])
     found = np.full((len(terms), len(pooled)), np.nan)
     found[:, present] = terms
     return found
+
+
+def _monotone_fit(control: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The rising or falling function of the control that best fits. No spline follows a step."""
+    _, levels, counts = np.unique(control, return_inverse=True, return_counts=True)
+    means, rises = np.bincount(levels, target) / counts, control @ (target - target.mean()) >= 0
+    return isotonic_regression(means, weights=counts, increasing=rises).x[levels]
 
 
 def _best_sum(parts: Float[np.ndarray, "part pair"], target: np.ndarray) -> np.ndarray:

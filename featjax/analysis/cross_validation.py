@@ -118,9 +118,8 @@ def divide(
 
 def _require_exceptions(trouble: str, codes: np.ndarray, folds: list[Fold], count: int) -> None:
     def has_any(fold: Fold, rows: np.ndarray) -> bool:
-        return (
-            fold.strata is not None and confounds.exceptions(codes[rows], fold.strata[rows]).any()
-        )
+        assert fold.strata is not None
+        return bool(confounds.exceptions(codes[rows], fold.strata[rows]).any())
 
     if count < (needed := min(FEWEST * len(folds), _ENOUGH_EXCEPTIONS)):
         cause = f"only {count:,} stimuli are exceptions. It takes {needed} to tell them apart"

@@ -6,10 +6,12 @@ neighbours too, but in steps: within a category, the next row is no nearer than 
 """
 
 import dataclasses
+import heapq
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
+from scipy.ndimage import uniform_filter1d
 
 from featjax.analysis.folds import Design
 from featjax.base import checks
@@ -23,6 +25,9 @@ _SURE, _FADED = 3, 0.15
 # Categories of so few rows lose nothing if they are taken for a series.
 _SHORT = 4
 _FEWEST_ROWS = 20
+_MOST_STEPS = 200
+# Steps that hold less than this share of the variance cannot be told from a curve.
+_LEAST_DRIFT = 0.04
 _ROW = "<row>"
 
 
@@ -132,6 +137,22 @@ class _Series:
         return min(reach + 1, most)
 
     def is_smooth(self) -> bool:
+        return self._favours_the_next_row() or self._fits_a_curve()
+
+    def _fits_a_curve(self) -> bool:
+        """Whether a curve through every other row predicts the rest better than steps do. This
+        finds a slow drift under noise that hides it from one row to the next."""
+        length = len(self._z) // 2 * 2
+        seen, unseen = self._z[:length:2], self._z[1:length:2]
+        steps = min(4 * len(self._z) // self.reach(), _MOST_STEPS)
+        of_curve = _errors_of_curve(seen, unseen)
+        explained = 1 - of_curve.sum() / _squared_distances(unseen, seen.mean(axis=0)).sum()
+        if explained < _LEAST_DRIFT:
+            return False
+        lead = _errors_of_steps(seen, unseen, steps) - of_curve
+        return lead.mean() > _SURE * lead.std() / np.sqrt(len(lead))
+
+    def _favours_the_next_row(self) -> bool:
         """Whether the next row is nearer than a later one more often than steps could make it.
 
         Under steps, only the rows that are parted by one favour the next row. Their share is that
@@ -149,3 +170,48 @@ class _Series:
             if lead - parted > _SURE / np.sqrt(usable.sum()):
                 return True
         return False
+
+
+def _squared_distances(rows: np.ndarray, others: np.ndarray) -> np.ndarray:
+    return np.sum((rows - others) ** 2, axis=-1)
+
+
+def _errors_of_curve(seen: np.ndarray, unseen: np.ndarray) -> np.ndarray:
+    """Each unseen row's, under a straight line plus whichever moving average is best, or none."""
+    line = np.c_[np.ones(len(seen)), np.arange(len(seen))]
+    trend = line @ np.linalg.lstsq(line, seen)[0]
+    errors = [_squared_distances(unseen, trend)]
+    for width in 2 ** np.arange(1, int(np.log2(len(seen)))):
+        # An even width is centred half a row later, where the unseen rows lie.
+        average = uniform_filter1d(seen - trend, width, axis=0, origin=-1)
+        average = uniform_filter1d(average, width + 1, axis=0)
+        errors.append(_squared_distances(unseen, trend + average))
+    return min(errors, key=np.sum)
+
+
+def _errors_of_steps(seen: np.ndarray, unseen: np.ndarray, most: int) -> np.ndarray:
+    """The same under the best of up to `most` flat stretches, found by binary segmentation."""
+    errors, cuts = np.empty(len(seen)), list[tuple[float, int, int, int]]()
+
+    def add_stretch(start: int, stop: int) -> None:
+        level = seen[start:stop].mean(axis=0)
+        errors[start:stop] = _squared_distances(unseen[start:stop], level)
+        if stop < len(seen):  # Its last unseen row may belong to the next stretch.
+            after = _squared_distances(unseen[stop - 1], seen[stop : stop + _SHORT].mean(axis=0))
+            errors[stop - 1] = min(errors[stop - 1], after)
+        if stop - start > 1:
+            sums, before = (
+                np.cumsum(seen[start : stop - 1] - level, axis=0),
+                np.arange(1, stop - start),
+            )
+            gains = np.sum(sums**2, axis=1) * (1 / before + 1 / before[::-1])
+            heapq.heappush(cuts, (-gains.max(), start, start + 1 + int(gains.argmax()), stop))
+
+    add_stretch(0, len(seen))
+    best = errors.copy()
+    for _ in range(min(most, len(seen)) - 1):
+        start, middle, stop = heapq.heappop(cuts)[1:]
+        add_stretch(start, middle)
+        add_stretch(middle, stop)
+        best = min(best, errors.copy(), key=np.sum)
+    return best

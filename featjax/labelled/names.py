@@ -16,10 +16,9 @@ def _headings(words: str) -> re.Pattern[str]:
 SUBJECT = _headings("subject|subj|sub|participant|rater|observer")
 # Measurements of one subject that share noise, from the longest to the shortest.
 SCANS = (_headings("session|sess|ses"), _headings("scan|run|chunk"))
-_TIMES = "time|timepoint|epoch|step|snapshot|day|week"
-TIME = _headings(_TIMES)
+TIME = _headings("time|timepoint|epoch|step|snapshot|day|week")
 # A learning curve has no scans or stimuli along it, so these too count its time.
-TIME_OF_LEARNING = _headings(f"{_TIMES}|session|block|trial")
+TIME_OF_LEARNING = re.compile(rf"{TIME.pattern}|(session|block|trial)s?( *\(.*\))?")
 REGION = _headings("region|roi|area|layer")
 # A heading whose repeated values are one stimulus, shown again.
 STIMULUS = _headings("stimulus|stimuli|stim|item|image|concept|word|cond")

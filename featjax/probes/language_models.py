@@ -149,7 +149,7 @@ def _start_token(tokenizer: Any, config: Any) -> int:
     """A model without one was trained on texts that follow an end token."""
     for name in "bos_token_id", "eos_token_id":
         for owner in tokenizer, config:
-            for token in np.ravel(getattr(owner, name, None)).tolist():
+            for token in np.ravel([getattr(owner, name, None)]).tolist():
                 if token is not None and token < config.vocab_size:
                     return token
     raise InputError("This model names no start or end token to put before a text.")

@@ -51,6 +51,11 @@ def two_bent_controls(rng, effect):
     return evaluate(model, data, "pearson", controls=held).p_zero
 
 
+def a_threshold_of_a_control(rng, effect):
+    model, data, held = following(rng, effect, lambda x: 2.0 * (x > 1), 1)
+    return evaluate(model, data, controls=held).p_zero
+
+
 def partition(rng, effect):
     model, data, held = following(rng, effect, np.asarray, 1)
     return evaluate([model, *held], data, partition=True).p_unique[0]
@@ -82,6 +87,7 @@ def encoding(rng, effect):
         cosine,
         a_control,
         two_bent_controls,
+        a_threshold_of_a_control,
         partition,
         reweighted,
         clusters,
@@ -111,9 +117,24 @@ def test_unrelated_series_do_not_predict_each_other(memory):
     np.testing.assert_allclose(encode(x[order], shuffled).correlation, encode(x, y).correlation)
 
 
-def test_stimuli_that_are_sorted_by_category_are_no_series():
+def test_a_drift_under_noise_predicts_nothing():
+    rng, time = np.random.default_rng(0), np.linspace(0, 3, 300)[:, None]
+    x, y = (time * rng.normal(size=n) + rng.normal(size=(300, n)) for n in (50, 10))
+    assert (
+        abs(encode(x, y).correlation.mean())
+        < 0.06
+        < 0.2
+        < encode(x, y, neighbours=0).correlation.mean()
+    )
+
+
+@pytest.mark.parametrize("strength", [0.3, 1])
+def test_stimuli_that_are_sorted_by_category_are_no_series(strength):
     rng, category = np.random.default_rng(0), np.arange(200) // 20
-    x, y = (rng.normal(size=(10, 20))[category] + rng.normal(size=(200, 20)) for _ in range(2))
+    x, y = (
+        strength * rng.normal(size=(10, 20))[category] + rng.normal(size=(200, 20))
+        for _ in range(2)
+    )
     assert encode(x, y).units == decode(x, category // 2, epochs=2).units == "200 stimuli"
 
 
