@@ -14,7 +14,9 @@ from featjax.analysis import patterns, scoring, whitening
 from featjax.analysis.moments import UNCENTRED_METHODS, WHITENED_METHODS
 from featjax.analysis.scoring import Measure
 
-_BLOCK_VALUES = 2**21
+_BLOCK_VALUES, _CACHED_VALUES = 2**21, 2**17
+# For so few sums, making each pair's count would be most of the work.
+_FEW_SUMS = 12
 
 
 class Draws(NamedTuple):
@@ -52,6 +54,21 @@ class Draws(NamedTuple):
             np.multiply(self.stimuli[first[own]], self.stimuli[second[own]], counts[:, :split])
             counts[:, split:] = np.unpackbits(self.halves[own], axis=1, count=self.half_count)
             yield part, counts
+
+    def totals(self, terms: Float[np.ndarray, "term pair"], kept: np.ndarray) -> np.ndarray:
+        """The terms times the `weights`, as (term, resample), without making those. A pair's count
+        is a product of two, so each sum over stimuli is a quadratic form."""
+        count, pairs = len(self.stimuli), np.flatnonzero(kept)
+        first, second = (ends[pairs] for ends in np.triu_indices(count, 1))
+        matrix, of_stimuli = np.zeros((count, count), np.float32), []
+        for term in terms:
+            matrix[first, second] = term
+            of_stimuli.append(np.einsum("sr,sr->r", matrix @ self.stimuli, self.stimuli))
+        of_pairs = np.zeros((len(terms), self.half_count), np.float32)
+        for part in patterns.blocks(len(pairs), _CACHED_VALUES // self.half_count):
+            halves = np.unpackbits(self.halves[pairs[part]], axis=1, count=self.half_count)
+            of_pairs += terms[:, part] @ halves.astype(np.float32)
+        return np.hstack([of_stimuli, of_pairs])
 
 
 def moves(
@@ -114,10 +131,14 @@ def _moves(
         sums[:, :-1] += own @ counts
         sums[:, -1] += own.sum(axis=1)
 
-    for part, counts in draws.weights(kept, max(_BLOCK_VALUES // max(sums.shape), 256)):
-        add(slice(part.start, part.start + len(counts)), counts)
-        if of_stimuli is not None:
-            stimulus_counts += of_stimuli[part].T @ counts
+    if of_stimuli is None and len(sums) <= _FEW_SUMS:
+        every = terms(slice(None))
+        sums[:] = np.c_[draws.totals(every, kept), every.sum(axis=1)]
+    else:
+        for part, counts in draws.weights(kept, max(_BLOCK_VALUES // max(sums.shape), 256)):
+            add(slice(part.start, part.start + len(counts)), counts)
+            if of_stimuli is not None:
+                stimulus_counts += of_stimuli[part].T @ counts
     if of_stimuli is not None:
         add(slice(pairs, None), stimulus_counts)
 

@@ -226,7 +226,7 @@ def _interval(
         spreads = np.array(np.nanvar(halves, ddof=1)), _cka_over_pairs(points, method, rng)
         found = _cka_estimate(value, *spreads, stimuli, method)
     else:
-        similarity.require_rdms(stimuli, 14 + resamples / 256)
+        similarity.require_rdms(stimuli, 20 + resamples / 256)
         a, b = (similarity.distances(x, index, metric, constant) for _, x, index in both)
         moves = own_moves(a[None], b[None], Measure(method), Draws.of(stimuli, resamples, seed))
         found = Sampling("stimuli", stimuli, resamples).estimate(Scores(value[None], moves))

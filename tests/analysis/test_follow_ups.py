@@ -203,3 +203,15 @@ def test_encoding_scores_are_encodes():
     np.testing.assert_allclose(table.score.T, [x.mean("response") for x in each])
     np.testing.assert_allclose(table.response_score[:, 2], each[2])
     assert table.p_zero.sel(layer="narrow") < 0.05
+
+
+@pytest.mark.parametrize("subjects", [1, 6])  # A few sums and many are made in different ways.
+def test_a_resample_is_the_correlation_of_its_repeated_pairs(subjects):
+    from featjax.analysis import resampled_scores, scoring
+
+    draws = resampled_scores.Draws.of(12, 8, 0)
+    moves = resampled_scores.moves(A[None], DATA[:subjects], scoring.Measure("pearson"), draws)
+    first, second = draws.stimuli.astype(int)[np.array(np.triu_indices(12, 1))]
+    counts = np.c_[first * second, np.unpackbits(draws.halves, axis=1, count=2)]
+    expected = [np.corrcoef(A.repeat(n), DATA[0].repeat(n))[0, 1] for n in counts.T]
+    np.testing.assert_allclose(moves[:, 0, 0] + np.corrcoef(A, DATA[0])[0, 1], expected, atol=1e-5)
