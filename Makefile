@@ -17,6 +17,11 @@ test: $(INSTALLED)
 test-newest: build/newest/.installed
 	build/newest/bin/python -c 'import jax; print("JAX", jax.__version__)'
 	build/newest/bin/python -m pytest -q -n 2 -m newest --dist load
+	@# JAX's own libraries must work beside it at the least versions that setup.py allows.
+	build/newest/bin/python -m pip install --quiet --no-deps --upgrade --target build/newest/floors \
+		$$(sed -nE 's/^ {8}"(flax|optax|jaxtyping)>=([0-9.]+)",$$/\1==\2/p' setup.py)
+	PYTHONPATH=build/newest/floors build/newest/bin/python -m pytest -q -W ignore::DeprecationWarning \
+		--doctest-modules featjax/families/kolen_pollack.py
 
 build/newest/.installed: $(INSTALLED)
 	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge python=3.13 pip

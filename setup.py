@@ -68,7 +68,7 @@ setup(
         "absl-py>=2.1",
         "chardet>=7.8",
         "filelock>=3.13",
-        "flax>=0.12",
+        "flax>=0.12.7",
         "h5netcdf[h5py]>=1.8",
         "huggingface-hub>=0.34",
         "jax>=0.10",

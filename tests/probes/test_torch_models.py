@@ -314,7 +314,6 @@ def test_a_model_goes_to_a_gpu_only_if_there_is_room(free, place, monkeypatch):
         ("resnet18d", {}),
         ("regnetx_002", {}),
         ("convnext_atto", {}),
-        ("resnetv2_18", {"zero_init_last": True}),
         ("vit_small_patch14_dinov2", {"img_size": 32, "depth": 2}),
     ],
 )
@@ -332,6 +331,14 @@ def test_every_block_of_a_control_changes_its_input(name, options):
         fresh(normalised(PIXELS[:2]))
     assert min(changes) > 1e-3
     assert all(x.abs().max() > 1e-3 for k, x in fresh.named_parameters() if k.endswith("weight"))
+
+
+def test_a_convolution_that_starts_at_zero_is_drawn_afresh():
+    class Quiet(Net):
+        def init_weights(self):
+            torch.nn.init.zeros_(self.body[0].weight)
+
+    assert control(Quiet()).body[0].weight.std() > 0.05
 
 
 def save_with_words(config, template=None, **special):
