@@ -63,7 +63,11 @@ def whitened(method: str) -> None:
     np.testing.assert_allclose(
         [table.ceiling_lower, table.ceiling_upper], theirs.noise_ceiling, 1e-4
     )
-    ratio(method, Contender(lambda: analysis.evaluate(models, data, method), 1), Contender(peer, 1))
+    ratio(
+        method,
+        Contender(lambda: analysis.evaluate(models, data, method, resample="subjects"), 1),
+        Contender(peer, 1),
+    )
     ratio(
         f"{method}, a resample",
         Contender(lambda: analysis.evaluate(models, data, method, resample="both"), 1000),
@@ -83,7 +87,12 @@ def reweighting(method: str, theirs: str) -> None:
 
     def ours() -> Any:
         return analysis.evaluate(
-            {"net": layers}, data, method, model_axes=["layer"], reweight="layer"
+            {"net": layers},
+            data,
+            method,
+            model_axes=["layer"],
+            reweight="layer",
+            resample="subjects",
         )
 
     def peer() -> Any:
