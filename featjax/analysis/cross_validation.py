@@ -97,8 +97,8 @@ def divide(
     if held:
         strata, majority = confounds.strata_of(held), 1 / len(classes)
         odd = confounds.exceptions(codes, strata)
-        # The exceptions are dealt in a row, so that each fold has its share.
-        kinds = confounds.cells_of(codes, strata) + odd * len(codes)
+        # Class by class, and the exceptions after the rest, so that each fold has its share.
+        kinds = confounds.strata_of({"exception": odd, "class": codes, "stratum": strata})
     folds = []
     for outer in design.splits(design.folds(count, rng, kinds)):
         if absent := set(range(len(classes))) - set(codes[outer.train].tolist()):
