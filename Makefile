@@ -9,8 +9,9 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(INSTALLED)
 	$(BIN)/featjax run rule_space
 
+# Each worker has one core, on which idle threads of BLAS would only spin.
 test: $(INSTALLED)
-	$(BIN)/python -m pytest -q -n 2 --dist loadgroup
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadgroup
 
 # Python 3.11 gets an older JAX than later Pythons do. These tests touch JAX's internals, or run
 # every smoke preset.

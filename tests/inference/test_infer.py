@@ -184,11 +184,13 @@ def test_another_family_is_not_taken_for_a_point_of_the_plane(family, rule, tree
     assert all(name in verdict for name in found.possible) and "predictive coding" in among
 
 
-def test_a_family_that_cannot_learn_is_left_out(tree):
-    """A frozen layer of such small weights passes nothing on."""
-    error, _ = record(tree, 0, 0, init_scale=1e-6)
-    options = SMALL | {"init_scale": 1e-6, "networks": 64}
-    found = rules.infer(tree, EPOCHS, error, progress=False, **options)
+def test_a_family_that_cannot_learn_is_left_out(tree, infer, data, monkeypatch):
+    prior = prior_of(tree, **SMALL)
+    frozen = [i for i, kind in enumerate(prior.kinds) if kind.learner.frozen]
+    monkeypatch.setattr(
+        estimator, "usable", lambda x, end: observation.usable(x, end) & ~np.isin(x.kind, frozen)
+    )
+    found = infer(data[0][:7], epochs=EPOCHS[:7])  # No other test has this design.
     assert found.learners.loc["frozen layer"] == 0 and found.learners.sum() == pytest.approx(1)
     assert "frozen layer" in str(found).partition("networks learn:")[2]
 
