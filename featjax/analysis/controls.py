@@ -6,10 +6,10 @@ one that is straight. If only a line were taken out, both would keep the same be
 
 import numpy as np
 from jaxtyping import Float
-from scipy.optimize import isotonic_regression
 
 from featjax.analysis import rdms
 from featjax.analysis.moments import RANK_METHODS
+from featjax.analysis.monotone import rising_fit
 
 _DEGREE, _MOST_TERMS = 3, 16
 # The curves use up no more than one in so many pairs.
@@ -47,9 +47,8 @@ def curves(
 
 def _monotone_fit(control: np.ndarray, target: np.ndarray) -> np.ndarray:
     """The rising or falling function of the control that best fits. No spline follows a step."""
-    _, levels, counts = np.unique(control, return_inverse=True, return_counts=True)
-    means, rises = np.bincount(levels, target) / counts, control @ (target - target.mean()) >= 0
-    return isotonic_regression(means, weights=counts, increasing=rises).x[levels]
+    sign = 1 if control @ (target - target.mean()) >= 0 else -1
+    return sign * rising_fit(control)(sign * target)
 
 
 def _best_sum(parts: Float[np.ndarray, "part pair"], target: np.ndarray) -> np.ndarray:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
-from scipy.optimize import isotonic_regression
 from scipy.spatial.distance import pdist, squareform
 
 from featjax.analysis.geometry import patterns_of
+from featjax.analysis.monotone import rising_fit
 from featjax.base import checks
 from featjax.base.shapes import Activity
 from featjax.labelled.kinds import kind_of
@@ -56,7 +56,7 @@ def mds(patterns: Activity, dimensions: int = 2, starts: int = 10, seed: int = 0
     distances = pdist(stacked)
     if not distances.any():
         return Embedding(np.zeros(shape), 0.0)
-    disparities = _monotone_fit(distances)
+    disparities = rising_fit(distances)
 
     def fitted(start: np.ndarray) -> Embedding:
         points = _smacof(start, distances, disparities)
@@ -68,18 +68,6 @@ def mds(patterns: Activity, dimensions: int = 2, starts: int = 10, seed: int = 0
     others = rng.standard_normal((starts - 1, *first.shape))
     best = min(map(fitted, [first, *others]), key=lambda embedding: embedding.stress)
     return Embedding(_principal(best.points, dimensions).reshape(shape), best.stress)
-
-
-def _monotone_fit(distances: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-    """The least-squares fit to any values that rises with `distances`, and keeps their ties.
-
-    scikit-learn's SMACOF sorts the pairs anew at every step, which is nearly all of its time.
-    """
-    _, ranks, ties = np.unique(distances, return_inverse=True, return_counts=True)
-    weights = ties.astype(np.float64)
-    return lambda values: isotonic_regression(
-        np.bincount(ranks, values) / weights, weights=weights
-    ).x[ranks]
 
 
 def _smacof(

@@ -131,8 +131,8 @@ def evaluate(
         name more, the first is that of the list itself, as in ("region", "subject") for a stack
         for each region. A "cohort" holds further subjects.
       standardize: whether each unit of any activations first gets a mean of 0 and an SD of 1.
-      controls: other models, of which any smooth function is taken out of both sides. Scores and
-        ceilings are then partial correlations.
+      controls: other models, of which any smooth or monotone function is taken out of both sides.
+        Scores and ceilings are then partial correlations.
       partition: whether to divide the variance that the models explain into unique and shared.
       reweight: an axis of the models, such as "layer", or else "units". Each model becomes the sum
         of those RDMs, with non-negative weights that were fitted to other subjects and stimuli.

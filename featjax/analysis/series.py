@@ -159,12 +159,12 @@ class _Series:
         by which the autocorrelation has fallen.
         """
         z, first = self._z, self._correlation(1)
-        to_next = np.sum((z[1:] - z[:-1]) ** 2, axis=1)
+        to_next = _squared_distances(z[1:], z[:-1])
         for lag in (2, 4, 8, 16):
             usable = self._comparable(lag) & self._comparable(1)[: 1 - lag]
             if first <= 0 or usable.sum() < _FEWEST_ROWS // 2:
                 break
-            to_later = np.sum((z[lag:] - z[:-lag]) ** 2, axis=1)
+            to_later = _squared_distances(z[lag:], z[:-lag])
             lead = np.sign(to_later - to_next[: 1 - lag])[usable].mean()
             parted = max(1 - self._correlation(lag) / first, 0)
             if lead - parted > _SURE / np.sqrt(usable.sum()):

@@ -209,7 +209,6 @@ def _show(table: xr.Dataset, scores: pd.DataFrame, tests: pd.DataFrame) -> None:
         print("A cosine is above 0 even for unrelated RDMs. p_chance allows for that.")
     if about["method"] == "encoding":
         print(f"A score is the mean held-out correlation over responses, on {about['units']}.")
-        scores = scores.drop(columns=["ceiling_lower", "ceiling_upper"])
     elif not table.ceiling_lower.ndim:
         bounds = f"{table.ceiling_lower.item():.4f} to {table.ceiling_upper.item():.4f}"
         if table.ceiling_lower.isnull():

@@ -66,7 +66,7 @@ def _open_branch(module: torch.nn.Module) -> None:
     """Undoes a start at or near zero. That eases training, but an untrained block then only repeats
     its input, and libraries differ in whether they do it."""
     for name, values in module.named_parameters(recurse=False):
-        is_shut = len(values.unique()) == 1 and values.abs().max() < 0.5
+        is_shut = values.numel() and values.min() == values.max() and values.abs().max() < 0.5
         if is_shut and (_GAIN.fullmatch(name) or (name == "weight" and isinstance(module, _NORMS))):
             values.fill_(1)
         elif is_shut and name == "weight" and values.ndim > 1:
