@@ -19,7 +19,8 @@ import transformers
 from PIL import Image
 
 from featjax.files.pictures import read_picture
-from featjax.probes.viewers import Request, viewer_of
+from featjax.probes.any_model import viewer_of
+from featjax.probes.viewer import Request
 
 PHOTOS = [
     *sorted((Path(sklearn.datasets.__file__).parent / "images").glob("*.jpg")),

@@ -18,6 +18,7 @@ from benchmarks.timing import Contender, race
 from featjax.datasets import Trifeature
 from featjax.models import AlexNet, ResNet50, layers
 from featjax.training import classifier, tracing
+from featjax.training.network import initial_variables
 
 CLASSES, BATCH = 7, 64
 NARROW = AlexNet(CLASSES, (16, 32, 48, 32, 32), (7, 2, 3), pooled=None)
@@ -52,21 +53,21 @@ def pytorch_steps(network: nn.Module, stack: classifier.ImageSet) -> Callable[[]
 
 def jax_steps(model: Any, stack: classifier.ImageSet, stock: bool) -> Callable[[], Any]:
     """featjax's steps; or XLA's own convolution and pooling, in one plain step at a time."""
-    state = classifier.initial_state(model, 0, stack.images.shape[1:])
-    settings = (0.5, 0.2), (3e-4, 1e-4)
-    streams = np.array([(0, i) for i in range(len(stack.labels))], np.uint32)
-    plain = jax.jit(functools.partial(classifier.train_step, model), donate_argnums=0)
+    variables = initial_variables(model, 0, stack.images.shape[1:])
+    state = classifier.initial_state(model, variables, classifier.Recipe(), stack.images[0])
+    statistics = 0.5, 0.2
+    plain = jax.jit(functools.partial(classifier.train_step), donate_argnums=0)
 
     def run() -> Any:
         nonlocal state
         if not stock:
             state, _ = classifier.train_steps(
-                tracing.Static(model, model), state, stack, *settings, streams
+                tracing.Static(model, model), state, stack, statistics
             )
             return state
         with mock.patch.object(layers, "uses_cpu_forms", lambda: False):
-            for images, labels, stream in zip(*stack, streams, strict=True):
-                state, _ = plain(state, classifier.ImageSet(images, labels), *settings, stream)
+            for images, labels in zip(*stack, strict=True):
+                state, _ = plain(state, classifier.ImageSet(images, labels), statistics)
         return state
 
     return run

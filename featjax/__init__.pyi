@@ -30,6 +30,11 @@ from .probes.probe import probe as probe
 from .sweeps.engine import Job as Job
 from .sweeps.sweep import job as job
 from .sweeps.sweep import sweep as sweep
+from .training.core import State as State
+from .training.core import init as init
+from .training.core import predict as predict
+from .training.core import step as step
+from .training.core import train as train
 from .training.curricula import Phase as Phase
 from .training.fit import fit as fit
 

@@ -1,4 +1,4 @@
-"""What version 0.1 stored, in today's terms.
+"""What earlier versions stored, in today's terms. Unless a version is named, it is 0.1.
 
 Run folders: its configs lack later keys, its digests had other parts, and its results lack an
 attribute and spell one label otherwise. Model store: its keys hashed `repr` and source files. The
@@ -10,7 +10,8 @@ import hashlib
 import inspect
 import re
 import sys
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import xarray as xr
@@ -90,6 +91,28 @@ def results(data: xr.Dataset) -> xr.Dataset:
         names[names.index("quasi-predictive")] += " coding"
         data = data.assign_coords(rule=names)
     return data
+
+
+def same_form(stored: str, form: str) -> bool:
+    """Whether a snapshot's state has this form. Version 0.2 gave an optimiser the parameters of a
+    model that is no stack under one more key."""
+    return form in (stored, stored.replace("['params']", ""))
+
+
+def unpacked_state(rows: np.ndarray, leaves: Sequence[Any]) -> tuple[np.ndarray, np.ndarray]:
+    """The floats and the integers of a state with these leaves, from a snapshot of version 0.2.
+    That cut each integer into pieces of 16 bits, and kept those among the floats."""
+    floats = [rows[:, :0]]
+    integers = []
+    for leaf in leaves:
+        is_cut = np.issubdtype(leaf.dtype, np.integer) and leaf.dtype.itemsize > 2
+        values, rows = np.hsplit(rows, [leaf.size * (leaf.dtype.itemsize // 2 if is_cut else 1)])
+        if is_cut:
+            pieces = np.nan_to_num(values).astype(np.uint16, order="C")
+            integers.append(pieces.view(leaf.dtype).astype(np.int64))
+        else:
+            floats.append(values)
+    return np.hstack(floats), np.hstack(integers)
 
 
 def digest(data: bytes | np.ndarray) -> str:

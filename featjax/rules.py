@@ -1,9 +1,11 @@
 """Learning rules for `fit`, the simulator of the (γ, η) space, and inference of a learner's rule.
 
-`NAMED` holds the paper's rules by name, as (γ, η).
+`FAMILIES` holds the built-in families under the names that commands and configs use. `NAMED` holds
+the paper's rules by name, as (γ, η).
 """
 
 from featjax.families.backprop import backprop
+from featjax.families.catalogue import FAMILIES
 from featjax.families.contrastive_hebbian import NAMED, contrastive_hebbian
 from featjax.families.equilibrium_propagation import equilibrium_propagation
 from featjax.families.interface import Batch, Loss, Rule
@@ -19,8 +21,10 @@ from featjax.linear.hallmarks import Hallmarks, hallmarks
 from featjax.linear.pacing import Pace, pace
 from featjax.linear.simulate import initial_weights, simulate
 from featjax.linear.theory import gradient_descent_curves
+from featjax.linear.trajectory import trajectory
 
 __all__ = [
+    "FAMILIES",
     "NAMED",
     "Batch",
     "Hallmarks",
@@ -45,5 +49,6 @@ __all__ = [
     "random_feedback",
     "sign_symmetry",
     "simulate",
+    "trajectory",
     "weight_perturbation",
 ]

@@ -15,3 +15,8 @@ Labels = Annotated[ArrayLike, "item"]
 Pixels = Annotated[ArrayLike, "image height width channel"]
 # What JSON holds: a resolved config, the header of a run folder, or a stored model's settings.
 Json = dict[str, Any]
+
+
+class InMemory(int):
+    """A value of a Dataset that stands for an object in this process. Arithmetic and files see
+    only a number, so a Dataset that holds it can still be computed with and saved."""

@@ -4,7 +4,7 @@ import functools
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 import featjax
 from featjax import datasets, models, rules
 from featjax.base import devices, machine
-from featjax.training import classifier, tracing
+from featjax.training import classifier, network, tracing
 
 _COMPILED = "/jax/core/compile/backend_compile_duration"
 
@@ -125,19 +125,20 @@ def alexnet_steps(batch: int = 64) -> Workload:
     model, steps, rng = models.AlexNet(7), 1 if devices.on_cpu() else 10, np.random.default_rng(0)
     pixels = rng.integers(0, 256, (steps, batch, 224, 224, 3), np.uint8)
     stack = classifier.ImageSet(devices.resident(pixels), rng.integers(7, size=(steps, batch)))
-    state, streams = classifier.initial_state(model, 0, pixels.shape[1:]), np.ones((steps, 2), "u4")
+    variables = network.initial_variables(model, 0, pixels.shape[1:])
+    state = classifier.initial_state(model, variables, classifier.Recipe(), pixels[0])
     sides = {"conv1": 55, "conv2": 27, "conv3": 13, "conv4": 13, "conv5": 13}
     forward = {
         name: 2.0 * layer["kernel"].size * sides.get(name, 1) ** 2
-        for name, layer in state["variables"]["params"].items()
+        for name, layer in state.params.items()
     }
 
-    static = tracing.Static(model, key=model)
+    static: tracing.Static[Any] = tracing.Static(model, key=model)
 
     def run() -> str:
         nonlocal state
         with jax.default_matmul_precision("float32"):
-            state, _ = classifier.train_steps(static, state, stack, (0.5, 0.2), (3e-4, 0), streams)
+            state, _ = classifier.train_steps(static, state, stack, (0.5, 0.2))
         jax.block_until_ready(state)
         return "JAX"
 

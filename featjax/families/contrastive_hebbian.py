@@ -32,7 +32,9 @@ from featjax.families.interface import (
     identity,
     require_elementwise,
     require_kernels,
+    require_no_collections,
 )
+from featjax.families.numbers import count
 from featjax.families.settling import first_items, settle, solve_positive, speed_left
 from featjax.models.stack import Applied, Function, Layer, Layers, LeakyRectifier, feedforward
 
@@ -197,6 +199,14 @@ class ContrastiveHebbian(Rule):
         h = feedforward(layers, x)
         return [*map(term, layers[:-1], h, h[1:]), jax.tree.map(jnp.zeros_like, layers[-1])]
 
+    def epoch_terms(
+        self, layers: Layers, batch: Batch, learning_rate: ArrayLike
+    ) -> tuple[list[Array], list[Array]]:
+        """The contrastive and the Hebbian change of each parameter in one of the paper's epochs."""
+        summed = jax.tree.leaves(self.contrastive(layers, batch))
+        hebbian = jax.tree.leaves(self.hebbian(layers, batch.x))
+        return [learning_rate * term for term in summed], hebbian
+
     def update(self, layers: Layers, state: PyTree, batch: Batch) -> tuple[Layers, PyTree]:
         return jax.tree.map(lambda g: -g / len(batch.x), self.contrastive(layers, batch)), state
 
@@ -222,6 +232,8 @@ class ContrastiveHebbian(Rule):
         return {"unsettled": speed_left(velocity, rest, end)}
 
     def check(self, layers: Layers, batch: Batch) -> None:
+        reason = "its free and clamped phases would each need statistics of their own"
+        require_no_collections("contrastive_hebbian", layers, reason)
         if len(layers) < 2 or layers[-1].activation or batch.objective.link is None:
             raise InputError(
                 "contrastive_hebbian needs a hidden layer, a linear output, and as its loss the "
@@ -280,5 +292,5 @@ def contrastive_hebbian(
         checks.each(checks.number, "eta", eta),
         dynamics,
         checks.each(checks.positive, "dt", (0.05 if dynamics else 0.5) if dt is None else dt),
-        checks.each(checks.integer, "euler_updates", euler_updates),
+        count("euler_updates", euler_updates),
     )

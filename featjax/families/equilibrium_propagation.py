@@ -9,7 +9,15 @@ from jax import Array
 from jaxtyping import PyTree
 
 from featjax.base import checks
-from featjax.families.interface import Batch, Loss, Numbers, Rule, require_elementwise
+from featjax.families.interface import (
+    Batch,
+    Loss,
+    Numbers,
+    Rule,
+    require_elementwise,
+    require_no_collections,
+)
+from featjax.families.numbers import count
 from featjax.families.settling import first_items, settle, speed_left
 from featjax.models.stack import Layers, feedforward
 
@@ -71,6 +79,8 @@ class EquilibriumPropagation(Rule):
 
     def check(self, layers: Layers, batch: Batch) -> None:
         if self.hopfield:
+            reason = "it predicts by settling, and the statistics are of the feedforward pass"
+            require_no_collections("The Hopfield energy", layers, reason)
             require_elementwise("The Hopfield energy", layers, batch.x)
 
 
@@ -101,7 +111,7 @@ def equilibrium_propagation(
     """
     return EquilibriumPropagation(
         checks.each(checks.positive, "beta", beta),
-        checks.each(checks.integer, "steps", steps),
+        count("steps", steps),
         checks.each(checks.positive, "dt", dt),
         checks.choice("energy", energy, ("prediction_error", "hopfield")) == "hopfield",
     )

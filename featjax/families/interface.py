@@ -162,6 +162,16 @@ def require_kernels(rule: str, layers: Layers) -> None:
             raise InputError(f"{rule} needs weights to be named 'kernel', as Flax's own are.")
 
 
+def require_no_collections(rule: str, layers: Layers, reason: str) -> None:
+    """Refuses batch normalisation and its kin, for a rule that they would make another."""
+    for layer in layers:
+        if layer.collections:
+            raise InputError(
+                f"{rule} cannot train a model with {layer.collections[0]}, since {reason}. "
+                "nn.LayerNorm has no such state."
+            )
+
+
 def standard_normal(key: Array, like: PyTree) -> PyTree:
     """Gaussian noise with the shapes of `like`, which is the same in float32 and float64.
 

@@ -7,7 +7,7 @@ from jax import Array
 from jaxtyping import PyTree
 
 from featjax.base import checks
-from featjax.families.interface import Batch, Numbers, Rule, standard_normal
+from featjax.families.interface import Batch, Numbers, Rule, require_no_collections, standard_normal
 from featjax.models.stack import Layer, Layers, feedforward
 
 
@@ -27,6 +27,10 @@ class NodePerturbation(Rule):
             return jnp.mean(change * sum(term.reshape(len(change), -1).sum(1) for term in terms))
 
         return jax.grad(credit)(layers), state
+
+    def check(self, layers: Layers, batch: Batch) -> None:
+        reason = "each item's loss must depend on its own noise alone"
+        require_no_collections("node_perturbation", layers, reason)
 
 
 def node_perturbation(sigma: Numbers = 0.01) -> Rule:

@@ -9,6 +9,7 @@ from jaxtyping import PyTree
 
 from featjax.base import checks
 from featjax.families.interface import Batch, Numbers, Rule
+from featjax.families.numbers import count
 from featjax.families.settling import first_items, settle, speed_left
 from featjax.models.stack import Layers, feedforward
 
@@ -57,5 +58,4 @@ def predictive_coding(steps: int | Sequence[int] = 50, dt: Numbers = 0.1) -> Rul
     >>> bool(curves.error[..., -1].max() < curves.error[..., 0].min() / 4)
     True
     """
-    steps = checks.each(checks.integer, "steps", steps)
-    return PredictiveCoding(steps, checks.each(checks.positive, "dt", dt))
+    return PredictiveCoding(count("steps", steps), checks.each(checks.positive, "dt", dt))

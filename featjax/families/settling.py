@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 
-import flax.struct
 import jax
 import jax.numpy as jnp
 import optax
@@ -11,20 +10,7 @@ from jax.typing import ArrayLike
 from jaxtyping import Float, PyTree
 
 from featjax.families.interface import Batch
-
-
-@jax.tree_util.register_static
-class Fixed(int):
-    """A count that is compiled in. Under `vmap`, a loop with a traced count must select its state
-    at every step."""
-
-
-class Bounded(flax.struct.PyTreeNode):
-    """A count of settling steps that differs between networks. Their loop runs for the `most`, so
-    that a GPU need not ask the host at every step whether to go on."""
-
-    count: Array
-    most: int = flax.struct.field(False)
+from featjax.families.numbers import Bounded
 
 
 def settle(

@@ -5,7 +5,7 @@ import hashlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -16,23 +16,19 @@ from jaxtyping import Float
 from featjax.base import checks, code, devices
 from featjax.base.checks import InputError
 from featjax.datasets import Trials
-from featjax.families.backprop import backprop
-from featjax.families.contrastive_hebbian import contrastive_hebbian
-from featjax.families.equilibrium_propagation import equilibrium_propagation
+from featjax.families.catalogue import FAMILIES, family_name
 from featjax.families.interface import Batch, Numbers, Rule
-from featjax.families.kolen_pollack import kolen_pollack
-from featjax.families.perturbation import node_perturbation, weight_perturbation
-from featjax.families.predictive_coding import predictive_coding
-from featjax.families.random_feedback import random_feedback
-from featjax.families.sign_symmetry import sign_symmetry
 from featjax.inference.responses import ResponseModel
 from featjax.models.stack import Function, dense_stack
 from featjax.sweeps import engine, loops
 from featjax.sweeps.grid import Axes, axis
-from featjax.training import measures, online, starts, trainer
-from featjax.training.fit import check_rule
+from featjax.training import online, starts
+from featjax.training.dry_step import check_rule, shapes_and_digest
+from featjax.training.initial import initial
+from featjax.training.measures import Extras
+from featjax.training.optimizers import last_layer_only
 from featjax.training.rule_grid import RuleGrid
-from featjax.training.trainer import Shared, Trainer
+from featjax.training.trainer import Shared, Trainee, Trainer, largest_chunk, size_of
 
 _RATES = 2.0 ** np.arange(-9, -1)
 _SCALES = (0.05, 0.15, 0.4, 0.8)
@@ -77,23 +73,30 @@ class Learner:
         checks.integer("seed", self.seed, minimum=0)
 
 
-def families() -> dict[str, Learner]:
-    """The built-in families. One that settles takes a fixed number of steps on every trial."""
+# Where a family's learner departs from the usual. One that settles takes few steps on each trial.
+_RULE_NUMBERS: dict[str, dict[str, float]] = {
+    "predictive coding": {"steps": 20},
+    "equilibrium propagation": {"beta": 0.1, "steps": 20, "dt": 0.2},
+    "Hopfield propagation": {"beta": 0.1, "steps": 20, "dt": 0.3},
+}
+_NETWORKS: dict[str, dict[str, Any]] = {
+    "Hopfield propagation": {"activation": jnp.tanh},
     # The perturbation rules' noise grows with the network, so they need lower rates.
-    return {
-        "backprop": Learner(backprop()),
-        "contrastive Hebbian": Learner(contrastive_hebbian(1.0)),
-        "predictive coding": Learner(predictive_coding(20, 0.1)),
-        "equilibrium propagation": Learner(equilibrium_propagation(0.1, 20, 0.2)),
-        "Hopfield propagation": Learner(
-            equilibrium_propagation(0.1, 20, 0.3, energy="hopfield"), activation=jnp.tanh
-        ),
-        "random feedback": Learner(random_feedback()),
-        "sign symmetry": Learner(sign_symmetry()),
-        "Kolen-Pollack": Learner(kolen_pollack()),
-        "node perturbation": Learner(node_perturbation(), learning_rate=_RATES / 2),
-        "weight perturbation": Learner(weight_perturbation(), learning_rate=_RATES / 4),
-    }
+    "node perturbation": {"learning_rate": _RATES / 2},
+    "weight perturbation": {"learning_rate": _RATES / 4},
+}
+# The frozen layer is a baseline. With one hidden layer, direct feedback is random feedback.
+_NOT_BY_DEFAULT = "frozen layer", "direct feedback"
+
+
+def _built_in(name: str) -> Learner:
+    make, frozen = FAMILIES[name]
+    return Learner(make(**_RULE_NUMBERS.get(name, {})), frozen=frozen, **_NETWORKS.get(name, {}))
+
+
+def families() -> dict[str, Learner]:
+    """The learners that are compared unless others are named."""
+    return {name: _built_in(name) for name in FAMILIES if name not in _NOT_BY_DEFAULT}
 
 
 class Player(Protocol):
@@ -147,16 +150,17 @@ class Networks:
         numbers = {name: np.asarray(x).tolist() for name, x in grid.axes.items()}
         self.digest = f"{traced} {numbers} {learner.frozen} {self._seeds}"
 
-        like = trainer.layer_shapes(model, items.x.shape[1:], real)
-        self._draw = starts.initial_layers(model, like, None, items.x[:1], grid.cells(0, 1))
-        optimizer = trainer.last_layer_only(optax.sgd) if learner.frozen else optax.sgd
-        training = Trainer(optimizer, (), batch_size=1, max_records=1, outputs=True, digest=traced)
-        first = jax.tree.map(lambda x: x[0], grid.learners(grid.cells(0, 1), []))
-        kernel = online.choose(training, first._replace(layers=like), [items], grid.size)
+        traced_model = initial(model, items.x.shape[1:], real, real)
+        self._model = model
+        self._draw = starts.initial_variables(traced_model, None, items.x, grid.cells(0, 1))
+        optimizer = last_layer_only(optax.sgd) if learner.frozen else optax.sgd
+        trainer = Trainer(optimizer, (), batch_size=1, max_records=1, outputs=True, digest=traced)
+        shapes, _ = shapes_and_digest(trainer, grid.first_network(traced_model), Shared(items))
+        kernel = online.choose(trainer, shapes.state, [items], grid.size)
         block = None if kernel else loops.block_length(self._longest)
-        self._training = dataclasses.replace(training, backend=kernel, block=block)
+        self._trainer = dataclasses.replace(trainer, backend=kernel, block=block)
         # The sequences fill the cores, so one sequence's networks need not be shared among them.
-        largest = trainer.largest_chunk(trainer.size_of(like), training.buffered(items))
+        largest = largest_chunk(size_of(traced_model.shapes), trainer.buffered(items))
         if not devices.on_cpu():  # Every thread's networks are on the device at once.
             largest = max(largest * engine.device_workers(largest) // engine.workers(), 1)
         rounds = 1 if kernel else -(-grid.size // largest)
@@ -187,17 +191,18 @@ class Networks:
 
     def outputs(self, sequence: int) -> np.ndarray:
         grid, size, seeds = self._grid, self._size, self._own_seeds(sequence)
-        shared = Shared(self._items(sequence), measures.Extras())
+        shared = Shared(self._items(sequence), Extras())
         start, stop = self._trials.starts[sequence : sequence + 2]
         found = []
         for first in range(0, grid.size, size):
             cells = grid.cells(first, min(first + size, grid.size))
             cells["seed"] = seeds[cells["seed"]]
-            training, steps = self._training, range(stop - start)
-            with devices.on_host(training.backend is not None):
-                learners = grid.learners(cells, self._draw(cells, size))
-                learners = training.start(learners, shared, size)
-                *_, outputs = training.train(learners, shared, size, steps, [], _in_turn(steps))
+            trainer = self._trainer
+            steps = range(stop - start)
+            with devices.on_host(trainer.backend is not None):
+                networks = grid.untrained(cells, self._model, self._draw(cells, size))
+                trainees = Trainee(trainer.start(networks, shared.items, size))
+                *_, outputs = trainer.train(trainees, shared, size, steps, [], _in_turn(steps))
             found.append(np.hstack(outputs))
         every = np.vstack(found).reshape(
             -1, len(seeds), stop - start, self._questions, self._responses.width
@@ -235,11 +240,10 @@ def checked_learners(learners: Mapping[str, Learner] | None) -> dict[str, Learne
 def named_learners(names: Sequence[str]) -> dict[str, Learner]:
     """Built-in families; and FILE.py:NAME of a rule, a learner, a dict of learners, or a function
     or class that makes one of those from no arguments."""
-    known, found = families(), list[tuple[str, Learner]]()
+    found = list[tuple[str, Learner]]()
     for name in names:
         if ":" not in name:
-            spelt = {x.casefold(): x for x in known}.get(name.replace("_", " ").casefold(), name)
-            found.append((checks.choice("learner", spelt, known), known[spelt]))
+            found.append((family_name(name), _built_in(family_name(name))))
             continue
         own = code.imported(name, "learner")
         with checks.explained(f"{name} cannot be made without arguments"):

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import flax.linen as nn
 import jax
 import numpy as np
 import optax
@@ -19,19 +20,21 @@ from jaxtyping import Float, PyTree
 from featjax.base import machine
 from featjax.datasets import Task
 from featjax.families.contrastive_hebbian import ContrastiveHebbian
-from featjax.families.interface import Batch, Rule
+from featjax.families.interface import Batch
 from featjax.files import atomic
 from featjax.files.cache import locked_entry, require_room
 from featjax.inference.prior import Draws, Kind, Prior
 from featjax.linear import settings
 from featjax.linear.simulator import Cells, Simulator, gaussian_weights
-from featjax.models.stack import Layers, dense_stack
+from featjax.models.stack import dense_stack, layers_of, parameters
 from featjax.sweeps import engine, loops, worker
 from featjax.sweeps.engine import Arrays
 from featjax.sweeps.progress import bar
-from featjax.training import measures, trainer
-from featjax.training.rule_grid import rule_count
-from featjax.training.trainer import Shared, Trainee, Trainer
+from featjax.training.grid_run import concatenate
+from featjax.training.initial import initial, key_words
+from featjax.training.optimizers import last_layer_only
+from featjax.training.rule_grid import chunk_rule
+from featjax.training.trainer import Moment, Shared, Trainee, Trainer, Untrained
 
 # Each network is recorded at these shares of its horizon, which are closest where learning begins.
 _TICKS = 256
@@ -116,9 +119,10 @@ def _sgd(rates: Array) -> optax.GradientTransformation:
     return optax.stateless(lambda gradients, _: jax.tree.map_with_path(change, gradients))
 
 
-def _activities(learner: Trainee, items: Batch, _: PyTree) -> dict[str, Array]:
-    every = learner.rule.activities(learner.layers, items.x, items.objective)
-    return {str(layer): z for layer, z in enumerate(every[1:])}
+def _activities(moment: Moment) -> dict[str, Array]:
+    state = moment.state
+    _, *activities = state.rule.activities(state.layers, moment.items.x, state.loss)
+    return {str(layer): z for layer, z in enumerate(activities)}
 
 
 class Observer:
@@ -215,47 +219,49 @@ class Observer:
         behaviour[..., 0] = found[error] / np.sum(task.targets**2)
         return behaviour, hidden
 
-    def _layers(self, draws: Draws) -> Layers:
-        model = dense_stack(self._widths[1:], self._kind.learner.activation)
-        like = trainer.layer_shapes(model, self._widths[:1], np.dtype("f4"))
+    def _variables(self, model: nn.Module, draws: Draws) -> PyTree:
+        """Gaussian kernels, as the simulator draws them, and biases of zero."""
+        real = np.dtype("f4")
+        like = initial(model, self._widths[:1], real, real).shapes["params"]
+        zeros = jax.tree.map(lambda x: np.zeros((len(draws.seed), *x.shape), real), like)
         shapes = [(out, below) for below, out in itertools.pairwise(self._widths)]
-        drawn = map(
+        by_network = map(
             functools.partial(gaussian_weights, shapes), self._start_seeds(draws), draws.scale
         )
-        kernels = (np.array(w, "f4").mT for w in zip(*drawn, strict=True))
-        zeros = jax.tree.map(lambda x: np.zeros((len(draws.seed), *x.shape), "f4"), like)
-        return [layer.map_kernels(lambda _: next(kernels)) for layer in zeros]
-
-    def _rule(self, numbers: Arrays) -> Rule:
-        rule, leaves = self._kind.learner.rule, list[object]()
-        whole = {field.name for field in dataclasses.fields(rule) if field.type in (int, "int")}
-        given, tree = jax.tree.flatten(rule, lambda x: isinstance(x, list | tuple))
-        for (name, values), own in zip(numbers.items(), given, strict=True):
-            counted = name in whole
-            leaves.append(rule_count(rule, name, values, own) if counted else values.astype("f4"))
-        return jax.tree.unflatten(tree, leaves)
+        kernels = (np.array(w, real).mT for w in zip(*by_network, strict=True))
+        layers = [layer.map_kernels(lambda _: next(kernels)) for layer in layers_of(model, zeros)]
+        return {"params": parameters(layers)}
 
     def _by_trainer(
         self, draws: Draws, numbers: Arrays, rate: np.ndarray, epochs: np.ndarray
     ) -> tuple[np.ndarray, list[np.ndarray]]:
-        """On the full batch. The trainer averages over the items, where an epoch sums."""
-        task, size, items = self._prior.task, self.chunk_size, len(self._prior.task.items)
-        x, y = task.inputs.astype("f4"), task.targets.astype("f4")
-        shared = Shared(Batch(x, y), measures.Extras())  # type: ignore[arg-type]
-        layers, seeds = self._layers(draws), trainer.seed_halves(draws.seed)
-        if isinstance(self._kind.learner.rule, ContrastiveHebbian):
-            numbers = numbers | {"eta": numbers["eta"] * items}
-        rates = (items * np.c_[rate, rate * draws.bias]).astype("f4")
-        training = Trainer(
-            trainer.last_layer_only(_sgd) if self._kind.learner.frozen else _sgd,
+        """On the full batch. A step averages over the items, where an epoch sums."""
+        task = self._prior.task
+        learner = self._kind.learner
+        count = len(task.items)
+        items = Batch(task.inputs.astype("f4"), task.targets.astype("f4"))  # type: ignore[arg-type]
+        if isinstance(learner.rule, ContrastiveHebbian):
+            numbers = numbers | {"eta": numbers["eta"] * count}
+        model = dense_stack(self._widths[1:], learner.activation)
+        networks = Untrained(
+            model,
+            self._variables(model, draws),
+            chunk_rule(learner.rule, numbers, np.dtype("f4")),
+            key_words(draws.seed),
+            learning_rate=(count * np.c_[rate, rate * draws.bias]).astype("f4"),
+        )
+        trainer = Trainer(
+            last_layer_only(_sgd) if learner.frozen else _sgd,
             (_activities,),
             max_records=32,
             block=loops.block_length(np.diff(epochs)),
             digest=self._kind.digest,
         )
-        learners = training.start(Trainee(self._rule(numbers), seeds, layers, rates), shared, size)
-        _, (pieces,), _ = training.train(learners, shared, size, range(epochs[-1]), [epochs])
-        *hidden, outputs = (np.hstack([x[str(i)] for x in pieces]) for i in range(len(layers)))
+        size = self.chunk_size
+        trainees = Trainee(trainer.start(networks, items, size))
+        _, (calls,), _ = trainer.train(trainees, Shared(items), size, range(epochs[-1]), [epochs])
+        by_layer = concatenate(calls)
+        *hidden, outputs = (by_layer[str(layer)] for layer in range(len(by_layer)))
         return readouts(task, outputs), hidden or [outputs]
 
 

@@ -21,20 +21,15 @@ from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.base.shapes import Json
 from featjax.datasets import Task
-from featjax.families.backprop import backprop
+from featjax.families.catalogue import FAMILIES
 from featjax.families.contrastive_hebbian import ContrastiveHebbian, contrastive_hebbian
-from featjax.families.equilibrium_propagation import equilibrium_propagation
 from featjax.families.interface import Numbers, Rule
-from featjax.families.kolen_pollack import kolen_pollack
-from featjax.families.perturbation import node_perturbation, weight_perturbation
-from featjax.families.predictive_coding import predictive_coding
-from featjax.families.random_feedback import random_feedback
-from featjax.families.sign_symmetry import sign_symmetry
+from featjax.families.numbers import numbers_of
 from featjax.inference.learners import Learner, checked_learners
 from featjax.linear import pacing, settings
 from featjax.models.stack import Function, dense_stack
 from featjax.sweeps.grid import axis
-from featjax.training.fit import check_rule
+from featjax.training.dry_step import check_rule
 
 PLANE = "(γ, η) rules"
 GAMMA = tuple(i / 8 for i in range(-12, 13))
@@ -240,7 +235,7 @@ class Prior:
         horizon = horizon if self.horizon is None else np.full(count, self.horizon)
         draws = Draws(
             place=self.space.places(rng.random((count, 2)))[np.arange(count) // self.group],
-            numbers=rng.random((count, len(jax.tree.leaves(kind.learner.rule, _is_range)))),
+            numbers=rng.random((count, len(numbers_of(kind.learner.rule)))),
             scale=scale,
             horizon=horizon,
             epochs=horizon,
@@ -259,10 +254,10 @@ class Prior:
 
     def numbers(self, kind: Kind, draws: Draws) -> dict[str, np.ndarray]:
         """Each network's value of each of the rule's numbers."""
-        leaves, found = jax.tree.leaves_with_path(kind.learner.rule, _is_range), {}
-        for (path, given), uniform in zip(leaves, draws.numbers.T, strict=True):
+        ranges = numbers_of(kind.learner.rule)
+        found = {}
+        for (name, given), uniform in zip(ranges.items(), draws.numbers.T, strict=True):
             values = np.ravel(given)
-            name = jax.tree_util.keystr(path[-1:], simple=True)
             found[name] = values[(uniform * len(values)).astype(int)]
         if not kind.family:
             found["gamma"], found["eta"] = self.space.rules(draws.place)
@@ -292,10 +287,6 @@ def _usual_rate(task: Task, space: RuleSpace) -> float:
     task = paced(task)
     papers = float(f"{_RATE * _STRONGEST / task.modes.s[0]:.2g}")
     return min(papers, pacing.usable_rate(task, 2, max(map(abs, space.gamma))))
-
-
-def _is_range(value: object) -> bool:
-    return isinstance(value, list | tuple)
 
 
 def prior_of(
@@ -404,37 +395,45 @@ def _built_in_members() -> list[_Members]:
     Equilibrium propagation with prediction errors follows the gradient, so it is the plane's
     (0, 0). Direct feedback is random feedback, unless there are two hidden layers.
     """
-    every, linear, bent = list(ACTIVATIONS), ["linear"], ["tanh", "relu"]
+    every = list(ACTIVATIONS)
+    linear = ["linear"]
+    bent = ["tanh", "relu"]
+    settled = contrastive_hebbian(dynamics="steady")
+    two_layers = _plane([1, 1])
     scales = np.geomspace(0.2, 2, 12).tolist()
-    coding = predictive_coding(16, np.geomspace(0.03, 0.22, 12).tolist())
-    settled, two_layers = contrastive_hebbian(dynamics="steady"), _plane([1, 1])
-    signs = sign_symmetry(scale=scales)
-    mirrored = kolen_pollack(np.geomspace(2e-4, 0.01, 12).tolist(), scale=scales)
-    hopfield = equilibrium_propagation(0.05, 16, 0.8, energy="hopfield")
+    numbers: dict[str, dict[str, object]] = {
+        "predictive coding": {"steps": 16, "dt": np.geomspace(0.03, 0.22, 12).tolist()},
+        "random feedback": {"scale": scales},
+        "direct feedback": {"scale": scales},
+        "sign symmetry": {"scale": scales},
+        "Kolen-Pollack": {"decay": np.geomspace(2e-4, 0.01, 12).tolist(), "scale": scales},
+        "Hopfield propagation": {"beta": 0.05, "steps": 16, "dt": 0.8},
+    }
+
+    def members(
+        name: str, activations: list[str], counts: Mapping[tuple[int, ...], int], step: float = 1.0
+    ) -> _Members:
+        make, frozen = FAMILIES[name]
+        family = "random feedback" if name == "direct feedback" else name
+        return _Members(family, make(**numbers.get(name, {})), activations, counts, step, frozen)
+
     return [
         _Members(PLANE, _plane([1]), linear, {(8,): 1024, (16,): 1280, (32,): 1536, (64,): 512}),
         _Members(PLANE, _plane([1]), bent, {(8,): 640, (16,): 768, (32,): 768, (64,): 128}),
         _Members(PLANE, settled, linear, {(8, 8): 512, (16, 16): 768, (32, 32): 512}),
         _Members(PLANE, two_layers, linear, {(8, 8): 512, (16, 16): 1024, (32, 32): 896}),
         _Members(PLANE, two_layers, bent, {(12, 12): 32}),
-        _Members("predictive coding", coding, every, {(8,): 192, (32,): 192, (12, 12): 32}),
-        _Members(
-            "random feedback",
-            random_feedback(scale=scales),
-            every,
-            {(8,): 256, (32,): 256, (12, 12): 96},
-        ),
-        _Members(
-            "random feedback", random_feedback(scale=scales, direct=True), linear, {(12, 12): 96}
-        ),
-        _Members("sign symmetry", signs, every, {(8,): 192, (32,): 192}),
-        _Members("sign symmetry", signs, linear, {(12, 12): 96}),
-        _Members("Kolen-Pollack", mirrored, every, {(8,): 192, (32,): 192}),
-        _Members("Kolen-Pollack", mirrored, linear, {(12, 12): 96}),
-        _Members("Hopfield propagation", hopfield, every, {(24,): 64}),
-        _Members("node perturbation", node_perturbation(), every, {(24,): 96}, step=0.4),
-        _Members("weight perturbation", weight_perturbation(), every, {(24,): 48}, step=0.2),
-        _Members("frozen layer", backprop(), every, {(24,): 96}, frozen=True),
+        members("predictive coding", every, {(8,): 192, (32,): 192, (12, 12): 32}),
+        members("random feedback", every, {(8,): 256, (32,): 256, (12, 12): 96}),
+        members("direct feedback", linear, {(12, 12): 96}),
+        members("sign symmetry", every, {(8,): 192, (32,): 192}),
+        members("sign symmetry", linear, {(12, 12): 96}),
+        members("Kolen-Pollack", every, {(8,): 192, (32,): 192}),
+        members("Kolen-Pollack", linear, {(12, 12): 96}),
+        members("Hopfield propagation", every, {(24,): 64}),
+        members("node perturbation", every, {(24,): 96}, step=0.4),
+        members("weight perturbation", every, {(24,): 48}, step=0.2),
+        members("frozen layer", every, {(24,): 96}),
     ]
 
 

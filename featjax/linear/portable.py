@@ -163,10 +163,9 @@ class Trajectory:
         """The next weights, and the norm of each term of each layer's update."""
         if self._fast:
             return _diagonal_epoch(weights, shared.s, rule, self.wide)
-        equations, layers = self._equations(rule, shared), as_layers(weights)
-        summed = jax.tree.leaves(equations.contrastive(layers, Batch(shared.x, shared.y)))
-        contrastive = [rule.learning_rate * term for term in summed]
-        hebbian = jax.tree.leaves(equations.hebbian(layers, shared.x))
+        contrastive, hebbian = self._equations(rule, shared).epoch_terms(
+            as_layers(weights), Batch(shared.x, shared.y), rule.learning_rate
+        )
         total = list(map(jnp.add, contrastive, hebbian))
         terms = [x for layer in zip(contrastive, hebbian, total, strict=True) for x in layer]
         return [w + change for w, change in zip(weights, total, strict=True)], norms(terms[:-2])

@@ -122,7 +122,7 @@ def checked_settings(
     if keep is not None:
         names = [checks.choice("variable in keep", x, names) for x in checks.several(keep)]
     listed = checks.array("record_every", record_every).ndim
-    single_agrees = _single_agrees(task, widths, dynamics, min(learning_rate), min(init_scale))
+    single_agrees = float32_agrees(task, widths, dynamics, min(learning_rate), min(init_scale))
     return Settings(
         task,
         epochs,
@@ -182,7 +182,7 @@ def checked_weights(
     return weights
 
 
-def _single_agrees(
+def float32_agrees(
     task: Task, hidden: tuple[int, ...], dynamics: str, learning_rate: float, init_scale: float
 ) -> bool:
     """Whether the tests show that float32 follows float64 in this kind of simulation."""

@@ -17,7 +17,7 @@ from featjax.analysis.curves import has_diverged
 from featjax.base import devices
 from featjax.families.contrastive_hebbian import ContrastiveHebbian
 from featjax.families.interface import Batch
-from featjax.families.settling import Fixed
+from featjax.families.numbers import Fixed
 from featjax.linear import portable
 from featjax.linear.backend import TERMS, Backend, Networks, Problem, RuleParameters, Stops
 from featjax.linear.compiled import Compiled

@@ -1,8 +1,9 @@
 """A network as a stack of layers, z_l = f_l(z_{l−1}; θ_l), which is how learning rules see it."""
 
+import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 
@@ -15,12 +16,15 @@ from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
 from featjax.base import checks
-from featjax.models import cpu, dropout
+from featjax.models import cpu, modes
+from featjax.models.bridge import Bridge
 from featjax.models.layers import uses_cpu_forms
 from featjax.models.mlp import MLP
 
 Function = Callable[[Array], Array]
 _GLOROT = nn.initializers.glorot_uniform()
+# The name of the one layer that stands for a model that is no stack.
+_WHOLE = ""
 
 
 class Stack(nn.Module):
@@ -41,8 +45,9 @@ class Stack(nn.Module):
     def __call__(self, x: Array, train: bool = False) -> tuple[Array, dict[str, Array]]:
         activities = []
         for part in self.layers:
-            activities += [x] * isinstance(part, nn.Module)
-            x = part(x)
+            if isinstance(part, nn.Module):
+                activities.append(x)
+            x = part(x, **modes.switches(part, train))
         return x, {f"hidden{i}": z for i, z in enumerate(activities) if i}
 
 
@@ -96,12 +101,17 @@ class Layer(flax.struct.PyTreeNode):
     def __call__(self, below: Array) -> Array:
         return self.activate(self.drive(below))
 
+    @property
+    def collections(self) -> list[str]:
+        """The names of its module's other variables, such as "batch_stats"."""
+        return list(self.module.collections()) if isinstance(self.module, Applied) else []
+
     def vjp(self, below: Array, error: Array) -> tuple["Layer", Array]:
         """An error in this layer's activity, carried back to its parameters and to its input."""
         return jax.vjp(Layer.__call__, self, below)[1](error)
 
     def named(self, name: str) -> list[Array]:
-        """The layer's parameters of this name, such as "kernel"."""
+        """The layer's parameters of this name, such as "kernel". An embedding is a kernel."""
         return [x for path, x in jax.tree.leaves_with_path(self.params) if _is(name, path)]
 
     def map_kernels(self, function: Callable[..., ArrayLike], *others: "Layer") -> "Layer":
@@ -115,7 +125,8 @@ Layers = list[Layer]
 
 
 def _is(name: str, path: jax.tree_util.KeyPath) -> bool:
-    return getattr(path[-1], "key", None) == name
+    key = getattr(path[-1], "key", None)
+    return key == name or (name, key) == ("kernel", "embedding")
 
 
 def feedforward(layers: Layers, x: Array) -> list[Array]:
@@ -123,26 +134,61 @@ def feedforward(layers: Layers, x: Array) -> list[Array]:
     return list(itertools.accumulate(layers, lambda z, layer: layer(z), initial=x))
 
 
-def parameters(layers: Layers) -> dict[str, PyTree]:
-    """The layers' parameters under Flax's names, which an optimiser's masks also use."""
-    return {layer.name: layer.params for layer in layers}
+def run(layers: Layers, x: Array) -> modes.Pass:
+    """The feedforward pass, with what the modules name and what they leave in their collections."""
+    activations: dict[str, Array] = {}
+    collections: dict[str, PyTree] = {}
+    for layer in layers:
+        if not isinstance(layer.module, Applied):
+            x = layer(x)
+            continue
+        result = layer.module.run(layer.params, x)
+        if layer.name == _WHOLE:
+            return result
+        x = layer.activate(result.outputs)
+        activations |= modes.by_name(result.activations, layer.name)
+        for collection, tree in result.collections.items():
+            collections.setdefault(collection, {})[layer.name] = tree
+    return modes.Pass(x, activations, collections)
+
+
+def parameters(layers: Layers) -> PyTree:
+    """The model's "params", as Flax has them. It is the inverse of `layers_of`."""
+    if layers[0].name == _WHOLE:
+        return layers[0].params
+    return {layer.name: layer.params for layer in layers if layer.params}
 
 
 @dataclass(frozen=True)
 class Applied:
-    """A Flax module as a function of its parameters. Equal ones share compiled programs."""
+    """A Flax module as a function of its parameters. Equal ones share compiled programs.
+
+    Attributes:
+      before: functions that are applied to its input.
+      name: of its layer, under which the model keeps its variables.
+    """
 
     module: nn.Module
     before: tuple[Function, ...] = ()
-    name: str = ""
+    name: str = _WHOLE
 
     def __call__(self, params: PyTree, below: Array) -> Array:
-        with (
-            nn.intercept_methods(cpu.intercept_convolutions) if uses_cpu_forms() else nullcontext()
-        ):
-            x = _Chain(self.before)(below)
-            output = dropout.call(self.module.apply, self.module, {"params": params}, x, self.name)
-        return output[0] if isinstance(output, tuple) else output
+        return self.run(params, below).outputs
+
+    def run(self, params: PyTree, below: Array) -> modes.Pass:
+        key_of = modes.current().key_of
+        key = key_of(self.name) if key_of else None
+        variables = {"params": params, **self.collections()}
+        fast = nn.intercept_methods(cpu.intercept_convolutions) if uses_cpu_forms() else None
+        with fast or nullcontext():
+            return modes.apply(self.module, variables, _Chain(self.before)(below), key)
+
+    def collections(self) -> dict[str, PyTree]:
+        """Its own part of the model's."""
+        collections = modes.current().collections
+        if self.name == _WHOLE:
+            return dict(collections)
+        return {name: tree[self.name] for name, tree in collections.items() if self.name in tree}
 
 
 @dataclass(frozen=True)
@@ -161,24 +207,53 @@ class LeakyRectifier:
         return nn.leaky_relu(x, self.negative_slope)
 
 
+def _parts(model: nn.Module) -> tuple[Function, ...]:
+    """The modules and functions of a model that runs them in a row; otherwise none."""
+    if isinstance(model, Bridge):
+        return model.structure.parts
+    return tuple(model.layers) if type(model) in (Stack, nn.Sequential) else ()
+
+
+def is_tied(model: nn.Module) -> bool:
+    """Whether a row of layers holds one module in several of them, which then share weights."""
+    if isinstance(model, Bridge):
+        return model.structure.tied
+    by_part = [set(map(id, _modules_in(part))) for part in _parts(model)]
+    return sum(map(len, by_part)) != len(set().union(*by_part))
+
+
+def _modules_in(value: object) -> Iterator[nn.Module]:
+    if isinstance(value, nn.Module):
+        yield value
+        names = (field.name for field in dataclasses.fields(value) if field.name != "parent")
+        value = [getattr(value, name, None) for name in names]
+    if isinstance(value, Mapping):
+        value = list(value.values())
+    if isinstance(value, list | tuple):
+        for member in value:
+            yield from _modules_in(member)
+
+
 def is_stack(model: nn.Module) -> bool:
-    return type(model) in (Stack, nn.Sequential, MLP)
+    """Whether the model divides into layers that each have their own parameters."""
+    return type(model) is MLP or (bool(_parts(model)) and not is_tied(model))
 
 
 def layers_of(model: nn.Module, params: PyTree) -> Layers:
-    """The layers of a `Stack`, an `nn.Sequential` or an `MLP`. Any other model is one layer."""
+    """The layers of a `Stack`, a `Sequential` or an `MLP`. Any other model is one layer."""
     if not is_stack(model):
-        return [Layer(params, Applied(model), name="params")]
+        return [Layer(params, Applied(model), name=_WHOLE)]
     if isinstance(model, MLP):
         names = [f"hidden{i + 1}" for i in range(len(model.hidden))]
         rectifier = LeakyRectifier(model.negative_slope)
         hidden = [Layer(params[name], affine, rectifier, name) for name in names]
         return [*hidden, Layer(params["output"], name="output")]
-    parts, layers = tuple(model.layers), list[Layer]()
-    starts = [i for i, part in enumerate(parts) if isinstance(part, nn.Module)]
-    for start, stop in itertools.pairwise([*starts, len(parts)]):
+    parts = _parts(model)
+    modules = {i: part for i, part in enumerate(parts) if isinstance(part, nn.Module)}
+    layers = list[Layer]()
+    for start, stop in itertools.pairwise([*modules, len(parts)]):
         name = f"layers_{start}"
-        module = Applied(parts[start], () if layers else parts[:start], name)
+        module = Applied(modules[start], () if layers else parts[:start], name)
         after = parts[start + 1 : stop]
         activation = _Chain(after) if len(after) > 1 else next(iter(after), None)
         layers.append(Layer(params.get(name, {}), module, activation, name))

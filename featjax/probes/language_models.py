@@ -11,7 +11,7 @@ from featjax.models.hub import Files
 from featjax.probes import torch_control, torch_loading
 from featjax.probes.torch_loading import refusing
 from featjax.probes.torch_models import evaluating, with_control
-from featjax.probes.viewers import Request, Viewer
+from featjax.probes.viewer import Request, Viewer
 from featjax.training.network import chosen_layers
 
 

@@ -24,10 +24,11 @@ from featjax.labelled.names import by_name
 from featjax.labelled.values import Labelled
 from featjax.models import Preprocessing
 from featjax.probes import layer_similarity, pooling, stimuli
+from featjax.probes.any_model import viewer_of
 from featjax.probes.pooling import Activations
 from featjax.probes.saved import SavedActivations
 from featjax.probes.stimuli import Batches, Stimuli
-from featjax.probes.viewers import Request, Viewer, viewer_of
+from featjax.probes.viewer import Request, Viewer
 
 Dataset = Trifeature | Navon | ImageFolder | Texts
 _DIMS = ("split", "layer", "feature")
@@ -70,8 +71,9 @@ def probe(
 
     Args:
       function: the model. A name on Hugging Face, perhaps with `@revision`, or a folder or file of
-        weights; a PyTorch module; a `training.Network`; or a function from uint8 images (image,
-        height, width, RGB), or from a list of texts, to a dict of activations with a row for each.
+        weights; a module of PyTorch or NNX; a `training.Network`; or a function from uint8 images
+        (image, height, width, RGB), or from a list of texts, to a dict of activations with a row
+        for each.
         "FILE.py:NAME" names one of those.
       dataset: a `Trifeature` (the default) or a `Navon`, or their names; a folder of images; a list
         of texts, or a file of them; or what `datasets.read_images` or `read_texts` gives.
@@ -79,8 +81,8 @@ def probe(
         ones, and otherwise all.
       pool: the side to which maps and patches are averaged, or 0 to keep them whole. By default
         it is 1 for a model with its own preprocessing, and 0 for a function or a `Network`.
-      untrained: the control. True is the same model with fresh weights, which a function lacks;
-        False is none; or give another model.
+      untrained: the control. True is the same model with fresh weights, which a function and
+        an NNX module lack; False is none; or give another model.
       size: the images' side, where neither they nor the model set it; by default 224.
       splits: how many of the paper's splits to decode, or their numbers; or how many folds to make
         of your own stimuli.

@@ -18,7 +18,7 @@ from featjax.files.pictures import read_picture
 from featjax.labelled.names import by_name
 from featjax.probes import conflicts
 from featjax.probes.conflicts import Conflict
-from featjax.probes.viewers import Viewer
+from featjax.probes.viewer import Viewer
 
 # What a viewer is to be shown of some rows: uint8 (image, height, width, RGB), or a list of texts.
 Batches = Callable[[Viewer, slice], Any]

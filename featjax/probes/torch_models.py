@@ -16,7 +16,7 @@ from featjax.probes import torch_control, torch_loading
 from featjax.probes.pooling import is_square
 from featjax.probes.torch_control import is_of_transformers
 from featjax.probes.torch_loading import Preparation, refusing
-from featjax.probes.viewers import Request, Show, Viewer
+from featjax.probes.viewer import Request, Show, Viewer
 
 _CONTAINERS = torch.nn.Sequential, torch.nn.ModuleList
 _UNCHANGING = torch.nn.Dropout | torch.nn.Identity | torch.nn.Flatten

@@ -52,7 +52,10 @@ class Grid:
 
     def cells(self, start: int, stop: int) -> dict[str, np.ndarray]:
         """The value of each axis in cells `start` to `stop` − 1."""
-        indices = np.unravel_index(np.arange(start, stop), self.shape)
+        return self.cells_at(np.arange(start, stop))
+
+    def cells_at(self, numbers: np.ndarray) -> dict[str, np.ndarray]:
+        indices = np.unravel_index(numbers, self.shape)
         return {
             name: np.array([values[i] for i in index.tolist()])
             for (name, values), index in zip(self.axes.items(), indices, strict=True)

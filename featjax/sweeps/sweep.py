@@ -14,6 +14,7 @@ from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
 from featjax.base import checks, devices, machine
+from featjax.base.shapes import InMemory
 from featjax.sweeps import engine
 from featjax.sweeps.grid import Grid, axis
 from featjax.sweeps.programs import Program, suits_vmap
@@ -84,6 +85,11 @@ def job(
 
 
 def _results_by_name(result: PyTree) -> Mapping[str, PyTree]:
+    if isinstance(result, xr.Dataset):  # The states of a result of `fit` cannot be stored.
+        held = [
+            name for name, x in result.items() if x.size and isinstance(x.values.flat[0], InMemory)
+        ]
+        result = result.drop_vars(held)
     if isinstance(result, Mapping):
         if odd := [x for x in result if not _is_name(x)]:
             raise checks.InputError(f"A cell's result cannot be named {odd[0]!r}. Rename it.")

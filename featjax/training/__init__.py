@@ -1,12 +1,17 @@
-"""Training image classifiers, and using the networks that `fit` and they give."""
+"""Training image classifiers, and using the networks that `fit` and they give.
+
+`MEASURES` holds the functions that `fit` records by name.
+"""
 
 from featjax.training.classifier import Classifier, Recipe, stored_path, train_classifier
-from featjax.training.fit import check_rule
+from featjax.training.dry_step import check_rule
+from featjax.training.held import states, trained_variables
+from featjax.training.measures import MEASURES
 from featjax.training.network import Architecture, Network, pretrained
-from featjax.training.snapshots import trained_variables
-from featjax.training.trainer import last_layer_only
+from featjax.training.optimizers import last_layer_only
 
 __all__ = [
+    "MEASURES",
     "Architecture",
     "Classifier",
     "Network",
@@ -14,6 +19,7 @@ __all__ = [
     "check_rule",
     "last_layer_only",
     "pretrained",
+    "states",
     "stored_path",
     "train_classifier",
     "trained_variables",

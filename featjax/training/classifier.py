@@ -1,18 +1,18 @@
 """The vision paper's recipe: trains an image classifier, and keeps its best epoch.
 
-It is the trainer's step, fed uint8 images an epoch at a time. An epoch depends on the last alone,
+It is the core's step, fed uint8 images an epoch at a time. An epoch depends on the last alone,
 so that training can resume from a checkpoint.
 """
 
 import contextlib
+import functools
 import os
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import flax.linen as nn
-import flax.struct
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -25,12 +25,15 @@ from tqdm import tqdm
 from featjax.analysis import optim
 from featjax.base import checks, devices, machine
 from featjax.base.shapes import Json, Labels, Pixels
-from featjax.families.interface import Batch, Rule
+from featjax.families.backprop import backprop
+from featjax.families.interface import SOFTMAX, Batch
 from featjax.files import cache
-from featjax.models import AlexNet, ResNet50
-from featjax.models.stack import Layer, Layers, parameters
+from featjax.models import AlexNet, ResNet50, bridge, modes
+from featjax.models.stack import is_stack
 from featjax.sweeps import programs, worker
-from featjax.training import store, tracing, trainer
+from featjax.training import core, losses, store, tracing
+from featjax.training.core import State
+from featjax.training.initial import key_words
 from featjax.training.network import (
     Network,
     checked_images,
@@ -38,7 +41,8 @@ from featjax.training.network import (
     normalise,
     pretrained,
 )
-from featjax.training.trainer import Trainee, size_of
+from featjax.training.optimizers import Optimizer
+from featjax.training.trainer import size_of
 
 HISTORY = ("train_loss", "train_accuracy", "val_accuracy")
 PRECISIONS = ("float32", "tensorfloat32", "bfloat16")
@@ -46,7 +50,7 @@ _MOST_STEPS = 11
 # Training waits while a checkpoint's four copies of the weights are written. That may take this
 # share of its time.
 _CHECKPOINT_SHARE = 0.05
-Model = nn.Module | Network | str | os.PathLike[str]
+Model = bridge.Model | Network | str | os.PathLike[str]
 
 
 class Recipe(NamedTuple):
@@ -108,73 +112,65 @@ def channel_statistics(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return mean.astype(np.float32), np.where(std > 0, std, 1).astype(np.float32)
 
 
-def initial_state(model: nn.Module, seed: int, shape: tuple[int, ...], gain: float = 1) -> PyTree:
-    """The state before the first step, for images of this shape."""
-    variables = initial_variables(model, seed, shape, gain)
-    shapes = jax.eval_shape(optim.with_coupled_decay("adam", 0.0).init, variables["params"])
-    moments = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-    return jax.tree.map(np.array, {"variables": variables, "moments": moments})
+def _adam(rates: tuple[jax.Array, jax.Array]) -> optax.GradientTransformation:
+    return optim.with_coupled_decay("adam", *rates)
 
 
-class _BackpropInTraining(Rule):
-    """Backpropagation in training mode. Its state is the batch statistics, and the last scores."""
+def initial_state(model: nn.Module, variables: PyTree, recipe: Recipe, x: Any) -> State:
+    """The state before the first step, in NumPy. `x` has the shape of a batch of images."""
+    optimizer = Optimizer(
+        _adam, (np.float32(recipe.learning_rate), np.float32(recipe.weight_decay))
+    )
+    key = key_words([recipe.seed])[0]
+    batch = Batch(jax.ShapeDtypeStruct(x.shape, jnp.float32), None, SOFTMAX)  # type: ignore[arg-type]
+    start = functools.partial(core.start, model, rule=backprop(), optimizer=optimizer, key=key)
+    # Adam's moments start at zero. Making those on a device would compile once for each shape.
+    shapes = jax.eval_shape(start, variables, batch=batch)
+    state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+    return _with_variables(state.replace(optimizer=optimizer, key=key), _copy(variables))
 
-    model: nn.Module = flax.struct.field(False)
 
-    def update(self, layers: Layers, state: PyTree, batch: Batch) -> tuple[Layers, PyTree]:
-        def loss(layers: Layers) -> tuple[jax.Array, PyTree]:
-            options: PyTree = {
-                "train": True,
-                "rngs": {"dropout": batch.key},
-                "mutable": ["batch_stats"],
-            }
-            variables = {**state[0], "params": parameters(layers)}
-            outputs: PyTree = self.model.apply(variables, batch.x, **options)
-            (logits, _), updated = outputs
-            value = optax.softmax_cross_entropy_with_integer_labels(logits, batch.y).mean()
-            scores = jnp.stack([value, (logits.argmax(axis=1) == batch.y).mean()])
-            return value, ({**state[0], **updated}, scores)
-
-        return jax.grad(loss, has_aux=True)(layers)
+def _with_variables(state: State, variables: PyTree) -> State:
+    collections = dict(variables)
+    return state.replace(params=collections.pop("params"), collections=collections)
 
 
 def train_step(
-    model: nn.Module,
-    state: PyTree,
-    batch: ImageSet,
-    statistics: tuple[np.ndarray, ...],
-    rates: tuple[float, float],
-    stream: jax.Array,
-) -> tuple[PyTree, jax.Array]:
-    """The next state, and the batch's loss and accuracy. `stream` is (seed, step number)."""
-    layers = [Layer(own, name=name) for name, own in state["variables"]["params"].items()]
-    own = state["variables"], None
-    learner = Trainee(
-        _BackpropInTraining(model), stream[0], layers, None, None, own, state["moments"]
-    )
-    x, y = normalise(jnp.asarray(batch.images), *statistics), jnp.asarray(batch.labels)
-    items = Batch(x, y, key=jax.random.fold_in(jax.random.key(stream[0]), stream[1]))
-    learner, _ = trainer.step(learner, optim.with_coupled_decay("adam", *rates), items)
-    variables, scores = learner.rule_state
-    variables = {**variables, "params": parameters(learner.layers)}
-    return {"variables": variables, "moments": learner.optimizer_state}, scores
+    state: State, batch: ImageSet, statistics: tuple[np.ndarray, ...]
+) -> tuple[State, jax.Array]:
+    """The next state; and the batch's loss and accuracy, in training mode."""
+    x = normalise(jnp.asarray(batch.images), *statistics)
+    labels = jnp.asarray(batch.labels)
+    logits = jax.eval_shape(lambda: core.predict(state, x))
+    items = core.at_step(state, Batch(x, losses.targets_like(logits, labels), state.loss))
+
+    # Stored models and their checkpoints were trained with this stream of dropout.
+    def dropout_key(layer: str) -> jax.Array:
+        return jax.random.fold_in(
+            jax.random.wrap_key_data(state.key, impl="threefry2x32"), state.step
+        )
+
+    state, _, logits = core.learn(state, items, None if is_stack(state.model) else dropout_key)
+    return state, jnp.stack([items.loss(logits), (logits.argmax(axis=1) == labels).mean()])
 
 
 @programs.tuned_jit(static_argnums=0, donate_argnums=1)
+def _scanned_steps(
+    model: tracing.Static[nn.Module], state: State, stack: ImageSet, statistics: PyTree
+) -> tuple[State, jax.Array]:
+    one_step = functools.partial(train_step, statistics=statistics)
+    state = state.replace(model=model.code)
+    state, scores = lax.scan(one_step, state, stack, unroll=len(stack.labels) == 1)
+    return state.replace(model=None), scores
+
+
 def train_steps(
-    model: tracing.Static[nn.Module],
-    state: PyTree,
-    stack: ImageSet,
-    statistics: tuple[np.ndarray, ...],
-    rates: tuple[float, float],
-    streams: jax.Array,
-) -> tuple[PyTree, jax.Array]:
-    """`train_step` on each of a stack of batches."""
-
-    def each(state: PyTree, own: tuple[ImageSet, jax.Array]) -> tuple[PyTree, jax.Array]:
-        return train_step(model.code, state, own[0], statistics, rates, own[1])
-
-    return lax.scan(each, state, (stack, streams), unroll=len(streams) == 1)
+    model: tracing.Static[nn.Module], state: State, stack: ImageSet, statistics: PyTree
+) -> tuple[State, jax.Array]:
+    """`train_step` on each of a stack of batches. It updates the state's arrays in place."""
+    # The program is known by what the model computes, and not by the model in the state.
+    after, scores = _scanned_steps(model, state.replace(model=None), stack, statistics)
+    return after.replace(model=state.model), scores
 
 
 def _steps_at_once(model: nn.Module, count: int) -> int:
@@ -193,26 +189,27 @@ def batch_rows(images: int, recipe: Recipe, epoch: int) -> np.ndarray:
 
 def run_epoch(
     model: nn.Module,
-    state: PyTree,
+    state: State,
     train: ImageSet,
     val: ImageSet,
     statistics: tuple[np.ndarray, ...],
     recipe: Recipe,
     epoch: int,
-) -> tuple[PyTree, list[float]]:
+) -> tuple[State, list[float]]:
     """The next state, and the values of `HISTORY`. `epoch` counts from 0."""
-    rates, scores = (recipe.rate(epoch), recipe.weight_decay), []
     order = batch_rows(len(train.labels), recipe, epoch)
-    streams = np.array([(recipe.seed, epoch * len(order) + i) for i in range(len(order))], "u4")
+    rates = np.float32(recipe.rate(epoch)), np.float32(recipe.weight_decay)
+    state = state.replace(optimizer=Optimizer(_adam, rates), step=np.int32(epoch * len(order)))
     static = tracing.static(model, lambda: store.computation(model, train.images.shape[1:]))
+    scores = []
     for part in np.arange(len(order)).reshape(-1, _steps_at_once(model, len(order))):
         stack = ImageSet(train.images[order[part]], train.labels[order[part]])
         with jax.default_matmul_precision(recipe.precision):
-            state, score = train_steps(static, state, stack, statistics, rates, streams[part])
+            state, score = train_steps(static, state, stack, statistics)
         scores.append(score)
         jax.block_until_ready(scores[-2:-1])  # The host stays one call ahead, and can be stopped.
         worker.check()
-    logits = Network(model, state["variables"], statistics[0], statistics[1]).logits(val.images)
+    logits = Network(model, state.variables, statistics[0], statistics[1]).logits(val.images)
     accuracy = (logits.argmax(axis=1) == val.labels).mean() if np.isfinite(logits).all() else np.nan
     return state, [*np.concatenate(scores).mean(axis=0).tolist(), float(accuracy)]
 
@@ -256,9 +253,9 @@ def train_classifier(
     keeps its own mean and SD, and sees the images at their own size.
 
     Args:
-      model: a linen module with a logit for each class. It may use the `dropout` random stream
-        and the `batch_stats` collection. Or a ResNet or AlexNet to fine-tune, with a new head: a
-        name for `pretrained`, or a `Network`.
+      model: a Flax module with a logit for each class: linen's; NNX's, which starts from its own
+        weights; or a function from `nnx.Rngs` to NNX's. Or a ResNet or AlexNet to fine-tune, with
+        a new head: a name for `pretrained`, or a `Network`.
       train, val: `(images, labels)`. Images are uint8 and NHWC, or `datasets.Images`.
       epochs, learning_rate, weight_decay, batch_size: the paper's by default.
       seed: draws the batches, the dropout, and the weights, as `model.init(jax.random.key(seed))`.
@@ -315,10 +312,9 @@ def stored_path(
 
 def _origin(model: Model, classes: int, recipe: Recipe) -> tuple[nn.Module, Network | None, Json]:
     """The module to train, any network that it starts from, and what names it in the store."""
-    kinds = nn.Module | Network | str | os.PathLike
-    checks.instance("model", model, kinds, "a flax.linen module, a Network or a hub name")
-    if isinstance(model, nn.Module):
-        return model, None, recipe.settings
+    if not isinstance(model, Network | str | os.PathLike):
+        checks.instance("model", model, Callable, "a Flax module, a Network or a hub name")
+        return bridge.as_linen(model), None, recipe.settings
     start = model if isinstance(model, Network) else pretrained(model)
     if not isinstance(start.model, AlexNet | ResNet50):
         raise checks.InputError("Only a ResNet or an AlexNet can be given a new head.")
@@ -350,12 +346,12 @@ def _image_sets(
 def _kept_shapes(model: nn.Module, shape: tuple[int, ...], classes: int, epochs: int) -> PyTree:
     """The shapes of what is kept of a model."""
     image = jax.ShapeDtypeStruct((1, *shape[1:]), jnp.float32)
-    outputs, variables = jax.eval_shape(model.init_with_output, jax.random.key(0), image)
-    if not isinstance(outputs, tuple) or len(outputs) != 2:
-        raise checks.InputError("The model must return (logits, activations).")
-    if outputs[0].shape != (1, classes):
+    start = functools.partial(modes.initialise, model.init_with_output, model)
+    result, variables = jax.eval_shape(start, jax.random.key(0), image)
+    logits, _ = modes.split_result(result)
+    if logits.shape != (1, classes):
         raise checks.InputError(
-            f"The labels have {classes} classes, but the model gives {outputs[0].shape[-1]} "
+            f"The labels have {classes} classes, but the model gives {logits.shape[-1]} "
             f"logits. Build it with num_classes={classes}."
         )
     return {
@@ -382,20 +378,24 @@ def _train(
     size = sum(np.prod(each.images.shape, dtype=float) for each in sets)
     machine.require_memory(size, "Holding the images", "Use fewer or smaller images.")
     train, val = (ImageSet(np.asarray(images), labels) for images, labels in sets)
-    state = initial_state(model, recipe.seed, train.images.shape, recipe.init_gain)
+    variables = initial_variables(model, recipe.seed, train.images.shape, recipe.init_gain)
     if start:
         head = "fc8" if isinstance(model, AlexNet) else "fc"
-        fresh, state["variables"] = state["variables"]["params"][head], _copy(start.variables)
-        state["variables"]["params"][head] = fresh
-    checkpoint = entry and entry.read(
-        "checkpoint", {"kept": like, "state": state, "done": np.array(0)}
-    )
+        fresh_head = variables["params"][head]
+        variables = _copy(start.variables)
+        variables["params"][head] = fresh_head
+    state = initial_state(model, variables, recipe, train.images[:2])
+    checkpoint = entry and entry.read("checkpoint", _checkpoint(like, state, 0))
     if checkpoint:
-        kept, state, done = (checkpoint[key] for key in ("kept", "state", "done"))
+        kept = checkpoint["kept"]
+        done = checkpoint["done"]
+        state = _with_variables(state, checkpoint["state"]["variables"])
+        state = state.replace(optimizer_state=checkpoint["state"]["moments"])
     else:
-        own = (start.mean, start.std) if start else channel_statistics(train.images)
-        statistics = np.array([np.resize(x, train.images.shape[-1]) for x in own], np.float32)
-        kept, done = {**like, "best": _copy(state["variables"]), "statistics": statistics}, 0
+        by_channel = (start.mean, start.std) if start else channel_statistics(train.images)
+        statistics = np.array([np.resize(x, train.images.shape[-1]) for x in by_channel], "f4")
+        kept = {**like, "best": _copy(state.variables), "statistics": statistics}
+        done = 0
     train, val = (ImageSet(devices.resident(images), labels) for images, labels in (train, val))
     left = range(int(done), recipe.epochs)
     bar = tqdm(
@@ -408,17 +408,17 @@ def _train(
             model, state, train, val, tuple(kept["statistics"]), recipe, epoch
         )
         if history[epoch, -1] > np.nanmax(history[:epoch, -1], initial=-1):
-            best = _copy_on_device(state["variables"])
+            best = _copy_on_device(state.variables)
             kept |= {"best": best, "best_epoch": np.array(epoch + 1)}
         bar.set_postfix_str(f"validation {history[epoch, -1]:.1%}", refresh=False)
         if entry and (now := time.perf_counter()) >= next_checkpoint:
-            entry.write("checkpoint", {"kept": kept, "state": state, "done": epoch + 1})
+            entry.write("checkpoint", _checkpoint(kept, state, epoch + 1))
             next_checkpoint = now + (time.perf_counter() - now) / _CHECKPOINT_SHARE
         if epoch > done:  # The first epoch includes compiling.
             worker.forecast(recipe.epochs * (time.perf_counter() - began))
     kept["best"] = _copy(kept["best"])
     final = recipe.epochs * np.isfinite(kept["history"][-1, -1])
-    last = kept | {"best": _copy(state["variables"]), "best_epoch": np.array(final)}
+    last = kept | {"best": _copy(state.variables), "best_epoch": np.array(final)}
     if entry:
         if kind == "last":
             entry.write("last", last)
@@ -426,6 +426,12 @@ def _train(
             entry.write("model", kept)
         entry.path("checkpoint").unlink(missing_ok=True)
     return last if kind == "last" else kept
+
+
+def _checkpoint(kept: PyTree, state: State, done: int) -> PyTree:
+    """As the store has it. The rest of a state follows from the recipe."""
+    learned = {"variables": state.variables, "moments": state.optimizer_state}
+    return {"kept": kept, "state": learned, "done": np.array(done)}
 
 
 def _copy(variables: PyTree) -> PyTree:

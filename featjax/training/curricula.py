@@ -1,11 +1,9 @@
 """What a network is shown and when: phases, and the order of their trials."""
 
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, NamedTuple
 
-import flax.linen as nn
 import jax
 import numpy as np
 from jaxtyping import Int
@@ -14,9 +12,9 @@ from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.datasets import Task
 from featjax.families.interface import Batch
-from featjax.training import examples
-from featjax.training.examples import Examples
-from featjax.training.trainer import seed_halves
+from featjax.training import examples, losses
+from featjax.training.examples import Examples, Reader
+from featjax.training.initial import key_words
 
 # Items or outputs, by their numbers from 0 or by their names in a `Task`.
 Choice = Sequence[int] | Sequence[str] | np.ndarray
@@ -69,6 +67,10 @@ class Lesson(NamedTuple):
     def trials_a_step(self) -> int:
         return self.batch_size or len(self.first_items.x)
 
+    @property
+    def trials(self) -> int:
+        return (self.stop - self.start) * self.trials_a_step
+
     def own_items(self, seeds: np.ndarray) -> Batch | None:
         """Each network's items, stacked; None if they share them."""
         if None in self.items:
@@ -78,9 +80,8 @@ class Lesson(NamedTuple):
 
 def lessons(
     task: Any,
-    model: nn.Module,
+    reader: Reader,
     seeds: Sequence[int],
-    dtype: np.dtype,
     *,
     loss: object,
     steps: int | None,
@@ -92,31 +93,18 @@ def lessons(
     phased = is_curriculum(task)
     phases = [task] if isinstance(task, Phase) else task
     phases = phases if phased else [Phase(task, _USUAL_STEPS if steps is None else steps)]
-    outputs, found = functools.partial(examples.output_shape, model), list[Lesson]()
-    for number, phase in enumerate(phases, start=1):
-        name = f"phase {number}" if phased else "task"
+    for phase in phases:
         checks.instance("Each entry of a curriculum", phase, Phase, "a featjax.Phase")
-        tasks = _by_seed(phase.task, seeds)
-        own = next(iter(tasks.values()))
-        reference = found[0].task if found else own
-        items = {
-            seed: _with_feedback(examples.batch(name, x, outputs, dtype), x, phase.feedback)
-            for seed, x in tasks.items()
-        }
-        if len(shapes := {x.x.shape for x in items.values()}) > 1:
-            raise InputError(
-                f"{name} must give every seed inputs of one shape, not {sorted(shapes)}."
-            )
-        first = found[0].first_items if found else next(iter(items.values()))
-        objective = first.objective if found else examples.objective(loss, first.y)
-        first, masked = first.replace(objective=objective), any(map(_is_masked, items.values()))
-        for seed, each in items.items():
-            if masked and not _is_masked(each):
-                each = each.replace(feedback=np.ones(each.y.shape, bool))
-            items[seed] = examples.matched(name, each, tasks[seed], first, reference)
+    tasks_by_phase = [_by_seed(phase.task, seeds) for phase in phases]
+    reader.learn_classes([task for tasks in tasks_by_phase for task in tasks.values()])
 
-        count = shapes.pop()[0]
-        orders = _orders(name, phase.order, own, count, seeds)
+    checked = list[Lesson]()
+    for number, (phase, tasks) in enumerate(zip(phases, tasks_by_phase, strict=True), start=1):
+        name = f"phase {number}" if phased else "task"
+        items = _items(name, phase, tasks, reader, loss, checked[0] if checked else None)
+        first_task = next(iter(tasks.values()))
+        count = len(next(iter(items.values())).x)
+        orders = _orders(name, phase.order, first_task, count, seeds)
         if batch_size is not None:
             most = checks.LARGEST_COUNT if orders else count
             batch_size = checks.integer("batch_size", batch_size, maximum=most)
@@ -125,12 +113,42 @@ def lessons(
         length = _length(name, phase.steps, orders, batch_size, minimum=int(phased))
         if batch_size and not orders and not shuffle:
             orders = {None: np.arange(count, dtype=np.int32)}
-        start = found[-1].stop if found else first_step
+        start = checked[-1].stop if checked else first_step
         stop = checks.integer("The number of steps in all", start + length, minimum=0)
-        found.append(Lesson(own, items, orders, batch_size, start, stop))
+        checked.append(Lesson(first_task, items, orders, batch_size, start, stop))
     if phased and steps is not None:
         raise InputError("Phases have their own steps. Leave steps out of the call of fit.")
-    return found
+    return checked
+
+
+def _items(
+    name: str,
+    phase: Phase,
+    tasks: dict[int | None, Examples],
+    reader: Reader,
+    loss: object,
+    first_lesson: Lesson | None,
+) -> dict[int | None, Batch]:
+    """A phase's items by seed, with the columns and the loss of the very first task."""
+    items = {
+        seed: _with_feedback(reader.batch(name, task), task, phase.feedback)
+        for seed, task in tasks.items()
+    }
+    if len(shapes := {batch.x.shape for batch in items.values()}) > 1:
+        raise InputError(f"{name} must give every seed inputs of one shape, not {sorted(shapes)}.")
+    if first_lesson:
+        first_task = first_lesson.task
+        first = first_lesson.first_items
+    else:
+        first_task = next(iter(tasks.values()))
+        first = next(iter(items.values()))
+        first = first.replace(objective=losses.for_targets(loss, first.y))
+    any_masked = any(map(_is_masked, items.values()))
+    for seed, batch in items.items():
+        if any_masked and not _is_masked(batch):
+            batch = batch.replace(feedback=np.ones(batch.y.shape, bool))
+        items[seed] = examples.matched(name, batch, tasks[seed], first, first_task)
+    return items
 
 
 def is_curriculum(task: object) -> bool:
@@ -209,7 +227,7 @@ def _length(
     return trials // batch_size
 
 
-class Trials:
+class BatchRows:
     """The rows of a lesson's batches for some networks, handed out as they are needed."""
 
     def __init__(self, lesson: Lesson, seeds: np.ndarray) -> None:
@@ -222,8 +240,8 @@ class Trials:
         else:
             # Each phase starts a new pass over the items, with random numbers of its own.
             stream = [1, lesson.start] if lesson.start else [1]
-            halves = seed_halves(distinct).tolist()
-            self._rngs = [np.random.default_rng([*seed, *stream]) for seed in halves]
+            words = key_words(distinct).tolist()
+            self._rngs = [np.random.default_rng([*seed, *stream]) for seed in words]
             self._left = np.zeros((len(distinct), 0), np.int32)
 
     def __call__(self, steps: int) -> Int[np.ndarray, "*network step row"]:
@@ -251,5 +269,5 @@ class Trials:
 def shown(lesson: Lesson, seeds: np.ndarray) -> Int[np.ndarray, "seed trial"]:
     """The row of the task that each trial shows."""
     steps, size = lesson.stop - lesson.start, lesson.trials_a_step
-    rows = Trials(lesson, seeds)(steps) if lesson.batch_size else np.arange(size, dtype=np.int32)
+    rows = BatchRows(lesson, seeds)(steps) if lesson.batch_size else np.arange(size, dtype=np.int32)
     return np.broadcast_to(rows, (len(seeds), steps, size)).reshape(len(seeds), steps * size)

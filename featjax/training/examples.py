@@ -1,144 +1,181 @@
 """A user's items and loss, checked against the model."""
 
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, cast
 
-import flax.errors
 import flax.linen as nn
 import jax
 import numpy as np
-import optax
+import pandas as pd
 from jax import Array
-from jaxtyping import PyTree
 from numpy.typing import ArrayLike
 
 from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.datasets import Task
-from featjax.families.interface import SIGMOID, SOFTMAX, SQUARED_ERROR, Batch, Loss
+from featjax.families.interface import SOFTMAX, Batch
 from featjax.labelled import matching
 from featjax.labelled.conversion import unit_names
-from featjax.models import dropout
-from featjax.training import tracing
-from featjax.training.measures import Extras
+from featjax.models import modes
+from featjax.training.initial import Initial, initial
+from featjax.training.measures import Extras, Modes
 
 Examples = Task | Sequence[ArrayLike]
-# From the shape of one item's input to that of its output.
-OutputShape = Callable[[tuple[int, ...]], tuple[int, ...]]
 # The tangent kernel has a row for each item and output. Items are left out to keep it this small.
 _KERNEL_SIDE = 256
-# The targets' values on which a user's loss is tried.
-_TRIED_VALUES = 2**16
 
 
-def inputs(name: str, values: np.ndarray, dtype: np.dtype) -> np.ndarray:
-    """Finite numbers with items in rows. Images of uint8 are divided by 255."""
-    x = checks.numbers(name, values.inputs if isinstance(values, Task) else values)
-    checks.patterns(name, x)
-    x = x[:, None] if x.ndim == 1 else x
-    return x.astype(dtype) / 255 if x.dtype == np.uint8 and x.ndim == 4 else x.astype(dtype)
+class Reader:
+    """Turns a user's items into batches for one model. The first inputs fix how all are read.
 
+    Attributes:
+      initial: the model, traced on the first inputs.
+      classes: the text that each output stands for, if the targets are text.
+    """
 
-def batch(name: str, data: object, outputs: OutputShape, dtype: np.dtype) -> Batch:
-    """The items of a `Task` or of `(inputs, targets)`. Class numbers become one-hot targets."""
-    if not isinstance(data, Task):
-        if isinstance(data, str) or not isinstance(data, Sequence) or len(data) < 2:
-            raise InputError(f"{name} must be a Task, or (inputs, targets).")
-        if all(hasattr(each, "to_numpy") for each in data[:2]):  # They may name their rows.
-            data = Task(data[0], data[1].to_frame() if data[1].ndim == 1 else data[1])
-    x, y = (data.inputs, data.targets) if isinstance(data, Task) else data[:2]
-    feedback = ~np.ma.getmaskarray(y) if np.ma.is_masked(y) else None
-    y = y if feedback is None else np.ma.filled(y, 0)
-    if np.isnan(checks.array(f"The targets of {name}", y, missing=True)).any():
-        raise InputError(
-            f"The targets of {name} hold NaN. To give no feedback there, mask them with "
-            "np.ma.masked_invalid."
-        )
-    x, y = inputs(f"The inputs of {name}", x, dtype), checks.array(f"The targets of {name}", y)
-    shape = outputs(x.shape[1:])
-    if y.shape in ((len(x),), (len(x), 1)) and len(shape) == 1:
-        if shape != (1,) and not np.isin(y, range(shape[0])).all():
+    initial: Initial
+
+    def __init__(self, model: nn.Module, real: np.dtype, classes: Sequence[str] = ()) -> None:
+        self.real = real
+        self.classes = list(classes)
+        self._model = model
+        self._takes_integers = False
+
+    def inputs(self, name: str, values: Any) -> Any:
+        """Finite numbers with items in rows. They are floats, unless the model needs integers."""
+        x = checks.numbers(name, values.inputs if isinstance(values, Task) else values)
+        checks.patterns(name, x)
+        if not hasattr(self, "initial"):
+            self._trace(x)
+        return self._integers(name, x) if self._takes_integers else self._floats(x)
+
+    def _trace(self, x: np.ndarray) -> None:
+        try:
+            self.initial = initial(self._model, x.shape[1:] or (1,), self.real, self.real)
+        except InputError as error:
+            if (x % 1).any():
+                raise
+            try:  # It may look its inputs up, as an embedding does.
+                self.initial = initial(self._model, x.shape[1:], np.dtype("int32"), self.real)
+            except InputError as other:
+                raise (other if "integer" in str(error) else error) from error.__cause__
+            self._takes_integers = True
+
+    def _floats(self, x: np.ndarray) -> np.ndarray:
+        is_images = x.dtype == np.uint8 and x.ndim == 4
+        x = (x[:, None] if x.ndim == 1 else x).astype(self.real)
+        return x / 255 if is_images else x
+
+    def _integers(self, name: str, x: np.ndarray) -> Any:
+        if (x % 1).any() or x.min() < 0 or x.max() > checks.LARGEST_COUNT:
+            raise InputError(f"The model looks its inputs up, so {name} must be whole, from 0.")
+        ids: Any = x.astype(np.int32)
+        # An index past the end of an embedding gives NaN, which would be taken for divergence.
+        largest = ids[np.unique(ids.reshape(len(ids), -1).argmax(axis=0))]
+        variables = jax.tree.map(lambda like: np.ones(like.shape, like.dtype), self.initial.shapes)
+
+        def fails(ids: Array) -> bool:
+            return bool(np.isnan(modes.apply(self._model, variables, ids).outputs).any())
+
+        with jax.enable_x64(self.real == np.float64):
+            if fails(largest) and not fails(0 * largest):
+                raise InputError(f"{name} go up to {ids.max()}, past the model's embedding.")
+        return ids
+
+    def learn_classes(self, tasks: Sequence[Any]) -> None:
+        """Any classes that these give as text take the outputs in alphabetical order."""
+        texts = [_text_labels(task) for task in tasks]
+        if not self.classes and (given := [labels for labels in texts if labels is not None]):
+            labels = np.concatenate(given).astype(object)
+            self.classes = checks.classes("The task's label", labels, len(labels))[0].tolist()
+
+    def batch(self, name: str, data: Any) -> Batch:
+        """The items of a `Task` or of `(inputs, targets)`. Classes become one-hot targets."""
+        has_text = _text_labels(data) is not None
+        if not isinstance(data, Task):
+            if isinstance(data, str) or not isinstance(data, Sequence) or len(data) < 2:
+                raise InputError(f"{name} must be a Task, or (inputs, targets).")
+            if has_text:
+                data = data[0], self._class_numbers(name, data)
+            if all(hasattr(table, "to_numpy") for table in data[:2]):  # They may name their rows.
+                data = Task(data[0], data[1].to_frame() if data[1].ndim == 1 else data[1])
+        x, y = (data.inputs, data.targets) if isinstance(data, Task) else data[:2]
+        feedback = ~np.ma.getmaskarray(y) if np.ma.is_masked(y) else None
+        y = y if feedback is None else np.ma.filled(y, 0)
+        if np.isnan(checks.array(f"The targets of {name}", y, missing=True)).any():
             raise InputError(
-                f"The model has {shape[0]} outputs, so the labels of {name} must be whole, from 0 "
-                f"to {shape[0] - 1}."
+                f"The targets of {name} hold NaN. To give no feedback there, mask them with "
+                "np.ma.masked_invalid."
             )
-        y = y.reshape(-1, 1) if shape == (1,) else y.reshape(-1, 1) == np.arange(shape[0])
-        if feedback is not None:
-            feedback = np.repeat(feedback.reshape(-1, 1), shape[0], axis=1)
-            y = y * feedback
-    if y.shape != (len(x), *shape):
-        raise InputError(
-            f"The model gives outputs of shape {(len(x), *shape)}, but the targets of {name} have "
-            f"shape {y.shape}. Set its last width, or num_classes, to match."
-        )
-    return Batch(*cast(tuple[Any, Any], (x, y.astype(dtype))), feedback=cast(Any, feedback))
+        x = self.inputs(f"The inputs of {name}", x)
+        y = checks.array(f"The targets of {name}", y)
+        shape = (len(x), *self.initial.output_shape)
+        if has_text:
+            self._require_an_output_for_each_class()
+        if len(shape) > 1 and y.shape in (shape[:-1], (*shape[:-1], 1)):
+            y, feedback = _from_labels(name, y, feedback, shape)
+        if y.shape != shape:
+            raise InputError(
+                f"The model gives outputs of shape {shape}, but the targets of {name} have "
+                f"shape {y.shape}. Set its last width, or num_classes, to match."
+            )
+        return Batch(x, cast(Any, y.astype(self.real)), feedback=cast(Any, feedback))
+
+    def _class_numbers(self, name: str, data: Sequence[Any]) -> Any:
+        labels: Any = _text_labels(data)
+        distinct, places = checks.classes(f"The label of {name}", labels, len(labels))
+        if unknown := [repr(label) for label in distinct.tolist() if label not in self.classes]:
+            raise InputError(f"{name} holds {checks.listing(unknown)}, which the task lacks.")
+        numbers = np.array([self.classes.index(label) for label in distinct.tolist()])[places]
+        is_table = isinstance(data[1], pd.Series | pd.DataFrame)
+        return pd.Series(numbers, data[1].index) if is_table else numbers
+
+    def _require_an_output_for_each_class(self) -> None:
+        count = len(self.classes)
+        shape = self.initial.output_shape
+        if shape != (count,) and (shape, count) != ((1,), 2):
+            raise InputError(
+                f"The labels have {count} classes ({checks.listing(self.classes)}), but the model "
+                f"gives outputs of shape {shape}. Set its last width, or num_classes, to {count}."
+            )
 
 
-@tracing.cached_if_fixed
-def output_shape(model: nn.Module, item: tuple[int, ...]) -> tuple[int, ...]:
-    x = jax.ShapeDtypeStruct((1, *item), np.float32)
-    start = functools.partial(dropout.call, model.init_with_output, model)
-    try:
-        output, variables = jax.eval_shape(start, jax.random.key(0), x)
-    except (flax.errors.FlaxError, TypeError, ValueError) as error:
-        reason = str(error).partition("\n")[0]
-        raise InputError(f"The model fails on inputs of shape {item}: {reason}") from error
-    if set(variables) != {"params"}:
-        raise InputError(
-            f"The model must have parameters and no other state, not {checks.listing(variables)}. "
-            "For batch norm, use training.train_classifier."
-        )
-    return (output[0] if isinstance(output, tuple) else output).shape[1:]
+def _text_labels(data: Any) -> np.ndarray | None:
+    """The targets, if they are one column of text."""
+    if isinstance(data, str) or not isinstance(data, Sequence) or len(data) < 2:
+        return None
+    if getattr(getattr(data[1], "dtype", None), "kind", "O") not in "OUT":
+        return None
+    labels = np.asarray(data[1], object)
+    if labels.ndim == 0 or labels.size != len(labels):
+        return None
+    return labels.ravel() if any(isinstance(label, str) for label in labels.flat) else None
 
 
-def objective(function: Any, y: Any) -> Loss:
-    """The loss, with the link of the squared error or a cross-entropy if it has their gradient."""
-    if function is None:
-        return SQUARED_ERROR
-    if function is optax.softmax_cross_entropy_with_integer_labels:
-        return SOFTMAX
-    known = SQUARED_ERROR, SIGMOID, SOFTMAX
-    if same := [each for each in known if each.function is function]:
-        return same[0]
-    checks.instance("loss", function, Callable, "a function of (outputs, targets)")
-    count = max(min(len(y), _TRIED_VALUES // y[0].size), 16)
-    y = y[np.arange(count) * len(y) // count].astype(np.float32)
-    outputs: Any = np.random.default_rng(0).normal(0, 4, y.shape).astype(np.float32)
-
-    # Huber's loss and its kin are the squared error only until the error is large.
-    far = 1e6 * outputs
-
-    @jax.jit
-    def gradients() -> PyTree:
-        by_item = jax.grad(lambda outputs: Loss(function).each(outputs, y).sum())
-        together = jax.grad(lambda outputs: function(outputs, y).sum())(outputs)
-        expected = [each.link(outputs) - y for each in known if each.link]
-        return by_item(outputs), by_item(far), together, expected
-
-    try:
-        found, found_far, together, expected = gradients()
-    except (TypeError, ValueError, AttributeError) as error:
-        reason = str(error).partition("\n")[0]
-        raise InputError(f"loss(outputs, targets) fails on rows of each: {reason}") from error
-    # The whole batch's gradient is that of its items one by one, times 1 or 1 / their number.
-    tolerance = 1e-4 * np.abs(np.nan_to_num(found)).max()
-    if not any(
-        np.allclose(found, n * together, 1e-3, tolerance, equal_nan=True) for n in (1, len(y))
-    ):
-        raise InputError(
-            "loss couples the items of a batch, as a correlation or a contrastive loss does, but "
-            "rules learn from each item's own loss. Give a sum or a mean over items."
-        )
-    matches = [np.allclose(found, each, atol=1e-5) for each in expected]
-    matches[0] &= np.allclose(found_far, far - y, 1e-4)
-    return Loss(function, known[matches.index(True)].link if any(matches) else None)
+def _from_labels(
+    name: str, labels: np.ndarray, feedback: np.ndarray | None, shape: tuple[int, ...]
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """Targets of this shape, and their feedback, from one number for each set of outputs."""
+    *rows, outputs = shape
+    y = labels.reshape(*rows, 1)
+    if outputs > 1:
+        if not np.isin(y, range(outputs)).all():
+            raise InputError(
+                f"The model has {outputs} outputs, so the labels of {name} must be whole, from 0 "
+                f"to {outputs - 1}."
+            )
+        y = y == np.arange(outputs)
+    if feedback is None:
+        return y, None
+    feedback = np.repeat(feedback.reshape(*rows, 1), outputs, axis=-1)
+    return y * feedback, feedback
 
 
 def columns(data: Any) -> list[Any]:
     """The names of the inputs' columns, and of the targets'. Either may be None."""
     if not isinstance(data, Task):
-        return list(map(unit_names, data[:2]))
+        has_text = _text_labels(data) is not None
+        return [unit_names(data[0]), None if has_text else unit_names(data[1])]
     return [data.input_names, None if data.properties[0] == "property 1" else data.properties]
 
 
@@ -188,31 +225,39 @@ def _couples_masked_outputs(items: Any) -> bool:
     return not np.allclose(a[own.feedback], b[own.feedback], 1e-4, 1e-6, equal_nan=True)
 
 
-def extras(task: Any, items: Batch, val: Any, stimuli: Any, record: Sequence[str]) -> Extras:
-    real, found = items.x.dtype, dict[str, Any]()
+def extras(
+    reader: Reader, task: Any, items: Batch, val: Any, stimuli: Any, needs: Sequence[str]
+) -> Extras:
+    """What the measures use besides the training items. `needs` are their arguments' names."""
     if isinstance(val, Mapping):
         if not val or not all(isinstance(name, str) for name in val):
             raise InputError("val must hold at least one set of items, each under a name.")
-        sets = {f"val[{name!r}]": each for name, each in val.items()}
+        sets = {f"val[{name!r}]": given for name, given in val.items()}
     else:
         sets = {} if val is None else {"val": val}
-    found["val"] = tuple(
-        matched(name, batch(name, each, lambda _: items.y.shape[1:], real), each, items, task)
-        for name, each in sets.items()
-    )
+    batches = [matched(name, reader.batch(name, x), x, items, task) for name, x in sets.items()]
     if stimuli is not None:
         named = stimuli.input_names if isinstance(stimuli, Task) else unit_names(stimuli)
-        found["stimuli"] = _in_order(
-            "stimuli", inputs("stimuli", stimuli, real), named, columns(task)[0]
-        )
-        _require_shape("stimuli", found["stimuli"], items)
-    if "mode_strength" in record:
-        rows = (np.reshape(each, (len(each), -1)) for each in (items.x, items.y))
-        task = task if isinstance(task, Task) else Task(*rows)
-        # uᵀWv, for the linear map W that comes closest to the network on these items.
-        left = np.linalg.pinv(task.inputs).T @ task.modes.v
-        found |= {"left": left.astype(real), "right": task.modes.u.astype(real)}
-    if "kernel_distance" in record:
-        count = min(max(_KERNEL_SIDE // items.y[0].size, 2), len(items.x))
-        found["kernel_inputs"] = items.x[np.arange(count) * len(items.x) // count]
-    return Extras(**found)
+        stimuli = _in_order("stimuli", reader.inputs("stimuli", stimuli), named, columns(task)[0])
+        _require_shape("stimuli", stimuli, items)
+    return Extras(
+        tuple(batches),
+        stimuli,
+        _kernel_inputs(items) if "kernel_inputs" in needs else None,
+        _modes(task, items) if "modes" in needs else None,
+    )
+
+
+def _kernel_inputs(items: Batch) -> Array:
+    count = min(max(_KERNEL_SIDE // items.y[0].size, 2), len(items.x))
+    return items.x[np.arange(count) * len(items.x) // count]
+
+
+def _modes(task: Examples, items: Batch) -> Modes:
+    if not np.issubdtype(items.x.dtype, np.floating):
+        raise InputError("The modes are those of a linear map, which needs inputs that are floats.")
+    if not isinstance(task, Task):
+        task = Task(*(np.reshape(rows, (len(rows), -1)) for rows in (items.x, items.y)))
+    # uᵀWv, for the linear map W that comes closest to the network on these items.
+    left = np.linalg.pinv(task.inputs).T @ task.modes.v
+    return Modes(left.astype(items.y.dtype), task.modes.u.astype(items.y.dtype))

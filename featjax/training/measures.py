@@ -1,8 +1,11 @@
-"""What `fit` records of a network as it learns."""
+"""Measures of a network as it learns. Each is a function of its state, as a user's is."""
 
-from collections.abc import Sequence
+import functools
+import inspect
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,32 +15,160 @@ from jax import Array, lax
 from jax.flatten_util import ravel_pytree
 from jaxtyping import Float, PyTree
 
+from featjax.base import checks
+from featjax.base.checks import InputError
 from featjax.families.backprop import gradient
-from featjax.families.interface import Batch, Loss, identity
-from featjax.models.stack import Layer, feedforward
-from featjax.training.trainer import Optimizer, Records, Trainee, step, with_own_answers
+from featjax.families.interface import Batch, identity
+from featjax.models.stack import Layers, feedforward, layers_of
+from featjax.training import core, optimizers
+from featjax.training.core import State
+from featjax.training.trainer import Moment, Records
 
-# What can be asked for, and its own dimensions.
-OPTIONAL = {
-    "mode_strength": ("mode",),
-    "update_angle": ("layer",),
-    "step_angle": ("layer",),
-    "target_alignment": (),
-    "kernel_distance": (),
-}
-_OF_UPDATE = {"update_angle", "step_angle", "target_alignment"}
+Measure = Callable[..., Array]
 # The activities that are held at once, while all items are scored.
 _BLOCK_VALUES = 2**22
 
 
+class Modes(NamedTuple):
+    """They read the modes' strengths from the outputs on the training items."""
+
+    left: Float[np.ndarray, "item mode"]
+    right: Float[np.ndarray, "output mode"]
+
+
 class Extras(NamedTuple):
-    """`left` (item, mode) and `right` (output, mode) read the modes' strengths from the outputs."""
+    """What the measures use besides the training items."""
 
     val: tuple[Batch, ...] = ()
     stimuli: Array | None = None
     kernel_inputs: Array | None = None
-    left: Float[Array, "_ mode"] | float = 0.0
-    right: Float[Array, "_ mode"] | float = 0.0
+    modes: Modes | None = None
+
+
+class Update(NamedTuple):
+    """The update that a state would make next.
+
+    Attributes:
+      after: the state that it would lead to.
+      proposed: what the rule would give the optimiser.
+      gradient: that of the feedforward network's loss.
+    """
+
+    after: State
+    proposed: Layers
+    gradient: Layers
+
+
+def next_update(state: State, batch: Batch) -> Update:
+    batch = core.at_step(state, batch.replace(objective=state.loss))
+    after, proposed, _ = core.learn(state, batch)
+    stepping = layers_of(state.model, optimizers.to_stepping(state.params, state.optimizer_state))
+    # With the same dropout and batch statistics, or backprop would not have an angle of 0.
+    with core.training(state, batch):
+        return Update(after, proposed, gradient(stepping, batch))
+
+
+def update_angle(state: State, batch: Batch, update: Update | None = None) -> Array:
+    """The degrees, by layer, between what the rule gives the optimiser and the gradient."""
+    update = update or next_update(state, batch)
+    return jnp.array(list(map(_angle, update.proposed, update.gradient)))
+
+
+def step_angle(state: State, batch: Batch, update: Update | None = None) -> Array:
+    """The same for the whole change of the weights, with the optimiser and any Hebbian term."""
+    update = update or next_update(state, batch)
+    descent = optax.tree.sub(state.layers, update.after.layers)
+    return jnp.array(list(map(_angle, descent, update.gradient)))
+
+
+def target_alignment(state: State, batch: Batch, update: Update | None = None) -> Array:
+    """The cosine between y − ŷ and the change that an update makes in ŷ."""
+    update = update or next_update(state, batch)
+    before = _answers(state, outputs_of(state, batch.x))
+    after = _answers(state, outputs_of(update.after, batch.x))
+    degrees = _angle(batch.masked(batch.y - before), batch.masked(after - before))
+    return jnp.cos(jnp.radians(degrees))
+
+
+def mode_strength(state: State, outputs: Array, modes: Modes) -> Array:
+    """The strength of each of the task's modes, in the linear map nearest to the network."""
+    return jnp.sum(modes.left * jnp.dot(_answers(state, outputs), modes.right), axis=0)
+
+
+def kernel_distance(state: State, first_params: PyTree, kernel_inputs: Array) -> Array:
+    """1 − the cosine between the tangent kernel, J Jᵀ over (item, output), and the first one."""
+
+    def unit_kernel(params: PyTree) -> Array:
+        def jacobian(item: Array) -> PyTree:
+            outputs = jax.jacrev(lambda layers: feedforward(layers, item[None])[-1].ravel())
+            return outputs(layers_of(state.model, params))
+
+        by_weight = jax.tree.leaves(jax.vmap(jacobian)(kernel_inputs))
+        parts = [j.reshape(len(kernel_inputs) * j.shape[1], -1) for j in by_weight]
+        # Tiny weights would vanish once they were squared twice.
+        largest = jnp.max(jnp.array([jnp.abs(j).max() for j in parts]))
+        kernel = sum((j / largest) @ (j / largest).T for j in parts)
+        return kernel / jnp.linalg.norm(kernel)
+
+    with core.evaluating(state):
+        return jnp.sum((unit_kernel(first_params) - unit_kernel(state.params)) ** 2) / 2
+
+
+def weight_norm(state: State) -> Array:
+    """The norm of each layer's parameters."""
+    squares = [sum(jnp.sum(x**2) for x in jax.tree.leaves(layer)) for layer in state.layers]
+    return jnp.sqrt(jnp.array(squares))
+
+
+MEASURES: Mapping[str, Measure] = MappingProxyType(
+    {
+        measure.__name__: measure
+        for measure in (
+            kernel_distance,
+            mode_strength,
+            step_angle,
+            target_alignment,
+            update_angle,
+            weight_norm,
+        )
+    }
+)
+# The dimension of each of those that gives more than one number.
+_DIMENSIONS: dict[Measure, str] = {
+    mode_strength: "mode",
+    step_angle: "layer",
+    update_angle: "layer",
+    weight_norm: "layer",
+}
+# The arguments that a measure may name after its state.
+_ARGUMENTS = "items", "outputs", "batch", "update", "first_params", "kernel_inputs", "modes"
+
+
+def _answers(state: State, outputs: Array) -> Array:
+    return (state.loss.link or identity)(outputs)
+
+
+def _angle(a: PyTree, b: PyTree) -> Float[Array, ""]:
+    """The angle in degrees, exact even where it is small. NaN if either is zero."""
+
+    def direction(tree: PyTree) -> Array:
+        vector = ravel_pytree(tree)[0]
+        vector /= jnp.abs(vector).max(initial=0)
+        return vector / jnp.linalg.norm(vector)
+
+    a = direction(a)
+    b = direction(b)
+    return jnp.degrees(2 * jnp.arctan2(jnp.linalg.norm(a - b), jnp.linalg.norm(a + b)))
+
+
+def outputs_of(state: State, x: Array) -> Array:
+    """`predict`, a block of items at a time if all would take too much memory."""
+    with core.evaluating(state):
+        units = sum(z.size for z in jax.eval_shape(lambda: feedforward(state.layers, x[:1])))
+    if len(x) * units <= _BLOCK_VALUES:
+        return core.predict(state, x)
+    block = max(_BLOCK_VALUES // units, 1)
+    return lax.map(lambda item: core.predict(state, item[None])[0], x, batch_size=block)
 
 
 def _taught(items: Batch) -> np.ndarray:
@@ -45,8 +176,9 @@ def _taught(items: Batch) -> np.ndarray:
 
 
 def kind_of(sets: Sequence[Batch]) -> str:
-    """ "classes" for one-hot targets, "binary" for other 0s and 1s, and otherwise "real"."""
-    y, taught = np.concatenate([x.y for x in sets]), np.concatenate(list(map(_taught, sets)))
+    """Gives "classes" for one-hot targets, "binary" for other 0s and 1s, and otherwise "real"."""
+    y = np.concatenate([items.y for items in sets])
+    taught = np.concatenate(list(map(_taught, sets)))
     if y.ndim != 2 or not np.isin(y, (0, 1)).all():
         return "real"
     choices = taught.sum(axis=1)
@@ -57,7 +189,8 @@ def kind_of(sets: Sequence[Batch]) -> str:
 
 def commonest_share(items: Batch, kind: str) -> float:
     """The accuracy of always answering the commonest class; or always 0, or always 1."""
-    y, taught = np.asarray(items.y, float), _taught(items)
+    y = np.asarray(items.y, float)
+    taught = _taught(items)
     if not taught.any():
         return np.nan
     if kind != "classes":
@@ -68,20 +201,13 @@ def commonest_share(items: Batch, kind: str) -> float:
     return float(right / taught.any(axis=1).sum())
 
 
-def outputs(learner: Trainee, x: Array, loss: Loss) -> Array:
-    def predict(x: Array) -> Array:
-        return learner.rule.activities(learner.layers, x, loss)[-1]
-
-    units = sum(z.size for z in jax.eval_shape(feedforward, learner.layers, x[:1]))
-    if len(x) * units <= _BLOCK_VALUES:
-        return predict(x)
-    block = max(_BLOCK_VALUES // units, 1)
-    return lax.map(lambda item: predict(item[None])[0], x, batch_size=block)
-
-
 def scores(outputs: Array, items: Batch, kind: str) -> Records:
-    loss, y_hat = items.loss(outputs), (items.objective.link or identity)(outputs)
-    found = {"loss": loss, "error": jnp.sum(items.masked(items.y - y_hat) ** 2)}
+    """The loss, the error and, unless the targets' `kind` is "real", the accuracy."""
+    loss = items.loss(outputs)
+    y_hat = (items.objective.link or identity)(outputs)
+    records = {"loss": loss, "error": jnp.sum(items.masked(items.y - y_hat) ** 2)}
+    if kind == "real":
+        return records
     counted = items.feedback
     if kind == "classes":
         offered = outputs if counted is None else jnp.where(counted, outputs, -jnp.inf)
@@ -90,38 +216,102 @@ def scores(outputs: Array, items: Batch, kind: str) -> Records:
     else:
         right = (outputs > (0.5 if items.objective.link is identity else 0)) == items.y
     accuracy = jnp.where(jnp.isfinite(loss), right.mean(where=counted), jnp.nan)
-    return found if kind == "real" else found | {"accuracy": accuracy}
+    return records | {"accuracy": accuracy}
 
 
-def norms(layers: list[Layer]) -> Array:
-    """The norm of each layer's parameters."""
-    return jnp.sqrt(jnp.array([sum(jnp.sum(x**2) for x in jax.tree.leaves(p)) for p in layers]))
+def arguments_of(measure: Measure) -> list[str]:
+    """The arguments that a measure asks for, besides the state."""
+    others = list(inspect.signature(measure).parameters.values())[1:]
+    # One with a default, as in `lambda state, batch=mine: ...`, is the user's own.
+    asked = [x for x in others if x.default is x.empty or x.default is None]
+    return [parameter.name for parameter in asked if parameter.name in _ARGUMENTS]
 
 
-def angle(a: PyTree, b: PyTree) -> Float[Array, ""]:
-    """The angle in degrees, exact even where it is small. NaN if either is zero."""
-    a, b = (ravel_pytree(x)[0] for x in (a, b))
-    a, b = (
-        x / jnp.linalg.norm(x)
-        for x in (a / jnp.abs(a).max(initial=0), b / jnp.abs(b).max(initial=0))
-    )
-    return jnp.degrees(2 * jnp.arctan2(jnp.linalg.norm(a - b), jnp.linalg.norm(a + b)))
+def checked(record: Any) -> tuple[dict[str, Measure], set[str]]:
+    """`fit`'s `record` as functions by name; and which of "hallmarks" and "outputs" it has."""
+    measures: dict[str, Measure] = {"weight_norm": weight_norm}
+    switches = set[str]()
+    entries = [record] if isinstance(record, Mapping) else checks.several(record)
+    for entry in entries:
+        named = entry if isinstance(entry, Mapping) else {getattr(entry, "__name__", entry): entry}
+        for name, measure in named.items():
+            if not callable(measure):
+                choice = checks.choice("record", measure, [*MEASURES, "hallmarks", "outputs"])
+                if choice not in MEASURES:
+                    switches.add(choice)
+                if choice == "outputs":
+                    continue
+                if choice == "hallmarks":  # They are read from the modes' strengths.
+                    name = choice = "mode_strength"
+                measure = MEASURES[choice]
+            if not isinstance(name, str) or not name.replace(" ", "_").isidentifier():
+                raise InputError(
+                    f"A record cannot be named {name!r}. Name it with letters, digits, spaces and "
+                    "_, as in record={'rank': function}."
+                )
+            if measures.setdefault(name, measure) is not measure:
+                raise InputError(f"A record cannot be named {name!r}, which is taken. Rename it.")
+    return dict(sorted(measures.items())), switches
 
 
-def of_next_update(learner: Trainee, optimizer: Optimizer, batch: Batch) -> Records:
-    """How an update on this batch would compare with the gradient, and with the targets."""
-    after, proposed = step(learner, optimizer, batch)
-    true, link = gradient(learner.layers, batch), batch.objective.link or identity
-    learner, after = learner.scored(), after.scored()
-    old, new = (link(outputs(each, batch.x, batch.objective)) for each in (learner, after))
-    descent = optax.tree.sub(learner.layers, after.layers)
-    return {
-        "update_angle": jnp.array(list(map(angle, proposed, true))),
-        "step_angle": jnp.array(list(map(angle, descent, true))),
-        "target_alignment": jnp.cos(
-            jnp.radians(angle(*map(batch.masked, (batch.y - old, new - old))))
-        ),
-    }
+@dataclass(frozen=True)
+class Recorder:
+    """A `Trainer`'s measure: the scores, the chosen measures and the rule's own.
+
+    Attributes:
+      kind, val_kind: of the training targets and of all targets, from `kind_of`.
+    """
+
+    kind: str = "real"
+    val_kind: str = "real"
+    measures: tuple[tuple[str, Measure], ...] = (("weight_norm", weight_norm),)
+    batch_size: int | None = None
+
+    def __call__(self, moment: Moment) -> Records:
+        state, items, extras, first_params, known_outputs = moment
+        outputs, *val_outputs = known_outputs or [
+            outputs_of(state, batch.x) for batch in (items, *extras.val)
+        ]
+        records = scores(outputs, items, self.kind)
+        by_set = [
+            scores(*pair, self.val_kind) for pair in zip(val_outputs, extras.val, strict=True)
+        ]
+        for name in by_set[0] if by_set else ():
+            records[f"val_{name}"] = jnp.stack([scored[name] for scored in by_set])
+        answered = core.with_own_answers(state.rule, state.layers, items)
+        records |= state.rule.measures(state.layers, state.rule_state, answered)
+
+        batch = _spread(items, self.batch_size)
+        offers: dict[str, Callable[[], object]] = {
+            "items": lambda: items,
+            "outputs": lambda: outputs,
+            "batch": lambda: batch,
+            "update": functools.cache(lambda: next_update(state, batch)),
+            "first_params": lambda: first_params,
+            "kernel_inputs": lambda: extras.kernel_inputs,
+            "modes": lambda: extras.modes,
+        }
+        for name, measure in self.measures:
+            if name in records:
+                raise InputError(f"A record cannot be named {name!r}, which is taken. Rename it.")
+            arguments = {argument: offers[argument]() for argument in arguments_of(measure)}
+            with checks.explained(f"The record {name!r} must give an array, by JAX's functions"):
+                records[name] = jnp.asarray(measure(state, **arguments)).astype(items.y.dtype)
+        return records
+
+    def dimensions(self, records: Records) -> dict[str, tuple[str, ...]]:
+        """Each record's dimensions."""
+        measures = dict(self.measures)
+
+        def besides_step(name: str, ndim: int) -> Sequence[str]:
+            if name not in measures:
+                is_score = name in ("val_loss", "val_error", "val_accuracy")
+                return ["val" if is_score else "layer"] * ndim
+            if measures[name] in _DIMENSIONS:
+                return [_DIMENSIONS[measures[name]]]
+            return [f"{name}_dim_{i}" for i in range(ndim)]
+
+        return {name: ("step", *besides_step(name, x.ndim)) for name, x in records.items()}
 
 
 def _spread(items: Batch, size: int | None) -> Batch:
@@ -130,59 +320,3 @@ def _spread(items: Batch, size: int | None) -> Batch:
         return items
     rows = (np.arange(size) * len(items.x) // size + items.step) % len(items.x)
     return items.take(rows)
-
-
-def kernel_distance(first: list[Layer], now: list[Layer], x: Array) -> Float[Array, ""]:
-    """1 − the cosine between two networks' tangent kernels, J Jᵀ over (item, output)."""
-
-    def unit_kernel(layers: list[Layer]) -> Array:
-        def jacobian(item: Array) -> PyTree:
-            return jax.jacrev(lambda own: feedforward(own, item[None])[-1].ravel())(layers)
-
-        parts = [j.reshape(len(x) * j.shape[1], -1) for j in jax.tree.leaves(jax.vmap(jacobian)(x))]
-        # Tiny weights would vanish once they were squared twice.
-        largest = jnp.max(jnp.array([jnp.abs(j).max() for j in parts]))
-        kernel = sum((j / largest) @ (j / largest).T for j in parts)
-        return kernel / jnp.linalg.norm(kernel)
-
-    return jnp.sum((unit_kernel(first) - unit_kernel(now)) ** 2) / 2
-
-
-@dataclass(frozen=True)
-class Measures:
-    """A `Trainer`'s measure. The kinds are those of the targets, and `names` are from
-    `OPTIONAL`."""
-
-    kind: str
-    val_kind: str
-    names: tuple[str, ...]
-    optimizer: Optimizer
-    batch_size: int | None
-
-    def __call__(self, learner: Trainee, items: Batch, extras: Extras) -> Records:
-        stepping, learner = learner, learner.scored()
-        found, *held_out = learner.known_outputs or [
-            outputs(learner, each.x, each.objective) for each in (items, *extras.val)
-        ]
-        records = scores(found, items, self.kind) | {"weight_norm": norms(learner.layers)}
-        sets = [scores(*pair, self.val_kind) for pair in zip(held_out, extras.val, strict=True)]
-        for name in sets[0] if sets else ():
-            records[f"val_{name}"] = jnp.stack([each[name] for each in sets])
-        if learner.first_layers is not None and extras.kernel_inputs is not None:
-            layers = learner.first_layers, learner.layers
-            records["kernel_distance"] = kernel_distance(*layers, extras.kernel_inputs)
-        if "mode_strength" in self.names:
-            y_hat = (items.objective.link or identity)(found)
-            records["mode_strength"] = jnp.sum(extras.left * jnp.dot(y_hat, extras.right), axis=0)
-        if wanted := _OF_UPDATE.intersection(self.names):
-            batch = _spread(items, self.batch_size)
-            own = of_next_update(stepping, self.optimizer, batch)
-            records |= {name: own[name] for name in wanted}
-        items = with_own_answers(learner, items)
-        return records | learner.rule.measures(learner.layers, learner.rule_state, items)
-
-
-def dimensions(records: Records) -> dict[str, tuple[str, ...]]:
-    """Each record's dimensions."""
-    known = OPTIONAL | {f"val_{name}": ("val",) for name in ("loss", "error", "accuracy")}
-    return {key: ("step", *known.get(key, ("layer",) * x.ndim)) for key, x in records.items()}

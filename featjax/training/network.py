@@ -18,7 +18,7 @@ from jaxtyping import PyTree
 from featjax import migrations
 from featjax.base import checks, machine
 from featjax.base.shapes import Pixels
-from featjax.models import AlexNet, ResNet50, hub
+from featjax.models import AlexNet, ResNet50, bridge, hub, modes
 from featjax.sweeps import programs, worker
 from featjax.sweeps.programs import pad_cells
 from featjax.training import store, tracing
@@ -46,9 +46,10 @@ def initial_variables(model: nn.Module, seed: int, shape: Sequence[int], gain: f
     """What `model.init(jax.random.key(seed), images)` gives, with the kernels times `gain`."""
     key, image = jax.random.key(seed), np.zeros((1, *shape[1:]), np.float32)
     try:
-        variables: PyTree = model.lazy_init(key, jax.ShapeDtypeStruct(image.shape, image.dtype))
+        like = jax.ShapeDtypeStruct(image.shape, image.dtype)
+        variables = modes.initialise(model.lazy_init, model, key, like)
     except flax.errors.LazyInitError:  # Its initial values depend on its input.
-        variables = model.init(key, image)
+        variables = modes.initialise(model.init, model, key, image)
 
     def scaled(path: jax.tree_util.KeyPath, x: jax.Array) -> np.ndarray | jax.Array:
         return np.asarray(x) * gain if path[-1] == jax.tree_util.DictKey("kernel") else x
@@ -60,12 +61,11 @@ def named_layers(
     model: nn.Module, variables: PyTree, x: jax.Array
 ) -> tuple[jax.Array, dict[str, jax.Array], list[str]]:
     """The logits, every layer that the model can name, in order, and its usual ones' names."""
-    outputs: PyTree = model.apply(variables, x)
-    logits, usual = outputs
+    logits, usual, _ = modes.apply(model, variables, x)
     if not isinstance(model, AlexNet | ResNet50):
         return logits, usual, list(usual)
     # XLA keeps only the pass whose results are used.
-    outputs = model.apply(variables, x, every_block=True)
+    outputs: PyTree = model.apply(variables, x, every_block=True)
     logits, every = outputs
     if "pre_pool" in usual:
         *blocks, last = every.items()
@@ -102,7 +102,7 @@ class Network:
     """A model that is ready to be shown uint8 images.
 
     Attributes:
-      model: a linen module that returns `(logits, activations)`.
+      model: a linen module that returns its logits, or `(logits, activations)`.
       variables: its parameters and batch statistics.
       mean, std: of each channel. Images are divided by 255 and then normalised by these.
       source: for results to record: a pretrained model's `commit` and `preprocessing`.
@@ -151,10 +151,15 @@ class Network:
         """A user's model is traced once for each shape of image, not for every batch."""
         if shape not in self._static_models:
             image = jax.ShapeDtypeStruct((1, *shape), np.float32)
+            run = functools.partial(modes.apply, self.model)
             self._static_models[shape] = tracing.static(
-                self.model, lambda: tracing.traced_digest(self.model.apply, self.variables, image)
+                self.model, lambda: tracing.traced_digest(run, self.variables, image)
             )
         return self._static_models[shape]
+
+    def nnx_module(self) -> Any:
+        """A new NNX module with these weights, if the model was one. It takes normalised images."""
+        return bridge.nnx_module(self.model, self.variables, jax.random.key(0))
 
     def logits(self, images: Pixels) -> np.ndarray:
         """(image, class)."""
@@ -186,7 +191,7 @@ class Network:
 
     def __repr__(self) -> str:
         count = sum(leaf.size for leaf in jax.tree.leaves(self.variables.get("params")))
-        return f"Network({type(self.model).__name__}, {count:,} parameters)"
+        return f"Network({bridge.name_of(self.model)}, {count:,} parameters)"
 
 
 def pretrained(name: str | os.PathLike[str]) -> Network:
@@ -216,12 +221,12 @@ class Architecture:
       working_floats: the values that it computes for one image.
     """
 
-    def __init__(self, model: nn.Module, size: int) -> None:
-        self.model = checks.instance("model", model, nn.Module, "a flax.linen module")
+    def __init__(self, model: bridge.Model, size: int) -> None:
+        self.model = model = bridge.as_linen(model)
         self._shape = (1, *[checks.integer("size", size)] * 2, 3)
 
         def start(key: jax.Array, image: jax.Array) -> PyTree:
-            outputs, variables = model.init_with_output(key, image, train=False)
+            outputs, variables = modes.initialise(model.init_with_output, model, key, image)
             if not (isinstance(outputs, tuple) and len(outputs) == 2 and outputs[1]):
                 raise checks.InputError("The model must return (logits, activations by name).")
             self.classes: int = outputs[0].size

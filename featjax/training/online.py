@@ -22,19 +22,20 @@ from featjax.families.contrastive_hebbian import ContrastiveHebbian
 from featjax.families.interface import SIGMOID, SOFTMAX, SQUARED_ERROR, Batch, identity
 from featjax.families.random_feedback import DirectFeedback, RandomFeedback
 from featjax.models import stack
-from featjax.models.stack import Layers, LeakyRectifier, parameters
+from featjax.models.stack import Layers, LeakyRectifier, layers_of
 from featjax.sweeps import engine
 from featjax.sweeps.loops import scan_first
 from featjax.sweeps.programs import Program
-from featjax.training import trainer
+from featjax.training.core import State
+from featjax.training.optimizers import Optimizer
 from featjax.training.trainer import (
     ChunkInTraining,
-    Found,
-    Optimizer,
+    Progress,
     Schedule,
     Shared,
     Trainee,
     Trainer,
+    size_of,
 )
 
 _LINKS = identity, jax.nn.sigmoid, jax.nn.softmax
@@ -87,26 +88,27 @@ def _is_dense(layer: stack.Layer) -> bool:
     return own.module == nn.Dense(own.module.features, own.module.use_bias, **starts)
 
 
-def _changes(optimizer: Optimizer, rate: PyTree, gradients: PyTree, params: PyTree) -> PyTree:
-    own = optimizer(rate) if callable(optimizer) else optimizer
-    state = own.init(params)
-    return own.update(gradients, state, params)[0], state
+def _first_changes(optimizer: Optimizer, gradients: PyTree, params: PyTree) -> PyTree:
+    def loss(params: PyTree) -> Array:
+        raise TypeError("The kernel has no loss to give an optimiser.")
+
+    return optimizer.update(gradients, optimizer.init(params), params, loss)
 
 
-def is_sgd(optimizer: Optimizer, layers: Layers) -> bool:
+def is_sgd(optimizer: Optimizer, params: PyTree) -> bool:
     """Whether it keeps no state, and only multiplies each gradient by a constant.
 
     Optax's optimisers are closures, so this reads the operations that one performs.
     """
-    params, rate = parameters(layers), jax.ShapeDtypeStruct((), layers[0].params["kernel"].dtype)
     try:
-        traced = jax.make_jaxpr(functools.partial(_changes, optimizer))(rate, params, params).jaxpr
+        traced = jax.make_jaxpr(functools.partial(_first_changes))(optimizer, params, params).jaxpr
     except TypeError:  # It needs the loss.
         return False
+    inputs = traced.invars[len(jax.tree.leaves(optimizer)) :]
     # Whatever is computed from a gradient or a parameter may differ from one step to the next.
-    varying = set(traced.invars[1:])
+    varying = set(inputs)
     # Maps each traced value to the input that it scales, or to None if it is all zeros.
-    scaled: dict[object, int | None] = {value: i for i, value in enumerate(traced.invars[1:])}
+    scaled: dict[object, int | None] = {value: i for i, value in enumerate(inputs)}
     for step in traced.eqns:
         operation, operands = step.primitive.name, step.invars
         variables = [x for x in operands if not isinstance(x, Literal)]
@@ -120,7 +122,7 @@ def is_sgd(optimizer: Optimizer, layers: Layers) -> bool:
                 single = not getattr(factor.aval, "shape", ())
                 if constant and single and array in variables and array in scaled:
                     scaled[step.outvars[0]] = scaled[array]
-    if len(traced.outvars) != trainer.count_leaves(params):  # It has a state.
+    if len(traced.outvars) != len(jax.tree.leaves(params)):  # It has a state.
         return False
     return all(
         not isinstance(change, Literal) and scaled.get(change, -1) in (i, None)
@@ -144,29 +146,24 @@ def _has_plain_error(items: Batch) -> bool:
     return bool(np.all(np.abs(taught - 1) <= 4 * np.finfo(totals.dtype).eps))
 
 
-@dataclass(frozen=True)
-class _Rates:
+def _rates(state: State, _: None) -> Array:
     """A network's rate for each of `_PARAMETERS`."""
-
-    optimizer: Optimizer
-
-    def __call__(self, learner: Trainee, _: None) -> Array:
-        params, rate = parameters(learner.layers), learner.learning_rate
-        unit, _ = _changes(self.optimizer, rate, optax.tree.ones_like(params), params)
-        names = [layer.name for layer in learner.layers]
-        return -jnp.array([jnp.ravel(unit[names[i]].get(key, 0.0))[0] for i, key in _PARAMETERS])
+    changes, _ = _first_changes(state.optimizer, optax.tree.ones_like(state.params), state.params)
+    layers = layers_of(state.model, changes)
+    return -jnp.array([jnp.ravel(layers[i].params.get(name, 0.0))[0] for i, name in _PARAMETERS])
 
 
 def choose(
-    training: Trainer, learner: Trainee, taught: Sequence[Batch], networks: int
+    trainer: Trainer, state: State, taught: Sequence[Batch], networks: int
 ) -> "Kernel | None":
     """The kernel, if it computes what JAX would, and is faster for so many networks.
 
-    `taught` has the items of every phase and seed. Of the layers, it needs only the shapes.
+    `taught` has the items of every phase and seed. Of the state, it needs only the shapes.
     """
-    rule, layers = learner.rule, learner.layers
-    faster = devices.host_is_faster(networks, 6 * trainer.size_of(layers))
-    if not (training.batch_size == 1 and faster and kernels.allowed()):
+    rule = state.rule
+    layers = state.layers
+    faster = devices.host_is_faster(networks, 6 * size_of(layers))
+    if not (trainer.batch_size == 1 and faster and kernels.allowed()):
         return None
     plain = type(rule) in (Backprop, RandomFeedback, DirectFeedback)
     suits = (
@@ -179,10 +176,10 @@ def choose(
     )
     if not suits or not (sets := kernels.instruction_sets()):
         return None
-    if trainer.size_of(layers) * kernels.VECTOR_BYTES[sets[0]] > _MOST_BYTES:
+    if size_of(layers) * kernels.VECTOR_BYTES[sets[0]] > _MOST_BYTES:
         return None
-    with jax.enable_x64(training.x64):
-        return Kernel(sets[0]) if is_sgd(training.optimizer, layers) else None
+    with jax.enable_x64(trainer.x64):
+        return Kernel(sets[0]) if is_sgd(state.optimizer, state.params) else None
 
 
 @dataclass(frozen=True)
@@ -208,51 +205,56 @@ class Kernel:
         return size, max(_KEPT_VALUES // (size * values), 1)
 
     def __call__(
-        self, training: Trainer, learners: Trainee, shared: Shared, size: int
+        self, trainer: Trainer, trainees: Trainee, shared: Shared, size: int
     ) -> ChunkInTraining:
-        rates, measure = _programs(training)
-        own = rates(learners._replace(items=None), None, size)
+        rates_program, measure_program = _programs(trainer)
+        rates = rates_program(trainees.state, None, size)
 
-        def advance(rows: Any, schedule: Schedule) -> Found:
-            nonlocal learners
-            kept, scored, outputs = self._train(training, learners, own, rows, shared, schedule)
-            found = None
+        def advance(rows: Any, schedule: Schedule) -> Progress:
+            nonlocal trainees
+            kept, scored, outputs = self._train(trainer, trainees, rates, rows, shared, schedule)
+            records = None
             if schedule.due.any():
-                found = measure((learners, kept, scored), (shared, schedule), size)
-            layers = jax.tree.map(lambda x: x[:, schedule.reached - 1].copy(), kept)
-            learners = learners._replace(layers=layers)
-            return found, outputs
+                records = measure_program((trainees, kept, scored), (shared, schedule), size)
+            params = jax.tree.map(lambda x: x[:, schedule.reached - 1].copy(), kept)
+            trainees = trainees._replace(state=trainees.state.replace(params=params))
+            return Progress(records, outputs)
 
-        return ChunkInTraining(advance, lambda: learners)
+        return ChunkInTraining(advance, lambda: trainees.state)
 
     def _train(
         self,
-        training: Trainer,
-        learners: Trainee,
+        trainer: Trainer,
+        trainees: Trainee,
         rates: np.ndarray,
         rows: np.ndarray,
         shared: Shared,
         schedule: Schedule,
-    ) -> tuple[Layers, np.ndarray, np.ndarray | None]:
-        """The layers, and the outputs on the training and then the validation items, as (network,
-        stop, ...); and any trials' outputs as (network, step, 1, output)."""
-        items, rule, layers = learners.items or shared.items, learners.rule, learners.layers
-        (length, inputs), outputs, real = items.x.shape[-2:], items.y.shape[-1], items.x.dtype
-        count, slots = len(rates), training.max_records
+    ) -> tuple[PyTree, np.ndarray, np.ndarray | None]:
+        """The parameters, and the outputs on the training and then the validation items, as
+        (network, stop, ...); and any trials' outputs as (network, step, 1, output)."""
+        state = trainees.state
+        rule = state.rule
+        layers = state.layers
+        items = trainees.items or shared.items
+        length, inputs = items.x.shape[-2:]
+        outputs = items.y.shape[-1]
+        real = items.x.dtype
+        count = len(rates)
+        slots = trainer.max_records
         # The kernel sees one table: each network's items, and then the validation sets.
-        x = np.vstack([items.x.reshape(-1, inputs), *(each.x for each in shared.extras.val)])
-        trials, val = rows[..., 0], np.arange(items.x.size // inputs, len(x))
-        listed = np.append(np.arange(length), val)
-        if learners.items is not None:
+        x = np.vstack([items.x.reshape(-1, inputs), *(val.x for val in shared.extras.val)])
+        trials = rows[..., 0]
+        listed = np.append(np.arange(length), np.arange(items.x.size // inputs, len(x)))
+        if trainees.items is not None:
             first = length * np.arange(count)[:, None]
-            trials, listed = trials + first, listed + first * (listed < length)
+            trials = trials + first
+            listed = listed + first * (listed < length)
         kept = jax.tree.map(
-            lambda w: machine.aligned_array((count, slots, *w.shape[1:]), real), layers
+            lambda w: machine.aligned_array((count, slots, *w.shape[1:]), real), state.params
         )
         scored = machine.aligned_array((count, slots, listed.shape[-1], outputs), real)
-        answers = (
-            np.empty((count, trials.shape[-1], 1, outputs), real) if training.outputs else None
-        )
+        answers = np.empty((count, trials.shape[-1], 1, outputs), real) if trainer.outputs else None
         alive = []
 
         def pointer(array: PyTree, dtype: np.dtype | type = real) -> int | None:
@@ -269,9 +271,9 @@ class Kernel:
 
         back = None
         if type(rule) is RandomFeedback:
-            back = learners.rule_state[1].params["kernel"]
+            back = state.rule_state[1].params["kernel"]
         elif type(rule) is DirectFeedback:
-            back = learners.rule_state[0].mT
+            back = state.rule_state[0].mT
         arrays = {"x": x, "y": items.y, "feedback": items.feedback, "rates": rates, "back": back}
         arrays |= {name: getattr(rule, name, None) for name in ("gamma", "eta")}
         request = _Request(
@@ -287,28 +289,30 @@ class Kernel:
             gaps=pointer(np.diff(schedule.stops), np.int32),
             due=pointer(schedule.due[:1].any(axis=0), np.int32),
             start=pointers(layers),
-            kept=pointers(kept),
+            kept=pointers(layers_of(state.model, kept)),
             **{name: pointer(array) for name, array in arrays.items()},
             **_activation(layers[0].activation) or {},
         )
-        entry = f"featjax_{self.instructions}_{'double' if training.x64 else 'float'}_online"
+        entry = f"featjax_{self.instructions}_{'double' if trainer.x64 else 'float'}_online"
         if getattr(kernels.library(), entry)(ctypes.byref(request)):
             raise MemoryError("The online kernel ran out of memory.")
         return kept, scored, answers
 
 
 @functools.lru_cache(maxsize=64)
-def _programs(training: Trainer) -> tuple[Program, Program]:
-    def measure(network: tuple[Trainee, Layers, Array], common: tuple[Shared, Schedule]) -> PyTree:
-        (learner, *at_stops), (shared, schedule) = network, common
-        ends = np.cumsum([len(each.x) for each in (shared.items, *shared.extras.val)])
+def _programs(trainer: Trainer) -> tuple[Program, Program]:
+    def measure(network: tuple[Trainee, PyTree, Array], common: tuple[Shared, Schedule]) -> PyTree:
+        trainee, *at_stops = network
+        shared, schedule = common
+        ends = np.cumsum([len(items.x) for items in (shared.items, *shared.extras.val)])
 
         def at_stop(_: None, i: Array) -> tuple[None, PyTree]:
-            layers, outputs = jax.tree.map(lambda x: x[i], at_stops)
-            then = learner._replace(layers=layers, known_outputs=jnp.split(outputs, ends[:-1]))
-            return None, training.measure(then, shared, schedule.stops[i + 1], schedule.due[:, i])
+            params, outputs = jax.tree.map(lambda x: x[i], at_stops)
+            state = trainee.state.replace(params=params, step=schedule.stops[i + 1])
+            moment = trainer.moment(trainee._replace(state=state), shared)
+            moment = moment._replace(known_outputs=jnp.split(outputs, ends[:-1]))
+            return None, trainer.measure(moment, schedule.due[:, i])
 
-        return scan_first(at_stop, None, jnp.asarray(schedule.reached), training.max_records)[1]
+        return scan_first(at_stop, None, jnp.asarray(schedule.reached), trainer.max_records)[1]
 
-    rates = Program(_Rates(training.optimizer), training.x64, run_once=True)
-    return rates, Program(measure, training.x64)
+    return Program(_rates, trainer.x64, run_once=True), Program(measure, trainer.x64)

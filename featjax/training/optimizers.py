@@ -1,19 +1,144 @@
-"""Optimisers whose weights for scoring are not those that they step from.
+"""An Optax optimiser as a pytree, so that a state can carry its rate through `vmap` and `grad`."""
 
-A schedule-free optimiser (Defazio et al. 2024) takes its gradients at y = (1 − β) z + β x, and its
-network is x. Everything that is recorded is of x.
-"""
-
+import functools
+import re
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
+import flax.struct
 import jax
+import jax.numpy as jnp
 import optax
+from jax import Array
 from jaxtyping import PyTree
 from optax.contrib import SAMState, ScheduleFreeState
 
+from featjax.base import checks
 from featjax.base.checks import InputError
-from featjax.models.stack import Layers, parameters
+
+# What a user gives: an optimiser, or a function from a learning rate to one.
+Given: TypeAlias = optax.GradientTransformation | Callable[[Any], optax.GradientTransformation]
+
+
+class Optimizer(flax.struct.PyTreeNode):
+    """An Optax optimiser, with its numbers apart from its code.
+
+    A schedule-free optimiser (Defazio et al. 2024) takes its gradients at y = (1 − β) z + β x, and
+    its network is x. A state always holds x, and `to_stepping` and `from_stepping` convert.
+
+    Attributes:
+      code: the optimiser itself, or a function from `numbers` to it.
+      numbers: its learning rate, or the traced values that it was made from.
+    """
+
+    code: Given = flax.struct.field(False)
+    numbers: PyTree = None
+
+    @property
+    def _transformation(self) -> optax.GradientTransformation:
+        if not callable(self.code):
+            return self.code
+        return self.code(jax.tree.map(jnp.asarray, self.numbers))
+
+    def init(self, params: PyTree) -> PyTree:
+        state = self._transformation.init(params)
+        _require_recoverable(state, params)
+        return state
+
+    def update(
+        self, gradients: PyTree, state: PyTree, params: PyTree, loss: Callable[[PyTree], Array]
+    ) -> tuple[PyTree, PyTree]:
+        update = self._transformation.update
+        try:
+            return update(gradients, state, params)
+        except TypeError:  # A line search, or Polyak's step, needs the loss itself.
+            return update(
+                gradients, state, params, value=loss(params), grad=gradients, value_fn=loss
+            )
+
+    def without_tracers(self, params: PyTree) -> "Optimizer":
+        """The same, with any traced values that its code has closed over moved to `numbers`.
+
+        `optax.sgd(rate)` hides its rate in a function, which could not leave `jit` or `vmap`.
+        """
+        if callable(self.code):
+            return self
+        state = jax.eval_shape(functools.partial(self.code.init), params)
+        try:
+            trace = jax.make_jaxpr(functools.partial(self.code.update), return_shape=True)
+            traced, shapes = trace(params, state, params)
+        except TypeError:  # It needs the loss.
+            return self
+        if not any(isinstance(value, jax.core.Tracer) for value in traced.consts):
+            return self
+        return Optimizer(_Traced(traced.jaxpr, jax.tree.structure(shapes)), list(traced.consts))
+
+
+@dataclass(frozen=True, eq=False)
+class _Traced:
+    """An optimiser's update as a traced program, which is a function of its constants."""
+
+    program: Any
+    results: jax.tree_util.PyTreeDef
+
+    def __call__(self, constants: list[Array]) -> optax.GradientTransformation:
+        def init(params: PyTree) -> PyTree:
+            raise InputError("This optimiser belongs to one state. Give a new one.")
+
+        def update(*arguments: PyTree) -> PyTree:
+            leaves = jax.core.eval_jaxpr(self.program, constants, *jax.tree.leaves(arguments))
+            return jax.tree.unflatten(self.results, leaves)
+
+        return optax.GradientTransformation(init, update)
+
+
+def checked(optimizer: Any, learning_rate: Any) -> Optimizer:
+    """A user's optimiser, with any schedule built in. Its numbers are any `learning_rate`."""
+    if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+        checks.instance("optimizer", optimizer, Callable, "one of Optax's")
+    if callable(optimizer) == (learning_rate is None):
+        raise InputError(
+            "Give an optimizer such as optax.adam(1e-3); or optax.adam, and a learning_rate."
+        )
+    if callable(optimizer) and callable(learning_rate):
+        optimizer = optimizer(learning_rate)
+    if callable(optimizer):
+        return Optimizer(optimizer, checks.each(_not_negative, "learning_rate", learning_rate))
+    return Optimizer(optax.GradientTransformation(optimizer.init, optimizer.update))
+
+
+def _not_negative(name: str, value: float) -> None:
+    if value < 0:
+        raise InputError(f"{name} must not be negative.")
+
+
+def last_layer_only(
+    kind: Callable[..., optax.GradientTransformation],
+) -> Callable[..., optax.GradientTransformation]:
+    """An optimiser such as `optax.sgd`, changed to leave a stack's hidden layers as they are."""
+    checks.instance("kind", kind, Callable, "a function of the rate, such as optax.sgd")
+    return _last_layer_only(kind)
+
+
+@functools.cache  # So that every call shares one compiled program.
+def _last_layer_only(
+    kind: Callable[..., optax.GradientTransformation],
+) -> Callable[..., optax.GradientTransformation]:
+    def optimizer(rate: Array) -> optax.GradientTransformation:
+        return optax.chain(kind(rate), optax.masked(optax.set_to_zero(), _hidden_layers))
+
+    return optimizer
+
+
+def _hidden_layers(params: dict[str, object]) -> dict[str, bool]:
+    if not all(re.fullmatch(r"layers_\d+|hidden\d+|output", name) for name in params):
+        raise InputError(
+            f"last_layer_only cannot tell which of {checks.listing(params)} is last. Freeze the "
+            "others with optax.selective_transform."
+        )
+    last = max(params, key=lambda name: (name == "output", len(name), name))
+    return {name: name != last for name in params}
 
 
 def _states_of_kind(kind: type, state: PyTree) -> list[Any]:
@@ -21,7 +146,7 @@ def _states_of_kind(kind: type, state: PyTree) -> list[Any]:
     return [leaf for leaf in leaves if isinstance(leaf, kind)]
 
 
-def require_scorable(state: PyTree, layers: Layers) -> None:
+def _require_recoverable(state: PyTree, params: PyTree) -> None:
     """Refuses an optimiser, by its state, if the network that it trains cannot be recovered."""
     if _states_of_kind(optax.LookaheadState, state):
         raise InputError(
@@ -32,31 +157,23 @@ def require_scorable(state: PyTree, layers: Layers) -> None:
             "optax.contrib.sam leaves the weights perturbed between its steps, and those would be "
             "scored. Write its two gradients as the update of a Rule."
         )
-    whole = jax.tree.structure(parameters(layers))
     covered = [jax.tree.structure(x.z) for x in _states_of_kind(ScheduleFreeState, state)]
-    if covered not in ([], [whole]):
+    if covered not in ([], [jax.tree.structure(params)]):
         raise InputError("A schedule-free optimiser must be the only one, and train all weights.")
 
 
-def scored_layers(layers: Layers, state: PyTree) -> Layers:
-    """The network that an optimiser has trained, from the weights that it steps from."""
-    return _mixed(layers, state, lambda y, z, beta: (y - (1 - beta) * z) / beta)
+def to_stepping(params: PyTree, state: PyTree) -> PyTree:
+    """The weights at which an optimiser with this state takes its gradient."""
+    return _mixed(params, state, lambda x, z, beta: (1 - beta) * z + beta * x)
 
 
-def stepped_layers(layers: Layers, state: PyTree) -> Layers:
-    """The inverse of `scored_layers`."""
-    return _mixed(layers, state, lambda x, z, beta: (1 - beta) * z + beta * x)
+def from_stepping(params: PyTree, state: PyTree) -> PyTree:
+    """The inverse of `to_stepping`."""
+    return _mixed(params, state, lambda y, z, beta: (y - (1 - beta) * z) / beta)
 
 
-def _mixed(layers: Layers, state: PyTree, mix: Callable[..., PyTree]) -> Layers:
-    """For one network, or for a chunk of them."""
-    if not (found := _states_of_kind(ScheduleFreeState, state)):
-        return layers
-    (own,) = found
-
-    def each(weights: PyTree, z: PyTree) -> PyTree:
-        beta = own.b1.reshape(own.b1.shape + (1,) * (z.ndim - own.b1.ndim))
-        return mix(weights, z, beta).astype(weights.dtype)
-
-    mixed = jax.tree.map(each, parameters(layers), own.z)
-    return [layer.replace(params=mixed[layer.name]) for layer in layers]
+def _mixed(params: PyTree, state: PyTree, mix: Callable[..., Array]) -> PyTree:
+    if not (schedule_free := _states_of_kind(ScheduleFreeState, state)):
+        return params
+    beta = schedule_free[0].b1
+    return jax.tree.map(lambda w, z: mix(w, z, beta).astype(w.dtype), params, schedule_free[0].z)

@@ -1,33 +1,42 @@
 """The grid of a rule's numbers, the rates, the starts and the seeds."""
 
-import dataclasses
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
-from numpy.typing import ArrayLike
+from jaxtyping import PyTree
 
 from featjax.base import checks, devices
 from featjax.families.interface import Numbers, Rule
-from featjax.families.settling import Bounded, Fixed
-from featjax.models.stack import Layers
+from featjax.families.numbers import Bounded, Fixed, count_names, numbers_of, with_numbers
+from featjax.models import bridge
 from featjax.sweeps.engine import Arrays
 from featjax.sweeps.grid import Grid, axis
 from featjax.training import starts
-from featjax.training.trainer import Trainee, seed_halves
+from featjax.training.earlier import Earlier
+from featjax.training.initial import Initial, key_words
+from featjax.training.trainer import Untrained
 
 # About a thousand roundings: a finite difference then keeps three digits.
 _LEAST_STEP = {"float32": 1e-4, "float64": 1e-13}
 
 
-def rule_count(rule: Rule, name: str, values: np.ndarray, options: ArrayLike) -> object:
-    """A rule's whole number in a chunk of networks, which have these `values` of its `options`."""
-    if np.size(options) == 1:
-        return Fixed(values[0])
-    own = values.astype(np.int32)
-    bounded = name in rule._settling_steps and not devices.on_cpu()
-    return Bounded(own, int(np.max(options))) if bounded else own  # type: ignore[arg-type]
+def chunk_rule(rule: Rule, cells: Arrays, real: np.dtype, bounded: bool = True) -> Rule:
+    """The rule of a chunk of networks, whose `cells` each have one value of each of its numbers."""
+
+    def number(name: str, options: Any) -> object:
+        if name not in count_names(rule):
+            return cells[name].astype(real)
+        if np.size(options) == 1:
+            return Fixed(cells[name][0])
+        counts: Any = cells[name].astype(np.int32)
+        if bounded and name in rule._settling_steps and not devices.on_cpu():
+            return Bounded(counts, int(np.max(options)))
+        return counts
+
+    return with_numbers(rule, {name: number(name, x) for name, x in numbers_of(rule).items()})
 
 
 class RuleGrid(Grid):
@@ -42,22 +51,20 @@ class RuleGrid(Grid):
         numbers: Mapping[str, Numbers | None],
         seeds: Sequence[int],
         real: np.dtype,
-        earlier: starts.Earlier | None,
+        earlier: Earlier | None = None,
     ) -> None:
         self._rule = rule
-        whole = {field.name for field in dataclasses.fields(rule) if field.type in (int, "int")}
-        leaves, self._tree = jax.tree.flatten_with_path(rule, lambda x: isinstance(x, list | tuple))
-        given = {jax.tree_util.keystr(path[-1:], simple=True): values for path, values in leaves}
-        self._types = {name: np.int32 if name in whole else real for name in given}
+        self._real = real
         numbers = {name: values for name, values in numbers.items() if values is not None}
-        self._rate = real if "learning_rate" in numbers else None
-        self.refuse_names({"seed", "init_scale", "imbalance", *numbers})
-        given |= numbers
+        self._has_rate = "learning_rate" in numbers
+        self.refuse_names({"seed", *starts.AXES, *numbers})
+        given = numbers_of(rule) | numbers
         axes: dict[str, Any] = {name: axis(name, values) for name, values in given.items()}
-        axes |= {name: np.array(checks.integers(name, axes[name], 0)) for name in whole & set(axes)}
+        for name in count_names(rule) & set(axes):
+            axes[name] = np.array(checks.integers(name, axes[name], 0))
         for name in rule.differences:
             if np.abs(axes[name]).min() < (least := _LEAST_STEP[real.name]):
-                fix = ", or set dtype='float64'" * (real == np.float32)
+                fix = ", or set dtype='float64'" if real == np.float32 else ""
                 raise checks.InputError(
                     f"In {real.name}, a {name} below {least:g} is lost to rounding. Raise it{fix}."
                 )
@@ -66,16 +73,19 @@ class RuleGrid(Grid):
         super().__init__(axes | carried | {"seed": seeds})
 
     def refuse_names(self, taken: Collection[str]) -> None:
-        if clashes := [name for name in self._types if name in taken]:
+        if clashes := [name for name in numbers_of(self._rule) if name in taken]:
             raise checks.InputError(f"A parameter cannot be named {clashes[0]!r}. Rename it.")
 
-    def learners(self, cells: Arrays, layers: Layers) -> Trainee:
-        numbers = [
-            rule_count(self._rule, name, cells[name], self.axes[name])
-            if kind is np.int32
-            else cells[name].astype(kind)
-            for name, kind in self._types.items()
-        ]
-        rule = jax.tree.unflatten(self._tree, numbers)
-        rate = cells["learning_rate"].astype(self._rate) if self._rate is not None else None
-        return Trainee(rule, seed_halves(cells["seed"]), layers, rate)
+    def untrained(
+        self, cells: Arrays, model: nn.Module, variables: PyTree, bounded: bool = True
+    ) -> Untrained:
+        rule = chunk_rule(self._rule, cells, self._real, bounded)
+        rate = cells["learning_rate"].astype(self._real) if self._has_rate else None
+        return Untrained(
+            bridge.without_source(model), variables, rule, key_words(cells["seed"]), rate
+        )
+
+    def first_network(self, initial: Initial) -> Untrained:
+        """The first cell's, with only the shapes of its variables."""
+        chunk = self.untrained(self.cells(0, 1), initial.model, None)
+        return jax.tree.map(lambda x: x[0], chunk).replace(variables=initial.shapes)

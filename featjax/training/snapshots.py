@@ -1,90 +1,115 @@
-"""A network in training as named arrays, and back again."""
+"""What a state has learned as named arrays, which a Dataset can hold, and back again."""
 
 import math
 from collections.abc import Mapping
+from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
-import xarray as xr
 from jax import Array
 from jaxtyping import PyTree
-from numpy.typing import ArrayLike
 
-from featjax.base import checks
-from featjax.families.interface import Batch
-from featjax.models.stack import Layer, Layers, is_stack, parameters
-from featjax.training.measures import Extras
-from featjax.training.trainer import Records, Trainee, layer_shapes
+from featjax import migrations
+from featjax.base.checks import InputError
+from featjax.models import stack
+from featjax.models.stack import Layer, Layers
+from featjax.training import suitability
+from featjax.training.core import State
+from featjax.training.trainer import Moment, Records
 
-STATES = "rule_state", "optimizer_state"
+# The fields of a state that are kept as one row of floats, and one of any counts and random keys.
+ROWS = "rule_state", "optimizer_state", "collections"
+INTEGERS = "_integers"
 
 
-def learned(learner: Trainee, networks: tuple[int, ...] = ()) -> Records:
+def learned(state: State, networks: tuple[int, ...] = ()) -> Records:
     """All that it has learned. A chunk on the host gives its number of `networks`.
 
-    Weights are (out, in), with a convolution's window joined to its inputs. Each state is one row.
+    Weights are (out, in), with a convolution's window joined to its inputs.
     """
-    learner = learner.scored()
-    kept, real = {}, jax.tree.leaves(learner.layers)[0].dtype
-    for i, layer in enumerate(learner.layers, start=1):
-        for name, x in zip(_names(layer, i), jax.tree.leaves(layer), strict=True):
-            kept[name] = x.reshape(*networks, -1, x.shape[-1]).mT if name == f"weights_{i}" else x
-    for name in STATES:
-        if leaves := jax.tree.leaves(getattr(learner, name)):
-            rows = [_as_row(x, networks).astype(real) for x in leaves]
-            kept[name] = (np if networks else jnp).concatenate(rows, axis=-1)
-    return kept
+    xp = np if networks else jnp
+    arrays = {}
+    for number, layer in enumerate(state.layers, start=1):
+        for name, x in zip(_names(layer, number), jax.tree.leaves(layer), strict=True):
+            is_weights = name == f"weights_{number}"
+            arrays[name] = x.reshape(*networks, -1, x.shape[-1]).mT if is_weights else x
+    real = jax.tree.leaves(state.params)[0].dtype
+    whole = np.dtype(f"i{real.itemsize}")
+    for field in ROWS:
+        leaves = [_plain(x).reshape(*networks, -1) for x in jax.tree.leaves(getattr(state, field))]
+        floats = [x.astype(real) for x in leaves if not _is_integer(x)]
+        integers = [x.astype(whole) for x in leaves if _is_integer(x)]
+        for name, pieces in (field, floats), (field + INTEGERS, integers):
+            if pieces:
+                arrays[name] = xp.concatenate(pieces, axis=-1)
+    return arrays
 
 
-def _as_row(x: PyTree, networks: tuple[int, ...]) -> Array:
-    """Integers and random keys are cut into pieces of 16 bits, which any float holds exactly."""
-    if jax.dtypes.issubdtype(x.dtype, jax.dtypes.prng_key):
-        x = jax.random.key_data(x)
-    x = (np.ascontiguousarray if networks else jnp.asarray)(x).reshape(*networks, -1)
-    return x.view(np.uint16) if _is_cut(x.dtype) else x
+def _is_key(leaf: Any) -> bool:
+    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
-def _is_cut(dtype: np.dtype) -> bool:
-    return np.issubdtype(dtype, np.integer) and dtype.itemsize > 2
+def _plain(leaf: Any) -> Any:
+    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
 
 
-def state_from(rows: np.ndarray, like: PyTree) -> PyTree:
-    """A chunk's state with the form of `like`, from its rows in a snapshot."""
+def _is_integer(leaf: Any) -> bool:
+    """Whether it has values that a float32 might not hold."""
+    return np.issubdtype(leaf.dtype, np.integer) and leaf.dtype.itemsize > 2
+
+
+def tree_from(arrays: Mapping[str, np.ndarray], field: str, like: PyTree, count: int) -> PyTree:
+    """One of `ROWS` for so many networks, from their arrays. `like` has its shapes in one."""
     leaves, tree = jax.tree.flatten(like)
-    ends = np.cumsum([_as_row(x, (len(rows),)).shape[1] for x in leaves])
-
-    def restore(row: np.ndarray, like: PyTree) -> PyTree:
-        if jax.dtypes.issubdtype(like.dtype, jax.dtypes.prng_key):
-            data = restore(row, jax.random.key_data(like))
-            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(like))
-        if _is_cut(like.dtype):  # The rows of a network that has diverged are NaN.
-            row = np.nan_to_num(row).astype(np.uint16, order="C").view(like.dtype)
-        return row.astype(like.dtype).reshape(like.shape)
-
-    return jax.tree.unflatten(tree, map(restore, np.split(rows, ends[:-1], axis=1), leaves))
-
-
-def form_of(state: PyTree, owner: str) -> str:
-    """Words that are equal if one state can stand for the other."""
-    leaves = (
-        f"{jax.tree_util.keystr(path)}{list(x.shape)}"
-        + ("" if jnp.issubdtype(x.dtype, jnp.floating) else str(x.dtype))
-        for path, x in jax.tree.leaves_with_path(state)
-    )
-    return " ".join([owner, *leaves])
+    shapes = [jax.eval_shape(_plain, x) if _is_key(x) else x for x in leaves]
+    rows = {False: arrays.get(field), True: arrays.get(field + INTEGERS)}
+    if rows[True] is None and any(map(_is_integer, shapes)):
+        rows[False], rows[True] = migrations.unpacked_state(arrays[field], shapes)
+    used = {False: 0, True: 0}
+    restored = []
+    for leaf, shape in zip(leaves, shapes, strict=True):
+        is_integer = _is_integer(shape)
+        row: Any = rows[is_integer]
+        values = row[:, used[is_integer] : used[is_integer] + shape.size]
+        used[is_integer] += shape.size
+        if not jnp.issubdtype(shape.dtype, jnp.floating):
+            values = np.nan_to_num(values)  # The floats of a network that has diverged are NaN.
+        values = values.astype(shape.dtype).reshape(count, *shape.shape)
+        if _is_key(leaf):
+            kind = jax.random.key_impl(jnp.zeros((), leaf.dtype))
+            values = jax.random.wrap_key_data(values, impl=kind)
+        restored.append(values)
+    return jax.tree.unflatten(tree, restored)
 
 
-def snapshot(learner: Trainee, items: Batch, extras: Extras) -> Records:
+def forms(state: State) -> dict[str, str]:
+    """For each of `ROWS`, words that are equal if one state's can stand for another's."""
+    owners = type(state.rule).__name__, "optimizer", "model"
+    return {
+        field: " ".join([owner, *suitability.form_of(getattr(state, field))])
+        for field, owner in zip(ROWS, owners, strict=True)
+    }
+
+
+def snapshot(moment: Moment) -> Records:
     """A `Trainer`'s measure: what was `learned`, and the stimuli's activities as (item, unit)."""
-    kept = learned(learner)
-    if extras.stimuli is not None:
-        layers = learner.scored().layers
-        activities = learner.rule.activities(layers, extras.stimuli, items.objective)
-        for i, z in enumerate(activities[1:], start=1):
-            kept[f"activity_{i}"] = z.reshape(len(z), math.prod(z.shape[1:]))
-    return kept
+    state = moment.state
+    arrays = learned(state)
+    if (stimuli := moment.extras.stimuli) is None:
+        return arrays
+    by_layer = state.rule.activities(state.layers, stimuli, state.loss)[1:]
+    activities = {str(number): z for number, z in enumerate(by_layer, start=1)}
+    for given, z in stack.run(state.layers, stimuli).activations.items():
+        name = given.replace("/", ".")  # A file of results cannot hold a slash.
+        if name in activities:
+            raise InputError(f"The model names an activation {given!r}, as a layer is. Rename it.")
+        activities[name] = jnp.asarray(z)
+    for name, z in activities.items():
+        by_item = z.shape[:1] == stimuli.shape[:1]
+        z = z.reshape(len(z), math.prod(z.shape[1:])) if by_item else z
+        arrays[f"activity_{name}"] = z.astype(moment.items.y.dtype)
+    return arrays
 
 
 def _names(layer: Layer, number: int) -> list[str]:
@@ -100,64 +125,51 @@ def _names(layer: Layer, number: int) -> list[str]:
 def parameter_sizes(layers: Layers) -> dict[str, int]:
     return {
         name: x.size
-        for i, layer in enumerate(layers, start=1)
-        for name, x in zip(_names(layer, i), jax.tree.leaves(layer), strict=True)
+        for number, layer in enumerate(layers, start=1)
+        for name, x in zip(_names(layer, number), jax.tree.leaves(layer), strict=True)
     }
 
 
-def layers_from(arrays: Mapping[str, np.ndarray], like: Layers, *networks: int) -> Layers:
-    """Layers with the shapes of `like`, for one network or for so many, from a snapshot's
-    arrays."""
+def params_from(arrays: Mapping[str, np.ndarray], like: Layers, count: int) -> PyTree:
+    """The parameters of so many networks with the shapes of `like`, from their arrays."""
     layers = []
-    for i, layer in enumerate(like, start=1):
+    for number, layer in enumerate(like, start=1):
         leaves = []
-        for name, x in zip(_names(layer, i), jax.tree.leaves(layer), strict=True):
+        for name, x in zip(_names(layer, number), jax.tree.leaves(layer), strict=True):
             values = arrays[name]
-            if name == f"weights_{i}":
-                values = values.reshape(*networks, x.shape[-1], -1).mT
-            leaves.append(values.reshape(*networks, *x.shape))
+            if name == f"weights_{number}":
+                values = values.reshape(count, x.shape[-1], -1).mT
+            leaves.append(values.reshape(count, *x.shape))
         layers.append(jax.tree.unflatten(jax.tree.structure(layer), leaves))
-    return layers
+    return stack.parameters(layers)
 
 
-def trained_variables(model: nn.Module, snapshot: xr.Dataset, inputs: ArrayLike) -> PyTree:
-    """The variables for `model.apply`, from one network of `fit` at one snapshot.
-
-    Args:
-      model: the one that was trained.
-      snapshot: as in `curves.sel(seed=0, snapshot=1000)`.
-      inputs: any of the model's inputs, for their shape.
-    """
-    checks.instance("model", model, nn.Module, "a flax.linen module")
-    checks.instance("snapshot", snapshot, xr.Dataset, "a Dataset from fit")
-    shape = checks.numbers("inputs", inputs).shape[1:] or (1,)
-    like, arrays = layer_shapes(model, shape, np.dtype("float32")), {}
-    for name, size in parameter_sizes(like).items():
-        if name not in snapshot or snapshot[name].size != size:
-            raise checks.InputError(
-                f"snapshot must hold one {name} that fits this model and these inputs. Select "
-                "one seed, one snapshot and one value of each parameter."
-            )
-        arrays[name] = snapshot[name].values
-    own = {name: params for name, params in parameters(layers_from(arrays, like)).items() if params}
-    return {"params": own} if is_stack(model) else own
-
-
-def dimensions(shapes: Records, activities: list[Array]) -> dict[str, tuple[str, ...]]:
+def dimensions(
+    shapes: Records, activities: list[Array], stimuli: int | None
+) -> dict[str, tuple[str, ...]]:
     """Each array's own dimensions. They have `simulate`'s names where a size is a whole layer's."""
     units = ["input", *(f"hidden_{i}" for i in range(1, len(activities) - 1)), "property"]
     sizes = dict(zip(units, (math.prod(z.shape[1:]) for z in activities), strict=True))
-    dims: dict[str, tuple[str, ...]] = {
-        name: (f"{name}_value",) for name in STATES if name in shapes
-    }
-    for name, x in shapes.items():
-        if name in STATES:
-            continue
-        kind, _, number = name.rpartition("_")
-        above, below = units[int(number)], units[int(number) - 1]
-        usual = {"weights": (above, below), "bias": (above,), "activity": ("item", above)}
-        pairs = enumerate(zip([*usual.get(kind, ()), *[""] * x.ndim], x.shape, strict=False))
-        dims[name] = tuple(
-            d if d == "item" or sizes.get(d) == n else f"{name}_dim_{i}" for i, (d, n) in pairs
+    numbers = {str(number): number for number in range(1, len(units))}
+
+    def usual(name: str) -> tuple[str, ...]:
+        kind, _, rest = name.partition("_")
+        if kind == "activity" and rest not in numbers:
+            return ("item",)
+        kind, _, rest = name.rpartition("_")
+        above = units[numbers[rest]]
+        below = units[numbers[rest] - 1]
+        by_kind = {"weights": (above, below), "bias": (above,), "activity": ("item", above)}
+        return by_kind.get(kind, ())
+
+    def of_array(name: str, shape: tuple[int, ...]) -> tuple[str, ...]:
+        if name.removesuffix(INTEGERS) in ROWS:
+            return (f"{name}_value",)
+        known = sizes | {"item": stimuli}
+        candidates = [*usual(name), *[""] * len(shape)]
+        pairs = enumerate(zip(candidates, shape, strict=False))
+        return tuple(
+            dim if known.get(dim) == size else f"{name}_dim_{i}" for i, (dim, size) in pairs
         )
-    return dims
+
+    return {name: of_array(name, x.shape) for name, x in shapes.items()}

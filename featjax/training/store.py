@@ -21,7 +21,7 @@ from featjax.base.shapes import Json, Pixels
 from featjax.datasets import Images, Navon, Trifeature
 from featjax.files import atomic, cache
 from featjax.migrations import digest
-from featjax.models import MLP, AlexNet, ResNet18, ResNet50
+from featjax.models import MLP, AlexNet, ResNet18, ResNet50, modes
 from featjax.sweeps import worker
 from featjax.training.tracing import fields_of, plain, traced_digest
 
@@ -148,18 +148,14 @@ def computation(model: nn.Module, shape: tuple[int, ...]) -> str:
     """
 
     def everything(key: jax.Array, images: jax.Array) -> PyTree:
-        variables = model.init(key, images)
+        variables = modes.initialise(model.init, model, key, images)
 
         def trained(params: PyTree) -> PyTree:
-            options: PyTree = {"train": True, "rngs": {"dropout": key}, "mutable": ["batch_stats"]}
-            (logits, _), updated = model.apply({**variables, "params": params}, images, **options)
-            return logits.sum(), updated
+            after = modes.apply(model, {**variables, "params": params}, images, key)
+            return after.outputs.sum(), after.collections
 
-        return (
-            variables,
-            jax.grad(trained, has_aux=True)(variables["params"]),
-            model.apply(variables, images)[0],
-        )
+        gradients = jax.grad(trained, has_aux=True)(variables["params"])
+        return variables, gradients, modes.apply(model, variables, images).outputs
 
     images = jax.ShapeDtypeStruct((2, *shape), jnp.float32)
     return traced_digest(everything, jax.random.key(0), images)

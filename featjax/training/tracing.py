@@ -9,16 +9,18 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, ParamSpec, TypeVar
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
 from jaxtyping import PyTree
 
+from featjax.base.checks import InputError
 from featjax.base.shapes import Json
 from featjax.migrations import digest
 
+P = ParamSpec("P")
 T = TypeVar("T")
 _DEEPEST = 8
 _LIBRARIES = ("featjax", "flax", "jax", "jaxlib", "numpy", "optax")
@@ -75,6 +77,32 @@ def cached_if_fixed(function: Callable[..., T]) -> Callable[..., T]:
     return call
 
 
+def jit_if_fixed(function: Callable[P, T]) -> Callable[P, T]:
+    """Compiles a function of a state, if neither the state nor any argument holds a user's code.
+
+    Otherwise it runs as it is, and the user may `jit` it.
+    """
+    compiled = jax.jit(function)
+
+    @functools.wraps(function)
+    def call(*args: P.args, **kwargs: P.kwargs) -> T:
+        state: Any = args[0] if args else kwargs.get("state")
+        if not hasattr(state, "optimizer_state") or not hasattr(state, "rule"):
+            kind = type(state).__name__
+            raise InputError(f"state must be a State from featjax.init, not {kind}.")
+        code = state.model, type(state.rule), state.optimizer.code, state.loss
+        leaves = jax.tree.leaves((args, kwargs))
+        concrete = all(map(_is_concrete, leaves))
+        return (compiled if concrete and is_fixed(code) else function)(*args, **kwargs)
+
+    return call
+
+
+def _is_concrete(leaf: object) -> bool:
+    is_array = type(leaf) is np.ndarray and leaf.dtype.kind in "fiub"
+    return is_array or (isinstance(leaf, jax.Array) and not isinstance(leaf, jax.core.Tracer))
+
+
 def fields_of(value: Any) -> Json:
     names = (field.name for field in dataclasses.fields(value) if field.name != "parent")
     return {name: getattr(value, name, None) for name in names}
@@ -117,8 +145,12 @@ def shapes_and_digest(function: Callable[..., PyTree], *arguments: PyTree) -> tu
     # JAX would remember the trace of a function that it has seen.
     fresh = functools.partial(function)
     traced, shapes = jax.make_jaxpr(fresh, return_shape=True)(*arguments)
-    names = (jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(shapes))
-    return shapes, digest("\n".join([*names, *_lines(traced)]).encode())
+    return shapes, digest_of(traced, shapes)
+
+
+def digest_of(traced: ClosedJaxpr, results: PyTree) -> str:
+    names = (jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(results))
+    return digest("\n".join([*names, *_lines(traced)]).encode())
 
 
 def _lines(value: object) -> Iterator[str]:

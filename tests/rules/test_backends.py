@@ -126,9 +126,9 @@ def test_the_benchmark_counts_alexnets_arithmetic_as_xla_does(monkeypatch):
         flops.append(jax.jit(step).lower(*arguments[1:]).cost_analysis()["flops"])
         return arguments[1], None
 
-    flops, train_steps = [], classifier.train_steps
+    flops, train_steps = [], classifier._scanned_steps
     monkeypatch.setattr(layers, "uses_cpu_forms", lambda: False)
-    monkeypatch.setattr(classifier, "train_steps", count)
+    monkeypatch.setattr(classifier, "_scanned_steps", count)
     (work := speed.alexnet_steps(batch=2)).run()
     assert work.operations == pytest.approx(flops[0], rel=0.1)  # XLA leaves out the padding.
 

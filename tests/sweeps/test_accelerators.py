@@ -206,10 +206,11 @@ def test_a_grid_of_rsa_is_one_program_whatever_its_size():
 def test_the_classifier_lowers_for_accelerators(model, become):
     become()
     stack = classifier.ImageSet(np.zeros((2, 2, 64, 64, 3), np.uint8), np.zeros((2, 2), np.int32))
-    state = classifier.initial_state(model, 0, (2, 64, 64, 3))
-    arguments = state, stack, (0.5, 0.2), (1e-3, 1e-4), np.ones((2, 2), "u4")
+    variables = featjax.training.network.initial_variables(model, 0, (2, 64, 64, 3))
+    state = classifier.initial_state(model, variables, classifier.Recipe(), stack.images[0])
+    arguments = state, stack, (0.5, 0.2)
     static = featjax.training.tracing.Static(model, model)
-    traced = jax.jit(lambda *x: classifier.train_steps.__wrapped__(static, *x)).trace(*arguments)
+    traced = jax.jit(lambda *x: classifier._scanned_steps.__wrapped__(static, *x)).trace(*arguments)
     assert not faults([traced.jaxpr]) and lengths([traced.jaxpr]) == {2}
     text = traced.lower(lowering_platforms=("tpu",)).as_text()
     assert "stablehlo.convolution" in text and "f64>" not in text

@@ -253,7 +253,7 @@ def test_a_start_that_would_mislead_is_refused(swept):
     refused("in another order", task=Task(X, Y, properties=list("qpr")))
     refused("Leave out weights", init_scale=0.1)
     refused("snapshots=", start=swept.sel(step=slice(10)))
-    refused("snapshots=", start=swept.drop_encoding())
+    refused("snapshots=", start=swept.drop_vars("state"))
     refused("must be a result of fit", start=swept.mean("seed"))
 
 

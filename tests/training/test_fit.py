@@ -254,15 +254,13 @@ def test_the_classifiers_step_is_fit_on_a_convolutional_stack():
         optim.with_coupled_decay("adam", 0.01, 0.1),
     )
     found = fit(model, (images, CLASSES), backprop(), optimizer, steps=3, loss=loss, snapshots=[3])
-    state, step = (
-        classifier.initial_state(model, 0, images.shape),
-        jax.jit(classifier.train_step, static_argnums=0),
-    )
-    for i in range(3):
-        state, _ = step(
-            model, state, classifier.ImageSet(images, CLASSES), (0, 1), (0.01, 0.1), (0, i)
-        )
-    kernel = state["variables"]["params"]["layers_0"]["kernel"]
+    recipe = classifier.Recipe(learning_rate=0.01, weight_decay=0.1)
+    variables = model.init(jax.random.key(0), images / 255)
+    state = classifier.initial_state(model, variables, recipe, images)
+    step = jax.jit(classifier.train_step)
+    for _ in range(3):
+        state, _ = step(state, classifier.ImageSet(images, CLASSES), (0, 1))
+    kernel = state.params["layers_0"]["kernel"]
     np.testing.assert_allclose(found.weights_1.squeeze(), kernel.reshape(-1, 2).T, atol=1e-6)
 
 
@@ -288,7 +286,7 @@ def test_a_sequentials_functions_are_its_layers_activations():
         ({"model": AlexNet(3)}, "layer by layer"),
         ({"model": dense_stack((4, 2))}, "from 0 to 1"),
         ({"model": dense_stack((4, 2)), "task": (X, Y)}, r"shape \(12, 2\)"),
-        ({"model": Stack([nn.Dense(3), nn.BatchNorm(False)])}, "train_classifier"),
+        ({"model": Stack([nn.Dense(3), nn.BatchNorm(False)])}, "statistics of their own"),
         ({"model": Stack([nn.Dense(4), nn.Dense(3), nn.sigmoid])}, "a linear output"),
         ({"model": Stack([nn.Dense(4), lambda x: x[:, :2], nn.Dense(3)])}, "pooling"),
         ({"loss": optax.huber_loss}, "cross-entropy"),

@@ -178,7 +178,7 @@ def test_the_back_ends_agree_on_a_long_curriculum_with_every_measure(monkeypatch
     monkeypatch.setenv("FEATJAX_CPU_KERNEL", "0")
     portable = run()
     assert (compiled.backend, portable.backend) == (f"compiled ({SETS[0]})", "portable")
-    for name in portable:
+    for name in portable.drop_vars("state"):
         np.testing.assert_allclose(compiled[name], portable[name], 1e-6, 1e-6, err_msg=name)
 
 

@@ -37,30 +37,30 @@ def choose_families(key: str, names: Sequence[str], config: ConfigDict) -> dict[
 
     A user's is listed under the part of its name that follows the colon.
     """
-    equilibrium = config.beta, config.equilibrium_steps, config.equilibrium_dt
+    settling = {"beta": config.beta, "steps": config.equilibrium_steps, "dt": config.equilibrium_dt}
+    numbers = {
+        "predictive coding": {"steps": config.predictive_steps, "dt": config.predictive_dt},
+        "equilibrium propagation": settling,
+        "Hopfield propagation": settling,
+        "contrastive Hebbian": {"gamma": config.gamma},
+        "Kolen-Pollack": {"decay": config.decay},
+        "node perturbation": {"sigma": config.node_sigma},
+        "weight perturbation": {"sigma": config.weight_sigma},
+    }
     known = {
-        BACKPROP: rules.backprop(),
-        FROZEN: rules.backprop(),
-        "predictive coding": rules.predictive_coding(config.predictive_steps, config.predictive_dt),
-        "equilibrium propagation": rules.equilibrium_propagation(*equilibrium),
-        "Hopfield propagation": rules.equilibrium_propagation(*equilibrium, energy="hopfield"),
-        "contrastive Hebbian": rules.contrastive_hebbian(config.gamma),
-        "random feedback": rules.random_feedback(),
-        "direct feedback": rules.random_feedback(direct=True),
-        "sign symmetry": rules.sign_symmetry(),
-        "Kolen-Pollack": rules.kolen_pollack(config.decay),
-        "node perturbation": rules.node_perturbation(config.node_sigma),
-        "weight perturbation": rules.weight_perturbation(config.weight_sigma),
+        name: Family(make(**numbers.get(name, {})), frozen)
+        for name, (make, frozen) in rules.FAMILIES.items()
     }
     require.distinct(key, names)
-    chosen, taken = {}, {claim_id(name): name for name in known}
+    chosen = {}
+    taken = {claim_id(name): name for name in known}
     for name in map(str, names):
         if ":" not in name:
             try:
                 require.choice(f"family in {key}", name, known)
             except InputError as error:
                 raise InputError(f"{error} Name your own as file.py:Name.") from None
-            chosen[name] = Family(known[name], name == FROZEN)
+            chosen[name] = known[name]
             continue
         label = name.rpartition(":")[2]
         if (other := taken.setdefault(claim_id(label), name)) != name:

@@ -1,5 +1,4 @@
-"""Any model as something to show images or texts to, whether a name, a file, a network, a module
-or a function."""
+"""Makes a `Viewer` of any model: a name, a file, a network, a module or a function."""
 
 import contextlib
 import dataclasses
@@ -7,62 +6,17 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from jaxtyping import PyTree
 from numpy.typing import ArrayLike
-from PIL import Image
 
 from featjax.base import checks, code
 from featjax.base.checks import InputError
-from featjax.models import Preprocessing, hub
-from featjax.probes.pooling import Patches, after_a_class_token
+from featjax.models import Preprocessing, bridge, hub
 from featjax.probes.text_functions import TextFunction
+from featjax.probes.viewer import Request, Show, Viewer
 from featjax.training.network import Network, chosen_layers, initial_variables
-
-Show = Callable[[Any], Mapping[str, PyTree]]
-
-
-class Request(NamedTuple):
-    """How a model is to be run. `probe` describes the fields.
-
-    Attributes:
-      size: the images' side, for a model that does not have its own.
-      texts: all that it will be shown, or None if it is shown images.
-    """
-
-    layers: Sequence[str] | None
-    pool: int | None
-    size: int
-    seed: int
-    preprocessing: Preprocessing | None = None
-    texts: Sequence[str] | None = None
-    template: str = "{}"
-    tokens: str | None = None
-
-
-class Viewer(NamedTuple):
-    """A model that is ready for stimuli.
-
-    Attributes:
-      show: from uint8 (image, height, width, RGB), or a list of texts, to activations by name.
-      about: for the result to record: its `architecture`, `commit` and `preprocessing`; and how
-        it pools any `tokens`.
-      untrained: makes the `show` of the same model with fresh weights; None if that cannot be had.
-      cut: from a picture to what `show` takes; None if the model has no preprocessing of its own.
-      size: the side that `cut` gives.
-      patches: says which of a layer's tokens are the image's.
-      repeatable: whether it is known to give each stimulus one answer.
-    """
-
-    show: Show
-    about: Mapping[str, str]
-    untrained: Callable[[], Show | None] = lambda: None
-    cut: Callable[[Image.Image], np.ndarray] | None = None
-    size: int | None = None
-    patches: Patches = after_a_class_token
-    repeatable: bool = False
 
 
 def viewer_of(model: Any, request: Request, argument: str = "function") -> Viewer:
@@ -74,6 +28,8 @@ def viewer_of(model: Any, request: Request, argument: str = "function") -> Viewe
         from featjax.probes import language_models, torch_models
 
         return (language_models if request.texts else torch_models).of_module(model, request)
+    if bridge.is_nnx(model):
+        return _of_nnx(model, request, argument)
     if isinstance(model, Network):
         if request.texts:
             raise InputError(f"A Network takes images, so {argument} cannot be shown texts.")
@@ -119,7 +75,9 @@ def _of_network(network: Network, request: Request, own: Preprocessing | None) -
 
         return named
 
-    def untrained() -> Show:
+    def untrained() -> Show | None:
+        if isinstance(network.model, bridge.Bridge) and network.model.has_own_weights:
+            return None  # Nothing says how its weights were drawn.
         fresh = initial_variables(network.model, request.seed, (1, size, size, 3))
         return show(dataclasses.replace(network, variables=fresh))
 
@@ -127,6 +85,14 @@ def _of_network(network: Network, request: Request, own: Preprocessing | None) -
     about = {**network.source, "architecture": repr(network), "preprocessing": words}
     viewer = Viewer(show(network), about, untrained, repeatable=True)
     return viewer._replace(cut=own.cut, size=own.size) if own else viewer
+
+
+def _of_nnx(module: Any, request: Request, argument: str) -> Viewer:
+    """It sees images in [0, 1], unless it is given a preprocessing."""
+    if request.texts:
+        raise InputError(f"An NNX module is shown images. For texts, make {argument} a function.")
+    model: Any = bridge.as_linen(module)
+    return _of_network(Network(model, model.source), request, request.preprocessing)
 
 
 def _of_name(name: str, request: Request) -> Viewer:
