@@ -60,6 +60,7 @@ wheel-check: $(INSTALLED)
 	bash .ci/wheel-check $(BIN)/python
 
 benchmark: $(INSTALLED)
+	$(BIN)/python -m benchmarks.core
 	$(BIN)/python -m benchmarks.one_step
 	$(BIN)/python -m benchmarks.settling
 	$(BIN)/python -m benchmarks.online

@@ -209,10 +209,11 @@ class Kernel:
     ) -> ChunkInTraining:
         rates_program, measure_program = _programs(trainer)
         rates = rates_program(trainees.state, None, size)
+        train = functools.partial(self._train, trainer, trainees.state.layers, rates, shared)
 
         def advance(rows: Any, schedule: Schedule) -> Progress:
             nonlocal trainees
-            kept, scored, outputs = self._train(trainer, trainees, rates, rows, shared, schedule)
+            kept, scored, outputs = train(trainees, rows, schedule)
             records = None
             if schedule.due.any():
                 records = measure_program((trainees, kept, scored), (shared, schedule), size)
@@ -225,17 +226,17 @@ class Kernel:
     def _train(
         self,
         trainer: Trainer,
-        trainees: Trainee,
+        layers: Layers,
         rates: np.ndarray,
-        rows: np.ndarray,
         shared: Shared,
+        trainees: Trainee,
+        rows: np.ndarray,
         schedule: Schedule,
     ) -> tuple[PyTree, np.ndarray, np.ndarray | None]:
         """The parameters, and the outputs on the training and then the validation items, as
         (network, stop, ...); and any trials' outputs as (network, step, 1, output)."""
         state = trainees.state
         rule = state.rule
-        layers = state.layers
         items = trainees.items or shared.items
         length, inputs = items.x.shape[-2:]
         outputs = items.y.shape[-1]
@@ -263,8 +264,8 @@ class Kernel:
             alive.append(np.ascontiguousarray(array, dtype))
             return alive[-1].ctypes.data
 
-        def pointers(layers: Layers) -> tuple[int | None, ...]:
-            return tuple(pointer(layers[i].params.get(key)) for i, key in _PARAMETERS)
+        def pointers(params: PyTree) -> tuple[int | None, ...]:
+            return tuple(pointer(params[layers[i].name].get(key)) for i, key in _PARAMETERS)
 
         def list_of(rows: np.ndarray, outputs: np.ndarray | None) -> _List:
             return _List(rows.shape[-1], rows.ndim == 1, pointer(rows, np.int32), pointer(outputs))
@@ -288,8 +289,8 @@ class Kernel:
             scored=list_of(listed, scored),
             gaps=pointer(np.diff(schedule.stops), np.int32),
             due=pointer(schedule.due[:1].any(axis=0), np.int32),
-            start=pointers(layers),
-            kept=pointers(layers_of(state.model, kept)),
+            start=pointers(state.params),
+            kept=pointers(kept),
             **{name: pointer(array) for name, array in arrays.items()},
             **_activation(layers[0].activation) or {},
         )

@@ -177,7 +177,7 @@ def test_an_nnx_module_learns_as_in_nnx_and_is_left_as_it_was():
 
 @pytest.mark.newest
 def test_nnx_dropout_has_new_masks_at_each_step_and_none_in_records():
-    """Half of the time the input is doubled, so the best weight is ½. One mask would give another."""
+    """Half of the time the input is doubled, so the best weight is ½. One mask cannot give it."""
 
     def make(rngs):
         return nnx.Sequential(

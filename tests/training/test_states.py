@@ -83,7 +83,7 @@ def test_a_result_is_still_saved_pickled_and_swept(grid, tmp_path):
 
 
 def test_a_snapshot_saved_by_version_0_2_goes_on():
-    """It was made by the first call here, with the same model, and packed Adam's count in floats."""
+    """That version made it by the first call here, and packed Adam's count in floats."""
 
     class Whole(nn.Module):
         @nn.compact
