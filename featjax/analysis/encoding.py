@@ -1,6 +1,7 @@
 """Encoding models: cross-validated ridge regression from a layer to responses."""
 
-from collections.abc import Mapping
+import itertools
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -176,9 +177,17 @@ class Encoder:
 
     def fit(self, i: over_axes.Index = (), j: over_axes.Index = ()) -> Encoding:
         """For one cell of the features' other axes, and one of the responses'."""
+        return self.fit_each([self.y.values.shape[-1]], i, j)[0]
+
+    def fit_each(
+        self, widths: Sequence[int], i: over_axes.Index = (), j: over_axes.Index = ()
+    ) -> list[Encoding]:
+        """The same for several subjects, whose responses lie side by side and are so many."""
         x = checks.patterns(self.x.name, self.x.at(i)).astype(np.float64)
         y = checks.patterns(self.y.name, self.y.at(j)).astype(np.float64)
-        predicted, observed, penalties = np.empty(y.shape), y.copy(), []
+        predicted = np.empty(y.shape)
+        observed = y.copy()
+        penalties = []
         for (train, test), inner in zip(self._outer, self._inner, strict=True):
             predicted[test], penalty = _predict(x[train], y[train], x[test], self._penalties, inner)
             penalties.append(penalty)
@@ -187,9 +196,17 @@ class Encoder:
                     values[test] = _detrended(values[test], self.design.taken(test))
         errors = ((predicted - observed) ** 2).sum(axis=0)
         total = np.where(np.ptp(y, axis=0) > 0, len(y) * observed.var(axis=0), np.nan)
+        r2 = 1 - errors / total
         tests = [test for _, test in self._outer if len(test) > 2]
-        correlation, influence = _correlation(predicted, observed, tests)
-        return Encoding(1 - errors / total, correlation, penalties, influence)
+
+        def of_subject(columns: slice) -> Encoding:
+            correlation, influence = _correlation(
+                predicted[:, columns], observed[:, columns], tests
+            )
+            return Encoding(r2[columns], correlation, [x[columns] for x in penalties], influence)
+
+        ends = itertools.accumulate(widths, initial=0)
+        return [of_subject(slice(*pair)) for pair in itertools.pairwise(ends)]
 
 
 def _detrended(values: np.ndarray, design: Design) -> np.ndarray:

@@ -17,6 +17,8 @@ from featjax.labelled.values import Labelled
 _OPTIONS = ("penalties", "folds", "groups", "neighbours", "shared", "seed")
 # A stretch of a series is independent of the next if it is so many times its neighbours long.
 _STRETCH = 2
+# The most responses, times their rows, that are fitted together.
+_GROUP_VALUES = 2**23
 
 
 class EncodingScores:
@@ -28,53 +30,61 @@ class EncodingScores:
 
     def __init__(
         self,
-        features: Mapping[int, Labelled],
-        responses: Mapping[int, Labelled],
+        features: Sequence[Labelled | None],
+        responses: Sequence[Labelled],
         standardize: bool,
         options: Mapping[str, Any],
         resamples: int,
     ) -> None:
         for name in options:
             checks.choice("option in encoder", name, _OPTIONS)
-        self._features, self._responses, self._resamples = features, responses, resamples
-        self._standardize, self._options = standardize, dict(options)
+        self._features = {row: x for row, x in enumerate(features) if x is not None}
+        self._resamples = resamples
+        self._standardize = standardize
+        self._options = dict(options)
         if options.get("neighbours") is None:  # Models can be compared only on the same folds.
-            self._options["neighbours"] = max(map(self._neighbours, responses.values()))
-        self._widest = max(each.values.shape[-1] for each in responses.values())
+            self._options["neighbours"] = max(map(self._neighbours, responses))
+        self._widest = max(subject.values.shape[-1] for subject in responses)
         self._multipliers: dict[Hashable, np.ndarray] = {}
         self._rng = np.random.default_rng([options["seed"], 1])
         self.about: dict[str, object] = {}
 
     def _neighbours(self, responses: Labelled) -> int:
-        groups, shared = self._options.get("groups"), self._options["shared"]
-        each = (neighbours_of(x, responses, groups, shared) for x in self._features.values())
-        return next(filter(None, each), 0)
+        groups = self._options.get("groups")
+        shared = self._options["shared"]
+        by_model = (neighbours_of(x, responses, groups, shared) for x in self._features.values())
+        return next(filter(None, by_model), 0)
 
-    def __call__(self, models: np.ndarray, subjects: np.ndarray) -> tuple[Scores, np.ndarray, int]:
-        """For these keys of the features, in any shape, and of the responses. Others score NaN.
+    def __call__(
+        self, rows: np.ndarray, subjects: Sequence[Labelled | None]
+    ) -> tuple[Scores, np.ndarray, int]:
+        """For these rows of the features, in any shape. A missing model or subject scores NaN.
 
         It gives the scores; those of each response; and the fewest independent units of any fit.
         """
-        each = np.full((*models.shape, len(subjects), self._widest), np.nan)
-        moves = np.full((self._resamples, *each.shape[:-1]), np.nan, np.float32)
-        counts = []
-        for column, subject in enumerate(subjects.tolist()):
-            sizes = set()
-            for model in self._features.keys() & models.flat if subject in self._responses else ():
-                features, responses = self._features[model], self._responses[subject]
+        by_response = np.full((*rows.shape, len(subjects), self._widest), np.nan)
+        moves = np.full((self._resamples, *by_response.shape[:-1]), np.nan, np.float32)
+        unit_counts = []
+        for group in _with_same_rows(subjects):
+            responses = _side_by_side(list(group.values()))
+            widths = [subject.values.shape[-1] for subject in group.values()]
+            stimulus_counts = set()
+            for row in self._features.keys() & rows.flat:
+                features = self._features[row]
                 features = patterns.standardized(features) if self._standardize else features
                 encoder = Encoder(features, responses, **self._options)
-                found, units = encoder.fit(), _independent_units(encoder)
-                each[models == model, column, : len(found.correlation)] = found.correlation
-                moves[:, models == model, column] = self._moves(found.influence, units)[:, None]
-                counts.append(len(set(units)))
-                sizes.add(len(units))
-                self.about = {"stimuli": len(units), "units": str(encoder.design)}
-                if len(sizes) > 1:
+                units = _independent_units(encoder)
+                unit_counts.append(len(set(units)))
+                stimulus_counts.add(len(units))
+                if len(stimulus_counts) > 1:
                     raise InputError(f"The models share different stimuli with {responses.name}.")
-        present = np.sum(~np.isnan(each), axis=-1)
-        scores = np.nansum(each, axis=-1) / np.where(present > 0, present, np.nan)
-        return Scores(scores, moves), each, min(counts, default=0)
+                for column, fitted in zip(group, encoder.fit_each(widths), strict=True):
+                    by_response[rows == row, column, : len(fitted.r2)] = fitted.correlation
+                    moves[:, rows == row, column] = self._moves(fitted.influence, units)[:, None]
+                self.about = {"stimuli": len(units), "units": str(encoder.design)}
+        present = np.sum(~np.isnan(by_response), axis=-1)
+        scores = np.nansum(by_response, axis=-1) / np.where(present > 0, present, np.nan)
+        return Scores(scores, moves), by_response, min(unit_counts, default=0)
 
     def _moves(self, influence: np.ndarray, units: Sequence[Hashable]) -> np.ndarray:
         """A multiplier bootstrap: each resample weights each unit's influence by a normal number.
@@ -90,6 +100,37 @@ class EncodingScores:
         moves = np.array(list(totals.values()), np.float32) @ multipliers
         # A unit tests one fold and trains the others, so chance agreement counts twice.
         return moves * np.sqrt(2 * len(totals) / max(len(totals) - 2, 1))
+
+
+def _with_same_rows(subjects: Sequence[Labelled | None]) -> list[dict[int, Labelled]]:
+    """Groups of subjects, by their places, who saw the same stimuli in the same way. One
+    decomposition of a model then serves a whole group."""
+    groups: list[dict[int, Labelled]] = []
+    for place, subject in enumerate(subjects):
+        if subject is None:
+            continue
+        if groups and _can_join(list(groups[-1].values()), subject):
+            groups[-1][place] = subject
+        else:
+            groups.append({place: subject})
+    return groups
+
+
+def _can_join(group: Sequence[Labelled], subject: Labelled) -> bool:
+    def rows_of(x: Labelled) -> object:
+        described = {name: list(values) for name, values in x.row_descriptors.items()}
+        return x.count, x.stimuli and (list(x.stimuli), vars(x.stimuli)), described
+
+    small = sum(x.values.size for x in (*group, subject)) <= _GROUP_VALUES
+    # A subject with gaps stays alone, so that an error can name them.
+    finite = small and all(np.isfinite(x.values).all() for x in (group[0], subject))
+    return finite and rows_of(group[0]) == rows_of(subject)
+
+
+def _side_by_side(group: Sequence[Labelled]) -> Labelled:
+    if len(group) == 1:
+        return group[0]
+    return group[0].changed(values=np.hstack([subject.values for subject in group]))
 
 
 def _independent_units(encoder: Encoder) -> list[Hashable]:

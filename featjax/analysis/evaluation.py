@@ -166,82 +166,168 @@ def evaluate(
     how = layouts.Reading(
         metric, standardize, shared, _layout(subjects, average, data_axes), model_axes
     )
+    request = _Request(method, resample, resamples, correction, seed)
     if encoding:
-        rdms, sources, arrays = how.numbered(data, models)
+        table, time = _of_encoding(how, data, models, request, encoder or {})
     else:
-        rdms, sources, arrays = how.rdms(data, models, controls, reweight == "units")
-    count, stimuli = rdms.sizes["subject"], sources[0].count or 0
-    resample = _checked_resample(resample, count, encoding, sources[0])
-    time = next((str(dim) for dim in rdms.dims if TIME.fullmatch(str(dim))), None)
-    correction = _checked_correction(correction, time, resample, count)
-    if len(sources) > MOST_PAIRED:
-        warnings.warn(f"Pairs are tested only among up to {MOST_PAIRED} models.", stacklevel=2)
+        table, time = _of_rdms(how, data, models, request, controls, partition, reweight)
+    about: dict[str, object] = {"standardize": 1} if standardize else {}
+    if isinstance(data, xr.DataArray) and time in data.coords and "units" in data[time].attrs:
+        about["time_unit"] = str(data[time].attrs["units"])
+    return table.assign_attrs(about)
 
-    stack, rows = layouts.stack_models(sources, metric, rdms)
-    outer = rdms[..., 0, 0].reset_coords(drop=True)
-    axis = None if reweight is None else _checked_axis(reweight, rows, outer, stimuli)
-    rows = rows.transpose(..., axis) if axis else rows
-    inner = [str(dim) for dim in rows.dims if dim not in (*outer.dims, axis)]
-    if partition and (axis or len(inner) > 1 or len(sources) < 2):
+
+class _Request(NamedTuple):
+    """Those of `evaluate`'s arguments that both of its paths use."""
+
+    method: str
+    resample: str | None
+    resamples: int
+    correction: str | None
+    seed: int
+
+
+class _Design:
+    """What is tested against what, and how. Making one refuses tests that the data do not allow.
+
+    Args:
+      subjects: any array with the data's axes, and the subjects last.
+      reweighted: the models' axis that is summed over.
+    """
+
+    def __init__(
+        self,
+        request: _Request,
+        subjects: xr.DataArray,
+        rows: xr.DataArray,
+        sampling: Sampling,
+        reweighted: str | None = None,
+    ) -> None:
+        self._request = request
+        self._subjects = subjects
+        self._reweighted = reweighted
+        self.sampling = sampling
+        self.rows = rows.transpose(..., reweighted) if reweighted else rows
+        self.outer = subjects[..., 0].reset_coords(drop=True)
+        self.inner = [str(dim) for dim in rows.dims if dim not in (*self.outer.dims, reweighted)]
+        self.time = next((str(dim) for dim in subjects.dims if TIME.fullmatch(str(dim))), None)
+        count = subjects.sizes["subject"]
+        self._correction = _checked_correction(request.correction, self.time, sampling.over, count)
+        models = rows.sizes["model"]
+        self.paired = 2 <= models <= MOST_PAIRED
+        if models > MOST_PAIRED:
+            warnings.warn(f"Pairs are tested only among up to {MOST_PAIRED} models.", stacklevel=4)
+        if self._correction == "cluster":
+            tested = rows.size * self.outer.size * (3 + models * self.paired)
+            size = 12 * tested * (sampling.resamples + count)
+            machine.require_memory(
+                size, "The cluster test", "Use fewer models, times or resamples."
+            )
+
+    def table(self, results: Callable[[Tests, tuple[int, ...]], Results]) -> xr.Dataset:
+        """`results(tests, index)` gives those of one cell of the data's own axes."""
+        request = self._request
+        cells = []
+        for index in np.ndindex(self.outer.shape):
+            cell = dict(zip(self.outer.dims, index, strict=True))
+            rows = self.rows.isel(cell, missing_dims="ignore")
+            tests = Tests(rows, self.sampling, self.paired, self._correction == "cluster")
+            cells.append(results(tests, index))
+        table = score_tests.table_of(cells, self.outer, self.inner, self._reweighted)
+        table = table.assign_coords({**self.rows.coords, **self._subjects.coords})
+        table = score_tests.with_corrections(
+            table, self._correction, self.time, request.resamples, request.seed
+        )
+        order = "model", "other_model", *self.inner[1:], *self.outer.dims, "subject", ...
+        return table.transpose(*order, missing_dims="ignore").assign_attrs(
+            method=request.method,
+            stimuli=self.sampling.stimuli,
+            resample=self.sampling.over,
+            correction=self._correction,
+            **self._subjects.attrs,
+        )
+
+
+def _of_rdms(
+    how: layouts.Reading,
+    data: Several,
+    models: Several,
+    request: _Request,
+    controls: Several | None,
+    partition: bool,
+    reweight: str | None,
+) -> tuple[xr.Dataset, str | None]:
+    """The table, and the name of any axis of time."""
+    rdms, sources, held = how.rdms(data, models, controls, reweight == "units")
+    count = rdms.sizes["subject"]
+    stimuli = sources[0].count or 0
+    sampling = _sampling(request, count, stimuli, stimuli >= resampling.FEWEST_STIMULI)
+    if count == 1:
+        warnings.warn(f"{_ONE_SUBJECT}, and tests hold for that subject alone.", stacklevel=3)
+    if sampling.resamples:
+        if stimuli < (fewest := resampling.FEWEST_STIMULI):
+            raise InputError(f"Resampling needs {fewest} stimuli, and there are {stimuli}.")
+        resampling.require_distinct(sources[0])
+    rows = layouts.model_rows(sources, rdms)
+    axis = None if reweight is None else _checked_axis(reweight, rows, rdms, stimuli)
+    design = _Design(request, rdms[..., 0], rows, sampling, axis)
+    if partition and (axis or len(design.inner) > 1 or len(sources) < 2):
         raise InputError(
             "partition needs two models or more, each one RDM. Choose a layer of each."
         )
-    paired, for_clusters = 2 <= len(sources) <= MOST_PAIRED, correction == "cluster"
-    sampling = Sampling(resample, stimuli, 0 if resample == "subjects" else resamples)
-    if for_clusters:
-        tested = rows.size * outer.size * (3 + len(sources) * paired)
-        size = 12 * tested * (sampling.resamples + count)
-        machine.require_memory(size, "The cluster test", "Use fewer models, times or resamples.")
 
-    about: dict[str, object] = {"method": method, "stimuli": stimuli, "resample": resample}
-    if encoding:
-        options = {"seed": seed, "shared": shared, **(encoder or {})}
-        features, responses = (
-            {int(i): arrays[int(i)] for i in np.unique(x) if not np.isnan(i)} for x in (stack, rdms)
+    stack = layouts.stack_models(sources, how.metric)
+    fixed = layouts.stack_controls(held, how.metric, stack.shape[1])
+    rdms = layouts.without_gaps(rdms, np.vstack([stack, fixed]) if len(fixed) else stack)
+    draws = Draws.of(stimuli, request.resamples, request.seed) if sampling.resamples else None
+    folds = np.random.default_rng(request.seed).permutation(stimuli) % reweighting.FOLDS
+    uncut = {"state", axis, "model" if design.paired or partition else None}
+
+    def results(tests: Tests, index: tuple[int, ...]) -> Results:
+        subjects = rdms.values[index].astype(np.float64, copy=False)
+        comparison = Comparison(subjects, request.method, fixed, draws, folds if axis else None)
+        of_block = functools.partial(comparison.results, stack)
+        scored = _in_blocks(of_block, tests, uncut, count * sampling.resamples)
+        return (
+            scored | comparison.partition(stack[tests.rows.values], tests) if partition else scored
         )
-        standardize = checks.flag("standardize", standardize)
-        scorer = EncodingScores(features, responses, standardize, options, sampling.resamples)
 
-        def of_cell(tests: Tests, own: np.ndarray) -> Results:
-            models = np.where(tests.rows.values < 0, np.nan, stack[tests.rows.values, 0])
-            scores, each, units = scorer(models, own[:, 0])
-            about.update(scorer.about)
-            tests = tests._replace(sampling=sampling._replace(stimuli=units))
-            no_ceiling: Results = {"ceiling_lower": np.nan, "ceiling_upper": np.nan}
-            return tests.of_scores(scores) | no_ceiling | {"response_score": each}
+    table = design.table(results)
+    _warn_of_disagreement(table.reliability.values, table.ceiling_lower.values, stacklevel=4)
+    if held:
+        table.attrs["controls"] = ", ".join(control.name for control in held)
+    if axis:
+        table.attrs["reweight"] = reweight
+    return table, design.time
 
-    else:
-        fixed = layouts.stack_controls(arrays, metric, stack.shape[1])
-        rdms = layouts.without_gaps(rdms, np.vstack([stack, fixed]) if len(fixed) else stack)
-        draws = Draws.of(stimuli, resamples, seed) if sampling.resamples else None
-        dealt = np.random.default_rng(seed).permutation(stimuli) % reweighting.FOLDS
-        whole = {"state", axis, "model" if paired or partition else None}
 
-        def of_cell(tests: Tests, own: np.ndarray) -> Results:
-            comparison = Comparison(own, method, fixed, draws, dealt if axis else None)
-            size = count * sampling.resamples
-            found = _in_blocks(functools.partial(comparison.results, stack), tests, whole, size)
-            if partition:
-                found |= comparison.partition(stack[tests.rows.values], tests)
-            return found
-
-        about |= {"controls": ", ".join(x.name for x in arrays)} if arrays else {}
-    cells = []
-    for index, own in zip(np.ndindex(outer.shape), _cells(rdms), strict=True):
-        wanted = rows.isel(dict(zip(outer.dims, index, strict=True)), missing_dims="ignore")
-        cells.append(of_cell(Tests(wanted, sampling, paired, for_clusters), own))
-    table = score_tests.table_of(cells, outer, inner, axis).assign_coords(
-        {**rows.coords, **rdms.coords}
+def _of_encoding(
+    how: layouts.Reading,
+    data: Several,
+    models: Several,
+    request: _Request,
+    encoder: Mapping[str, Any],
+) -> tuple[xr.Dataset, str | None]:
+    """The table, and the name of any axis of time."""
+    responses, sources = how.activations(data, models)
+    # The units are counted as each encoder is fitted. Its folds need more than resampling does.
+    sampling = _sampling(request, responses.sizes["subject"], stimuli=0, has_enough=True)
+    design = _Design(request, responses, layouts.model_rows(sources, responses), sampling)
+    scorer = EncodingScores(
+        np.concatenate([source.values.ravel() for source in sources]).tolist(),
+        [subject for subject in responses.values.flat if subject is not None],
+        checks.flag("standardize", how.standardize),
+        {"seed": request.seed, "shared": how.shared, **encoder},
+        sampling.resamples,
     )
-    table = score_tests.with_corrections(table, correction, time, resamples, seed)
-    if not encoding:
-        _warn_of_disagreement(table.reliability.values, table.ceiling_lower.values)
-    about |= {"correction": correction, **rdms.attrs} | ({"reweight": reweight} if axis else {})
-    about |= {"standardize": 1} if standardize else {}
-    if isinstance(data, xr.DataArray) and time in data.coords and "units" in data[time].attrs:
-        about["time_unit"] = str(data[time].attrs["units"])
-    order = "model", "other_model", *inner[1:], *outer.dims, "subject", ...
-    return table.transpose(*order, missing_dims="ignore").assign_attrs(about)
+
+    def results(tests: Tests, index: tuple[int, ...]) -> Results:
+        scores, by_response, units = scorer(tests.rows.values, responses.values[index].tolist())
+        tests = tests._replace(sampling=sampling._replace(stimuli=units))
+        no_ceiling: Results = {"ceiling_lower": np.nan, "ceiling_upper": np.nan}
+        return tests.of_scores(scores) | no_ceiling | {"response_score": by_response}
+
+    return design.table(results).assign_attrs(scorer.about), design.time
 
 
 def _layout(
@@ -258,24 +344,14 @@ def _cells(rdms: xr.DataArray) -> np.ndarray:
     return rdms.values.reshape(-1, *rdms.shape[-2:]).astype(np.float64, copy=False)
 
 
-def _checked_resample(given: str | None, subjects: int, encoding: bool, first: Labelled) -> str:
-    # An encoder's folds need more stimuli than resampling does.
-    enough = encoding or (first.count or 0) >= resampling.FEWEST_STIMULI
-    usual = "stimuli" if subjects == 1 else "both" if enough else "subjects"
-    resample = checks.choice(
-        "value of resample", usual if given is None else given, resampling.RESAMPLED
-    )
-    if subjects == 1:
-        if resample != "stimuli":
-            raise InputError("One subject cannot be resampled. Set resample='stimuli'.")
-        if not encoding:
-            warnings.warn(f"{_ONE_SUBJECT}, and tests hold for that subject alone.", stacklevel=3)
-    if resample != "subjects" and not encoding:
-        if not enough:
-            fewest = resampling.FEWEST_STIMULI
-            raise InputError(f"Resampling needs {fewest} stimuli, and there are {first.count}.")
-        resampling.require_distinct(first)
-    return resample
+def _sampling(request: _Request, subjects: int, stimuli: int, has_enough: bool) -> Sampling:
+    """`has_enough` says whether there are enough stimuli to resample them by default."""
+    usual = "stimuli" if subjects == 1 else "both" if has_enough else "subjects"
+    given = usual if request.resample is None else request.resample
+    over = checks.choice("value of resample", given, resampling.RESAMPLED)
+    if subjects == 1 and over != "stimuli":
+        raise InputError("One subject cannot be resampled. Set resample='stimuli'.")
+    return Sampling(over, stimuli, 0 if over == "subjects" else request.resamples)
 
 
 def _checked_correction(given: str | None, time: str | None, resample: str, subjects: int) -> str:
@@ -293,8 +369,8 @@ def _checked_correction(given: str | None, time: str | None, resample: str, subj
     return given
 
 
-def _checked_axis(reweight: str, rows: xr.DataArray, outer: xr.DataArray, stimuli: int) -> str:
-    axes = [str(dim) for dim in rows.dims[1:] if dim not in outer.dims]
+def _checked_axis(reweight: str, rows: xr.DataArray, rdms: xr.DataArray, stimuli: int) -> str:
+    axes = [str(dim) for dim in rows.dims[1:] if dim not in rdms.dims]
     axis = "unit" if reweight == "units" else reweight
     if axis not in axes:
         raise InputError(
@@ -323,7 +399,7 @@ def _in_blocks(
     return score_tests.joined(blocks, rows.get_axis_num(dim))
 
 
-def _warn_of_disagreement(reliability: np.ndarray, lower: np.ndarray) -> None:
+def _warn_of_disagreement(reliability: np.ndarray, lower: np.ndarray, stacklevel: int = 3) -> None:
     measured = ~np.isnan(reliability)
     if (lacking := measured & np.isnan(lower)).any():
         where = (
@@ -334,7 +410,7 @@ def _warn_of_disagreement(reliability: np.ndarray, lower: np.ndarray) -> None:
             f"against one. Their mean RDM has a reliability of {reliability[lacking].mean():.2f}. "
             f"It must be {ceiling.LEAST_RELIABILITY} or more, and above chance.",
             Note,
-            stacklevel=3,
+            stacklevel=stacklevel,
         )
 
 

@@ -4,7 +4,7 @@ import dataclasses
 import math
 import warnings
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -13,10 +13,9 @@ from featjax.analysis import patterns, reweighting, similarity
 from featjax.analysis import subjects as reading
 from featjax.base import checks
 from featjax.base.checks import InputError
+from featjax.labelled.axes import WithAxes
 from featjax.labelled.matching import align, in_order_of_names
-from featjax.labelled.values import ROWS, Labelled
-
-Entries = Mapping[str, Sequence[Labelled]]
+from featjax.labelled.values import Labelled
 
 
 class Reading(NamedTuple):
@@ -59,48 +58,60 @@ class Reading(NamedTuple):
         )
         if by_unit:
             rivals = {key: _with_units(entry) for key, entry in rivals.items()}
-        return *self._arranged(people, rivals, models), [x for own in fixed.values() for x in own]
-
-    def numbered(
-        self, data: object, models: object
-    ) -> tuple[xr.DataArray, list[Labelled], list[Labelled]]:
-        """The same for activations that stay as they are. Each RDM holds only the number of one
-        of them in the list that comes last."""
-        arrays: list[Labelled] = []
-
-        def stand_in(part: Labelled) -> Labelled:
-            if part.is_rdm:
-                raise InputError(f"{part.name} holds {part.kind}, but encoding needs activations.")
-            numbers = len(arrays) + np.arange(np.prod(part.shape), dtype=float)
-            arrays.extend(part.unstacked() if part.axes else [part])
-            values = numbers.repeat(3).reshape(*part.shape, 3)
-            described = {axis: x for axis, x in part.descriptors.items() if axis != ROWS}
-            return Labelled(part.name, "distances", values, None, part.axes, described)
-
-        people, rivals = (
-            {
-                k: list(map(stand_in, x))
-                for k, x in reading.sources(name, given, "activations").items()
-            }
-            for name, given in (("data", data), ("models", models))
-        )
-        subjects, sources = self._arranged(people, rivals, models)
-        if subjects.attrs["scans"] > 1:
-            raise InputError("For encoding, give a subject's scans as the rows of one array.")
-        return subjects, sources, arrays
-
-    def _arranged(
-        self, people: Entries, rivals: Entries, models: object
-    ) -> tuple[xr.DataArray, list[Labelled]]:
         subjects, sources = (
-            [reading.join_parts(key, entry, self.metric) for key, entry in own.items()]
-            for own in (people, rivals)
+            [reading.join_parts(key, entry, self.metric) for key, entry in entries.items()]
+            for entries in (people, rivals)
         )
+        return (
+            reading.by_subject(subjects, self.metric, self.layout),
+            self._by_model(sources, models),
+            [part for entry in fixed.values() for part in entry],
+        )
+
+    def activations(self, data: object, models: object) -> tuple[xr.DataArray, list["Arrays"]]:
+        """For encoding: the responses as an object array over (..., subject), and each model."""
+        people, rivals = (
+            [Arrays.of(key, parts) for key, parts in reading.sources(*named, "activations").items()]
+            for named in (("data", data), ("models", models))
+        )
+        labels, cells = reading.subject_cells(people, self.layout)
+        if len(set(cells)) < len(cells):
+            raise InputError("For encoding, give a subject's scans as the rows of one array.")
+        responses = np.full(tuple(map(len, labels.values())), None)
+        responses.flat[cells] = np.concatenate([person.values.ravel() for person in people])
+        subjects = xr.DataArray(responses, labels, tuple(labels), attrs={"scans": 1.0})
+        return subjects, self._by_model(rivals, models)
+
+    def _by_model(self, sources: Sequence[reading.Source], models: object) -> list[reading.Source]:
         names = None if self.model_axes is None else checks.names("model_axes", self.model_axes)
-        listed = reading.entries(models) is not None
-        return reading.by_subject(subjects, self.metric, self.layout), reading.by_model(
-            sources, listed, names
-        )
+        return reading.by_model(sources, reading.entries(models) is not None, names)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Arrays(WithAxes):
+    """Activations by their axes. Each cell holds one `Labelled` of any size, or None."""
+
+    name: str
+    values: np.ndarray
+    axes: Mapping[str, Sequence[Any]]
+    descriptors: Mapping[str, Mapping[str, Sequence[Any]]]
+
+    @classmethod
+    def of(cls, name: str, parts: Sequence[Labelled]) -> "Arrays":
+        if len(parts) == 1:
+            part = parts[0]
+            return cls(part.name, _by_cell(part), part.axes, part.descriptors).renamed(name)
+        axes, places = reading.joined_axes(name, parts)
+        values = np.full(tuple(map(len, axes.values())), None)
+        for place, part in zip(places, parts, strict=True):
+            values[place] = _by_cell(part)
+        return cls(name, values, axes, {})
+
+
+def _by_cell(part: Labelled) -> np.ndarray:
+    if part.is_rdm:
+        raise InputError(f"{part.name} holds {part.kind}, but encoding needs activations.")
+    return np.array(part.unstacked() if part.axes else [part], object).reshape(part.shape)
 
 
 def _with_units(parts: Sequence[Labelled]) -> list[Labelled]:
@@ -126,29 +137,33 @@ def _with_units(parts: Sequence[Labelled]) -> list[Labelled]:
     return found
 
 
-def stack_models(
-    sources: Sequence[Labelled], metric: str, data: xr.DataArray
-) -> tuple[np.ndarray, xr.DataArray]:
-    """All model RDMs, and the row of each by model and every axis; −1 where a model has none."""
+def stack_models(sources: Sequence[Labelled], metric: str) -> np.ndarray:
+    """All the models' RDMs as (row, pair), in the order of `model_rows`."""
+    by_source = (reading.rdms_of(source, metric) for source in sources)
+    blocks = [rdms.reshape(-1, rdms.shape[-1]) for rdms in by_source]
+    return blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+
+
+def model_rows(sources: Sequence[WithAxes], data: xr.DataArray) -> xr.DataArray:
+    """The number of each of the models' cells, by model and every axis; −1 where a model has
+    none."""
     labels: dict[str, dict[Hashable, None]] = {}
     for source in sources:
-        for dim, own in source.axes.items():
-            checks.distinct(f"The axis {dim} of {source.name}", own)
-            labels.setdefault(dim, {}).update(dict.fromkeys(own))
-    coords = {dim: list(own) for dim, own in labels.items()}
-    rows, blocks, start = np.full((len(sources), *map(len, coords.values())), -1), [], 0
-    for found, source in zip(rows[:, None], sources, strict=True):
-        rdms = reading.rdms_of(source, metric)
-        blocks.append(rdms.reshape(-1, rdms.shape[-1]))
-        found[:] = start
+        for dim, along in source.axes.items():
+            checks.distinct(f"The axis {dim} of {source.name}", along)
+            labels.setdefault(dim, {}).update(dict.fromkeys(along))
+    coords = {dim: list(along) for dim, along in labels.items()}
+    rows = np.full((len(sources), *map(len, coords.values())), -1)
+    start = 0
+    for i, source in enumerate(sources):
+        count = math.prod(source.shape)
+        rows[i] = start
         if source.axes:
-            at = source.over_axes(start + np.arange(len(blocks[-1])).reshape(source.shape))
+            at = source.over_axes(start + np.arange(count).reshape(source.shape))
             at = at.reindex({dim: coords[dim] for dim in source.axes}, fill_value=-1)
-            found[:] = (
-                at.expand_dims([x for x in coords if x not in at.dims]).transpose(*coords).values
-            )
-        start += len(blocks[-1])
-    stack = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+            at = at.expand_dims([dim for dim in coords if dim not in at.dims])
+            rows[i] = at.transpose(*coords).values
+        start += count
     placed = xr.DataArray(rows, {"model": [x.name for x in sources], **coords})
     for dim in map(str, set(placed.dims) & set(data.dims)):
         if set(placed[dim].values.tolist()) != set(data[dim].values.tolist()):
@@ -162,7 +177,7 @@ def stack_models(
         depths = [dict(zip(x, np.linspace(0, 1, len(x)), strict=True)) for x in own]
         table = [[each.get(layer, np.nan) for layer in coords["layer"]] for each in depths]
         placed = placed.assign_coords(depth=(("model", "layer"), table))
-    return stack, placed
+    return placed
 
 
 def stack_controls(sources: Sequence[Labelled], metric: str, pairs: int) -> np.ndarray:
@@ -182,6 +197,6 @@ def without_gaps(rdms: xr.DataArray, stack: np.ndarray) -> xr.DataArray:
         warnings.warn(
             f"{missing:,} entries are missing. Each subject is scored on the pairs that they and "
             "every model have.",
-            stacklevel=3,
+            stacklevel=4,
         )
     return rdms.copy(data=np.where(lacking, np.nan, rdms.values))

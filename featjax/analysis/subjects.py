@@ -1,9 +1,8 @@
 """Which subject, scan, region or model each RDM is of, by its axes, descriptors and name."""
 
-import dataclasses
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import xarray as xr
@@ -11,6 +10,7 @@ import xarray as xr
 from featjax.analysis import similarity
 from featjax.base import checks
 from featjax.base.checks import InputError
+from featjax.labelled.axes import WithAxes
 from featjax.labelled.conversion import as_labelled
 from featjax.labelled.descriptors import unwrapped
 from featjax.labelled.names import REGION, SUBJECT, TIME, is_scan
@@ -32,6 +32,7 @@ _PROBED = ("state", "layer")
 
 # For each heading, every RDM's label.
 Descriptors = dict[str, list[Any]]
+Source = TypeVar("Source", bound=WithAxes)
 
 
 class SubjectLayout(NamedTuple):
@@ -95,30 +96,36 @@ def sources(
 
 
 def join_parts(name: str, parts: Sequence[Labelled], metric: str) -> Labelled:
-    """One entry. Several aligned parts become RDMs along a new first axis of their names."""
+    """One entry. Several aligned parts become RDMs along the axes of `joined_axes`."""
     if len(parts) == 1:
         return parts[0].renamed(name)
-    if all(map(_is_layer, parts)):
-        return _join_layers(name, parts, metric)
-    if len({each.shape for each in parts}) > 1:
-        raise InputError(f"The parts of {name} must have the same other axes.")
+    axes, places = joined_axes(name, parts)
+    rdms = [rdms_of(part, metric) for part in parts]
+    values = np.full((*map(len, axes.values()), rdms[0].shape[-1]), np.nan, np.result_type(*rdms))
+    for place, rdm in zip(places, rdms, strict=True):
+        values[place] = rdm
+    return Labelled(name, "distances", values, parts[0].stimuli, axes)
+
+
+def joined_axes(name: str, parts: Sequence[Labelled]) -> tuple[dict[str, Any], list[Any]]:
+    """The axes of an entry with several parts, and each part's place along them.
+
+    A probe's layers fill the axes that they have. Other parts get a first axis of their names.
+    """
     first = parts[0]
-    axes = {name: [each.name for each in parts]}
+    if all(map(_is_layer, parts)):
+        cells = [tuple(part.axes[axis][0] for axis in _PROBED) for part in parts]
+        checks.distinct(f"The layers of {name}", cells, "Give two probes of one model in a dict.")
+        states, layers = (list(dict.fromkeys(labels)) for labels in zip(*cells, strict=True))
+        corners = [(states.index(state), layers.index(layer)) for state, layer in cells]
+        places = [np.s_[i : i + 1, j : j + 1] for i, j in corners]
+        return {**first.axes, "state": states, "layer": layers}, places
+    if len({part.shape for part in parts}) > 1:
+        raise InputError(f"The parts of {name} must have the same other axes.")
+    axes = {name: [part.name for part in parts]}
     for i, (axis, labels) in enumerate(first.axes.items(), start=2):
         axes[f"{name}_{i}" if first.is_unnamed(axis) else axis] = list(labels)
-    values = np.stack([rdms_of(each, metric) for each in parts])
-    return Labelled(name, "distances", values, first.stimuli, axes)
-
-
-def _join_layers(name: str, parts: Sequence[Labelled], metric: str) -> Labelled:
-    cells = [tuple(x.axes[axis][0] for axis in _PROBED) for x in parts]
-    checks.distinct(f"The layers of {name}", cells, "Give two probes of one model in a dict.")
-    axes = {axis: list(dict.fromkeys(x[i] for x in cells)) for i, axis in enumerate(_PROBED)}
-    rdms = [rdms_of(x, metric)[0, 0] for x in parts]
-    values = np.full((*map(len, axes.values()), *rdms[0].shape), np.nan)
-    for (state, layer), rdm in zip(cells, rdms, strict=True):
-        values[axes["state"].index(state), axes["layer"].index(layer)] = rdm
-    return Labelled(name, "distances", values, parts[0].stimuli, {**parts[0].axes, **axes})
+    return axes, [np.s_[i : i + 1] for i in range(len(parts))]
 
 
 def rdms_of(source: Labelled, metric: str) -> np.ndarray:
@@ -140,6 +147,24 @@ def rdms_of(source: Labelled, metric: str) -> np.ndarray:
 
 def by_subject(given: Sequence[Labelled], metric: str, layout: SubjectLayout) -> xr.DataArray:
     """(..., subject, pair) from aligned sources, with each subject's scans averaged."""
+    labels, cells = subject_cells(given, layout)
+    shape = tuple(map(len, labels.values()))
+    by_source = (rdms_of(source, metric) for source in given)
+    rdms = np.concatenate([stack.reshape(-1, stack.shape[-1]) for stack in by_source])
+    total, count = np.zeros((2, np.prod(shape), rdms.shape[1]))
+    for cell, rdm in zip(cells, rdms, strict=True):
+        total[cell] += np.nan_to_num(rdm)
+        count[cell] += ~np.isnan(rdm)
+    means = (total / np.where(count > 0, count, np.nan)).reshape(*shape, -1)
+    scans = len(rdms) / len(set(cells))
+    return xr.DataArray(means, labels, (*labels, "pair"), attrs={"scans": scans})
+
+
+def subject_cells(
+    given: Sequence[WithAxes], layout: SubjectLayout
+) -> tuple[Descriptors, np.ndarray]:
+    """The labels of the data's axes, with the subjects last; and the number of the cell that each
+    array belongs to. A subject's scans share a cell."""
     table, axes = _table(given, layout.axes)
     if layout.average is None:
         scans = list(filter(is_scan, table))
@@ -168,16 +193,7 @@ def by_subject(given: Sequence[Labelled], metric: str, layout: SubjectLayout) ->
         list(map({x: i for i, x in enumerate(own)}.get, table[k])) for k, own in labels.items()
     ]
     shape = tuple(map(len, labels.values()))
-    cells = np.ravel_multi_index(np.array(places), shape)
-    rdms = np.concatenate([x.reshape(-1, x.shape[-1]) for x in (rdms_of(y, metric) for y in given)])
-    total, count = np.zeros((2, np.prod(shape), rdms.shape[1]))
-    for cell, rdm in zip(cells, rdms, strict=True):
-        total[cell] += np.nan_to_num(rdm)
-        count[cell] += ~np.isnan(rdm)
-    means = (total / np.where(count > 0, count, np.nan)).reshape(*shape, -1)
-    return xr.DataArray(
-        means, labels, (*labels, "pair"), attrs={"scans": len(rdms) / len(set(cells))}
-    )
+    return labels, np.ravel_multi_index(np.array(places), shape)
 
 
 def _distinct(table: Descriptors, headings: Sequence[str]) -> int:
@@ -229,7 +245,7 @@ def _subjects(
     return subjects, [x for x in others if x not in (*found, "cohort")]
 
 
-def _table(given: Sequence[Labelled], names: Sequence[str] | None) -> tuple[Descriptors, set[str]]:
+def _table(given: Sequence[WithAxes], names: Sequence[str] | None) -> tuple[Descriptors, set[str]]:
     """What is known of each RDM, and which headings are axes that the user named."""
     listed, depth = _LIST, len(given[0].axes)
     if names is not None:
@@ -291,9 +307,7 @@ def _parse_titles(titles: list[str]) -> Descriptors | None:
     return table if len(set(table["subject"])) < len(set(titles)) else None
 
 
-def by_model(
-    given: Sequence[Labelled], listed: bool, names: Sequence[str] | None
-) -> list[Labelled]:
+def by_model(given: Sequence[Source], listed: bool, names: Sequence[str] | None) -> list[Source]:
     """One for each model. A lone stack's axis is that of the models if it is called so, or has no
     name. `names` are for the axes of those that have any."""
     probed = [set(_PROBED) <= set(x.axes) for x in given]
@@ -312,9 +326,8 @@ def by_model(
         own = ("model", "models", *[source.name] * (not listed and names is None))
         split = [axis for axis in source.axes if axis in own][:1]
         if split:
-            source = dataclasses.replace(
-                source, axes={**source.axes, split[0]: list(map(str, source.axes[split[0]]))}
-            )
+            as_text = list(map(str, source.axes[split[0]]))
+            source = source.changed(axes={**source.axes, split[0]: as_text})
         found += source.unstacked(split) if split else [source]
     checks.distinct("The names of models", [each.name for each in found])
     for each in found:

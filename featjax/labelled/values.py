@@ -2,16 +2,15 @@
 
 import dataclasses
 import math
-import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import xarray as xr
 
 from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.labelled import pairs
+from featjax.labelled.axes import WithAxes
 from featjax.labelled.kinds import KINDS
 from featjax.labelled.names import Names, is_numbering
 
@@ -31,7 +30,7 @@ class NamedRdm(np.ndarray):
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class Labelled:
+class Labelled(WithAxes):
     """Activations or RDMs, with their stimuli's names and any other axes. `label` makes one.
 
     Attributes:
@@ -78,11 +77,6 @@ class Labelled:
         return self.kind != "activations"
 
     @property
-    def shape(self) -> tuple[int, ...]:
-        """The length of each of `axes`."""
-        return tuple(map(len, self.axes.values()))
-
-    @property
     def count(self) -> int | None:
         """The number of stimuli; None for an RDM's entries that are not all its pairs."""
         return pairs.stimuli_in(self.values.shape[-1]) if self.is_rdm else self.values.shape[-2]
@@ -96,13 +90,6 @@ class Labelled:
     def row_descriptors(self) -> Mapping[str, Sequence[object]]:
         return self.descriptors.get(ROWS, {})
 
-    def title(self, index: tuple[int, ...], axes: Sequence[str] | None = None) -> str:
-        along = self.axes if axes is None else axes
-        labels = [self.axes[axis][i] for axis, i in zip(along, index, strict=True)]
-        if len(labels) == 1 and isinstance(labels[0], str):
-            return labels[0]
-        return " ".join([self.name, *map(str, labels)])
-
     def taken(self, rows: Sequence[int]) -> "Labelled":
         """These stimuli, in this order."""
         if list(rows) == list(range(self.count or 0)):
@@ -115,47 +102,6 @@ class Labelled:
             values=values,
             stimuli=self.stimuli and self.stimuli.taken(rows),
             descriptors={**self.descriptors, ROWS: described},
-        )
-
-    def renamed(self, name: str, axes: Sequence[str] | None = None) -> "Labelled":
-        """A copy with another name. Unless `axes` names them, its unnamed axes take that name
-        too."""
-        if axes is None:
-            axes = [
-                name + axis.removeprefix(self.name) if self.is_unnamed(axis) else axis
-                for axis in self.axes
-            ]
-        new = dict(zip(self.axes, axes, strict=True))
-        return dataclasses.replace(
-            self,
-            name=name,
-            axes={new[axis]: labels for axis, labels in self.axes.items()},
-            descriptors={new.get(axis, axis): x for axis, x in self.descriptors.items()},
-        )
-
-    def is_unnamed(self, axis: str) -> bool:
-        """Whether this axis has no name but the array's own, or one that a library made up."""
-        return re.fullmatch(rf"({re.escape(self.name)}|values|dim)(_\d+)?", axis) is not None
-
-    def unstacked(self, axes: Sequence[str] | None = None) -> list["Labelled"]:
-        """One for each label along these axes, by default all, and named after it."""
-        split = list(self.axes if axes is None else axes)
-        rest = {axis: labels for axis, labels in self.axes.items() if axis not in split}
-        values = np.moveaxis(
-            self.values, list(map(list(self.axes).index, split)), range(len(split))
-        )
-        described = {axis: x for axis, x in self.descriptors.items() if axis not in split}
-        return [
-            Labelled(
-                self.title(index, split), self.kind, values[index], self.stimuli, rest, described
-            )
-            for index in np.ndindex(values.shape[: len(split)])
-        ]
-
-    def over_axes(self, values: object, *own: str, **options: Any) -> xr.DataArray:
-        """Results for each cell, with any dimensions of their `own` last."""
-        return xr.DataArray(
-            values, {k: list(x) for k, x in self.axes.items()}, (*self.axes, *own), **options
         )
 
     def __str__(self) -> str:
