@@ -4,6 +4,7 @@ Each kind of independent unit has one estimator. `over_units` is for seeds, spli
 which give a value each. `over_runs` is for values of pairs of runs. `resampling.py` has stimuli.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -115,7 +116,7 @@ def usual_interval(samples: ArrayLike) -> Interval:
     if len(present) < FEWEST_UNITS:
         return Interval(float(over_units(present).mean), np.nan, np.nan)
     if _are_successes(present):
-        return share_interval(float(present.sum()), len(present))
+        return share_interval(int(present.sum()), len(present))
     return over_units(present).interval()
 
 
@@ -152,11 +153,12 @@ def _skew(values: np.ndarray) -> float:
     return skew
 
 
-def share_interval(successes: float, trials: float) -> Interval:
+@functools.lru_cache(maxsize=1024)
+def share_interval(successes: int, trials: int) -> Interval:
     """Clopper and Pearson's, which covers at least 95% at any rate."""
-    failures = trials - successes
-    low = scipy.special.betaincinv(successes, failures + 1, 0.025) if successes > 0 else 0
-    high = scipy.special.betaincinv(successes + 1, failures, 0.975) if failures > 0 else 1
+    from scipy.stats import binomtest  # Slow to import.
+
+    low, high = binomtest(successes, trials).proportion_ci(0.95, "exact")
     return Interval(successes / trials, float(low), float(high))
 
 
@@ -173,7 +175,7 @@ def exactly(value: np.ndarray) -> Interval:
     return Interval(*[value.item()] * 3)
 
 
-def bootstrap_runs(similarities: ArrayLike, *, same_runs: bool = True, seed: int = 0) -> Interval:
+def bootstrap_runs(similarities: ArrayLike, *, same_runs: bool = True) -> Interval:
     """The mean similarity between runs, with a 95% interval over runs rather than pairs.
 
     Pairs that share a run are not independent, so the interval is Student's t on the jackknife
@@ -183,10 +185,8 @@ def bootstrap_runs(similarities: ArrayLike, *, same_runs: bool = True, seed: int
       similarities: (run, run). NaN entries are left out.
       same_runs: whether row i and column i are the same run, or share a seed. They are then one
         unit, and the diagonal is left out. Otherwise rows and columns are two sets of runs.
-      seed: has no effect, as nothing is drawn.
     """
     values = checks.array("similarities", similarities, ndim=2, missing=True)
-    checks.integer("seed", seed, minimum=0)
     if checks.flag("same_runs", same_runs) and values.shape[0] != values.shape[1]:
         raise checks.InputError(
             f"similarities has shape {values.shape}, so its rows and columns are not the same "
@@ -264,13 +264,15 @@ def corrected(p: np.ndarray, correction: str) -> np.ndarray:
 
     `correction` is "holm", "bonferroni", "fdr" or "none".
     """
-    found = np.array(p, float).ravel()
-    order = np.argsort(found)[: np.count_nonzero(~np.isnan(found))]
-    ordered, left = found[order], np.arange(len(order), 0, -1)
-    found[order] = {
-        "holm": np.maximum.accumulate(ordered * left),
-        "bonferroni": ordered * len(order),
-        "fdr": np.minimum.accumulate(ordered[::-1] * len(order) / left)[::-1],
-        "none": ordered,
-    }[correction]
-    return np.minimum(found, 1).reshape(np.shape(p))
+    adjusted = np.array(p, float).ravel()
+    order = np.argsort(adjusted)[: np.count_nonzero(~np.isnan(adjusted))]
+    ordered = adjusted[order]
+    if correction == "holm":
+        adjusted[order] = np.maximum.accumulate(ordered * np.arange(len(order), 0, -1))
+    elif correction == "bonferroni":
+        adjusted[order] = ordered * len(order)
+    elif correction == "fdr":
+        from scipy.stats import false_discovery_control  # Slow to import.
+
+        adjusted[order] = false_discovery_control(np.minimum(ordered, 1))
+    return np.minimum(adjusted, 1).reshape(np.shape(p))
