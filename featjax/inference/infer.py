@@ -22,7 +22,7 @@ from featjax.inference.best_fit import best_fit
 from featjax.inference.estimator import LEVEL, Estimator, Pooled, levels
 from featjax.inference.learners import Learner
 from featjax.inference.observation import METRICS, Design, Lab, usable
-from featjax.inference.posterior import Answers
+from featjax.inference.posterior import Answers, without_floor
 from featjax.inference.prior import Prior, RuleSpace, paced, prior_of
 from featjax.inference.recordings import Recordings
 from featjax.labelled.pairs import pairs_of
@@ -32,7 +32,7 @@ from featjax.plots import inference as plots
 from featjax.plots.style import signed
 
 # Subjects disagree if the rule that they share lies outside this region of one in three of them.
-_AGREEMENT, _AGREEMENT_ON_FLOOR = 0.99, 0.95
+_AGREEMENT = 0.99
 # A region with more than this share of the rules has no likeliest rule worth naming.
 _NARROW = 0.1
 _MOST_ITEMS = 32
@@ -264,19 +264,17 @@ def pool(
     fits = 2 * len(reasons) < len(subjects)
     used = [each for each, x in zip(subjects, objections, strict=True) if not (fits and x)]
     found = estimator.pool(used)
-    apart = sum(_rules_out(estimator.pool([each]).rules, found.rules.argmax()) for each in used)
+    apart = sum(_rules_out(estimator, each, found.rules.argmax()) for each in used)
     if fits and 3 * apart >= len(used) and found.families.argmax() == 0:
         fits = False
         reasons.append(f"the subjects do not share a rule, as {apart} of them rule out the best")
     return found, fits, reasons
 
 
-def _rules_out(probability: np.ndarray, cell: np.intp) -> bool:
-    """Cells that a subject excludes share a floor of probability, so their order says nothing. On a
-    coarse grid they hold more than 1% between them."""
-    level = levels(probability).flat[cell]
-    on_floor = probability.flat[cell] < 2 * probability.min()
-    return level > (_AGREEMENT_ON_FLOOR if on_floor else _AGREEMENT)
+def _rules_out(estimator: Estimator, subject: Answers, cell: np.intp) -> bool:
+    # On a coarse grid, the cells on the floor of probability would hold more than 1% between them.
+    probability = estimator.pool([without_floor(subject)]).rules
+    return levels(probability).flat[cell] > _AGREEMENT
 
 
 def _result(

@@ -1,26 +1,30 @@
 """A neural network from a recording's summary to the probability of each family and each rule.
 
-It is neural posterior estimation with a mixture density (Papamakarios & Murray 2016). It is trained
-in JAX and applied in NumPy, so that a stored one needs no compiling.
+It is neural posterior estimation with a mixture density (Papamakarios & Murray 2016).
 """
 
+import functools
 import itertools
 from collections.abc import Callable
-from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
 from jaxtyping import Float, Int, PyTree
+from scipy.special import log_softmax, logsumexp
 
 from featjax.sweeps import worker
 from featjax.sweeps.engine import Arrays
 
 _WIDTH, _DEPTH, _COMPONENTS = 192, 4, 6
 _DECAY = 0.3
+# The probability that is spread over all cells. It keeps one subject from vetoing a rule that all
+# the others favour.
+_FLOOR = 1e-3
 BATCH, STEPS_A_CALL = 512, 50
 
 
@@ -44,44 +48,72 @@ class Answers(NamedTuple):
     doubts: Float[np.ndarray, "... 2"]
 
 
-def _normalised(xp: ModuleType, logits: PyTree) -> PyTree:
-    logits = logits - logits.max(axis=-1, keepdims=True)
-    return logits - xp.log(xp.exp(logits).sum(axis=-1, keepdims=True))
+def _smooth_rectifier(z: Array) -> Array:
+    return (z + jnp.sqrt(z * z + 0.25)) / 2 - 0.25
 
 
-def _forward(xp: ModuleType, weights: PyTree, x: PyTree, shape: tuple[int, int]) -> PyTree:
-    """Logits of the families and of being spoiled; and the logs of each component's share, and of
-    its distribution along each axis."""
+class _Outputs(NamedTuple):
+    """The network's results for a batch.
 
-    def layer(number: int, z: PyTree) -> PyTree:
-        return z @ weights[f"kernel_{number}"] + weights[f"bias_{number}"]
+    Attributes:
+      logits: of each family, and last of being spoiled.
+      shares: the log of each component's share of the mixture.
+      along: for γ and for η, the log of each component's distribution over the cells.
+    """
 
-    def smooth_rectifier(z: PyTree) -> PyTree:
-        return (z + xp.sqrt(z * z + 0.25)) / 2 - 0.25
+    logits: Float[Array, "example kind"]
+    shares: Float[Array, "example component"]
+    along: list[Float[Array, "example component cell"]]
 
-    z = smooth_rectifier(layer(0, x))
-    for number in range(1, _DEPTH):
-        z = z + smooth_rectifier(layer(number, z))
-    outputs = layer(_DEPTH, z)
-    mixture = outputs[:, : 5 * _COMPONENTS].reshape(-1, 5, _COMPONENTS, 1)
-    along = []
-    for i, size in enumerate(shape):
-        centre, sharpness = mixture[:, 1 + 2 * i], xp.exp(xp.clip(mixture[:, 2 + 2 * i], -4, 4))
-        along.append(
-            _normalised(xp, -(((xp.linspace(-2, 2, size, dtype="f4") - centre) * sharpness) ** 2))
-        )
-    return outputs[:, 5 * _COMPONENTS :], _normalised(xp, mixture[:, 0, :, 0]), along
+
+class _MixtureNetwork(nn.Module):
+    """A residual MLP. `shape` is the plane's, in cells."""
+
+    outputs: int
+    shape: tuple[int, int]
+
+    @nn.compact
+    def __call__(self, x: Array) -> _Outputs:
+        z = _smooth_rectifier(nn.Dense(_WIDTH)(x))
+        for _ in range(1, _DEPTH):
+            z += _smooth_rectifier(nn.Dense(_WIDTH)(z))
+        mixture, logits = jnp.split(nn.Dense(self.outputs)(z), [5 * _COMPONENTS], axis=1)
+        shares, *numbers = jnp.unstack(mixture.reshape(-1, 5, _COMPONENTS), axis=1)
+        along = []
+        for size, centre, log_sharpness in zip(
+            self.shape, numbers[::2], numbers[1::2], strict=True
+        ):
+            sharpness = jnp.exp(jnp.clip(log_sharpness, -4, 4))[..., None]
+            distance = jnp.linspace(-2, 2, size, dtype="f4") - centre[..., None]
+            along.append(nn.log_softmax(-((distance * sharpness) ** 2)))
+        return _Outputs(logits, nn.log_softmax(shares), along)
+
+
+@functools.partial(jax.jit, static_argnums=2)
+def _forward(weights: PyTree, x: Array, shape: tuple[int, int]) -> Any:
+    """`weights` are flat, as they are stored."""
+    params = {
+        f"Dense_{i}": {"kernel": weights[f"kernel_{i}"], "bias": weights[f"bias_{i}"]}
+        for i in range(_DEPTH + 1)
+    }
+    return _MixtureNetwork(len(weights[f"bias_{_DEPTH}"]), shape).apply({"params": params}, x)
 
 
 def answers(weights: Arrays, features: np.ndarray, shape: tuple[int, int]) -> Answers:
     x = (features - weights["centre"]) @ weights["whitening"]
-    logits, shares, (gamma, eta) = _forward(np, weights, x, shape)
+    with jax.default_matmul_precision("highest"):
+        logits, shares, (gamma, eta) = jax.device_get(_forward(weights, x, shape))
     cells = np.exp(np.maximum(shares[..., None] + gamma, -30)).mT @ np.exp(np.maximum(eta, -30))
-    family = _normalised(np, logits[:, :-1])
-    spoiled = logits[:, -1] - (logits[:, 0] - family[:, 0])
-    # A floor keeps one subject from vetoing a rule that all the others favour.
-    cells = np.log(cells.reshape(len(x), -1) + 1e-3 / cells[0].size)
+    cells = np.log(cells.reshape(len(x), -1) + _FLOOR / cells[0].size)
+    spoiled = logits[:, -1] - logsumexp(logits[:, :-1], axis=1)
+    family = log_softmax(logits[:, :-1], axis=1)
     return Answers(family, cells, np.c_[spoiled, np.sum(x**2, axis=1)])
+
+
+def without_floor(answer: Answers) -> Answers:
+    """One subject's answer, in which the cells that it excludes have next to no probability."""
+    floor = _FLOOR / answer.cells.shape[-1]
+    return answer._replace(cells=np.log(np.maximum(np.exp(answer.cells) - floor, 1e-4 * floor)))
 
 
 def train(
@@ -111,7 +143,7 @@ def train(
     )
 
     def loss(weights: PyTree, x: Array, family: Array, cell: Array) -> Array:
-        logits, own, along = _forward(jnp, weights, x, shape)
+        logits, own, along = _forward(weights, x, shape)
         for i, logs in enumerate(along):
             own += jnp.sum(logs * jax.nn.one_hot(cell[:, i], shape[i])[:, None], axis=-1)
         which = optax.softmax_cross_entropy_with_integer_labels(logits, family % (families + 1))

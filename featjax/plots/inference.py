@@ -10,6 +10,8 @@ from featjax.plots import style
 from featjax.plots.rule_maps import RuleMap
 
 _MOST_SUBJECTS, _GROUPS = 4, 3
+_PROBABILITY = "Purples"
+_BAR = "#54278f"
 
 
 def figure(
@@ -26,7 +28,7 @@ def figure(
         widths = [1, max(0.1 * len(learners), 0.45), *[1] * len(kinds)]
         drawn, (axes,) = style.panels(1, len(widths), (3.3, 3.2), width_ratios=widths)
         names = [style.literal(name, 20) for name in learners.learner.values]
-        bars = axes[1].bar(range(len(names)), learners, color=style.COLOURS[0] if fits else "0.7")
+        bars = axes[1].bar(range(len(names)), learners, color=_BAR if fits else "0.7")
         axes[1].bar_label(bars, fmt="{:.0%}", fontsize=8)
         axes[1].set_xticks(
             range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor"
@@ -39,9 +41,9 @@ def figure(
             else "No learner fits, so this map means nothing"
         )
         norm = PowerNorm(0.5, 0, probability.max().item())
-        plane.draw(
-            axes[0], probability.values.T, title, "probability", norm, "Blues" if fits else "Greys"
-        )
+        # The subjects have the colours, so probability has none of theirs.
+        colours = _PROBABILITY if fits else "Greys"
+        plane.draw(axes[0], probability.values.T, title, "probability", norm, colours)
         if fits:
             plane.outline(axes[0], plausible.values.T)
         for ax, kind in zip(axes[2:], kinds, strict=True):
