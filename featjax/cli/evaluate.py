@@ -38,6 +38,8 @@ _SHARED = "correction subjects shared seed standardize data_axes model_axes"
 _MOST_ROWS = 60
 # A file or folder as it was named, with its reading options.
 Source = tuple[str, Json]
+# A file or a folder, and the arrays that it holds.
+Read = tuple[str, list[Labelled]]
 Entries = dict[str, Any]
 
 
@@ -70,11 +72,11 @@ def run(options: Namespace, stem: str, data_kind: str | None, **passed: Any) -> 
     # One state's layers stay models, so that every two of them are compared.
     alone = len(of_models) == 1 and probe_folders.is_state(Path(of_models[0][0]).expanduser())
     alone &= not (options.model_axes or passed.get("reweight"))
-    models = _flat(_files(of_models)) if alone else _models(of_models, bool(options.model_axes))
+    models = _flat(_each_file(of_models)) if alone else _models(of_models, bool(options.model_axes))
     kind = {"kind": data_kind} if data_kind else {}
     data = _data([(source, own | kind) for source, own in of_data], options.data_axes)
     passed |= {key: getattr(options, key) for key in _SHARED.split()}
-    passed |= {"controls": _flat(_files(of_controls))} if of_controls else {}
+    passed |= {"controls": _flat(_each_file(of_controls))} if of_controls else {}
     table = _with_times(analysis.evaluate(models, data, **passed), times, options.time_unit)
 
     scores, tests = _rows(table[[x for x in _COLUMNS if x in table]]), _pairs(table)
@@ -96,59 +98,68 @@ def _files(given: list[Source]) -> list[Source]:
     return [(file, own) for source, own in given for file in sources.expand(source)]
 
 
-def _by_name(given: list[Source], found: list[list[Labelled]]) -> Entries:
+def _by_name(read: list[Read]) -> Entries:
     """What each source holds, under its name; or under its path, if two have one name."""
     stems = [
-        x[0].name if len({y.name for y in x}) == 1 else Path(sources.file_of(source)).stem
-        for (source, _), x in zip(given, found, strict=True)
+        arrays[0].name if len({x.name for x in arrays}) == 1 else Path(sources.file_of(source)).stem
+        for source, arrays in read
     ]
-    names = stems if len(set(stems)) == len(stems) else [source for source, _ in given]
-    return dict(zip(names, found, strict=True))
+    names = stems if len(set(stems)) == len(stems) else [source for source, _ in read]
+    return dict(zip(names, (arrays for _, arrays in read), strict=True))
+
+
+def _each_file(given: list[Source]) -> list[Read]:
+    return [(file, inputs.read(file, options)) for file, options in _files(given)]
+
+
+def _folder(source: str, options: Json) -> tuple[Read, list[Read]]:
+    """What a folder holds, as a whole and by file. Its axes say which of those is meant."""
+    by_file = inputs.read_by_file(source, options)
+    return (source, list(itertools.chain(*by_file.values()))), list(by_file.items())
 
 
 def _data(given: list[Source], axes: list[str] | None) -> Entries:
     """Several folders are one axis, and their files the next, if `axes` names both."""
-    if len(given) > 1 and axes and all(Path(x).expanduser().is_dir() for x, _ in given):
-        found = [inputs.read(*each) for each in given]
-        if len(axes) == len(found[0][0].axes) + 2:
-            return _by_name(given, found)
-    files = _files(given)
-    return _by_name(files, [inputs.read(*each) for each in files])
+    if not (len(given) > 1 and axes and all(Path(x).expanduser().is_dir() for x, _ in given)):
+        return _by_name(_each_file(given))
+    folders, files = zip(*itertools.starmap(_folder, given), strict=True)
+    _, first_arrays = folders[0]
+    has_both = len(axes) == len(first_arrays[0].axes) + 2
+    return _by_name(list(folders if has_both else itertools.chain(*files)))
 
 
-def _flat(files: list[Source]) -> list[Labelled]:
+def _flat(read: list[Read]) -> list[Labelled]:
     """A model for each array or RDM. A stack is split, though not along time."""
-    found = [
-        [
-            x
-            for each in inputs.read(*own)
-            for x in ([each] if "time" in each.axes else inputs.unstack_all([each]))
-        ]
-        for own in files
-    ]
-    return inputs.with_distinct_names([file for file, _ in files], found)
+
+    def split(array: Labelled) -> list[Labelled]:
+        return [array] if "time" in array.axes else inputs.unstack_all([array])
+
+    by_file = [list(itertools.chain(*map(split, arrays))) for _, arrays in read]
+    return inputs.with_distinct_names([file for file, _ in read], by_file)
 
 
 def _models(given: list[Source], have_axes: bool) -> Entries:
     """A probe is one model. So is any other folder or file, if models `have_axes`."""
-    whole, found, rest = [], [], []
-    for source, own in given:
+    whole = list[Read]()
+    rest = list[Read]()
+    for source, options in given:
         path = Path(source).expanduser()
         if probe_folders.is_state(path):
-            whole.append((source, own))
-            found.append(representations.read_probe(path.parent, [path.name]))
-        elif _is_probe(source) or (have_axes and path.is_dir()):
-            layers = inputs.read(source, own)
-            if _is_probe(source) or not layers[0].axes:
-                whole.append((source, own))
-                found.append(layers)
+            whole.append((source, representations.read_probe(path.parent, [path.name])))
+        elif _is_probe(source):
+            whole.append((source, inputs.read(source, options)))
+        elif have_axes and path.is_dir():
+            (_, layers), files = _folder(source, options)
+            if layers[0].axes:
+                rest += files
             else:
-                rest += _files([(source, own)])
+                whole.append((source, layers))
         else:
-            rest += _files([(source, own)])
+            rest += _each_file([(source, options)])
     if have_axes:
-        return _by_name(whole + rest, found + [inputs.read(*each) for each in rest])
-    models, others = _by_name(whole, found), _flat(rest)
+        return _by_name(whole + rest)
+    models = _by_name(whole)
+    others = _flat(rest)
     checks.distinct("The names of models", [*models, *(x.name for x in others)])
     return models | {x.name: x for x in others}
 

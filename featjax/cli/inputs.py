@@ -57,14 +57,29 @@ def say(text: str) -> None:
 
 def read(file: str, options: Json) -> list[Labelled]:
     """What the file holds, with a line that says so."""
-    found = representations.read(file, **{k: x for k, x in options.items() if k != "stimuli"})
-    if "stimuli" in options:
-        found = [_with_names(each, *options["stimuli"]) for each in found]
+    return _described(file, _read(file, options))
+
+
+def read_by_file(folder: str, options: Json) -> dict[str, list[Labelled]]:
+    """What each of a folder's files holds, with one line for them all."""
+    by_file = {file: _read(file, options) for file in sources.expand(folder)}
+    _described(folder, list(itertools.chain(*by_file.values())))
+    return by_file
+
+
+def _read(file: str, options: Json) -> list[Labelled]:
+    arrays = representations.read(file, **{k: x for k, x in options.items() if k != "stimuli"})
+    if "stimuli" not in options:
+        return arrays
+    return [_with_names(array, *options["stimuli"]) for array in arrays]
+
+
+def _described(source: str, arrays: list[Labelled]) -> list[Labelled]:
     alike: dict[str, list[Labelled]] = collections.defaultdict(list)
-    for each in found:
-        alike[str(each)].append(each)
-    say(f"{file}: {'; '.join(group[0].summary(len(group)) for group in alike.values())}")
-    return found
+    for array in arrays:
+        alike[str(array)].append(array)
+    say(f"{source}: {'; '.join(group[0].summary(len(group)) for group in alike.values())}")
+    return arrays
 
 
 def _with_names(source: Labelled, listing: str, even_if_named: bool) -> Labelled:

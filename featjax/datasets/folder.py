@@ -24,6 +24,15 @@ _TABLES = ("labels.csv", "metadata.csv")
 _SPLIT = re.compile(r"(?i)train(ing)?|test(ing)?|val(id(ation)?)?|dev|eval(uation)?")
 
 
+def require_one_each(name: str, count: int, labels: object, groups: object) -> None:
+    """Refuses labels or groups that do not have a value for each of so many stimuli."""
+    lists = list(checks.instance("labels", labels, dict, "a dict of lists").values())
+    if groups is not None:
+        lists.append(checks.names("groups", groups))
+    if any(len(values) != count for values in lists):
+        raise InputError(f"{name}, groups and each list of labels must be equally long.")
+
+
 @dataclass(frozen=True, repr=False)
 class ImageFolder:
     """What `read_images` returns. The images themselves stay on disk.
@@ -44,13 +53,11 @@ class ImageFolder:
 
     def __post_init__(self) -> None:
         checks.instance("paths", self.paths, list, "a list of files")
-        checks.instance("labels", self.labels, dict, "a dict of lists")
         if self.white is not None:
             checks.positive("white", self.white)
-        lists = [checks.names("names", self.names), *self.labels.values()]
-        lists += [] if self.groups is None else [checks.names("groups", self.groups)]
-        if {len(self.paths)} != set(map(len, lists)):
-            raise InputError("paths, names, groups and each list of labels must be equally long.")
+        if len(checks.names("names", self.names)) != len(self.paths):
+            raise InputError("paths and names must be equally long.")
+        require_one_each("paths", len(self.paths), self.labels, self.groups)
 
     def require_readable(self, progress: bool = False) -> None:
         """Decodes every file, and names those that fail."""

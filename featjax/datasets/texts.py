@@ -1,11 +1,12 @@
 """Words or sentences to show a language model, with any labels."""
 
 import os
+from collections.abc import Collection
 from dataclasses import dataclass, field
 
 from featjax.base import checks
 from featjax.base.checks import InputError
-from featjax.datasets.folder import labels_by_name, labels_layout
+from featjax.datasets.folder import labels_by_name, labels_layout, require_one_each
 from featjax.files import sources
 from featjax.files.rows import read_lines
 from featjax.labelled.names import tidy
@@ -25,17 +26,20 @@ class Texts:
     groups: list[str] | None = None
 
     def __post_init__(self) -> None:
-        texts = checks.instance("names", self.names, list, "a list of texts")
-        if len(texts) < 3 or not all(isinstance(x, str) and x.strip() for x in texts):
-            raise InputError("names must be three texts or more, and none of them empty.")
-        lists = [*checks.instance("labels", self.labels, dict, "a dict of lists").values()]
-        lists += [] if self.groups is None else [checks.names("groups", self.groups)]
-        if any(len(each) != len(texts) for each in lists):
-            raise InputError("names, groups and each list of labels must be equally long.")
+        texts = checked_texts(
+            "names", checks.instance("names", self.names, list, "a list of texts")
+        )
+        require_one_each("names", len(texts), self.labels, self.groups)
 
     def __repr__(self) -> str:
         labelled = f"labelled by {checks.listing(self.labels)}" if self.labels else "with no labels"
         return f"{len(self.names):,} texts ({checks.listing(self.names, 3)}), {labelled}"
+
+
+def checked_texts(name: str, texts: Collection[object]) -> list[str]:
+    if len(texts) < 3 or not all(isinstance(text, str) and text.strip() for text in texts):
+        raise InputError(f"{name} must be three texts or more, and none of them empty.")
+    return list(map(str, texts))
 
 
 def read_texts(

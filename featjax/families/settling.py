@@ -21,7 +21,7 @@ def settle(
     def step(number: Array, z: PyTree) -> PyTree:
         after = jax.tree.map(lambda z, v: z + dt * v, z, velocity(z))
         if isinstance(steps, Bounded):
-            return jax.tree.map(lambda a, b: jnp.where(number < steps.count, a, b), after, z)
+            return optax.tree.where(number < steps.count, after, z)
         return after
 
     return lax.fori_loop(0, steps.most if isinstance(steps, Bounded) else steps, step, start)

@@ -20,6 +20,7 @@ from featjax.base import checks, devices
 from featjax.base.checks import InputError
 from featjax.base.shapes import Json
 from featjax.datasets import ImageFolder, Images, Navon, Texts, Trifeature, read_images, read_texts
+from featjax.datasets.texts import checked_texts
 from featjax.labelled.names import by_name
 from featjax.labelled.values import Labelled
 from featjax.models import Preprocessing
@@ -231,9 +232,7 @@ def _dataset(given: Any, size: int | None) -> Dataset:
     if isinstance(given, str | os.PathLike):
         return read_texts(given) if Path(given).expanduser().is_file() else read_images(given)
     if isinstance(given, list | tuple | np.ndarray | pd.Series | pd.Index):
-        if len(given) < 3 or not all(isinstance(x, str) and x.strip() for x in given):
-            raise InputError("As a list, dataset must be three texts or more, and none empty.")
-        return Texts(list(map(str, given)))
+        return Texts(checked_texts("As a list, dataset", given))
     words = "a Trifeature, a Navon, a folder of images or a list of texts"
     return checks.instance("dataset", given, Dataset, words)
 

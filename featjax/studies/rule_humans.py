@@ -50,6 +50,7 @@ _METRICS = ("correlation", "euclidean", "sqeuclidean", "cosine")
 _RATER_SEEDS = 10**6
 BEST, DESCENT, RAW, UNTRAINED = "best rule", "gradient descent", "raw features", "untrained"
 _SCORED = "items", "rater"
+_MEASURES = {"spearman": "Spearman's ρ", "pearson": "Pearson's r", "rho_a": "rank correlation ρₐ"}
 CAPTIONS = {
     "held_out": (
         "Left: each model at the cell and stage that half of the raters and items chose, scored on "
@@ -148,7 +149,7 @@ def held_out_scores(scores: np.ndarray, rater_halves: np.ndarray) -> np.ndarray:
 
 def plan(config: ConfigDict) -> Plan:
     linear.require_one_hidden_layer(config)
-    method = require.choice("method", config.method, ("spearman", "pearson", "rho_a"))
+    method = require.choice("method", config.method, _MEASURES)
     metric, real = (
         require.choice("metric", config.metric, _METRICS),
         config.ratings.path is not None,
@@ -505,11 +506,16 @@ def _held_out_figure(data: xr.Dataset, plane: plots.RuleMap, mean: xr.DataArray)
     left.margins(y=0.08)
     left.axhline(0, color="k", linewidth=0.6)
     left.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
-    left.set(title="On held-out raters and items", ylabel=data.attrs["method"])
+    left.set(title="On held-out raters and items", ylabel=_MEASURES[data.attrs["method"]])
     best = mean.max("stage")
     norm = Normalize(float(best.quantile(0.25)), float(best.max()))
     plane.draw(
-        right, best.values, "At each rule's best stage", data.attrs["method"], norm, extend="min"
+        right,
+        best.values,
+        "At each rule's best stage",
+        _MEASURES[data.attrs["method"]],
+        norm,
+        extend="min",
     )
     plane.dots(right, data.tied.transpose("eta", "gamma").values)
     plane.legend(figure, None)
@@ -523,7 +529,14 @@ def _maps_figure(
     columns = min(len(shown), 3 if len(shown) in (5, 6) else 4)
     figure, axes = plots.panels(-(-len(shown) // columns), columns, (3.3, 2.7))
     for ax, values in zip(axes.flat, shown, strict=False):
-        plane.draw(ax, values.values, values.stage.item(), data.attrs["method"], norm, extend="min")
+        plane.draw(
+            ax,
+            values.values,
+            values.stage.item(),
+            _MEASURES[data.attrs["method"]],
+            norm,
+            extend="min",
+        )
     for ax in axes.flat[len(shown) :]:
         ax.remove()
     plane.legend(figure, "never reached")

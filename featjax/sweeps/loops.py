@@ -11,6 +11,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
@@ -30,7 +31,7 @@ def block_length(gaps: ArrayLike) -> int | None:
 
 
 def select(wanted: Array | bool, new: PyTree, old: PyTree) -> PyTree:
-    return new if wanted is True else jax.tree.map(lambda a, b: jnp.where(wanted, a, b), new, old)
+    return new if wanted is True else optax.tree.where(wanted, new, old)
 
 
 def _with_row(rows: PyTree, index: Array, row: PyTree) -> PyTree:

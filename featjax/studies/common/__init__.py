@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+import jax
 import numpy as np
 import xarray as xr
 
@@ -14,6 +15,12 @@ Results = Mapping[str, xr.Dataset]
 def prefixed(data: xr.Dataset, prefix: str, *dims: str) -> xr.Dataset:
     """`data` with its variables and these dimensions renamed, to share a file with others."""
     return data.rename({name: f"{prefix}_{name}" for name in [*data.data_vars, *dims]})
+
+
+def on_cpu() -> bool:
+    """Whether JAX's work runs there, by default or by `jax.default_device`."""
+    chosen = jax.default_device.value
+    return (getattr(chosen, "platform", chosen) or jax.default_backend()) == "cpu"
 
 
 def counted(count: int, noun: str) -> str:

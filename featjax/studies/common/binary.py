@@ -13,7 +13,7 @@ from ml_collections import ConfigDict
 
 import featjax
 from featjax import InputError, analysis, datasets, models, require, rules
-from featjax.studies.common import Chunk
+from featjax.studies.common import Chunk, on_cpu
 from featjax.training import trained_variables
 
 FEATURES = ("easy", "hard")
@@ -103,7 +103,7 @@ class MlpTraining:
     @property
     def chunk_size(self) -> int:
         """Seeds to train at once: on a CPU, as many as stay in a core's cache."""
-        most = 2**18 // self._values(0) if jax.default_backend() == "cpu" else 64
+        most = 2**18 // self._values(0) if on_cpu() else 64
         return int(np.clip(most, 1, min(len(self.seeds), 64)))
 
     def _values(self, probe_items: int) -> float:

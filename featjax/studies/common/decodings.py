@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -68,6 +68,7 @@ class Decoders:
     options: Mapping[str, Any]
     scaling: str
     untrained_scalings: Sequence[str]
+    _known: dict[object, xr.Dataset] = field(default_factory=dict, compare=False, repr=False)
 
     @classmethod
     def of(cls, training: VisionTraining, config: ConfigDict) -> "Decoders":
@@ -117,22 +118,29 @@ class Decoders:
             for name in ("grid", "held_out", *RELIANCE)
         }
         for scaling in self.scalings(task) if network else ():
-            found = featjax.probe(
-                network,
-                self.training.dataset,
-                layers=coords["layer"],
-                untrained=False,
-                cues=(),
-                splits=[task.split],
-                renders=self.training.renders,
-                decoder={**self.options, "scale": scaling == "scaled"},
-            ).squeeze("split")
+            found = self._decoded(network, task.split, scaling)
             arrays["grid"][SCALINGS.index(scaling)] = found.grid_accuracy
             arrays["held_out"][SCALINGS.index(scaling)] = found.held_out_accuracy
         if network and task.correlate:
             followed = self.training.reliance(network, task).reindex(feature=coords["feature"])
             arrays |= dict(zip(RELIANCE, followed.to_dataarray().values, strict=True))
         return arrays | history | {_BY_HELD_OUT: self._by_held_out(network, task)}
+
+    def _decoded(self, network: Any, split: int, scaling: str) -> xr.Dataset:
+        # A network's best epoch may be its last, which another sweep has decoded already.
+        key = network.digest, split, scaling
+        if key not in self._known:
+            self._known[key] = featjax.probe(
+                network,
+                self.training.dataset,
+                layers=self.coords["layer"],
+                untrained=False,
+                cues=(),
+                splits=[split],
+                renders=self.training.renders,
+                decoder={**self.options, "scale": scaling == "scaled"},
+            ).squeeze("split")
+        return self._known[key]
 
     def _by_held_out(self, network: Network | None, task: Condition) -> np.ndarray:
         """The network's own accuracy, on the images in which just this feature is a new one."""

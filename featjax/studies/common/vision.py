@@ -18,7 +18,7 @@ import featjax
 from featjax import InputError, Job, analysis, require
 from featjax.datasets import Images, Navon, Split, Trifeature
 from featjax.models import AlexNet, ResNet50
-from featjax.studies.common import Chunk
+from featjax.studies.common import Chunk, on_cpu
 from featjax.training import (
     Architecture,
     Network,
@@ -286,7 +286,7 @@ class VisionTraining:
         """The most of the host's memory that training one model needs."""
         train, val, _ = self.split(Condition("shape", 0))
         images, batch = max(len(train) + len(val), sum(self.items)), self.recipe.batch_size
-        working = 4 * self.architecture.working_floats * batch * (jax.default_backend() == "cpu")
+        working = 4 * self.architecture.working_floats * batch * on_cpu()
         pixels = 3 * self.dataset.size**2 * (images + 22 * batch)
         return pixels + working + 6 * self.architecture.weight_bytes + 3e8
 
@@ -295,7 +295,7 @@ def model_job(
     axes: Mapping[str, Sequence[Any]], work: Callable[[Chunk], Chunk], **options: Any
 ) -> Job:
     """A job with one network in each cell. An accelerator is given one at a time."""
-    most = None if jax.default_backend() == "cpu" else jax.local_device_count()
+    most = None if on_cpu() else jax.local_device_count()
     return Job(axes, work, most_workers=most, **options)
 
 
