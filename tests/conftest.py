@@ -1,5 +1,6 @@
 import os
 
+import jax
 import pytest
 from helpers import repeats
 
@@ -11,6 +12,8 @@ from featjax.plots import style
 
 # Most of the suite's time is compiling programs that then run for milliseconds.
 os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.environ.get('XLA_FLAGS', '')}"
+if jax.__version_info__ < (0, 11):  # Their older emitters compile in two thirds of the time.
+    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The workers share any GPU.
 if not kernels.instruction_sets():  # Installed without a compiler, which would warn in every test.
     os.environ["FEATJAX_CPU_KERNEL"] = "0"

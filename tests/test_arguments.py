@@ -4,6 +4,7 @@ import inspect
 import re
 
 import flax.linen as nn
+import jax
 import numpy as np
 import optax
 import pytest
@@ -54,7 +55,7 @@ RECORDS = {
     "analysis.Modes", "datasets.BinaryFeatures", "datasets.Split", "models.Layer",
     "models.feedforward", "plots.COLOURS", "plots.DIVERGING", "rules.Batch", "rules.Inference",
     "rules.Loss", "rules.NAMED", "rules.Pace", "rules.Rule", "training.Classifier",
-    "training.Recipe",
+    "training.Recipe", "State", "rules.FAMILIES", "training.MEASURES",
 }  # fmt: skip
 # The parts from which experiments are built take arrays and axes as NumPy and matplotlib do.
 PARTS = {
@@ -67,6 +68,7 @@ PARTS = {
 
 
 def valid(folder):
+    state = featjax.init(STACK, rules.backprop(), optax.sgd(0.1), jax.random.key(0), X)
     """A quick call of each function."""
     (folder / "texts.txt").write_text("cat\ndog\nowl")
     np.save(folder / "x.npy", X)
@@ -176,6 +178,18 @@ def valid(folder):
         },
         "models.load_pytorch": {"model": models.AlexNet(), "path": folder / "x.npy"},
         "rules.gradient_descent_curves": {"task": TASK, "weights": WEIGHTS, "epochs": [0]},
+        "init": {
+            "model": STACK,
+            "rule": rules.backprop(),
+            "optimizer": optax.sgd(0.1),
+            "key": jax.random.key(0),
+            "x": X,
+        },
+        "step": {"state": state, "batch": (X, Y)},
+        "train": {"state": state, "batches": (X[None], Y[None])},
+        "predict": {"state": state, "x": X},
+        "rules.trajectory": {"task": TASK, "weights": WEIGHTS, "epochs": 1},
+        "training.states": {"curves": curves},
         "rules.balanced": {"weights": WEIGHTS},
         "rules.exact_dynamics": {"task": TASK, "weights": WEIGHTS, "epochs": [0]},
         "training.check_rule": {

@@ -136,6 +136,12 @@ def positive(name: str, value: object) -> float:
     return number(name, value)
 
 
+def not_negative(name: str, value: object) -> float:
+    if number(name, value) < 0:
+        raise InputError(f"{name} must not be negative, but is {value!r}.")
+    return number(name, value)
+
+
 def probability(name: str, value: object) -> float:
     """A number from 0 to 1."""
     if not 0 <= number(name, value) <= 1:

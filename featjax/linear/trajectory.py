@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.datasets import Task
-from featjax.families.contrastive_hebbian import contrastive_hebbian
+from featjax.families.contrastive_hebbian import DYNAMICS, contrastive_hebbian
 from featjax.families.interface import Batch
 from featjax.linear import settings
 from featjax.linear.basis import Basis, Side
@@ -73,14 +73,15 @@ def trajectory(
         if np.ndim(checks.each(checks.number, name, value)):
             raise InputError(f"{name} must be one number. Sweep it with jax.vmap, or by simulate.")
     task, weights = _checked(task, weights)
-    if dynamics == "one_step" and len(weights) > 2:
+    if checks.choice("dynamics", dynamics, DYNAMICS) == "one_step" and len(weights) > 2:
         raise InputError(
             f"one_step dynamics have one hidden layer, not {len(weights) - 1}. "
             "Use dynamics='euler' or 'steady' for a deeper network."
         )
-    _require_precision(task, weights, dynamics, learning_rate)
+    checks.each(checks.not_negative, "learning_rate", learning_rate)
     options: dict[str, Any] = {"dynamics": dynamics, "dt": dt, "euler_updates": euler_updates}
     rule = contrastive_hebbian(gamma, eta, **options)  # type: ignore[arg-type]
+    _require_precision(task, weights, dynamics, learning_rate)
 
     with jax.default_matmul_precision("highest"):
         x, y, inputs, outputs = _rotated(task)
@@ -110,7 +111,8 @@ def _checked(task: Any, weights: Any) -> tuple[Any, list[Any]]:
     if not isinstance(task, Task):
         if not isinstance(task, tuple | list) or len(task) != 2:
             raise InputError("task must be a Task, or (inputs, targets).")
-        task = tuple(map(jnp.asarray, task)) if _is_traced(task) else Task(*task)
+        with checks.explained("task cannot be used"):
+            task = tuple(map(jnp.asarray, task)) if _is_traced(task) else Task(*task)
     x, y = (task.inputs, task.targets) if isinstance(task, Task) else task
     if np.ndim(x) != 2 or np.ndim(y) != 2 or len(x) != len(y):
         raise InputError("The inputs and the targets must be matrices with one row for each item.")

@@ -17,6 +17,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 from jaxtyping import PyTree
 
+from featjax.base import checks
 from featjax.families import numbers
 from featjax.families.backprop import Backprop
 from featjax.families.interface import Batch, Loss, Rule, identity
@@ -162,6 +163,7 @@ def train(
         with evaluating(state):
             return state, save(state) if save else None
 
+    checks.instance("save", save, Callable | None, "a function of the state")
     batches = suitability.batches(batches)
     return lax.scan(jax.checkpoint(one_step, prevent_cse=False), state, batches)
 

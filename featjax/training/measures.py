@@ -233,7 +233,9 @@ def checked(record: Any) -> tuple[dict[str, Measure], set[str]]:
     switches = set[str]()
     entries = [record] if isinstance(record, Mapping) else checks.several(record)
     for entry in entries:
-        named = entry if isinstance(entry, Mapping) else {getattr(entry, "__name__", entry): entry}
+        named = entry
+        if not isinstance(entry, Mapping):
+            named = {getattr(entry, "__name__", str(entry)): entry}
         for name, measure in named.items():
             if not callable(measure):
                 choice = checks.choice("record", measure, [*MEASURES, "hallmarks", "outputs"])

@@ -104,13 +104,10 @@ def checked(optimizer: Any, learning_rate: Any) -> Optimizer:
     if callable(optimizer) and callable(learning_rate):
         optimizer = optimizer(learning_rate)
     if callable(optimizer):
-        return Optimizer(optimizer, checks.each(_not_negative, "learning_rate", learning_rate))
+        return Optimizer(
+            optimizer, checks.each(checks.not_negative, "learning_rate", learning_rate)
+        )
     return Optimizer(optax.GradientTransformation(optimizer.init, optimizer.update))
-
-
-def _not_negative(name: str, value: float) -> None:
-    if value < 0:
-        raise InputError(f"{name} must not be negative.")
 
 
 def last_layer_only(

@@ -53,6 +53,8 @@ def _array(name: str, values: Any) -> Array:
 def inputs(x: Any) -> Array:
     """A batch of inputs. As in `fit`, images of uint8 are divided by 255."""
     x = _array("x", x)
+    if not x.size:
+        raise InputError(f"x is empty, with shape {x.shape}.")
     if x.ndim < (2 if jnp.issubdtype(x.dtype, jnp.floating) else 1):
         raise InputError(
             f"x must have a row for each item, but has shape {x.shape}. One item is x[None]; and "
@@ -64,10 +66,12 @@ def inputs(x: Any) -> Array:
 def _two_arrays(name: str, given: Any, words: str) -> tuple[Array, Array]:
     if isinstance(given, str) or not isinstance(given, Sequence) or len(given) != 2:
         raise InputError(f"{name} must be a pair, {words}.")
-    x = _array("x", given[0])
-    y = _array("y", given[1])
+    x = _array(f"The first of {name}", given[0])
+    y = _array(f"The second of {name}", given[1])
     if not x.ndim or x.shape[:1] != y.shape[:1]:
-        raise InputError(f"{words} must be equally long, but have shapes {x.shape} and {y.shape}.")
+        raise InputError(
+            f"In {name}, {words} must be equally long, but have shapes {x.shape} and {y.shape}."
+        )
     return x, y
 
 
