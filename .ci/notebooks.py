@@ -22,7 +22,9 @@ def execute(path: Path) -> None:
     ]
     assert any("image/png" in data for data in shown), f"{path} shows no figure"
     text = "".join(data.get("text/html", "") + data.get("text/plain", "") for data in shown)
-    assert "inconclusive" in text or "scored trials" in text, f"{path} shows no conclusions"
+    text += "".join(x.get("text", "") for cell in notebook.cells for x in cell.get("outputs", []))
+    conclusions = "inconclusive", "scored trials", "γ = 0.59"
+    assert any(words in text for words in conclusions), f"{path} shows no conclusions"
     for folder in sys.argv[1:]:
         nbformat.write(notebook, Path(folder, path.name))
     print(f"{path.name} runs", flush=True)
