@@ -8,7 +8,8 @@ from featjax.studies import defaults
 
 
 def get_config(preset: str = "quick") -> ConfigDict:
-    config, pick = defaults.rule_families(preset), defaults.by(preset)
+    config = defaults.rule_families(preset)
+    pick = defaults.by(preset)
     families = "backprop", "random feedback", "contrastive Hebbian", "predictive coding"
     config.families = families[: pick(2, None, None)]
     config.seeds = pick(2, 16, 64)

@@ -8,7 +8,8 @@ from featjax.studies import defaults
 
 
 def get_config(preset: str = "quick") -> ConfigDict:
-    config, pick = defaults.binary_network(preset), defaults.by(preset)
+    config = defaults.binary_network(preset)
+    pick = defaults.by(preset)
 
     # The probability that each feature equals the label.
     config.easy = (0.5, 0.8, 1.0) if preset == "smoke" else (0.5, 0.6, 0.7, 0.8, 0.9, 1.0)

@@ -9,7 +9,8 @@ from featjax.studies import defaults
 
 
 def get_config(preset: str = "quick") -> ConfigDict:
-    config, pick = ConfigDict(), defaults.by(preset)
+    config = ConfigDict()
+    pick = defaults.by(preset)
 
     config.task = defaults.semantic_task(null_tables=pick(3, 6, 20))
 

@@ -8,7 +8,8 @@ from featjax.studies import defaults
 
 
 def get_config(preset: str = "quick") -> ConfigDict:
-    config, pick = defaults.linear_network(preset), defaults.by(preset)
+    config = defaults.linear_network(preset)
+    pick = defaults.by(preset)
 
     config.init_scale = 1e-10
     config.seeds = pick(1, 16, 64)

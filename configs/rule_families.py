@@ -8,7 +8,8 @@ from featjax.studies import defaults
 
 
 def get_config(preset: str = "quick") -> ConfigDict:
-    config, pick = defaults.rule_families(preset), defaults.by(preset)
+    config = defaults.rule_families(preset)
+    pick = defaults.by(preset)
     config.seeds = pick(2, 10, 30)
 
     # Target alignment after one update of a linear network, against its number of weight layers.
@@ -36,7 +37,9 @@ def get_config(preset: str = "quick") -> ConfigDict:
 
     # Full-batch Adam on the squared error. Each family takes the rate that does best on new items.
     config.binary = ConfigDict()
-    config.binary.easy, config.binary.hard = 0.7, 0.9  # How often each feature is the label.
+    # How often each feature is the label.
+    config.binary.easy = 0.7
+    config.binary.hard = 0.9
     config.binary.train_items = pick(64, 256, 256)
     config.binary.hidden = pick((8,), (32,), (128,))
     config.binary.rates = pick((0.01,), (3e-3, 0.01, 0.03), (1e-3, 3e-3, 0.01, 0.03))

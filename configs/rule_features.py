@@ -9,7 +9,8 @@ from featjax.studies import defaults
 
 
 def get_config(preset: str = "quick") -> ConfigDict:
-    config, pick = defaults.rule_families(preset), defaults.by(preset)
+    config = defaults.rule_families(preset)
+    pick = defaults.by(preset)
     # Further rules of which to ask the same questions: families by name, or "file.py:Name".
     config.families = ()
 

@@ -9,7 +9,8 @@ from featjax.studies import defaults
 
 
 def get_config(preset: str = "quick") -> ConfigDict:
-    config, pick = defaults.linear_network(preset), defaults.by(preset)
+    config = defaults.linear_network(preset)
+    pick = defaults.by(preset)
     config.update(defaults.rule_families(preset))
     # Without task.path, the norms are simulated: properties that diffuse down a tree of 32 items.
     for key in ("null_tables", "depth", "branching"):
@@ -25,7 +26,8 @@ def get_config(preset: str = "quick") -> ConfigDict:
 
     # Without ratings.path, each rater is a network of this rule, with its own seed and noise.
     config.simulated = ConfigDict()
-    config.simulated.gamma, config.simulated.eta = pick(0.0, 0.5, 0.5), pick(0.0, 0.003, 0.003)
+    config.simulated.gamma = pick(0.0, 0.5, 0.5)
+    config.simulated.eta = pick(0.0, 0.003, 0.003)
     config.simulated.raters = pick(6, 20, 20)
     config.simulated.seeds = pick(2, 8, 32)  # In place of `seeds`, on the simulated norms.
     config.simulated.noise = 0.5  # As a share of the SD of the distances.

@@ -9,7 +9,8 @@ from featjax.studies import defaults
 
 
 def get_config(preset: str = "quick") -> ConfigDict:
-    config, pick = defaults.rule_families(preset), defaults.by(preset)
+    config = defaults.rule_families(preset)
+    pick = defaults.by(preset)
     config.task = defaults.semantic_task(null_tables=0)
     for key in ("levels", "shuffles", "null_tables"):
         del config.task[key]
@@ -19,7 +20,8 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.library.hidden = pick(8, placeholder(int), placeholder(int))
     config.library.activation = pick("linear", placeholder(str), placeholder(str))
     config.library.networks = pick(256, placeholder(int), placeholder(int))
-    config.library.gamma, config.library.eta = placeholder(tuple), placeholder(tuple)
+    config.library.gamma = placeholder(tuple)
+    config.library.eta = placeholder(tuple)
 
     # A trial draws a rule from the prior, off the grid, and learners of it. All of them must learn.
     config.seed = 0

@@ -9,7 +9,8 @@ from featjax.studies import defaults
 
 
 def get_config(preset: str = "quick") -> ConfigDict:
-    config, pick = defaults.linear_network(preset), defaults.by(preset)
+    config = defaults.linear_network(preset)
+    pick = defaults.by(preset)
 
     # A placeholder here takes the first value beside it with one hidden layer, and the second with
     # two. The scale changes only if the task could not be learned with it.

@@ -9,7 +9,8 @@ from featjax.studies import defaults
 
 
 def get_config(preset: str = "quick") -> ConfigDict:
-    config, pick = defaults.vision(preset, navon=False, correlated=True), defaults.by(preset)
+    config = defaults.vision(preset, navon=False, correlated=True)
+    pick = defaults.by(preset)
 
     config.architecture = "alexnet"  # Or "resnet50", a hub ResNet to fine-tune, or "file.py:Class".
     # Each feature of a pair is the target in turn.

@@ -8,7 +8,8 @@ from featjax.studies import defaults
 
 
 def get_config(preset: str = "quick") -> ConfigDict:
-    config, pick = defaults.vision(preset, navon=False, correlated=True), defaults.by(preset)
+    config = defaults.vision(preset, navon=False, correlated=True)
+    pick = defaults.by(preset)
 
     config.architecture = "alexnet"  # Or "resnet50", a hub ResNet to fine-tune, or "file.py:Class".
     config.pairs = ("shape+color", "shape+texture")

@@ -9,7 +9,8 @@ from featjax.studies import defaults
 
 
 def get_config(preset: str = "quick") -> ConfigDict:
-    config, pick = defaults.vision(preset, navon=True, correlated=True), defaults.by(preset)
+    config = defaults.vision(preset, navon=True, correlated=True)
+    pick = defaults.by(preset)
 
     config.datasets = ("trifeature", "navon")[: pick(1, 2, 2)]
     config.architectures = ("alexnet", "resnet50")  # Or a hub ResNet, or "file.py:Class".

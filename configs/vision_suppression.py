@@ -9,7 +9,8 @@ from featjax.studies import defaults
 
 
 def get_config(preset: str = "quick") -> ConfigDict:
-    config, pick = defaults.vision(preset, navon=True, correlated=False), defaults.by(preset)
+    config = defaults.vision(preset, navon=True, correlated=False)
+    pick = defaults.by(preset)
 
     config.dataset = "trifeature"  # Or "navon".
     config.architecture = "alexnet"  # Or "resnet50", a hub ResNet to fine-tune, or "file.py:Class".

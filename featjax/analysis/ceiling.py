@@ -40,7 +40,8 @@ class Agreement(NamedTuple):
         if measure.method in UNCENTRED_METHODS:  # A cosine is high even between unrelated RDMs.
             centred = cls.of(data, measure.as_correlation())
             return found._replace(reliability=centred.reliability, suffices=centred.suffices)
-        others, everyone = found.over_subjects(lower), uncertainty.over_units(upper)
+        others = found.over_subjects(lower)
+        everyone = uncertainty.over_units(upper)
         reliability = float(others.mean / np.maximum(everyone.mean, 1e-12))
         # Two subjects are too few for this test, and its p is then NaN.
         by_chance = others.p_above_zero() >= 0.05
@@ -72,15 +73,18 @@ def dependence(data: np.ndarray, measure: Measure) -> tuple[np.ndarray, float]:
     Returns that second influence, by the jackknife over subjects; and the variance by which a
     jackknife overstates the noise of each pair of subjects. Both come from the subjects' products.
     """
-    z, kept = scoring.pooled_scores(data, measure.method), ~np.isnan(data).all(axis=0)
+    z = scoring.pooled_scores(data, measure.method)
+    kept = ~np.isnan(data).all(axis=0)
     if measure.terms is not None or measure.method in WHITENED_METHODS:
         filled = z.any(axis=1, keepdims=True)
         z = scoring.vectors(z[:, kept], measure, kept)[0] * filled
     present = z.any(axis=1)
-    gram, influence = z[present] @ z[present].T, np.full(len(data), np.nan)
+    gram = z[present] @ z[present].T
+    influence = np.full(len(data), np.nan)
     if (n := len(gram)) < uncertainty.FEWEST_UNITS:
         return influence, np.nan
-    own, sums = np.diagonal(gram), gram.sum(axis=1)
+    own = np.diagonal(gram)
+    sums = gram.sum(axis=1)
     pool = sums.sum() - 2 * sums + own  # The squared length of the pool without each subject.
     # Subject i's score, by row, against the pool that lacks subject j too, by column.
     without = np.maximum(pool[:, None] - 2 * (sums - gram) + own, 1e-12 * own)

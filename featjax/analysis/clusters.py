@@ -8,7 +8,8 @@ from featjax.analysis.patterns import blocks
 
 # With fewer, no pattern of signs is rare enough for a two-sided test at 5%.
 FEWEST_SUBJECTS = 6
-_THRESHOLD, _BLOCK_VALUES = 0.05, 2**21
+_THRESHOLD = 0.05
+_BLOCK_VALUES = 2**21
 
 
 def cluster_p(
@@ -26,19 +27,23 @@ def cluster_p(
     If the stimuli are a sample too, `shifts` has what other stimuli might add to every subject's
     score. Each flip gets one, and their variance joins that of every t.
     """
-    shape, subjects = values.shape[:-1], values.shape[-1]
+    shape = values.shape[:-1]
+    subjects = values.shape[-1]
     values = values.reshape(-1, *values.shape[-2:])
     if shifts is None and 2**subjects <= flips:
         signs = 1.0 - 2 * (np.arange(2**subjects)[:, None] >> np.arange(subjects) & 1)
     else:
         signs = np.random.default_rng(seed).choice([-1.0, 1.0], (flips + 1, subjects))
         signs[0] = 1
-    largest, masses = np.zeros(len(signs)), np.full(values.shape[:2], np.nan)
+    largest = np.zeros(len(signs))
+    masses = np.full(values.shape[:2], np.nan)
     rows = np.flatnonzero(~np.isnan(values).all(axis=(1, 2)))
     for part in blocks(len(rows), _BLOCK_VALUES // (len(signs) * shape[-1])):
         count = np.sum(~np.isnan(values[rows[part]]), axis=-1, keepdims=True)
-        x, freedom = np.nan_to_num(values[rows[part]]), np.where(count > 1, count - 1, np.nan)
-        sums, squares = x @ signs.T, np.sum(x**2, axis=-1, keepdims=True)
+        x = np.nan_to_num(values[rows[part]])
+        freedom = np.where(count > 1, count - 1, np.nan)
+        sums = x @ signs.T
+        squares = np.sum(x**2, axis=-1, keepdims=True)
         # Of the sums, times the degrees of freedom.
         variance = np.maximum(count * squares - sums**2, 1e-12 * squares + 1e-24)
         if shifts is not None:

@@ -29,7 +29,9 @@ def confounds(
 
 def _associated(a: np.ndarray, b: np.ndarray, given: np.ndarray | None = None) -> bool:
     """By Pearson's χ², summed over the values of `given`."""
-    given, statistic, freedom = 0 * a if given is None else given, 0.0, 0
+    given = 0 * a if given is None else given
+    statistic = 0.0
+    freedom = 0
     for rows in (given == value for value in np.unique(given)):
         i, j = (np.unique_inverse(x[rows]).inverse_indices for x in (a, b))
         cells, seen = np.unique([i, j], axis=1, return_counts=True)
@@ -63,7 +65,8 @@ def is_finer(first: np.ndarray, second: np.ndarray) -> bool:
 
 def weights(codes: np.ndarray, strata: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Over these rows, every combination has the same total. The mean is 1, and others have 0."""
-    cells, found = cells_of(codes[rows], strata[rows]), np.zeros(len(codes))
+    cells = cells_of(codes[rows], strata[rows])
+    found = np.zeros(len(codes))
     found[rows] = len(rows) / (cells.max() + 1) / np.bincount(cells)[cells]
     return found
 
@@ -83,7 +86,8 @@ def credit(
     rows = rows[present[strata[rows]].sum(axis=1) > 1]
     found = np.zeros((len(codes), classes))
     if len(rows):
-        own, right = present[strata[rows]], codes[rows, None] == np.arange(classes)
+        own = present[strata[rows]]
+        right = codes[rows, None] == np.arange(classes)
         contrast = np.where(right, 1, own / (1 - own.sum(axis=1, keepdims=True)))
         shares = weights(codes, strata, rows)[rows, None] / len(rows)
         found[rows] = shares * (1 + (classes - 1) * contrast) / classes

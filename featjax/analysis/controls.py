@@ -11,7 +11,8 @@ from featjax.analysis import rdms
 from featjax.analysis.moments import RANK_METHODS
 from featjax.analysis.monotone import rising_fit
 
-_DEGREE, _MOST_TERMS = 3, 16
+_DEGREE = 3
+_MOST_TERMS = 16
 # The curves use up no more than one in so many pairs.
 _PAIRS_A_TERM = 8
 
@@ -28,7 +29,8 @@ def curves(
     present = ~np.isnan(pooled)
     form = method if method in RANK_METHODS else "pearson"
     values = np.array([rdms.scores(control[present], form) for control in controls])
-    pairs, sets = present.sum(), len(controls) + 2 * (len(controls) > 1)
+    pairs = present.sum()
+    sets = len(controls) + 2 * (len(controls) > 1)
     most = min(
         _DEGREE + round(pairs ** (1 / 3) / 1.3), _MOST_TERMS, pairs // (_PAIRS_A_TERM * sets)
     )

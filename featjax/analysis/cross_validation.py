@@ -83,7 +83,8 @@ def divide(
     others: Mapping[str, np.ndarray] | None = None,
 ) -> Division:
     """Folds for these labels, which allow for any of the `others` that go with them."""
-    design, rng = design.for_classes(codes), np.random.default_rng(seed)
+    design = design.for_classes(codes)
+    rng = np.random.default_rng(seed)
     _require_enough_of_each(name, classes, codes, design)
     checks.integer("folds", count, 2, len(codes))
     others = others or {}
@@ -93,9 +94,12 @@ def divide(
     apart = {k: x for k, x in others.items() if k not in (*finer, *coarser)}
     held = confounds.confounds(codes, apart, design.stimulus)
     caveats = [f"a grouping of {checks.listing(finer)}"] if finer else []
-    strata, kinds, majority = None, codes, np.bincount(codes).max() / len(codes)
+    strata = None
+    kinds = codes
+    majority = np.bincount(codes).max() / len(codes)
     if held:
-        strata, majority = confounds.strata_of(held), 1 / len(classes)
+        strata = confounds.strata_of(held)
+        majority = 1 / len(classes)
         odd = confounds.exceptions(codes, strata)
         # Class by class, and the exceptions after the rest, so that each fold has its share.
         kinds = confounds.strata_of({"exception": odd, "class": codes, "stratum": strata})
@@ -162,7 +166,8 @@ def with_inner(
 ) -> Fold:
     """Sets one of `count` parts of the training rows aside, on which to choose a decoder. Each part
     has its share of the `kinds`, which are by default the classes."""
-    rest, kinds = design.taken(outer.train), codes if kinds is None else kinds
+    rest = design.taken(outer.train)
+    kinds = codes if kinds is None else kinds
     inner = rest.splits(rest.folds(count, rng, kinds[outer.train]), every_row=False)
     # The first that leaves every class something to learn from.
     train, test = max(inner, key=lambda x: len(set(codes[outer.train[x.train]].tolist())))
@@ -177,12 +182,16 @@ def checkpoints(epochs: int) -> np.ndarray:
 def scores(x: np.ndarray, codes: np.ndarray, folds: list[Fold], grid: DecoderGrid) -> Scores:
     """Cross-validates (row, unit) against class numbers. Each fold's training rows set the
     scale."""
-    recipe, moments = grid.recipe._replace(classes=int(codes.max()) + 1), checkpoints(grid.epochs)
-    units, (rates, decays) = decoder_bank.units_to_keep([x]), grid.settings
+    recipe = grid.recipe._replace(classes=int(codes.max()) + 1)
+    moments = checkpoints(grid.epochs)
+    units = decoder_bank.units_to_keep([x])
+    rates, decays = grid.settings
     (weights, bias), *rest = decoder_bank.initial_layers(recipe, x.shape[1], grid.seed)
     # A linear decoder needs no random start, which it would keep wherever a few rows do not reach.
     start = [(weights[:, units] * bool(rest), bias * bool(rest)), *rest]
-    accuracies, curves, answers = [], [], []
+    accuracies = []
+    curves = []
+    answers = []
     for outer, inner, strata in folds:
         (scaled,) = decoder_bank.scale_units([x], units, grid.scale, outer.train)
         bank = recipe, start, LabelledRows(scaled, codes[None])

@@ -72,11 +72,13 @@ def crossnobis(
     shrunk = noise is not None and bool(checks.choice("noise", noise, ["shrunk"]))
     if len(names) < 2 or len(sessions) < 2 + shrunk:
         raise InputError(f"There must be at least 2 conditions, and {2 + shrunk} runs.")
-    shape, channels = (len(sessions), len(names)), x.shape[1]
+    shape = len(sessions), len(names)
+    channels = x.shape[1]
     size = 32 * (np.prod(shape) * channels + len(given) * channels**2 + len(names) ** 2)
     machine.require_memory(size, "crossnobis", "Use fewer channels or conditions.")
     means, trials = _means(x, run * len(names) + condition, int(np.prod(shape)))
-    means, present = means.reshape(*shape, channels), trials.reshape(shape) > 0
+    means = means.reshape(*shape, channels)
+    present = trials.reshape(shape) > 0
     means -= (means.sum(axis=1) / present.sum(axis=1)[:, None])[:, None]  # A run's baseline.
 
     if shrunk:
@@ -175,7 +177,8 @@ def _shrunk(x: np.ndarray, condition: np.ndarray, run: np.ndarray) -> np.ndarray
 
     design = np.hstack([labels[:, None] == np.unique(labels) for labels in (condition, run)])
     basis = scipy.linalg.orth(design.astype(float))
-    residuals, freedom = x - basis @ (basis.T @ x), len(x) - basis.shape[1]
+    residuals = x - basis @ (basis.T @ x)
+    freedom = len(x) - basis.shape[1]
     spread = np.sqrt((residuals**2).mean(axis=0))
     if not freedom or (flat := spread <= 1e-12 * np.abs(x).max(axis=0)).any():
         where = (

@@ -13,7 +13,9 @@ from featjax.base.shapes import Curve, Epochs, PerMode, Strengths
 # A curve that falls by less than this share of its start has learned nothing.
 _LEAST_DROP = 0.01
 # What `stages` asks of a stage.
-_BAND, _LEAST_STEP, _FLATTER = 0.005, 0.02, 10
+_BAND = 0.005
+_LEAST_STEP = 0.02
+_FLATTER = 10
 
 
 def first_epoch(reached: np.ndarray, epochs: np.ndarray) -> np.ndarray:
@@ -52,7 +54,8 @@ def plateaus(error: Curve, epochs: Epochs, levels: int, *, literal: bool = False
     they stand no higher than rounding, the count is that of `stages`, unless it is to be `literal`.
     """
     error, epochs = _curves_and_epochs("error", error, epochs, axis=-1)
-    counts, levels = np.full(error.shape[:-1], np.nan), checks.integer("levels", levels)
+    counts = np.full(error.shape[:-1], np.nan)
+    levels = checks.integer("levels", levels)
     literal = checks.flag("literal", literal)
     for index in np.ndindex(counts.shape):
         curve = error[index].astype(np.float64)
@@ -143,7 +146,8 @@ def _curves_and_epochs(
     if isinstance(values, xr.DataArray) and "epoch" in values.dims:
         modes = [dim for dim in values.dims if dim in ("mode", "level")][: -axis - 1]
         values = values.transpose(..., "epoch", *modes) if len(modes) == -axis - 1 else values
-    values, epochs = checks.numbers(name, values), checks.array("epochs", epochs)
+    values = checks.numbers(name, values)
+    epochs = checks.array("epochs", epochs)
     if values.ndim < -axis or epochs.shape != (values.shape[axis],):
         raise InputError(
             f"{name} has shape {values.shape}, whose axis {axis} must match epochs {epochs.shape}."

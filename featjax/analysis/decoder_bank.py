@@ -76,7 +76,8 @@ def initial_layers(
     recipe: BankRecipe, units: int, seed: int
 ) -> list[tuple[np.ndarray, np.ndarray]]:
     """The weights (output, input) and biases from which every decoder starts."""
-    rng, layers = np.random.default_rng([seed, 0]), []
+    rng = np.random.default_rng([seed, 0])
+    layers = []
     sizes = filter(None, (units, recipe.hidden, 1 if recipe.classes == 2 else recipe.classes))
     for inputs, outputs in itertools.pairwise(sizes):
         bound = math.sqrt(6 / (inputs + outputs) if recipe.glorot else 1 / inputs)
@@ -171,10 +172,12 @@ def _trained(
     weights: np.ndarray | None,
 ) -> Iterator[BankLayers]:
     """The bank after each count of epochs. Its arrays last only until the next."""
-    sets, in_folds = len(train.y), weights is not None
+    sets = len(train.y)
+    in_folds = weights is not None
     weights = np.ones(len(train.x)) if weights is None else weights
     rows = np.flatnonzero(weights)
-    stimuli, share = len(rows), (weights / len(rows)).astype(np.float32)
+    stimuli = len(rows)
+    share = (weights / len(rows)).astype(np.float32)
     on_device = jnp.asarray(weights, np.float32)
     rates, decays = (np.tile(np.asarray(x, np.float32), sets)[:, None] for x in (rates, decays))
     layers = [
@@ -311,7 +314,8 @@ def _validated(
     weights: Float[jax.Array, " stimulus"],
     credit: Float[jax.Array, "stimulus answer"],
 ) -> jax.Array:
-    z, rows = _logits(recipe, layers, examples.x), jnp.arange(len(examples.x))
+    z = _logits(recipe, layers, examples.x)
+    rows = jnp.arange(len(examples.x))
     earned = credit[rows, _guess(z).astype(int)].sum(axis=-1)
     finite = jnp.isfinite(z.sum(axis=0)).all(axis=-1)
     z = jnp.concatenate([jnp.zeros_like(z), z]) if len(z) == 1 else z
@@ -374,7 +378,9 @@ def scale_units(
     first = xs[0]
     if not scale and len(units) == first.shape[1]:
         return [np.asarray(x, np.float32) for x in xs]
-    rows, mean, deviation = 2**20 // first.shape[1], np.zeros(first.shape[1]), np.ones(1)
+    rows = 2**20 // first.shape[1]
+    mean = np.zeros(first.shape[1])
+    deviation = np.ones(1)
     if scale:
         count = len(first if train is None else train)
         parts = [x if train is None else train[x] for x in patterns.blocks(count, rows)]

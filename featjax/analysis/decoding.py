@@ -163,7 +163,8 @@ def decode(
         scale,
         seed,
     )
-    folds, balance = checks.integer("folds", folds, 2), checks.flag("balance", balance)
+    folds = checks.integer("folds", folds, 2)
+    balance = checks.flag("balance", balance)
     neighbours = series.checked_neighbours(neighbours)
     for split, x, y in ("val", val_x, val_y), ("test", test_x, test_y):
         if (x is None) != (y is None):
@@ -288,7 +289,8 @@ def grid_of(
 
 
 def require_memory(xs: Sequence[np.ndarray], classes: int, grid: DecoderGrid) -> None:
-    settings, hidden = grid.settings.shape[1], grid.recipe.hidden
+    settings = grid.settings.shape[1]
+    hidden = grid.recipe.hidden
     machine.require_memory(
         4 * sum(x.size for x in xs)
         + bank_bytes(xs[0].shape[1], max(map(len, xs)), settings, classes, hidden),
@@ -326,9 +328,11 @@ def _decode_splits(
     val_design: division.Design,
     grid: DecoderGrid,
 ) -> dict[Hashable, Decoding]:
-    (each_rate, each_decay), seed = grid.settings, grid.seed
+    each_rate, each_decay = grid.settings
+    seed = grid.seed
     counts = [len(classes) for classes, _ in label_sets.values()]
-    width, units = xs[0].shape[1], decoder_bank.units_to_keep(xs)
+    width = xs[0].shape[1]
+    units = decoder_bank.units_to_keep(xs)
     xs = decoder_bank.scale_units(xs, units, grid.scale)
 
     results = {}
@@ -356,7 +360,8 @@ def checked_grid(
     learning_rates: Sequence[float] | np.ndarray | None,
     weight_decays: Sequence[float] | np.ndarray | None,
 ) -> tuple[np.ndarray, np.ndarray]:
-    rates, decays = axis("learning_rates", learning_rates), axis("weight_decays", weight_decays)
+    rates = axis("learning_rates", learning_rates)
+    decays = axis("weight_decays", weight_decays)
     if rates.min() <= 0 or decays.min() < 0:
         raise checks.InputError("learning_rates must be above 0, and weight_decays at least 0.")
     return rates, decays
@@ -420,7 +425,8 @@ def _split_activations(values: Sequence[object]) -> list[Labelled]:
     found = [
         conversion.activations(f"{split}_x", x) for split, x in zip(_SPLITS, values, strict=False)
     ]
-    units, first = found[0].values.shape[-1], conversion.unit_names(values[0])
+    units = found[0].values.shape[-1]
+    first = conversion.unit_names(values[0])
     for i, source in enumerate(found):
         if source.values.shape[-1] != units:
             raise checks.InputError(

@@ -14,7 +14,8 @@ from featjax.labelled.kinds import kind_of
 from featjax.labelled.values import Labelled
 
 _MOST_POINTS = 5_000
-_MOST_STEPS, _SETTLED = 300, 1e-6
+_MOST_STEPS = 300
+_SETTLED = 1e-6
 # Order alone is kept perfectly by drawing each cluster as one point. So no pair is aimed at less
 # than this share of its distance.
 _LEAST_SHARE = 0.5
@@ -45,9 +46,11 @@ def mds(patterns: Activity, dimensions: int = 2, starts: int = 10, seed: int = 0
     patterns = checks.array("patterns", patterns_of("patterns", patterns))
     if kind_of("patterns", patterns, expected="activations", declared=declared) != "activations":
         raise checks.InputError("patterns is an RDM, but mds needs (..., item, unit).")
-    dimensions, starts = checks.integer("dimensions", dimensions), checks.integer("starts", starts)
+    dimensions = checks.integer("dimensions", dimensions)
+    starts = checks.integer("starts", starts)
     rng = np.random.default_rng(checks.integer("seed", seed, minimum=0))
-    stacked, shape = patterns.reshape(-1, patterns.shape[-1]), (*patterns.shape[:-1], dimensions)
+    stacked = patterns.reshape(-1, patterns.shape[-1])
+    shape = *patterns.shape[:-1], dimensions
     if len(stacked) > _MOST_POINTS:
         raise checks.InputError(
             f"MDS takes up to {_MOST_POINTS:,} points, not {len(stacked):,}. "
@@ -74,7 +77,9 @@ def _smacof(
     points: np.ndarray, distances: np.ndarray, disparities: Callable[[np.ndarray], np.ndarray]
 ) -> np.ndarray:
     """Guttman transforms, until the stress settles. The first aims at the distances themselves."""
-    target, found, previous = distances, pdist(points), np.inf
+    target = distances
+    found = pdist(points)
+    previous = np.inf
     for _ in range(_MOST_STEPS):
         target = target * np.sqrt(len(target) / np.sum(target**2))
         pull = squareform(target / np.where(found > 0, found, np.inf))
@@ -84,7 +89,8 @@ def _smacof(
         if previous - stress < _SETTLED * np.sum(found**2):
             break
         least = _LEAST_SHARE * distances * np.linalg.norm(found) / np.linalg.norm(distances)
-        target, previous = np.maximum(disparities(found), least), stress
+        target = np.maximum(disparities(found), least)
+        previous = stress
     return points
 
 

@@ -92,7 +92,8 @@ def encode(
     if isinstance(found, np.ndarray):
         found = xr.DataArray(found, dims=("fold", "response"))
     table = {"r2": found[..., 0, :], "correlation": found[..., 1, :], "penalty": found[..., 2:, :]}
-    names, count = conversion.unit_names(responses), found.sizes["response"]
+    names = conversion.unit_names(responses)
+    count = found.sizes["response"]
     coords: dict[str, object] = {
         "response": names if names and len(names) == count else range(count)
     }
@@ -149,8 +150,10 @@ class Encoder:
     ) -> None:
         neighbours = series.checked_neighbours(neighbours)
         self.x, self.y, design = _aligned(features, responses, groups, shared, neighbours)
-        self.design, self.names = design, self.x.stimuli or self.y.stimuli
-        count, folds = len(design.stimulus), checks.integer("folds", folds, 2)
+        self.design = design
+        self.names = self.x.stimuli or self.y.stimuli
+        count = len(design.stimulus)
+        folds = checks.integer("folds", folds, 2)
         rng = np.random.default_rng(checks.integer("seed", seed, 0))
         self._penalties = None
         if penalties is not None:
@@ -213,7 +216,8 @@ def _detrended(values: np.ndarray, design: Design) -> np.ndarray:
     """Less each group's line through time. Across a stretch, a slow drift follows the line between
     the training rows on its two sides, and so would predictions from anything else that drifts."""
     assert design.place is not None
-    group, left = 0 * design.place if design.group is None else design.group, values.copy()
+    group = 0 * design.place if design.group is None else design.group
+    left = values.copy()
     for rows in (group == each for each in np.unique(group)):
         line = np.c_[np.ones(rows.sum()), design.place[rows] - design.place[rows].mean()]
         left[rows] -= line @ np.linalg.lstsq(line, values[rows])[0]
@@ -243,14 +247,17 @@ class _Ridge:
     """One decomposition, x = U S Vᵀ, which serves every penalty and response."""
 
     def __init__(self, x: np.ndarray, y: np.ndarray) -> None:
-        self._centre, self._mean = x.mean(axis=0), y.mean(axis=0)
-        self._x, self._y = x - self._centre, y - self._mean
+        self._centre = x.mean(axis=0)
+        self._mean = y.mean(axis=0)
+        self._x = x - self._centre
+        self._y = y - self._mean
         self._wide = len(x) < x.shape[1]
         squares, vectors = np.linalg.eigh(
             self._x @ self._x.T if self._wide else self._x.T @ self._x
         )
         kept = squares > 1e-13 * squares[-1]
-        self.squares, self._vectors = squares[kept], vectors[:, kept]
+        self.squares = squares[kept]
+        self._vectors = vectors[:, kept]
         self._u = self._vectors if self._wide else self._x @ (self._vectors / np.sqrt(self.squares))
         self._loadings = self._u.T @ self._y
 
@@ -265,14 +272,17 @@ class _Ridge:
 
     def errors(self, new: np.ndarray, true: np.ndarray, penalties: np.ndarray) -> np.ndarray:
         """Squared and summed over the new rows, (penalty, response)."""
-        onto, true = self._onto(new), true - self._mean
+        onto = self._onto(new)
+        true = true - self._mean
         residuals = (
             onto / (self.squares + penalty) @ self._loadings - true for penalty in penalties
         )
         return np.array([np.einsum("ij,ij->j", x, x) for x in residuals])
 
     def errors_leaving_one_out(self, penalties: np.ndarray) -> np.ndarray:
-        u, u_squared, rows = self._u, self._u**2, len(self._u)
+        u = self._u
+        u_squared = self._u**2
+        rows = len(self._u)
         # What no penalty could fit is kept apart, so that a small penalty is not lost to rounding.
         complete = len(self.squares) == rows - 1
         outside = 0 if complete else self._y - u @ self._loadings
@@ -318,7 +328,8 @@ def _correlation(
     varies = np.all(
         [np.ptp(x[test], axis=0) > 0 for x in (predicted, observed) for test in tests], axis=0
     )
-    correlations, influence = [], np.zeros(len(observed))
+    correlations = []
+    influence = np.zeros(len(observed))
     for test in tests:
         a, b = (_unit_columns(x[test][:, varies]) for x in (predicted, observed))
         r = np.einsum("ij,ij->j", a, b)

@@ -135,7 +135,8 @@ def _side_by_side(group: Sequence[Labelled]) -> Labelled:
 
 def _independent_units(encoder: Encoder) -> list[Hashable]:
     """A name for each row's unit, which is the same for every subject who saw that stimulus."""
-    design, rows = encoder.design, len(encoder.design.stimulus)
+    design = encoder.design
+    rows = len(encoder.design.stimulus)
     units = design.stimulus
     if len(encoder.division) == 1 and design.groups > encoder.division.max() + 1:
         units = link_rows(*design.numberings)  # A fold's score then depends on its groups' means.

@@ -155,7 +155,8 @@ def evaluate(
         raise InputError("models must be RDMs or activations, not None.")
     encoding = checks.choice("method", method, (*RDM_METHODS, "encoding")) == "encoding"
     similarity.checked_metric(metric, "pearson", "error")
-    resamples, seed = checks.integer("resamples", resamples, 20), checks.integer("seed", seed, 0)
+    resamples = checks.integer("resamples", resamples, 20)
+    seed = checks.integer("seed", seed, 0)
     checks.instance("reweight", reweight, str | None, "the name of an axis, or 'units'")
     checks.instance("encoder", encoder, Mapping | None, "a dict of options for encode")
     adjusted = checks.flag("partition", partition) or controls is not None or reweight is not None
@@ -443,7 +444,8 @@ class Subjects:
         found = align(
             [x for parts in reading.sources("data", data, "distances").values() for x in parts]
         )
-        names, rows = found[0].stimuli, list(range(found[0].count or 0))
+        names = found[0].stimuli
+        rows = list(range(found[0].count or 0))
         if stimuli is not None:
             stimuli = Names(checks.names("stimuli", stimuli))
             if not names or is_numbering(names) or is_numbering(stimuli):
@@ -455,7 +457,8 @@ class Subjects:
         rdms = reading.by_subject(found, "correlation", reading.SubjectLayout())
         if rdms.ndim > 2:
             raise InputError(f"data must have one RDM for each subject, not {rdms.dims[0]}s too.")
-        self.rdms, self.rows = rdms.values.astype(np.float64), np.array(rows)
+        self.rdms = rdms.values.astype(np.float64)
+        self.rows = np.array(rows)
 
     def scores(self, models: np.ndarray, subsets: np.ndarray) -> np.ndarray:
         """(model, subset, subject), from (model, pair). A model with any NaN scores NaN."""
@@ -464,7 +467,8 @@ class Subjects:
     def ceiling(self, subsets: np.ndarray) -> np.ndarray:
         """Each subject's score against the pooled others, and against all: (bound, subset,
         subject)."""
-        pools, counts = scoring.pools(self.rdms, self.method), _pairs_in(subsets)
+        pools = scoring.pools(self.rdms, self.method)
+        counts = _pairs_in(subsets)
         return np.array([scoring.own_scores(x, self.rdms, self._measure, counts) for x in pools])
 
     def have_a_ceiling(self) -> bool:

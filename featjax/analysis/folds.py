@@ -20,7 +20,8 @@ from featjax.labelled.values import Labelled
 _CODE_VALUES = 16
 # Rows this near, as a share of the usual distance, differ only by rounding. Fewer units than there
 # are directions could be as near by chance.
-_ROUNDING, _DIRECTIONS = 1e-4, 8
+_ROUNDING = 1e-4
+_DIRECTIONS = 8
 
 
 class RowSplit(NamedTuple):
@@ -189,7 +190,8 @@ def design_of(sources: Sequence[Labelled], groups: object) -> Design:
 
     `groups` has each row's; or is False for none, or None for those of the descriptors.
     """
-    first, count = sources[0], sources[0].count or 0
+    first = sources[0]
+    count = sources[0].count or 0
     described = {key: x for source in sources for key, x in source.row_descriptors.items()}
     repeats = [named_design(*sources).stimulus]
     if not is_code(first.values):

@@ -100,7 +100,8 @@ def procrustes(
     first, second = align(both, checks.flag("shared", shared))
 
     def measure(i: over_axes.Index, j: over_axes.Index) -> float:
-        x, y = _shape("a", first.at(i)), _shape("b", second.at(j))
+        x = _shape("a", first.at(i))
+        y = _shape("b", second.at(j))
         return float(np.arccos(min(np.linalg.svd(x.T @ y, compute_uv=False).sum(), 1)))
 
     return over_axes.for_each_cell(measure, [first, second])
@@ -144,7 +145,8 @@ def variance_explained(a: ArrayLike | Labelled, labels: Labels) -> Any:
     0.8
     """
     if isinstance(labels, jax.core.Tracer):
-        a, labels = jnp.asarray(a), jnp.asarray(labels)
+        a = jnp.asarray(a)
+        labels = jnp.asarray(labels)
         if labels.shape != (len(a),):
             raise checks.InputError(f"labels must have shape ({len(a)},), not {labels.shape}.")
         # A class is numbered by its first member, since the count of classes cannot be known.

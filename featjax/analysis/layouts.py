@@ -122,7 +122,8 @@ def _with_units(parts: Sequence[Labelled]) -> list[Labelled]:
             f"Up to {reweighting.MOST_PARTS:,} units can be reweighted, not {most:,}. Pool them, "
             "or take their principal components."
         )
-    count, found = parts[0].count or 0, []
+    count = parts[0].count or 0
+    found = []
     similarity.require_rdms(count, 4 * most * sum(math.prod(x.shape) for x in parts))
     for part in parts:
         if not part.is_rdm:

@@ -46,11 +46,15 @@ def decompose(inputs: Rows, targets: Rows) -> Modes:
     inputs, targets = align_rows("inputs", inputs, "targets", targets)
     u, s, vt = np.linalg.svd(targets.T @ inputs, full_matrices=False)
     rank = int(np.sum(s > _TIE * s[0]))
-    u, s, v = u[:, :rank], s[:rank], vt[:rank].T
+    u = u[:, :rank]
+    s = s[:rank]
+    v = vt[:rank].T
     loadings = inputs @ v
     for group in _ties(s):
         turn = _towards_first_items(loadings[:, group])
-        u[:, group], v[:, group], s[group] = u[:, group] @ turn, v[:, group] @ turn, s[group].mean()
+        u[:, group] = u[:, group] @ turn
+        v[:, group] = v[:, group] @ turn
+        s[group] = s[group].mean()
     return Modes(u, s, v)
 
 

@@ -21,7 +21,8 @@ Values = TypeVar("Values", np.ndarray, jax.Array)
 METRICS = ("correlation", "euclidean", "sqeuclidean", "cosine")
 ANGULAR = ("correlation", "cosine")
 RANK_METHODS = ("spearman", "rho_a", "tau_a")
-UNCENTRED_METHODS, WHITENED_METHODS = ("cosine", "cosine_cov"), ("cosine_cov", "corr_cov")
+UNCENTRED_METHODS = "cosine", "cosine_cov"
+WHITENED_METHODS = "cosine_cov", "corr_cov"
 RDM_METHODS = ("pearson", *RANK_METHODS, "cosine", *WHITENED_METHODS)
 CKA_METHODS = ("cka", "cka_debiased")
 
@@ -30,7 +31,8 @@ def covariances(method: str, products: Values, norms: Values) -> Values:
     """The covariances of RDMs or kernels, from the module's F and s, one row a representation."""
     if method == "cka":
         return products
-    stimuli, totals = norms.shape[1], norms.sum(axis=1)
+    stimuli = norms.shape[1]
+    totals = norms.sum(axis=1)
     deviations = norms - totals[:, None] / stimuli
     weight = stimuli / 2 if method == "pearson" else -stimuli / (stimuli - 2)
     return products - totals[:, None] * totals / (stimuli - 1) + weight * deviations @ deviations.T

@@ -27,14 +27,16 @@ def for_each_cell(measure: Callable[..., Any], sources: Sequence[Labelled], **ow
     for i, first in enumerate(sources):
         for second in sources[:i]:
             for axis in set(first.axes) & set(second.axes):
-                a, b = list(first.axes[axis]), list(second.axes[axis])
+                a = list(first.axes[axis])
+                b = list(second.axes[axis])
                 if a != b and (set(a) != set(b) or len(set(a)) < max(len(a), len(b))):
                     raise InputError(
                         f"{second.name} and {first.name} both have an axis {axis!r}, with "
                         "different labels. Select the same ones, or rename one to cross the two."
                     )
     places = list(xr.broadcast(*xr.align(*places, join="left")))
-    found, failures = {}, []
+    found = {}
+    failures = []
     for cell in np.ndindex(places[0].shape):
         indices = [
             tuple(map(int, np.unravel_index(place.values[cell], source.shape)))

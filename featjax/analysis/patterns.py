@@ -23,7 +23,8 @@ _NEAR = 1e-4
 
 def is_constant(data: Any, metric: str) -> Any:
     """Which patterns have no direction, so that their angle to any other is undefined."""
-    low, high = data.min(axis=1), data.max(axis=1)
+    low = data.min(axis=1)
+    high = data.max(axis=1)
     return (low == high) & ((metric == "correlation") | (high == 0))
 
 
@@ -67,9 +68,11 @@ class Patterns:
     """
 
     def __init__(self, name: str, values: object, metric: str, constant: str = "error") -> None:
-        self.name, self.metric = name, metric
+        self.name = name
+        self.metric = metric
         self._data = data = checks.patterns(name, values)
-        self.stimuli, self._angular = len(data), metric in moments.ANGULAR
+        self.stimuli = len(data)
+        self._angular = metric in moments.ANGULAR
         self._constant = is_constant(data, metric) & self._angular
         if constant == "error" and self._constant.any():
             stimuli = np.flatnonzero(self._constant).tolist()
@@ -83,7 +86,8 @@ class Patterns:
         small = self.stimuli * self.units <= BLOCK_VALUES
         parts = [slice(None)] if small else _strips(self.stimuli, self.units)
         # The centre is found relative to the first pattern, so that equal patterns give exactly 0.
-        self._centre, self._whole = self._raw_points(slice(0, 1))[0], None
+        self._centre = self._raw_points(slice(0, 1))[0]
+        self._whole = None
         total = np.zeros(self.units)
         for part in parts:
             points = self.points(part)
@@ -134,7 +138,8 @@ class Patterns:
         condensed = np.empty(n * (n - 1) // 2)
         for rows, columns in tiles([self]):
             for i, row in enumerate(self.distances(rows, columns), start=rows.start):
-                first, before = max(i + 1, columns.start), i * (2 * n - i - 3) // 2 - 1
+                first = max(i + 1, columns.start)
+                before = i * (2 * n - i - 3) // 2 - 1
                 condensed[before + first : before + columns.stop] = row[first - columns.start :]
         condensed *= self.unit ** (2 if self.metric == "sqeuclidean" else 1)
         return condensed
@@ -144,7 +149,8 @@ class Patterns:
         members = scipy.sparse.csc_array((np.ones(len(codes)), (codes, np.arange(len(codes)))))
         parts = _strips(self.stimuli, self.units)
         sums: Any = sum(members[:, part] @ self.points(part) for part in parts)
-        between, total = _squares(sums) @ (1 / np.bincount(codes)), self.norms.sum()
+        between = _squares(sums) @ (1 / np.bincount(codes))
+        total = self.norms.sum()
         return float(between / total) if total else np.nan
 
 
@@ -170,7 +176,8 @@ def _squared_distances(
             continue
         # The points near this one are a cluster, which is handled at once around its own origin.
         rows = np.flatnonzero(near[:, columns[0]])
-        c, d = a[rows] - a[i], b[columns] - a[i]
+        c = a[rows] - a[i]
+        d = b[columns] - a[i]
         cluster = np.ix_(rows, columns)
         squared[cluster] = _squared_distances(c, d, _squares(c), _squares(d))
         near[cluster] = False
@@ -192,7 +199,8 @@ def tiles(representations: Sequence[Patterns]) -> Iterator[tuple[slice, slice]]:
 
 def gram_products(representations: Sequence[Patterns]) -> np.ndarray:
     """⟨Kᵃ, Kᵇ⟩ for every pair, summed over units or over stimuli, whichever costs less."""
-    stimuli, widths = representations[0].stimuli, [each.units for each in representations]
+    stimuli = representations[0].stimuli
+    widths = [each.units for each in representations]
     products = np.zeros((len(widths), len(widths)))
     if sum(widths) > stimuli or max(widths) ** 2 > 2 * BLOCK_VALUES:
         for rows, columns in tiles(representations):
@@ -216,7 +224,8 @@ def correlate(representations: Sequence[Patterns], method: str) -> np.ndarray:
     # Sums are taken around the root mean square distance, which is close to the mean.
     stimuli = representations[0].stimuli
     typical = np.sqrt([2 * each.norms.sum() / (stimuli - 1) for each in representations])
-    sums, products = 0 * typical, np.zeros((len(typical), len(typical)))
+    sums = 0 * typical
+    products = np.zeros((len(typical), len(typical)))
     for rows, columns in tiles(representations):
         upper: Any = np.triu_indices(rows.stop - rows.start, 1) if rows == columns else ...
         values = np.stack(

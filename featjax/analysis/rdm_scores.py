@@ -31,7 +31,10 @@ class Comparison:
         draws: Draws | None,
         folds: np.ndarray | None,
     ) -> None:
-        self._data, self._controls, self._draws, self._folds = data, controls, draws, folds
+        self._data = data
+        self._controls = controls
+        self._draws = draws
+        self._folds = folds
         self._measure = scoring.holding_constant(method, controls, data)
         self._agreement = Agreement.of(data, self._measure)
         others, _ = scoring.pools(data, self._measure.method)
@@ -71,7 +74,8 @@ class Comparison:
         return found
 
     def _against_ceiling(self, scores: Scores, tests: Tests) -> Results:
-        agreement, gaps = self._agreement, self._lower.minus(scores)
+        agreement = self._agreement
+        gaps = self._lower.minus(scores)
         shortfall = tests.sampling.estimate(gaps, agreement.over_subjects(gaps.values))
         lower, upper = agreement.bounds()
         return {
@@ -89,7 +93,8 @@ class Comparison:
         models = stack if len(used) == len(stack) else stack[used]
         each = [self._scores(models, target, self._measure) for target in targets]
         _warn_of_constants(each[0].values, models)
-        places, absent = places.reshape(rows.shape), (rows < 0)[..., None]
+        places = places.reshape(rows.shape)
+        absent = (rows < 0)[..., None]
         return [
             Scores(
                 np.where(absent, np.nan, values[places]), np.where(absent, np.nan, moves[:, places])
@@ -102,20 +107,23 @@ class Comparison:
     ) -> tuple[list[Scores], np.ndarray]:
         """The same for weighted sums over the last axis of `rows`; and the weights."""
         assert self._folds is not None
-        data, shape = self._data, (*rows.shape[:-1], len(self._data))
+        data = self._data
+        shape = *rows.shape[:-1], len(self._data)
         resamples = 0 if self._draws is None else self._draws.size
         found = [
             Scores(np.full(shape, np.nan), np.full((resamples, *shape), np.nan, np.float32))
             for _ in targets
         ]
-        weights, present = np.full(rows.shape, np.nan), ~np.isnan(data).all(axis=0)
+        weights = np.full(rows.shape, np.nan)
+        present = ~np.isnan(data).all(axis=0)
         for cell in np.ndindex(rows.shape[:-1]):
             usable = (rows[cell] >= 0) & ~np.isnan(stack[rows[cell]][:, present]).any(axis=1)
             distinct, places = np.unique(rows[cell][usable], return_inverse=True)
             if not len(distinct):
                 continue
             parts = stack[distinct]
-            predicted, widening = np.broadcast_to(parts[0], data.shape), 1.0
+            predicted = np.broadcast_to(parts[0], data.shape)
+            widening = 1.0
             if len(parts) > 1:
                 predicted, shares = reweighting.predictions(parts, data, self._measure, self._folds)
                 weights[cell][usable] = shares[places]
@@ -128,7 +136,8 @@ class Comparison:
 
     def partition(self, models: np.ndarray, tests: Tests) -> Results:
         """What each of (model, pair) adds, once the others and the controls are held constant."""
-        method, each = self._measure.as_correlation().method, []
+        method = self._measure.as_correlation().method
+        each = []
         for i, model in enumerate(models):
             others = np.delete(models, i, axis=0)
             others = others[~np.isnan(others).all(axis=1)]
@@ -142,7 +151,8 @@ class Comparison:
 
     def _shares_of_variance(self, models: np.ndarray) -> Results:
         """Of a linear fit. 1 − R² is the product of each model's 1 − r², given those before it."""
-        measure, present = self._measure.as_correlation(), ~np.isnan(self._data)
+        measure = self._measure.as_correlation()
+        present = ~np.isnan(self._data)
         terms = scoring.pooled_scores(np.where(present.any(axis=0), models, np.nan), measure.method)
         data = np.where(present, scoring.pooled_scores(self._data, measure.method), np.nan)
         fixed = terms[:0] if measure.terms is None else measure.terms

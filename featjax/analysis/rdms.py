@@ -34,7 +34,8 @@ def scores(values: np.ndarray, method: str) -> np.ndarray:
 
 def correlate(vectors: Sequence[np.ndarray], method: str) -> np.ndarray:
     """Every two vectors of `scores`. They are read in blocks, so they may wait on disk."""
-    count, products = len(vectors[0]), np.zeros((len(vectors), len(vectors)))
+    count = len(vectors[0])
+    products = np.zeros((len(vectors), len(vectors)))
     for start in range(0, count, step := max(_BLOCK_VALUES // len(vectors), 1)):
         block = np.stack([vector[start : start + step] for vector in vectors], dtype=np.float64)
         products += block @ block.T
@@ -115,7 +116,8 @@ def _size(pairs: int) -> str:
 
 def centred_ranks(xp: ModuleType, values: Values, tied: float = 0) -> Values:
     """Ranks less their mean. Values within a share `tied` of each other have their mean rank."""
-    order, count = xp.argsort(values), len(values)
+    order = xp.argsort(values)
+    count = len(values)
     ordered = values[order]
     rises = xp.diff(ordered) > tied * xp.abs(ordered[1:])
     del ordered

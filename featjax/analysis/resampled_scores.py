@@ -14,7 +14,8 @@ from featjax.analysis import patterns, scoring, whitening
 from featjax.analysis.moments import UNCENTRED_METHODS, WHITENED_METHODS
 from featjax.analysis.scoring import Measure
 
-_BLOCK_VALUES, _CACHED_VALUES = 2**21, 2**17
+_BLOCK_VALUES = 2**21
+_CACHED_VALUES = 2**17
 # For so few sums, making each pair's count would be most of the work.
 _FEW_SUMS = 12
 
@@ -34,7 +35,8 @@ class Draws(NamedTuple):
     @classmethod
     def of(cls, stimuli: int, resamples: int, seed: int) -> "Draws":
         """There are a quarter as many resamples of the pairs."""
-        rng, pairs = np.random.default_rng(seed), stimuli * (stimuli - 1) // 2
+        rng = np.random.default_rng(seed)
+        pairs = stimuli * (stimuli - 1) // 2
         drawn = rng.multinomial(stimuli, np.full(stimuli, 1 / stimuli), resamples)
         count = max(resamples // 4, 2)
         halves = rng.integers(256, size=(pairs, -(-count // 8)), dtype=np.uint8)
@@ -47,7 +49,8 @@ class Draws(NamedTuple):
     def weights(self, kept: np.ndarray, most: int) -> Iterator[tuple[slice, np.ndarray]]:
         """Up to `most` of the `kept` pairs at a time, and their counts as (pair, resample)."""
         first, second = np.triu_indices(len(self.stimuli), 1)
-        pairs, split = np.flatnonzero(kept), self.stimuli.shape[1]
+        pairs = np.flatnonzero(kept)
+        split = self.stimuli.shape[1]
         for part in patterns.blocks(len(pairs), most):
             own = pairs[part]
             counts = np.empty((len(own), self.size), np.float32)
@@ -58,9 +61,11 @@ class Draws(NamedTuple):
     def totals(self, terms: Float[np.ndarray, "term pair"], kept: np.ndarray) -> np.ndarray:
         """The terms times the `weights`, as (term, resample), without making those. A pair's count
         is a product of two, so each sum over stimuli is a quadratic form."""
-        count, pairs = len(self.stimuli), np.flatnonzero(kept)
+        count = len(self.stimuli)
+        pairs = np.flatnonzero(kept)
         first, second = (ends[pairs] for ends in np.triu_indices(count, 1))
-        matrix, of_stimuli = np.zeros((count, count), np.float32), []
+        matrix = np.zeros((count, count), np.float32)
+        of_stimuli = []
         for term in terms:
             matrix[first, second] = term
             of_stimuli.append(np.einsum("sr,sr->r", matrix @ self.stimuli, self.stimuli))
@@ -111,13 +116,15 @@ def _moves(
     a: np.ndarray, b: np.ndarray, measure: Measure, kept: np.ndarray, draws: Draws
 ) -> np.ndarray:
     """(resample, ...), for entries (..., entry) that broadcast against each other."""
-    method, pairs = measure.method, int(kept.sum())
+    method = measure.method
+    pairs = int(kept.sum())
     shapes = [(), a.shape[:-1], b.shape[:-1], a.shape[:-1], b.shape[:-1]]
     shapes.append(np.broadcast_shapes(a.shape[:-1], b.shape[:-1]))
     sizes = [int(np.prod(shape)) for shape in shapes]
 
     def terms(part: slice) -> np.ndarray:
-        x, y = a[..., part], b[..., part]
+        x = a[..., part]
+        y = b[..., part]
         each = np.ones(x.shape[-1], np.float32), x, y, x * x, y * y, x * y
         return np.vstack([term.reshape(-1, x.shape[-1]) for term in each])
 
@@ -149,7 +156,9 @@ def _moves(
             for each, shape in zip(np.split(sums, np.cumsum(sizes)[:-1]), shapes, strict=True)
         )
         if method not in (*UNCENTRED_METHODS, *WHITENED_METHODS):
-            xx, yy, xy = xx - x * x, yy - y * y, xy - x * y
+            xx = xx - x * x
+            yy = yy - y * y
+            xy = xy - x * y
         for spread in xx, yy:
             xy /= np.sqrt(np.where(spread > 1e-5 * spread[..., -1:], spread, np.nan))
     if method in ("rho_a", "tau_a"):

@@ -210,10 +210,8 @@ def _interval(
     resamples: int,
     seed: int,
 ) -> Interval:
-    value, stimuli = (
-        similarity.among_cells(both, metric, method, constant)[0, 1],
-        both[0][1].count or 0,
-    )
+    value = similarity.among_cells(both, metric, method, constant)[0, 1]
+    stimuli = both[0][1].count or 0
     if stimuli < FEWEST_STIMULI:
         return Interval(value.item(), np.nan, np.nan)
     if method in moments.CKA_METHODS:
@@ -254,7 +252,8 @@ def _cka_of_half(points: list[np.ndarray], method: str, rng: np.random.Generator
 def _cka_over_pairs(points: list[np.ndarray], method: str, rng: np.random.Generator) -> np.ndarray:
     """The variance that resampling pairs would give: the sum of each pair's squared influence."""
     stimuli = len(points[0])
-    rows, grams = rng.permutation(stimuli)[:_SAMPLE], []
+    rows = rng.permutation(stimuli)[:_SAMPLE]
+    grams = []
     for x in points:
         gram = x[rows] @ x[rows].T
         if method == "cka_debiased":

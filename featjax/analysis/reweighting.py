@@ -10,7 +10,8 @@ from jaxtyping import Float
 from featjax.analysis import scoring
 from featjax.analysis.scoring import Measure
 
-FOLDS, FEWEST_STIMULI = 5, 10
+FOLDS = 5
+FEWEST_STIMULI = 10
 MOST_PARTS = 1024
 # The folds fit each other's weights, so chance in one recurs in the others' scores. A resample of
 # fixed predictions does not show that. It adds at most as much variance again.
@@ -41,14 +42,19 @@ def predictions(
     Each pair is predicted by weights that were fitted without the folds of its two stimuli. The fit
     is by least squares, to the pool that `measure`'s ceiling would use.
     """
-    known, taught = ~np.isnan(data), teachers(len(data)).astype(float)
-    present, linear = known.any(axis=0), measure.linear()
+    known = ~np.isnan(data)
+    taught = teachers(len(data)).astype(float)
+    present = known.any(axis=0)
+    linear = measure.linear()
     x = scoring.pooled_scores(np.where(present, parts, np.nan), linear.method)
-    total, seen = taught @ scoring.pooled_scores(data, measure.method), taught @ known
+    total = taught @ scoring.pooled_scores(data, measure.method)
+    seen = taught @ known
     usual = total.sum(axis=1, keepdims=True) / np.maximum(seen.sum(axis=1, keepdims=True), 1)
     both = np.vstack([x, np.where(seen > 0, total / np.maximum(seen, 1), usual)])
-    overlap, ends = x @ x.T, np.sort(folds[np.array(np.triu_indices(len(folds), 1))], axis=0)
-    found, shares = np.empty(data.shape), []
+    overlap = x @ x.T
+    ends = np.sort(folds[np.array(np.triu_indices(len(folds), 1))], axis=0)
+    found = np.empty(data.shape)
+    shares = []
     for block in itertools.combinations_with_replacement(range(FOLDS), 2):
         train = present & ((ends != block[0]) & (ends != block[1])).all(axis=0)
         weights = np.ones((len(data), len(x)))

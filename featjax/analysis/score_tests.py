@@ -14,7 +14,8 @@ MOST_PAIRED = 200
 _CONTROL = "untrained"
 _TESTS = ("p_zero", "p_ceiling", "p_chance", "p_untrained", "p_unique")
 # What a cluster test needs is kept under the name of its p, with these endings, until it is made.
-_SCORES, _SHIFTS = ":scores", ":shifts"
+_SCORES = ":scores"
+_SHIFTS = ":shifts"
 Results = dict[str, ArrayLike]
 # The dimensions that results have after the models' own.
 _LAST_DIMS = {

@@ -51,8 +51,10 @@ def pools(data: np.ndarray, method: str) -> tuple[np.ndarray, np.ndarray]:
 
     Rank methods pool ranks, and the others values of one size. A missing entry is left out.
     """
-    present, scores = ~np.isnan(data), pooled_scores(data, method)
-    total, count = scores.sum(axis=0), present.sum(axis=0)
+    present = ~np.isnan(data)
+    scores = pooled_scores(data, method)
+    total = scores.sum(axis=0)
+    count = present.sum(axis=0)
     with np.errstate(invalid="ignore", divide="ignore"):
         others = np.where(count > present, (total - scores) / (count - present), np.nan)
         return others, np.broadcast_to(total / count, data.shape)
@@ -60,7 +62,8 @@ def pools(data: np.ndarray, method: str) -> tuple[np.ndarray, np.ndarray]:
 
 def pooled_scores(data: np.ndarray, method: str) -> np.ndarray:
     """What `pools` adds up, with 0 for a missing entry."""
-    present, scores = ~np.isnan(data), np.zeros(data.shape)
+    present = ~np.isnan(data)
+    scores = np.zeros(data.shape)
     most = present.sum(axis=1).max()
     for own, values, kept in zip(scores, data, present, strict=True):
         if kept.sum() > 2:
@@ -109,7 +112,8 @@ def own_scores(
 
 def with_same_pairs(data: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The subjects who have the same pairs, and those pairs, wherever there are enough."""
-    present, groups = ~np.isnan(data), collections.defaultdict(list)
+    present = ~np.isnan(data)
+    groups = collections.defaultdict(list)
     for subject, mask in enumerate(np.packbits(present, axis=1)):
         groups[mask.tobytes()].append(subject)
     return ((np.array(x), present[x[0]]) for x in groups.values() if present[x[0]].sum() > 2)
@@ -120,13 +124,14 @@ def vectors(
 ) -> tuple[np.ndarray, np.ndarray]:
     """(rdm, entry), whose cosines are the measure; and their squared lengths before any terms were
     taken out. `values` are `rdms.scores` of the `kept` pairs."""
-    method, count = measure.method, len(values)
+    method = measure.method
+    count = len(values)
     z = values if measure.terms is None else np.vstack([values, measure.terms[:, kept]])
     if method not in UNCENTRED_METHODS:
         z = z - z.mean(axis=1, keepdims=True)
     if method in WHITENED_METHODS:
         z = whitening.whitened(z, kept)
-    z, terms = z[:count], z[count:]
+    z, terms = np.split(z, [count])
     squares = _squares(z)
     if len(terms):
         terms = terms / np.sqrt(np.maximum(_squares(terms), 1e-300))[:, None]
@@ -158,7 +163,8 @@ def _complete(
     models: np.ndarray, data: np.ndarray, measure: Measure, counts: np.ndarray, kept: np.ndarray
 ) -> np.ndarray:
     """(weighting, model, subject), of RDMs that have all of the `kept` pairs."""
-    method, split = measure.method, len(models)
+    method = measure.method
+    split = len(models)
     both = scores_of_each(np.vstack([models, data]), method)
     if method == "tau_a":
         return _tau_a(both, split, counts)
@@ -186,7 +192,8 @@ def _correlations(
 ) -> np.ndarray:
     """Of the first `split` vectors of (weighting, rdm, entry) with the rest."""
     total = counts.sum(axis=1, dtype=float)[:, None, None]
-    products, squares = z[:, :split] @ z[:, split:].mT / total, squares[..., None] / total
+    products = z[:, :split] @ z[:, split:].mT / total
+    squares = squares[..., None] / total
     # What rounding leaves of a constant is not a spread.
     squares[squares < 1e-22] = np.nan
     return correlation_of(np, products, squares[:, :split], squares[:, split:].mT, total, method)

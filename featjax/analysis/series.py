@@ -21,7 +21,8 @@ from featjax.labelled.values import ROWS, Labelled
 # So many columns stand for all.
 _COLUMNS = 256
 # A resemblance counts if it is so many standard errors from 0, and ends below this share of itself.
-_SURE, _FADED = 3, 0.15
+_SURE = 3
+_FADED = 0.15
 # Categories of so few rows lose nothing if they are taken for a series.
 _SHORT = 4
 _FEWEST_ROWS = 20
@@ -120,7 +121,8 @@ class _Series:
         for lags in (1,), (1, 2, 3, 4):
             products = np.concatenate(list(map(self._products, lags)))
             if len(products) >= _FEWEST_ROWS // 2:
-                mean, error = products.mean(), products.std() / np.sqrt(len(products))
+                mean = products.mean()
+                error = products.std() / np.sqrt(len(products))
                 if mean > _SURE * error or mean < -_SURE * error - 2 * self._bias - _FADED:
                     return True
         return False
@@ -143,7 +145,8 @@ class _Series:
         """Whether a curve through every other row predicts the rest better than steps do. This
         finds a slow drift under noise that hides it from one row to the next."""
         length = len(self._z) // 2 * 2
-        seen, unseen = self._z[:length:2], self._z[1:length:2]
+        seen = self._z[:length:2]
+        unseen = self._z[1:length:2]
         steps = min(4 * len(self._z) // self.reach(), _MOST_STEPS)
         of_curve = _errors_of_curve(seen, unseen)
         explained = 1 - of_curve.sum() / _squared_distances(unseen, seen.mean(axis=0)).sum()
@@ -158,7 +161,8 @@ class _Series:
         Under steps, only the rows that are parted by one favour the next row. Their share is that
         by which the autocorrelation has fallen.
         """
-        z, first = self._z, self._correlation(1)
+        z = self._z
+        first = self._correlation(1)
         to_next = _squared_distances(z[1:], z[:-1])
         for lag in (2, 4, 8, 16):
             usable = self._comparable(lag) & self._comparable(1)[: 1 - lag]
@@ -191,7 +195,8 @@ def _errors_of_curve(seen: np.ndarray, unseen: np.ndarray) -> np.ndarray:
 
 def _errors_of_steps(seen: np.ndarray, unseen: np.ndarray, most: int) -> np.ndarray:
     """The same under the best of up to `most` flat stretches, found by binary segmentation."""
-    errors, cuts = np.empty(len(seen)), list[tuple[float, int, int, int]]()
+    errors = np.empty(len(seen))
+    cuts = list[tuple[float, int, int, int]]()
 
     def add_stretch(start: int, stop: int) -> None:
         level = seen[start:stop].mean(axis=0)
@@ -200,10 +205,8 @@ def _errors_of_steps(seen: np.ndarray, unseen: np.ndarray, most: int) -> np.ndar
             after = _squared_distances(unseen[stop - 1], seen[stop : stop + _SHORT].mean(axis=0))
             errors[stop - 1] = min(errors[stop - 1], after)
         if stop - start > 1:
-            sums, before = (
-                np.cumsum(seen[start : stop - 1] - level, axis=0),
-                np.arange(1, stop - start),
-            )
+            sums = np.cumsum(seen[start : stop - 1] - level, axis=0)
+            before = np.arange(1, stop - start)
             gains = np.sum(sums**2, axis=1) * (1 / before + 1 / before[::-1])
             heapq.heappush(cuts, (-gains.max(), start, start + 1 + int(gains.argmax()), stop))
 

@@ -164,8 +164,10 @@ def _between_two(
     metric = checked_metric(metric, method, constant)
     _check_stimuli({"a": len(a), "b": len(b)}, method)
     if checks.flag("standardize", standardize):
-        a, b = traced.standardized(a), traced.standardized(b)
-    x, y = traced.points(a, metric, constant), traced.points(b, metric, constant)
+        a = traced.standardized(a)
+        b = traced.standardized(b)
+    x = traced.points(a, metric, constant)
+    y = traced.points(b, metric, constant)
     return traced.similarity(x, y, metric, method)
 
 
@@ -342,7 +344,8 @@ def pairwise(
     sources = match_arguments(
         dict(zip(names, given.values(), strict=True)), method, "activations", shared, standardize
     )
-    named, labels = [], []
+    named = []
+    labels = []
     for title, source in zip(titles, sources, strict=True):
         for index in np.ndindex(source.shape):
             cell = [

@@ -27,7 +27,8 @@ _SUBJECT_PART = re.compile(
 )
 _SCAN_PART = re.compile(r"(?i)(?<![a-z])(ses-[a-z0-9]+|(session|sess|ses|run|scan)[-_ ]?\d+)")
 # Labels that came with no heading are kept under headings that no user would write.
-_LIST, _UNNAMED = "<list>", "<axis {}>"
+_LIST = "<list>"
+_UNNAMED = "<axis {}>"
 _PROBED = ("state", "layer")
 
 # For each heading, every RDM's label.
@@ -247,7 +248,8 @@ def _subjects(
 
 def _table(given: Sequence[WithAxes], names: Sequence[str] | None) -> tuple[Descriptors, set[str]]:
     """What is known of each RDM, and which headings are axes that the user named."""
-    listed, depth = _LIST, len(given[0].axes)
+    listed = _LIST
+    depth = len(given[0].axes)
     if names is not None:
         checks.distinct("data_axes", names)
         if len(names) == depth + 1:
@@ -258,7 +260,8 @@ def _table(given: Sequence[WithAxes], names: Sequence[str] | None) -> tuple[Desc
                 "of the list of files or arrays. Each must have as many."
             )
         given = [x.renamed(x.name, names) for x in given]
-    parts, axes = [], {listed} - {_LIST}
+    parts = []
+    axes = {listed} - {_LIST}
     for source in given:
         cells = np.indices(source.shape).reshape(len(source.shape), int(np.prod(source.shape)))
         own = {listed: [source.name] * cells.shape[1]}

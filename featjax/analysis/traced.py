@@ -73,7 +73,8 @@ def similarity(a: jax.Array, b: jax.Array, metric: str, method: str) -> jax.Arra
     if method in moments.RDM_METHODS[1:] or metric == "euclidean":
         first, second = (rdm(x / _power_of_two(x), metric) for x in (a, b))
         if method in moments.RANK_METHODS:
-            first, second = _restore_ties(first), _restore_ties(second)
+            first = _restore_ties(first)
+            second = _restore_ties(second)
         return compare(first, second, method)
     both = [x / _power_of_two(x) for x in (_centre(a, axis=0), _centre(b, axis=0))]
     with jax.default_matmul_precision("highest"):
@@ -89,7 +90,8 @@ def similarity(a: jax.Array, b: jax.Array, metric: str, method: str) -> jax.Arra
 def _restore_ties(values: jax.Array) -> jax.Array:
     """Makes equal again the distances that only rounding has set apart."""
     order = jnp.argsort(values)
-    ordered, index = values[order], jnp.arange(len(values))
+    ordered = values[order]
+    index = jnp.arange(len(values))
     rounding = 8 * jnp.finfo(values.dtype).eps * ordered
     starts = jnp.diff(ordered, prepend=-jnp.inf) > rounding
     first = ordered[lax.cummax(jnp.where(starts, index, 0))]
@@ -104,8 +106,10 @@ def _bounds(values: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 def compare(a: jax.Array, b: jax.Array, method: str) -> jax.Array:
     """Two condensed RDMs; NaN if either has a missing entry."""
-    a, b = _floats(a), _floats(b)
-    count, missing = len(a), jnp.isnan(a).any() | jnp.isnan(b).any()
+    a = _floats(a)
+    b = _floats(b)
+    count = len(a)
+    missing = jnp.isnan(a).any() | jnp.isnan(b).any()
     if method == "tau_a":
         return jnp.where(missing, jnp.nan, _tau_a(a, b))
     if method in moments.RANK_METHODS:
@@ -121,8 +125,10 @@ def compare(a: jax.Array, b: jax.Array, method: str) -> jax.Array:
 
 def _tau_a(a: jax.Array, b: jax.Array) -> jax.Array:
     """(concordant − discordant) / all pairs, by one stable sort for each bit of b's ranks."""
-    count, index = len(a), jnp.arange(len(a))
-    (x, x_end), (y, y_end) = _bounds(a), _bounds(b)
+    count = len(a)
+    index = jnp.arange(len(a))
+    x, x_end = _bounds(a)
+    y, y_end = _bounds(b)
     ties = (x_end - x - 1).astype(a.dtype).sum() / 2 + (y_end - y - 1).astype(a.dtype).sum() / 2
     x, y = lax.sort((x, y), num_keys=2)
 

@@ -145,7 +145,9 @@ def _skew(values: np.ndarray) -> float:
     Positive values that spread widely must have a long upper tail, whether or not a small sample
     has met it. They get at least a log-normal's.
     """
-    count, mean, deviation = len(values), values.mean(), values.std(ddof=1)
+    count = len(values)
+    mean = values.mean()
+    deviation = values.std(ddof=1)
     seen = np.sum(((values - mean) / deviation) ** 3) * count / ((count - 1) * (count - 2))
     skew = seen if count >= _FEWEST_FOR_SKEW and abs(seen) > 1 else 0
     if values.min() > 0 and seen > 0 and (variation := deviation / mean) > 0.5:
@@ -225,7 +227,8 @@ class _Pairs(NamedTuple):
         runs, ends = np.unique_inverse([rows, columns + len(matrix) * (not same_runs)])
         sets = [runs >= 0] if same_runs else [runs < len(matrix), runs >= len(matrix)]
         centred = values - over_units(values).mean
-        sums, counts = np.bincount(ends.ravel(), np.tile(centred, 2)), np.bincount(ends.ravel())
+        sums = np.bincount(ends.ravel(), np.tile(centred, 2))
+        counts = np.bincount(ends.ravel())
         normal = np.diag(counts).astype(np.float64)
         normal[ends[0], ends[1]] = normal[ends[1], ends[0]] = 1
         effects, _, rank, _ = np.linalg.lstsq(normal, sums)
@@ -242,12 +245,14 @@ def over_runs(matrix: np.ndarray, same_runs: bool = True) -> Estimate:
     """The mean of (run, run), with the jackknife's error. That counts each pair's noise twice, so
     the excess is taken off."""
     values, sets, sums, counts, noise = _Pairs.of(matrix, same_runs)
-    plain, sizes = over_units(values), [int(own.sum()) for own in sets]
+    plain = over_units(values)
+    sizes = [int(own.sum()) for own in sets]
     if min(max(sizes), len(values)) < FEWEST_UNITS:
         return plain._replace(error=np.array(np.nan))
     if min(sizes) == 1:  # One run against several, which are then the units.
         return plain
-    jackknives, variance = [], noise / len(values)
+    jackknives = []
+    variance = noise / len(values)
     for own, size in zip(sets, sizes, strict=True):
         left = np.maximum(len(values) - counts[own], 1)
         jackknives.append((size - 1) * np.var(sums[own] / left))

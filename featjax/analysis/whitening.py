@@ -28,7 +28,8 @@ def whitened(x: Float[np.ndarray, "rdm pair"], kept: np.ndarray) -> np.ndarray:
     """Vectors whose plain products are the whitened ones, with an entry for each pair and then for
     each stimulus. `kept` marks these pairs among all."""
     members = _members(kept)
-    sums, stimuli = members.T @ x.T, members.shape[1]
+    sums = members.T @ x.T
+    stimuli = members.shape[1]
     if kept.all():  # The normal equations are then nI + 11ᵀ.
         effects = (sums - sums.mean(axis=0) / 2) / stimuli
     else:

@@ -245,7 +245,8 @@ def class_numbers(splits: Mapping[str, tuple[object, int]]) -> tuple[np.ndarray,
         raise InputError(f"{first} holds a single class, {known[0].item()!r}; two are needed.")
     if known.dtype.kind == "f" and len(known) > max(len(places) / 2, 2) and (known % 1).any():
         raise InputError(f"{first} looks continuous, but must name classes. Bin it first.")
-    numbers, codes = {label: i for i, label in enumerate(known.tolist())}, []
+    numbers = {label: i for i, label in enumerate(known.tolist())}
+    codes = []
     for name, (labels, places) in found.items():
         if unseen := [repr(label) for label in labels.tolist() if label not in numbers]:
             raise InputError(f"{name} holds {listing(unseen)}, which {first} lacks.")
@@ -255,7 +256,8 @@ def class_numbers(splits: Mapping[str, tuple[object, int]]) -> tuple[np.ndarray,
 
 def matching_rows(name_a: str, a: object, name_b: str, b: object) -> tuple[np.ndarray, np.ndarray]:
     """Two finite matrices that describe the same items, one a row."""
-    a, b = array(name_a, a, 2), array(name_b, b, 2)
+    a = array(name_a, a, 2)
+    b = array(name_b, b, 2)
     if len(a) != len(b):
         raise InputError(
             f"{name_a} has {len(a)} rows and {name_b} has {len(b)}; both need one row per item."

@@ -13,7 +13,8 @@ from jaxtyping import PyTree
 
 from featjax.base import checks, machine
 
-_CELLS, _WHOLE = PartitionSpec("cell"), PartitionSpec()
+_CELLS = PartitionSpec("cell")
+_WHOLE = PartitionSpec()
 # The share of an accelerator's memory that a dataset may take.
 _DATA_SHARE = 1 / 3
 # The operations that a core's C kernel does in the 20 µs or so that an accelerator needs to launch
@@ -106,7 +107,8 @@ def shard(function: Callable[..., PyTree]) -> jax.stages.Wrapped:
     """
     if count() == 1:
         return jax.jit(function)
-    mesh, specs = _shardings()[0].mesh, (_CELLS, _WHOLE)
+    mesh = _shardings()[0].mesh
+    specs = _CELLS, _WHOLE
     each = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=_CELLS, check_vma=False)
     return jax.jit(each, in_shardings=_shardings())
 

@@ -13,7 +13,8 @@ from numpy.typing import DTypeLike
 
 from featjax.base.checks import InputError
 
-_CGROUPS, _OWN_CGROUPS = Path("/sys/fs/cgroup"), Path("/proc/self/cgroup")
+_CGROUPS = Path("/sys/fs/cgroup")
+_OWN_CGROUPS = Path("/proc/self/cgroup")
 # Versions 2 and 1 of: the limit, what is in use, and the part of that which is only a cache.
 _MEMORY_FILES = (
     ("memory.max", "memory.current", "inactive_file"),
@@ -55,7 +56,8 @@ def _cgroups(controller: str) -> set[Path]:
     for line in _words(_OWN_CGROUPS):
         controllers, _, place = line.partition(":")[2].partition(":")
         if not controllers or controller in controllers.split(","):
-            own, root = Path(place.lstrip("/")), _CGROUPS / (controllers and controller)
+            own = Path(place.lstrip("/"))
+            root = _CGROUPS / (controllers and controller)
             found |= {root / each for each in (own, *own.parents)}
     return found
 

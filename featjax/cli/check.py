@@ -57,7 +57,8 @@ def _agreement(case: conformance.Case) -> tuple[bool, str]:
         place = " on the host" * devices.needs_host(case.dtype == "float64")
     except InputError:
         return True, "not run: this device lacks float64"
-    mismatch, limit = case.mismatch(choose_backend), conformance.TOLERANCES[case.dtype]
+    mismatch = case.mismatch(choose_backend)
+    limit = conformance.TOLERANCES[case.dtype]
     verdict = "agrees" if mismatch <= 1 else "MISMATCH"
     return mismatch <= 1, f"{mismatch * limit:.1e}, {verdict}{place} (limit {limit:.0e})"
 

@@ -24,13 +24,15 @@ if TYPE_CHECKING:
 
 
 def main(options: Namespace) -> None:
-    metric, method = options.metric, options.method
+    metric = options.metric
+    method = options.method
     similarity.checked_metric(metric, method, options.constant)
     if options.bootstrap is not None:
         checks.integer("--bootstrap", options.bootstrap, minimum=2)
     endings = {"out": output.TABLES, "plot": output.PLOTS, "save_rdms": rsatoolbox.ENDINGS}
     paths = output.destinations(options, options.files, **endings)
-    outputs, saved = Outputs("compare", paths), options.save_rdms
+    outputs = Outputs("compare", paths)
+    saved = options.save_rdms
 
     own = inputs.options_of(options, options.files)
     files = [
@@ -59,7 +61,8 @@ def main(options: Namespace) -> None:
     matrix = analysis.pairwise(values, **how)
     if len(files) == 2:
         matrix = matrix[: len(files[0]), len(files[0]) :]
-    rows, columns = matrix.a.values.tolist(), matrix.b.values.tolist()
+    rows = matrix.a.values.tolist()
+    columns = matrix.b.values.tolist()
     pairs = itertools.product(rows, columns) if len(files) == 2 else itertools.combinations(rows, 2)
 
     scores = []

@@ -75,7 +75,8 @@ def _with_labels(
 ) -> list[tuple[Labelled, dict[str, list[str]], list[str] | bool | None]]:
     """Each layer's labelled rows, their label sets, and `decode`'s groups."""
     layout = Layout(**{k: x for k, x in of_labels.items() if k in ("names", *inputs.OF_ANY_TABLE)})
-    column, found = None if options.groups == "none" else options.groups, []
+    column = None if options.groups == "none" else options.groups
+    found = []
     for (count, stimuli), alike in itertools.groupby(layers, lambda x: (x.count or 0, x.stimuli)):
         read = read_labels(options.labels, count, stimuli, column, layout, options.shared)
         inputs.say(f"{options.labels}: {read.summary}")

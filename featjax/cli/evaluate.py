@@ -60,14 +60,12 @@ def run(options: Namespace, stem: str, data_kind: str | None, **passed: Any) -> 
         options.out = str(Path(options.out, f"{stem}.csv"))
     paths = output.destinations(options, files, out=output.TABLES, plot=output.PLOTS)
     out = paths["--out"]
-    pairs, whole, figure = (
-        out.with_stem(f"{out.stem}_pairs"),
-        *map(out.with_suffix, (".nc", ".png")),
-    )
-    command, times = options.command, _times(options.times)
-    beside = (pairs, whole, *[figure] * ("--plot" not in paths or is_written(figure, command)))
+    pairs = out.with_stem(f"{out.stem}_pairs")
+    whole = out.with_suffix(".nc")
+    figure = out.with_suffix(".png")
     output.refuse_inputs("--out", beside, files)
-    outputs, plot = Outputs(command, paths, beside), paths.get("--plot", figure)
+    outputs = Outputs(command, paths, beside)
+    plot = paths.get("--plot", figure)
 
     # One state's layers stay models, so that every two of them are compared.
     alone = len(of_models) == 1 and probe_folders.is_state(Path(of_models[0][0]).expanduser())
@@ -79,7 +77,8 @@ def run(options: Namespace, stem: str, data_kind: str | None, **passed: Any) -> 
     passed |= {"controls": _flat(_each_file(of_controls))} if of_controls else {}
     table = _with_times(analysis.evaluate(models, data, **passed), times, options.time_unit)
 
-    scores, tests = _rows(table[[x for x in _COLUMNS if x in table]]), _pairs(table)
+    scores = _rows(table[[x for x in _COLUMNS if x in table]])
+    tests = _pairs(table)
     _show(table, scores, tests)
     contents = {out: output.table_file(out, scores)}
     if len(tests):
@@ -206,7 +205,8 @@ def _pairs(table: xr.Dataset) -> pd.DataFrame:
 
 
 def _show(table: xr.Dataset, scores: pd.DataFrame, tests: pd.DataFrame) -> None:
-    about, count = table.attrs, table.sizes["subject"]
+    about = table.attrs
+    count = table.sizes["subject"]
     scans = f", each the mean of {about['scans']:g} RDMs" * (about["scans"] > 1)
     people = f"{count} subject{'s' * (count > 1)}{scans}"
     over = about["resample"].replace("both", "subjects and stimuli")

@@ -88,7 +88,8 @@ def _gather(files: list[str], task: Task, layout: Layout) -> dict[str, Any]:
     """
     read = {file: read_recordings(file, layout) for file in files}
     kinds = [kind for own in read.values() for kind in own.values]
-    stems, pairs = [Path(file).stem for file in read], math.comb(len(task.items), 2)
+    stems = [Path(file).stem for file in read]
+    pairs = math.comb(len(task.items), 2)
     # By subject and then by kind, the values at each time.
     subjects: dict[str, dict[str, dict[float, np.ndarray]]] = collections.defaultdict(dict)
     for file, own in read.items():
@@ -98,22 +99,23 @@ def _gather(files: list[str], task: Task, layout: Layout) -> dict[str, Any]:
             )
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
-        names, what = checked.subjects, " and ".join(checked.values).replace("rdms", "RDMs")
+        names = checked.subjects
+        what = " and ".join(checked.values).replace("rdms", "RDMs")
         times = f"{'up to ' * (len(names) > 1)}{counted(own.times.shape[-1], 'time')}"
         inputs.say(f"{file}: {what} of {counted(len(names), 'subject')}, at {times}")
         if "subject" not in next(iter(own.values.values())).coords and len(set(kinds)) < len(kinds):
             stem = Path(file).stem if len(set(stems)) == len(stems) else file
             names = [stem] if len(names) == 1 else [f"{stem} {name}" for name in names]
         for i, name in enumerate(names):
-            rows, values = checked.rows(i), checked.of(i)
+            rows = checked.rows(i)
+            values = checked.of(i)
             if "rdms" in values:
-                values["rdms"], given = np.full((len(rows["rdms"]), pairs), np.nan), values["rdms"]
+                given = values["rdms"]
+                values["rdms"] = np.full((len(rows["rdms"]), pairs), np.nan)
                 values["rdms"][:, checked.pairs] = given
             if "accuracy" in values and checked.trials is not None:
-                rows["trials"], values["trials"] = (
-                    rows["accuracy"],
-                    checked.trials[i, rows["accuracy"], None],
-                )
+                rows["trials"] = rows["accuracy"]
+                values["trials"] = checked.trials[i, rows["accuracy"], None]
             for kind, new in values.items():
                 known = subjects[name].setdefault(kind, {})
                 for time, value in zip(checked.times_of(i)[rows[kind]], new, strict=True):
@@ -128,9 +130,11 @@ def _as_arguments(
     subjects: dict[str, dict[str, dict[float, np.ndarray]]], pairs: int
 ) -> dict[str, Any]:
     times = [sorted({time for own in x.values() for time in own}) for x in subjects.values()]
-    every, most = sorted(set().union(*times)), max(map(len, times))
+    every = sorted(set().union(*times))
+    most = max(map(len, times))
     shared = len(every) <= 2 * most  # Then the gaps cost little, and the result has one time axis.
-    times, found = [every] * len(times) if shared else times, dict[str, Any]()
+    times = [every] * len(times) if shared else times
+    found = dict[str, Any]()
     for kind in dict.fromkeys(kind for own in subjects.values() for kind in own):
         values = np.full((len(times), max(map(len, times)), pairs if kind == "rdms" else 1), np.nan)
         for i, own in enumerate(x.get(kind, {}) for x in subjects.values()):

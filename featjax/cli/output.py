@@ -14,7 +14,8 @@ from featjax.files import sources
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-TABLES, PLOTS = (".csv", ".tsv"), (".png", ".pdf", ".svg")
+TABLES = ".csv", ".tsv"
+PLOTS = ".png", ".pdf", ".svg"
 
 
 def destinations(
@@ -25,7 +26,8 @@ def destinations(
     for option, allowed in endings.items():
         if (given := getattr(options, option)) is None:
             continue
-        flag, path = f"--{option}", Path(given).expanduser()
+        flag = f"--{option}"
+        path = Path(given).expanduser()
         if path.suffix.lower() not in allowed:
             raise InputError(f"{flag} must end in {' or '.join(allowed)}, but is {given!r}.")
         refuse_inputs(flag, [path], inputs)

@@ -26,11 +26,14 @@ _COLUMNS = {
 
 
 def main(options: Namespace) -> None:
-    folder, dataset, renders = Path(options.out).expanduser(), options.images, options.renders
+    folder = Path(options.out).expanduser()
+    dataset = options.images
+    renders = options.renders
     table, figure, whole = (folder / f"layers{ending}" for ending in (".csv", ".png", ".nc"))
     output.refuse_inputs("--out", [table], [*filter(None, [options.labels])])
     outputs = Outputs("probe", {}, (table, figure, whole))
-    splits, decoder = options.splits, {"epochs": options.epochs}
+    splits = options.splits
+    decoder = {"epochs": options.epochs}
     if dataset not in _RENDERS:
         layout = {key: getattr(options, key) for key in ("separator", "encoding", "sheet", "names")}
         layout["groups"] = False if options.groups == "none" else options.groups
@@ -46,7 +49,8 @@ def main(options: Namespace) -> None:
         raise InputError(f"Labels are for a folder. For one called {dataset}, write ./{dataset}.")
     else:
         renders = _RENDERS[dataset] if renders is None else renders
-        splits, decoder = 3 if splits is None else splits, decoder | _DECODERS
+        splits = 3 if splits is None else splits
+        decoder = decoder | _DECODERS
     passed = (
         "layers",
         "pool",

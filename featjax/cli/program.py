@@ -187,7 +187,8 @@ def _start(experiment: definition.ExperimentOrName, options: argparse.Namespace)
         if colon and head.endswith(".py"):
             if preset not in (None, tail):
                 raise checks.InputError(f"--preset is {preset!r}, but --config names {tail!r}.")
-            path, preset = head, tail
+            path = head
+            preset = tail
         config = configuration.read_file(Path(path).expanduser(), preset)
     resolved = configuration.resolve(experiment, config, options.overrides)
     cluster = options.coordinator, options.processes, options.process_id, options.local_device_ids

@@ -57,7 +57,8 @@ def timing(workload: Workload) -> Timing:
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:
         start = time.perf_counter()
-        backend, first = workload.run(), time.perf_counter() - start
+        backend = workload.run()
+        first = time.perf_counter() - start
     finally:
         jax.monitoring.unregister_event_duration_listener(listen)
     return Timing(backend, sum(compiling), seconds(workload.run) if compiling else first)
@@ -87,7 +88,8 @@ def matmul_rate(size: int = 1024) -> float:
 
 def papers_grid(epochs: int = 10_000) -> Workload:
     """The 77 x 161 rules of Cao et al., with the error recorded every 10 epochs."""
-    task, gamma = datasets.hierarchy(), np.union1d(np.linspace(-1.5, 1.5, 76).round(2), [0])
+    task = datasets.hierarchy()
+    gamma = np.union1d(np.linspace(-1.5, 1.5, 76).round(2), [0])
     magnitudes = np.geomspace(1e-5, 0.8, 80)
     eta = np.concatenate([-magnitudes[::-1], [0], magnitudes])
     networks = len(gamma) * len(eta)
@@ -122,7 +124,9 @@ def online_grid(rates: int = 256, seeds: int = 64, trials: int = 10_000) -> Work
 
 def alexnet_steps(batch: int = 64) -> Workload:
     """Adam steps of the paper's AlexNet. An accelerator makes ten in a call, as training does."""
-    model, steps, rng = models.AlexNet(7), 1 if devices.on_cpu() else 10, np.random.default_rng(0)
+    model = models.AlexNet(7)
+    steps = 1 if devices.on_cpu() else 10
+    rng = np.random.default_rng(0)
     pixels = rng.integers(0, 256, (steps, batch, 224, 224, 3), np.uint8)
     stack = classifier.ImageSet(devices.resident(pixels), rng.integers(7, size=(steps, batch)))
     variables = network.initial_variables(model, 0, pixels.shape[1:])

@@ -43,10 +43,8 @@ def binary_features(
     >>> data.inputs.shape, bool((data.easy == data.labels).all())
     ((4, 32), True)
     """
-    items, multitask = (
-        checks.integer("items", items, minimum=2),
-        checks.flag("multitask", multitask),
-    )
+    items = checks.integer("items", items, minimum=2)
+    multitask = checks.flag("multitask", multitask)
     chances = [checks.probability("easy", easy), checks.probability("hard", hard)]
     rng = np.random.default_rng(checks.integers("seed", seed, minimum=0, maximum=2**63 - 1))
     labels = rng.permutation(items) % 2

@@ -124,7 +124,8 @@ def read_images(
     ways = zip(*((x.stem, x.with_suffix(""), x) for x in files), strict=True)
     shortest = next(way for way in ways if len(set(way)) == len(way))
     named = sorted(zip(map(str, shortest), files, strict=True), key=lambda x: natural(x[0]))
-    own, files = [tidy(name) for name, _ in named], [file for _, file in named]
+    own = [tidy(name) for name, _ in named]
+    files = [file for _, file in named]
     paths = [root / file for file in files]
     labels = labels or next((root / name for name in _TABLES if (root / name).is_file()), None)
     sets, found = labels_by_name(labels, own, layout, groups, "image", root)
@@ -164,7 +165,8 @@ def labels_by_name(
             f"No column of {table} plainly names the {noun}s. Head it 'stimulus', or give it with "
             "names=, or --names."
         )
-    sets, found = read.sets, read.groups
+    sets = read.sets
+    found = read.groups
     # `featjax export` adds these, which are no features of the images.
     if "exemplar" in (index := [x for x in sets if re.fullmatch(r"exemplar|\w+_task", x)]):
         message = f"Left out, as they only index the images: {checks.listing(index)}."

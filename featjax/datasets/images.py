@@ -44,7 +44,8 @@ class Images:
             raise checks.InputError(
                 f"dataset must be a Trifeature or a Navon, not {self.dataset!r}."
             )
-        shape, columns = getattr(self.items, "shape", ()), len(self.dataset.features) + 1
+        shape = getattr(self.items, "shape", ())
+        columns = len(self.dataset.features) + 1
         if shape[1:][-1:] != (columns,) or self.items.dtype.kind not in "iu":
             raise checks.InputError(f"items must be an array of whole numbers, (image, {columns}).")
 
@@ -123,7 +124,8 @@ def rotate(
     x: np.ndarray, y: np.ndarray, angle: float, scale: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """Image coordinates in the frame of something turned anticlockwise by `angle` radians."""
-    cos, sin = np.float32(scale * np.cos(angle)), np.float32(scale * np.sin(angle))
+    cos = np.float32(scale * np.cos(angle))
+    sin = np.float32(scale * np.sin(angle))
     return cos * x - sin * y, sin * x + cos * y
 
 

@@ -110,16 +110,17 @@ class Navon:
         shape, texture, exemplar = item
         rng = np.random.default_rng([self.seed, _IMAGE, *item])
         shape_angle, texture_angle = rng.uniform(-np.pi / 4, np.pi / 4, 2)
-        direction, distance = (
-            rng.uniform(0, 2 * np.pi),
-            (exemplar % _POSITIONS + 1) * self.size / 28,
-        )
+        direction = rng.uniform(0, 2 * np.pi)
+        distance = (exemplar % _POSITIONS + 1) * self.size / 28
 
-        step, cells = self.small, -(-self.size // self.small)
+        step = self.small
+        cells = -(-self.size // self.small)
         grid = (np.arange(cells) + 0.5) * step - self.size / 2
-        x, y = grid - distance * np.cos(direction), grid - distance * np.sin(direction)
+        x = grid - distance * np.cos(direction)
+        y = grid - distance * np.sin(direction)
         scale = _EM / (self.size * 200 / 224)
-        mask, glyph = vars(self)["_masks"][shape], vars(self)["_glyphs"][texture]
+        mask = vars(self)["_masks"][shape]
+        glyph = vars(self)["_glyphs"][texture]
         covered = images.look_up(mask, *images.rotate(x, y[:, None], shape_angle, scale))
 
         glyph = glyph.rotate(np.degrees(shape_angle + texture_angle), Image.Resampling.BILINEAR)
@@ -138,12 +139,14 @@ def _letters(font_file: bytes) -> list[Image.Image]:
     """Each capital, centred, with the font scaled to Arial's cap height."""
     _, top, _, bottom = ImageFont.truetype(io.BytesIO(font_file), 1000).getbbox("H")
     size = _EM * _CAP_HEIGHT * 1000 / max(bottom - top, 100)
-    font, letters = ImageFont.truetype(io.BytesIO(font_file), size), []
+    font = ImageFont.truetype(io.BytesIO(font_file), size)
+    letters = []
     for letter in _LETTERS:
         image = Image.new("L", (2 * _EM, 2 * _EM))
         ImageDraw.Draw(image).text((_EM, _EM), letter, 255, font, anchor="mm")
         left, top, right, bottom = image.getbbox() or (0, 0, 0, 0)
-        x, y = (left + right) // 2, (top + bottom) // 2
+        x = (left + right) // 2
+        y = (top + bottom) // 2
         letters.append(image.crop((x - _EM, y - _EM, x + _EM, y + _EM)))
     if len({letter.tobytes() for letter in letters}) < len(letters):
         raise ValueError("it lacks some of the capitals A to Z")

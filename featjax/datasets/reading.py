@@ -71,10 +71,8 @@ def read_task(
       ValueError: naming the row and column of an empty or non-numeric cell; or for a task of more
         than 10,000 rows, 10,000 columns or 30 million values.
     """
-    layout, headings = (
-        Layout(names, header, separator, encoding, sheet, columns, missing),
-        None if long is None else _headings(long),
-    )
+    layout = Layout(names, header, separator, encoding, sheet, columns, missing)
+    headings = None if long is None else _headings(long)
     for argument, given in {"path": path, "inputs": path if inputs is None else inputs}.items():
         checks.path(argument, given)
     targets, code = _read(path, "targets", layout, headings)
@@ -83,7 +81,8 @@ def read_task(
         rows = _select_items(targets, items, path)
         kept = None if targets.rows is None else [targets.rows[i] for i in rows]
     else:
-        rows, kept = slice(None), targets.rows
+        rows = slice(None)
+        kept = targets.rows
     if inputs is not None:
         table = _read(inputs, "inputs", dataclasses.replace(layout, sheet=None, columns=None))[0]
         if table.rows is not None and kept is not None:

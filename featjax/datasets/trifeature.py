@@ -84,7 +84,8 @@ def _speckle(
 ) -> np.ndarray:
     """Streaks that start at random cells, each a tenth of a period wide."""
     column, row = (np.floor(10 * w).astype(np.int32) for w in (u, v))
-    column, row = column - column.min(), row - row.min()
+    column = column - column.min()
+    row = row - row.min()
     starts = rng.random((row.max() + length, column.max() + 1), np.float32) < chance
     height = len(starts) - length + 1
     return np.any([starts[i : i + height] for i in range(length)], axis=0)[row, column]
@@ -186,7 +187,8 @@ class Trifeature:
         }
         if len(columns) != 2:
             raise checks.InputError(f"pair must name two different features, not {pair!r}.")
-        match, items = checks.probability("match", match), checks.integer("items", items)
+        match = checks.probability("match", match)
+        items = checks.integer("items", items)
         rows = images.combinations(self)
         matched = rows[:, min(columns)] == rows[:, max(columns)]
         weights = np.where(matched, match, (1 - match) / (_VALUES - 1))

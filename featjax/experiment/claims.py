@@ -118,13 +118,20 @@ def claim(
     missing = 0 if estimate is exactly else len(values) - present
     interval = None if np.isnan(low) else (low, high)
     if within is not None:
-        least, most, words = -within, within, f"within {within:.4g} of 0"
+        least = -within
+        most = within
+        words = f"within {within:.4g} of 0"
     elif below is not None:
-        least, most, words = -np.inf, below, f"below {below:.4g}"
+        least = -np.inf
+        most = below
+        words = f"below {below:.4g}"
     else:
         assert above is not None
-        least, most, words = above, np.inf, f"above {above:.4g}"
-    holds, fails = least < low and high < most, high <= least or low >= most
+        least = above
+        most = np.inf
+        words = f"above {above:.4g}"
+    holds = least < low and high < most
+    fails = high <= least or low >= most
     verdict = "holds" if holds else "fails" if fails else "inconclusive"
     if missing > present:  # What is left may be anything but typical.
         verdict = "inconclusive"

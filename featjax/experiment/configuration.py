@@ -90,7 +90,8 @@ def resolve(
     given |= {key: _parse_override(text, kind(key)) for key, text in (overrides or {}).items()}
     resolved: Json = {}
     for key, value in (values | given).items():
-        expected, optional = kind(key), values[key] is None
+        expected = kind(key)
+        optional = values[key] is None
         *groups, last = key.split(".")
         node = resolved
         for group in groups:

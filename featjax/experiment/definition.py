@@ -111,7 +111,9 @@ def find(experiment: ExperimentOrName) -> NamedExperiment:
     opened = OpenedFiles()
     if isinstance(experiment, Experiment):
         plan = getattr(experiment.plan, "func", experiment.plan)
-        own, module, source = experiment, inspect.getmodule(plan), ""
+        own = experiment
+        module = inspect.getmodule(plan)
+        source = ""
     else:
         with opened.watching():
             module = code.load(Path(experiment), "experiment")

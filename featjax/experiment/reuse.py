@@ -54,14 +54,16 @@ class Inputs:
         """Refuses if the cells in `folder` are another job's. Yields one that notes its inputs."""
         axes = repr({name: np.asarray(x).tolist() for name, x in job.axes.items()})
         cells = hashlib.sha256((axes + job.digest).encode()).hexdigest()
-        note, data = _read(folder / _NOTE), referenced_digest(job.function or job.work)
+        note = _read(folder / _NOTE)
+        data = referenced_digest(job.function or job.work)
         changed = note.get("code") != self.code or data not in note.get("data", ())
         changed |= any(opened.digest(name) != x for name, x in note.get("files", {}).items())
         if any(folder.glob("*.npz")) and (
             note.get("cells", cells) != cells or not self._same_cells(job, folder, changed)
         ):
             raise refusal(workdir)
-        earlier, lock = {} if changed else note["files"], threading.Lock()
+        earlier = {} if changed else note["files"]
+        lock = threading.Lock()
         note = {"cells": cells, "code": self.code, "data": [data]}
 
         def keep_note() -> None:
@@ -83,7 +85,8 @@ class Inputs:
                 atomic.write_json(folder / _NOTE, note | {"data": [data, after]})
 
     def _same_cells(self, job: Job, folder: Path, every: bool) -> bool:
-        parts, total = Parts(folder, job.chunk_size, job.recipe, ALONE), job.grid.size
+        parts = Parts(folder, job.chunk_size, job.recipe, ALONE)
+        total = job.grid.size
         spans = [(i, min(i + parts.chunk_size, total)) for i in range(0, total, parts.chunk_size)]
         stored = parts.stored(total)
         spans = [span for span in spans[::-1] if stored[span[0]]]
@@ -122,7 +125,8 @@ def _differing(a: Arrays, b: Arrays, rounding: float) -> set[str]:
 
 
 def alike(a: np.ndarray, b: np.ndarray, rounding: float = _ROUNDING) -> bool:
-    a, b = np.asarray(a), np.asarray(b)
+    a = np.asarray(a)
+    b = np.asarray(b)
     if (
         a.shape != b.shape
         or "f" not in (a.dtype.kind, b.dtype.kind)

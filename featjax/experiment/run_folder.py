@@ -157,7 +157,8 @@ class RunFolder:
                 f"{self.path} holds a run with another config: {checks.listing(differences, 12)}. "
                 "Use another workdir."
             )
-        stored_digest, built_in = str(header.get("input_digest")), experiment.source is None
+        stored_digest = str(header.get("input_digest"))
+        built_in = experiment.source is None
         if not migrations.same_inputs(stored_digest, digest, built_in):
             what = "input files have" if built_in else "plan's code or data have"
             raise InputError(

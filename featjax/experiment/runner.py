@@ -168,7 +168,8 @@ def run(
             print(f"{found.name}: {text}", file=sys.stderr)
 
     seconds: dict[str, float] = {}
-    own, inputs = found.source is not None, reuse.Inputs(found.code, found.opened, say)
+    own = found.source is not None
+    inputs = reuse.Inputs(found.code, found.opened, say)
 
     with folder.held_for_run(found, resolved, plan.digest, hosts):
         say(plan.summary)
@@ -253,8 +254,11 @@ def report(workdir: str | os.PathLike[str], experiment: ExperimentOrName | None 
 
 
 def _open(folder: RunFolder, found: NamedExperiment | None, stored_claims: bool) -> Result:
-    header, data = folder.read_header(), folder.read_results()
-    name, config, source = header["experiment"], header["config"], header.get("source")
+    header = folder.read_header()
+    data = folder.read_results()
+    name = header["experiment"]
+    config = header["config"]
+    source = header.get("source")
     if found and found.name != name:
         raise checks.InputError(
             f"{folder.path} holds a run of {name}, not of experiment {found.name}."
@@ -298,7 +302,8 @@ def _is_published(folder: RunFolder, claims: list[Claim]) -> bool:
 
 def _publish(folder: RunFolder, result: Result) -> None:
     """Writes the page last, so that its presence means that the rest is there."""
-    figures, images = result.figures(), {}
+    figures = result.figures()
+    images = {}
     kept = {folder.figure(name, kind) for name in figures for kind in ("png", "pdf")}
     for stale in set(_page_and_figures(folder)[1]) - kept:
         stale.unlink(missing_ok=True)
@@ -309,7 +314,8 @@ def _publish(folder: RunFolder, result: Result) -> None:
         for kind, content in files.items():
             atomic.write_bytes(folder.figure(name, kind), content)
         images[name] = files["png"]
-    header, found = folder.read_header(), result._definition()
+    header = folder.read_header()
+    found = result._definition()
     html = page.render(
         title=result.experiment,
         description=found.description,

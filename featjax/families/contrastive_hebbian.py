@@ -89,9 +89,11 @@ def slope(f: Function | None, a: Array, b: Array) -> ArrayLike:
 def one_step_phases(layers: Layers, x: Array, y: Array, link: Function, gamma: ArrayLike) -> Phases:
     """A sweep up and a sweep down: hᶠ = f(a + γ W₂ᵀ ŷ) and hᶜ = f(a + γ W₂ᵀ y), a = W₁x + b."""
     first, last = layers
-    a, h = first.drive(x), first(x)
+    a = first.drive(x)
+    h = first(x)
     y_hat = link(last(h))
-    free, gap = a + gamma * carry_down(last, h, y_hat), carry_down(last, h, y - y_hat)
+    free = a + gamma * carry_down(last, h, y_hat)
+    gap = carry_down(last, h, y - y_hat)
     contrast = gap * slope(first.activation, free, free + gamma * gap)
     return Phases([first.activate(free), y_hat], [contrast, y - y_hat])
 
@@ -100,12 +102,16 @@ def euler_dynamics(
     layers: Layers, batch: Batch, gamma: ArrayLike
 ) -> tuple[Callable[[Phases], Phases], Phases]:
     """The velocity, with the output clamped throughout, and rest. Both leave out δ_D."""
-    x, link = batch.x, batch.objective.link or identity
-    first, hidden = layers[0].drive(x), len(layers) - 1
+    x = batch.x
+    link = batch.objective.link or identity
+    first = layers[0].drive(x)
+    hidden = len(layers) - 1
 
     def velocity(state: Phases) -> Phases:
-        h, delta = state.free, [*state.contrast, batch.masked(batch.y - state.free[-1])]
-        to_h, to_delta = [], []
+        h = state.free
+        delta = [*state.contrast, batch.masked(batch.y - state.free[-1])]
+        to_h = []
+        to_delta = []
         for i, (layer, above) in enumerate(itertools.pairwise(layers)):
             free = (layer.drive(h[i - 1]) if i else first) + gamma * carry_down(
                 above, h[i], h[i + 1]
@@ -139,7 +145,8 @@ def steady_phases(layers: Layers, x: Array, y: Array, gamma: ArrayLike) -> Phase
             folded.append(solve_positive(k, w))
         return folded[::-1]
 
-    kernels, h = [layer.params["kernel"] for layer in layers], [x]
+    kernels = [layer.params["kernel"] for layer in layers]
+    h = [x]
     for w in eliminated([kernel.T for kernel in kernels[::-1]]):
         h.append(h[-1] @ w.T)
     delta = [y - h[-1]]
@@ -160,7 +167,9 @@ class ContrastiveHebbian(Rule):
         return len(layers) > 2 if self.dynamics is None else self.dynamics != "one_step"
 
     def phases(self, layers: Layers, batch: Batch) -> Phases:
-        x, y, link = batch.x, batch.y, batch.objective.link or identity
+        x = batch.x
+        y = batch.y
+        link = batch.objective.link or identity
         if not self.settles(layers):
             return one_step_phases(layers, x, y, link, self.gamma)
         if self.dynamics == "steady":

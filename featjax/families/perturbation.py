@@ -17,7 +17,8 @@ class NodePerturbation(Rule):
 
     def update(self, layers: Layers, state: PyTree, batch: Batch) -> tuple[Layers, PyTree]:
         z = feedforward(layers, batch.x)
-        noise, noisy = standard_normal(batch.key, list(map(Layer.drive, layers, z))), batch.x
+        noise = standard_normal(batch.key, list(map(Layer.drive, layers, z)))
+        noisy = batch.x
         for layer, xi in zip(layers, noise, strict=True):
             noisy = layer.activate(layer.drive(noisy) + self.sigma * xi)
         change = (batch.losses(noisy) - batch.losses(z[-1])) / self.sigma

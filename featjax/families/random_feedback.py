@@ -15,7 +15,8 @@ from featjax.models.stack import Layer, Layers, feedforward
 def carry_back(layers: Layers, feedback: Layers, batch: Batch) -> Layers:
     """δ_l = f′ · (B_{l+1} δ_{l+1}), and δ_l z_{l−1}ᵀ, where Bᵀ are the kernels of `feedback`."""
     z = feedforward(layers, batch.x)
-    error, gradients = jax.grad(batch.loss)(z[-1]), list[Layer]()
+    error = jax.grad(batch.loss)(z[-1])
+    gradients = list[Layer]()
     for layer, own, below in reversed(list(zip(layers, feedback, z, strict=False))):
         drive, to_params = jax.vjp(Layer.drive, layer, below)
         (delta,) = jax.vjp(layer.activate, drive)[1](error)

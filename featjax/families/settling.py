@@ -51,7 +51,8 @@ def solve_positive(k: Float[Array, "n n"], right: Float[Array, "n m"]) -> Float[
     size = len(k)
 
     def eliminate(i: Array, table: Array) -> Array:
-        row, column = table[i], table[:, i]
+        row = table[i]
+        column = table[:, i]
         row = row / jnp.where(row[i] > 0, row[i], jnp.nan)
         return jnp.where((jnp.arange(size) == i)[:, None], row, table - column[:, None] * row)
 

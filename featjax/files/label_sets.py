@@ -105,7 +105,8 @@ def read_labels(
     )
     chosen = {name: found[name] for name in sets}
     descriptors = {name: [columns[name][row] for row in places.values()] for name in described}
-    rows, by_name = list(places), order is not None
+    rows = list(places)
+    by_name = order is not None
     return LabelFile(chosen, found.get(groups or ""), rows, summary, by_name, descriptors)
 
 
@@ -115,7 +116,8 @@ def _name_column(
     """The column that holds the stimuli's names, if one does."""
     if given is not None:
         return checks.choice(f"column in {path}:", given, columns) if given else None
-    known, numbered = len(set(stimuli)), bool(stimuli) and all(map(is_number, stimuli))
+    known = len(set(stimuli))
+    numbered = bool(stimuli) and all(map(is_number, stimuli))
 
     def may_name(heading: str, values: list[str]) -> bool:
         called = bool(is_stimulus_axis(heading) or tables.NAME_HEADING.fullmatch(heading))
@@ -184,13 +186,15 @@ def _mismatch(path: Path, found: object, count: int) -> InputError:
 
 
 def _array_columns(path: Path, count: int, stimuli: Sequence[str]) -> Columns:
-    variables, columns = arrays.read_arrays(path, sources.array_limit()), {}
+    variables = arrays.read_arrays(path, sources.array_limit())
+    columns = {}
     naming = (
         x.size for x in variables.values() if x.dtype.kind == "U" and set(stimuli) & set(texts(x))
     )
     size = max(naming, default=count)
     for key, values in variables.items():
-        name, x = key.removeprefix("obs_descriptors."), values.squeeze()
+        name = key.removeprefix("obs_descriptors.")
+        x = values.squeeze()
         if x.dtype.kind not in "biufU" or x.shape[:1] != (size,) or key == "measurements":
             continue
         numbers = x.ndim == 2 and x.dtype.kind != "U"
@@ -238,7 +242,8 @@ def _table_rows(path: Path, count: int, layout: Layout) -> list[Row]:
 
 
 def _table_columns(path: Path, count: int, stimuli: Sequence[str], layout: Layout) -> Columns:
-    rows, known = _table_rows(path, count, layout), set(stimuli)
+    rows = _table_rows(path, count, layout)
+    known = set(stimuli)
     if len(rows) < 2:
         raise _mismatch(path, f"{len(rows):,} rows", count)
     spellings = {*known, *map(matching.plainest, known)}

@@ -122,7 +122,8 @@ def _from_table(path: Path, layout: Layout) -> Recorded:
     if not (body := tables.without_footnotes(rows[start + 1 :])):
         raise InputError(f"{path} needs a header, and a row for each time.")
     header = rows[start]
-    roles, width = _roles(path, header.cells, "column"), len(header.cells)
+    roles = _roles(path, header.cells, "column")
+    width = len(header.cells)
     pairs = {j: match for j, x in enumerate(header.cells) if (match := _PAIR.fullmatch(x))}
     curves = [kind for kind in ("error", "accuracy", "trials") if kind in roles]
     used = {roles.get(role) for role in ("time", "subject", *curves)} | set(pairs)
@@ -160,8 +161,10 @@ def _from_table(path: Path, layout: Layout) -> Recorded:
     times[subject, rank] = when
     for name, own in zip(subjects, times, strict=True):
         require_increasing(own[~np.isnan(own)], f"The times{f' of {name}' * named} in {path}")
-    shape, coords = times.shape, {"subject": list(subjects)} if named else {}
-    found, items = dict[str, xr.DataArray](), None
+    shape = times.shape
+    coords = {"subject": list(subjects)} if named else {}
+    found = dict[str, xr.DataArray]()
+    items = None
     for kind in curves:
         found[kind] = xr.DataArray(np.full(shape, np.nan), coords, ("subject", "time"))
         given = tables.numbers(body, [roles[kind]], delimiter, place, True)

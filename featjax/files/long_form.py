@@ -17,7 +17,8 @@ from featjax.files.tables import Table
 from featjax.labelled.names import tidy
 
 _LIMIT = Limit(rows=5_000_000, columns=10_000, values=30_000_000)
-_HEADER_ROWS, _SAMPLE_ROWS = 40, 2_000
+_HEADER_ROWS = 40
+_SAMPLE_ROWS = 2_000
 _VALUE_HEADING = re.compile(r"(?i)freq|count|value|weight|rating|score")
 
 
@@ -56,14 +57,16 @@ def read_headed(
 
     rows, delimiter = _rows(path, limit, layout, suits=suits)
     start, columns = _header(path, rows, headings, option)
-    header, body = rows[start].cells, tables.without_footnotes(rows[start + 1 :])
+    header = rows[start].cells
+    body = tables.without_footnotes(rows[start + 1 :])
     if not body:
         raise InputError(f"{path} has a header but no rows.")
     place = tables.Place(path, header, None)
     width = rows[start].width
     # R's row numbers have no heading.
     if delimiter and _has_row_names(body, width):
-        columns, place = [j + 1 for j in columns], place._replace(header=["", *header])
+        columns = [j + 1 for j in columns]
+        place = place._replace(header=["", *header])
         width += 1
     # A note in a column without a heading is harmless, but a stray delimiter shifts the cells.
     if delimiter and (stray := next((row for row in body if len(row.cells) > width), None)):

@@ -39,13 +39,15 @@ class Outputs:
     def __init__(
         self, command: str, named: Mapping[str, Path], beside: tuple[Path, ...] = ()
     ) -> None:
-        self._command, self._beside = command, [x for x in beside if x not in named.values()]
+        self._command = command
+        self._beside = [x for x in beside if x not in named.values()]
         self._flags = dict.fromkeys(self._beside, "--out") | {x: flag for flag, x in named.items()}
         for path in self._flags:
             self._check(path)
 
     def _check(self, path: Path) -> None:
-        flag, folder = self._flags[path], machine.nearest_existing(path.absolute().parent)
+        flag = self._flags[path]
+        folder = machine.nearest_existing(path.absolute().parent)
         if path.is_dir() or not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
             raise InputError(f"{flag}: cannot write to {path}.")
         if not path.exists():
@@ -64,7 +66,8 @@ class Outputs:
             path.unlink(missing_ok=True)
         for path, content in contents.items():
             # Listed first, beside the file that is there, so that a kill leaves either one known.
-            entries, new = _entries(path), hashlib.sha256(content).hexdigest()
+            entries = _entries(path)
+            new = hashlib.sha256(content).hexdigest()
             old = {digest(path): self._command} if path.exists() else {}
             entries[path.name] = old | {new: self._command}
             atomic.write_json(path.with_name(_LIST), entries)

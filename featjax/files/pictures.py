@@ -70,7 +70,8 @@ def _in_8_bits(image: Image.Image, deep: bool, white: float | None) -> Image.Ima
                 "give white=65535, or --white=65535"
             )
         return image
-    values, most = np.asarray(image), white or (1 if image.mode == "F" else 2**16 - 1)
+    values = np.asarray(image)
+    most = white or (1 if image.mode == "F" else 2**16 - 1)
     fewer = white is None and image.mode != "F" and 0 < values.max() < _FEWER_BITS
     if fewer or not (values.min() >= 0 and values.max() <= most):
         raise ValueError(
@@ -83,8 +84,10 @@ def _in_8_bits(image: Image.Image, deep: bool, white: float | None) -> Image.Ima
 def _as_shown(image: Image.Image, profile: bytes | None) -> Image.Image:
     alpha = None
     if image.has_transparency_data:
-        grey, image = image.mode in ("L", "LA"), image.convert("RGBA")
-        alpha, image = image.getchannel("A"), image.convert("L" if grey else "RGB")
+        grey = image.mode in ("L", "LA")
+        image = image.convert("RGBA")
+        alpha = image.getchannel("A")
+        image = image.convert("L" if grey else "RGB")
     image = image if image.mode in _PROFILED else image.convert("RGB")
     if profile and profile[16:20].decode("latin-1") == _PROFILED[image.mode]:
         with contextlib.suppress(OSError, ImageCms.PyCMSError):  # Viewers ignore a damaged one.

@@ -78,7 +78,8 @@ def read_probe(probe: Path, states: Sequence[str]) -> list[Labelled]:
 
 
 def _read_file(source: str, kind: str | None, axis: int | None, layout: Layout) -> list[Labelled]:
-    (path, wanted), names = sources.file_and_names(source), layout.names
+    path, wanted = sources.file_and_names(source)
+    names = layout.names
     if sources.is_table(path):
         if wanted is not None:
             raise InputError(f"{path} is a single table, so it has no variable {wanted!r}.")
@@ -133,7 +134,8 @@ def _from_variable(
     axis: int | None,
     names: str | bool | None,
 ) -> Labelled:
-    where, x = str(path) if path.suffix.lower() == ".npy" else f"{key!r} in {path}", variables[key]
+    where = str(path) if path.suffix.lower() == ".npy" else f"{key!r} in {path}"
+    x = variables[key]
     named = "distances" if _DISTANCES.search(key) else _SIMILARITIES.search(key) and "similarities"
     kind = kind_of(where, x, declared=kind, stated=named, option=OF_A_FILE)
     lists = {name: values for name, values in variables.items() if name != key}

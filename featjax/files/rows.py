@@ -249,7 +249,8 @@ def _sheet_rows(
         # Its warnings are about styles and extensions, which go unused.
         with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
             book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            sheet, rows = _chosen_sheet(path, book, layout.sheet, suits), []
+            sheet = _chosen_sheet(path, book, layout.sheet, suits)
+            rows = []
             for row in itertools.islice(_rows_of(sheet), first):
                 rows.append(row)
                 _check_size(path, limit, len(rows), len(row.cells))

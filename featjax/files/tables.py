@@ -118,7 +118,8 @@ def _table(
         warnings.warn(
             f"Left out the last row of {path}, which sums up the others.", Note, stacklevel=2
         )
-        body, values = body[:-1], values[:-1]
+        body = body[:-1]
+        values = values[:-1]
     rows = None if names is None else _without_decimals(row_names(body, names, place))
     titles = [header[j] or f"column {j + 1}" for j in columns] if header else None
     return _without_summaries(path, Table(values, rows, titles))
@@ -164,7 +165,8 @@ def _chosen_columns(
         header, body = _header(path, without_notes(rows, delimiter), 0, layout)
     else:
         start = int(np.argmax(fits))
-        header, body = rows[start].cells, without_footnotes(rows[start + 1 :])
+        header = rows[start].cells
+        body = without_footnotes(rows[start + 1 :])
     if not body:
         raise InputError(f"{path} has a header but no rows of numbers.")
     if (
@@ -173,7 +175,8 @@ def _chosen_columns(
         and body[0].width > rows[0].width
     ):
         header = ["", *header]  # R leaves the corner out.
-    width, columns = max(len(header), *(len(row.cells) for row in body)), list[int]()
+    width = max(len(header), *(len(row.cells) for row in body))
+    columns = list[int]()
     for each in asked:
         sides = [each] if each in header else [end.strip() for end in each.split(":", 1)]
         first, *_, last = (
@@ -201,7 +204,8 @@ def _chosen_columns(
 
 def _without_summaries(path: Path, table: Table) -> Table:
     """Leaves out rows and columns that are called totals or means, and are those of the rest."""
-    values, sides = table.values, [table.rows, table.columns]
+    values = table.values
+    sides = [table.rows, table.columns]
     called = [[i for i, x in enumerate(names or ()) if SUMMARY.fullmatch(x)] for names in sides]
     for axis, (side, names) in enumerate(zip(("row", "column"), sides, strict=True)):
         if not called[axis] or not names:
@@ -293,7 +297,8 @@ def without_notes(rows: list[Row], delimiter: str) -> list[Row]:
     full = max(statistics.multimode(numeric or counts))
 
     def is_note(index: int) -> bool:
-        cells, count = rows[index].cells, counts[index]
+        cells = rows[index].cells
+        count = counts[index]
         if cells[0].startswith("#") and count < full:
             return True
         lone = count == 1 and (full > 2 or (full == 2 and len(cells) == 1))
@@ -336,12 +341,14 @@ def _header(
     path: Path, rows: list[Row], margin: int, layout: Layout
 ) -> tuple[list[str], list[Row]]:
     """The header's cells, or none, and the rows below it."""
-    top, below = rows[0].cells, rows[1:]
+    top = rows[0].cells
+    below = rows[1:]
     if layout.header is False:
         return [], rows
     if top[0] == "#" and below and len(top) == _usual_width(below) + 1:  # As numpy.savetxt writes.
         return top[1:], below
-    corner, rest = top[margin], top[margin + 1 :]
+    corner = top[margin]
+    rest = top[margin + 1 :]
     if (
         layout.header
         or layout.names == corner

@@ -9,7 +9,9 @@ from featjax.inference.observation import Design, Lab, Setups
 from featjax.inference.summaries import standardise
 
 # Many networks are tried in one setup each, and then the best few in many.
-_NETWORKS, _FINALISTS, _SETUPS = 768, 8, 48
+_NETWORKS = 768
+_FINALISTS = 8
+_SETUPS = 48
 
 
 class BestFit(NamedTuple):
@@ -28,7 +30,8 @@ def best_fit(
     times: np.ndarray,
 ) -> BestFit:
     """Networks are tried by their `chances`. The curves are at `times`, as shares of the last."""
-    rng, design = np.random.default_rng(0), design._replace(trials=())
+    rng = np.random.default_rng(0)
+    design = design._replace(trials=())
 
     def ranked(networks: np.ndarray) -> Setups:
         setups = lab.draw(library, networks, design.end, rng).clean()

@@ -37,9 +37,13 @@ _FLAGGED = 0.045, 0.005
 _SUBJECTS = 1, 2, 4, 8, 16
 # Raise this whenever the same library and design would give another estimator.
 _VERSION = 3
-_MOST_DESIGNS, _HELD_OUT, _SPOILED, _BATCH = 32, 5, 0.2, 512
+_MOST_DESIGNS = 32
+_HELD_OUT = 5
+_SPOILED = 0.2
+_BATCH = 512
 # For each network of a library: the recordings to train on, and how often each is used.
-_RECORDINGS, _PASSES = 12, 6
+_RECORDINGS = 12
+_PASSES = 6
 _PRODUCTS_A_NETWORK = 1.5
 
 
@@ -72,7 +76,10 @@ class Estimator:
     def __init__(
         self, prior: Prior, lab: Lab, designs: Sequence[Design], cache: Path, progress: bool
     ) -> None:
-        self._prior, self._lab, self._cache, self._progress = prior, lab, cache, progress
+        self._prior = prior
+        self._lab = lab
+        self._cache = cache
+        self._progress = progress
         distinct = sorted(set(designs))
         chosen = np.linspace(0, len(distinct) - 1, min(len(distinct), _MOST_DESIGNS))
         self._designs = [distinct[round(i)] for i in chosen]
@@ -123,7 +130,8 @@ class Estimator:
         """Subjects share the estimator's errors, and perhaps their networks. So their evidence is
         averaged, and then sharpened only as far as simulated groups of that size allow."""
         family, cells, _ = (np.mean(x, axis=0, dtype=float) for x in zip(*subjects, strict=True))
-        size, known = np.log(len(subjects)), np.log(_SUBJECTS)
+        size = np.log(len(subjects))
+        known = np.log(_SUBJECTS)
         power, family_power, *offsets = (
             np.interp(size, known, x) for x in self.weights["powers"].T
         )
@@ -133,7 +141,8 @@ class Estimator:
         return Pooled(families / families.sum(), rules)
 
     def _learn(self, found: Library) -> Arrays:
-        prior, count = self._prior, len(found.kind)
+        prior = self._prior
+        count = len(found.kind)
         family = np.array([kind.family for kind in prior.kinds])[found.kind]
         network = np.unique(found.place[:, 0], return_inverse=True)[1]  # Of each layer's row.
         held_out = np.random.default_rng(0).permutation(network.max() + 1)[network] % _HELD_OUT == 0
@@ -162,7 +171,8 @@ class Estimator:
         def recorded(own: Setups, design: Design, rng: np.random.Generator) -> Recorded:
             return self._lab.record(found, own, design, rng)
 
-        rng, basis = np.random.default_rng(0), np.zeros((0, 0), "f4")
+        rng = np.random.default_rng(0)
+        basis = np.zeros((0, 0), "f4")
         if "rdms" in self._slots:
             design = next(x for x in self._designs if "rdms" in dict(x.times))
             basis = components(
@@ -171,16 +181,19 @@ class Estimator:
         summary = Summary(self._slots, basis)
 
         def to_train(span: engine.Span) -> Examples:
-            rng, design = np.random.default_rng([1, span[0]]), self._design(span[0])
+            rng = np.random.default_rng([1, span[0]])
+            design = self._design(span[0])
             own = setups(~held_out, design, rng)
-            values, labels = recorded(own, design, rng), family[own.network].astype(np.int32)
+            values = recorded(own, design, rng)
+            labels = family[own.network].astype(np.int32)
             spoil(values, rows := range(int(_SPOILED * len(labels))), rng)
             labels[rows] = -1
             return Examples(summary(values, design, rng), labels, cell[own.network])
 
         def to_calibrate(span: engine.Span) -> tuple[np.ndarray, Answers]:
             """Each group is one network in one setup: the case in which subjects add the least."""
-            rng, members = np.random.default_rng([2, span[0]]), []
+            rng = np.random.default_rng([2, span[0]])
+            members = []
             own = setups(held_out, max(self._designs, key=lambda x: x.end or 0), rng)
             for design in map(self._design, rng.integers(2**31, size=_SUBJECTS[-1])):
                 timed = own._replace(end=np.full_like(own.end, design.end)) if design.end else own
@@ -225,7 +238,9 @@ class Estimator:
 
 def _calibration(groups: Answers, family: np.ndarray, cell: np.ndarray) -> Arrays:
     """`groups` are by (group, member), but their cells by (group, size of group)."""
-    doubts, plane, powers = groups.doubts.reshape(-1, 2), family == 0, []
+    doubts = groups.doubts.reshape(-1, 2)
+    plane = family == 0
+    powers = []
     for i, size in enumerate(_SUBJECTS):
         power = _power(groups.cells[plane, i], cell[plane])
         powers.append([power, *_family_powers(groups.family[:, :size].mean(axis=1), family)])
@@ -235,7 +250,8 @@ def _calibration(groups: Answers, family: np.ndarray, cell: np.ndarray) -> Array
 
 def _power(logs: Float[np.ndarray, "group cell"], truth: np.ndarray) -> float:
     """The power of the probabilities that predicts best; or less, until the region covers."""
-    rows, logs = np.arange(len(truth)), logs.astype("f4")
+    rows = np.arange(len(truth))
+    logs = logs.astype("f4")
     likelier = logs > logs[rows, truth, None]
 
     def loss(log_power: float) -> float:

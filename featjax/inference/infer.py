@@ -94,14 +94,16 @@ class Inference:
     def __repr__(self) -> str:
         if not self.fits:
             return f"No learner of the prior explains these recordings: {'; '.join(self.reasons)}."
-        possible, first = self.possible, self.learners.learner.values[0]
+        possible = self.possible
+        first = self.learners.learner.values[0]
         lines = self._on_families() if len(self.learners) > 1 else []
         if first in possible:
             lines += self._on_region(f"If it is one of the {first}, the" if possible[1:] else "The")
         return "\n".join([*lines, *(f"Left out: {reason}." for reason in self.reasons)])
 
     def _on_families(self) -> list[str]:
-        shares, possible = self.learners.to_series().sort_values(ascending=False), self.possible
+        shares = self.learners.to_series().sort_values(ascending=False)
+        possible = self.possible
         verdict = f"The family is {possible[0]}."
         if possible[1:]:
             options = f"{', '.join(possible[:-1])} or {possible[-1]}"
@@ -113,7 +115,8 @@ class Inference:
         return lines
 
     def _on_region(self, start: str) -> list[str]:
-        inside, total = int(self.plausible.sum()), self.plausible.size
+        inside = int(self.plausible.sum())
+        total = self.plausible.size
         lines = [f"{start} 90% region has {inside} of {total} rules."]
         for word, wanted in ("In", True), ("Outside", False):
             if names := [name for name, held in self.named.items() if held == wanted]:
@@ -219,7 +222,8 @@ def infer(
         values = data.values | {"rdms": data.values["rdms"][..., columns]}
         data = data._replace(values=values, pairs=data.pairs[columns])
     designs = [data.design(i, None if learning_rate is None else last) for i in subjects]
-    folder, progress = cache.cache_folder(cache_dir), checks.flag("progress", progress)
+    folder = cache.cache_folder(cache_dir)
+    progress = checks.flag("progress", progress)
     result = _result(prior, lab, Estimator(prior, lab, designs, folder, progress), data, designs)
     if not result.fits:
         warnings.warn(f"{result} The probabilities mean nothing.", stacklevel=2)
@@ -311,7 +315,8 @@ def _fitted(
     designs: list[Design],
 ) -> xr.Dataset:
     """The data, and each subject's best-fitting network among those that the answer favours."""
-    library, shared = estimator.library, data.times.ndim == 1
+    library = estimator.library
+    shared = data.times.ndim == 1
     family = np.array([kind.family for kind in prior.kinds])[library.kind]
     in_plane = pooled.rules[*np.round(library.place).astype(int).T] * pooled.rules.size
     chances = (pooled.families / np.bincount(family))[family] * np.where(family, 1, in_plane)
@@ -319,7 +324,8 @@ def _fitted(
     curves = {
         k: np.full((len(x), len(smooth), x.shape[2]), np.nan, "f4") for k, x in data.values.items()
     }
-    setups, able = [], functools.lru_cache(1)(functools.partial(usable, library))
+    setups = []
+    able = functools.lru_cache(1)(functools.partial(usable, library))
     for i, design in enumerate(designs):
         times = smooth[smooth <= data.last(i)] / data.last(i)
         found = best_fit(

@@ -45,7 +45,9 @@ _SLOPES = 4, 12, 1e3
 # The squared error, with and without any settling; and then one less each kind of accuracy.
 ERRORS = 2
 READOUTS = ERRORS + len(_SLOPES) + 1
-_CHUNK, _CHUNK_BYTES, _PARTS = 32, 1e8, 8
+_CHUNK = 32
+_CHUNK_BYTES = 1e8
+_PARTS = 8
 
 
 class Library(NamedTuple):
@@ -129,8 +131,11 @@ class Observer:
     """Simulates networks of one kind, in the fastest way that suits them."""
 
     def __init__(self, prior: Prior, kind: int) -> None:
-        self._prior, self._number, self._kind = prior, kind, prior.kinds[kind]
-        task, learner = prior.task, self._kind.learner
+        self._prior = prior
+        self._number = kind
+        self._kind = prior.kinds[kind]
+        task = prior.task
+        learner = self._kind.learner
         self._widths = task.inputs.shape[1], *learner.hidden, len(task.properties)
         held = 16 * len(TIMES) * len(task.items) * sum(self._widths[1:])
         self.chunk_size = int(np.clip(_CHUNK_BYTES // held, 1, min(_CHUNK, prior.counts[kind])))
@@ -138,9 +143,11 @@ class Observer:
 
     def timed(self, draws: Draws) -> tuple[float, float]:
         """The seconds to compile, and those for each weight of a network in each epoch."""
-        rows, found = np.arange(self.chunk_size) % len(draws.seed), []
+        rows = np.arange(self.chunk_size) % len(draws.seed)
+        found = []
         for ticks in 1, 1, 4:
-            began, epochs = time.process_time(), np.full(len(rows), ticks * _TICKS)
+            began = time.process_time()
+            epochs = np.full(len(rows), ticks * _TICKS)
             self(draws.take(rows)._replace(epochs=epochs, horizon=1e-4 * epochs))
             found.append(time.process_time() - began)
         return found[0] - found[1], found[2] / (4 * _TICKS * len(rows) * self.weights)
@@ -148,14 +155,16 @@ class Observer:
     def __call__(self, draws: Draws) -> Arrays:
         """The fields of a `Library`. A chunk is fastest if its networks need about the same
         epochs."""
-        parts, chunks = [], list[np.ndarray]()
+        parts = []
+        chunks = list[np.ndarray]()
         simulated = _suits_simulator(self._kind, draws)
         for rows in (np.flatnonzero(simulated == x) for x in np.unique(simulated)):
             chunks += np.split(rows, range(self.chunk_size, len(rows), self.chunk_size))
         for rows in chunks:
             own = draws.take(rows)
             epochs = _RECORDS * math.ceil(own.epochs.max() / _TICKS)
-            numbers, rate = self._prior.numbers(self._kind, own), own.horizon / epochs[-1]
+            numbers = self._prior.numbers(self._kind, own)
+            rate = own.horizon / epochs[-1]
             if isinstance(self._kind.learner.rule, ContrastiveHebbian):
                 numbers["eta"] = numbers["eta"] * rate / self._prior.rate
             with np.errstate(all="ignore"):  # Divergence is a result.
@@ -180,7 +189,8 @@ class Observer:
     ) -> tuple[np.ndarray, list[np.ndarray]]:
         """For a linear network without biases. A lab may record the settled activity or the first
         sweep, so steady networks give the one and Euler's the other."""
-        task, depth = self._prior.task, len(self._widths) - 1
+        task = self._prior.task
+        depth = len(self._widths) - 1
         dynamics = self._kind.learner.rule.dynamics or "one_step"  # type: ignore[attr-defined]
         kept = [
             f"{'free_activity' if dynamics == 'steady' else 'weights'}_{i + 1}"
@@ -267,7 +277,8 @@ class Observer:
 
 def _suits_simulator(kind: Kind, draws: Draws) -> np.ndarray:
     """Which of these networks `simulate` computes. A subclass of its rule may be any other rule."""
-    learner, rule = kind.learner, kind.learner.rule
+    learner = kind.learner
+    rule = kind.learner.rule
     one_step = (
         type(rule) is ContrastiveHebbian
         and rule.dynamics in (None, "one_step")
@@ -311,16 +322,19 @@ def _draws(prior: Prior, kind: int) -> Draws:
 def seconds(priors: Sequence[Prior], cache: Path) -> float:
     """One worker's time for the missing parts. It times a few short runs of each way to simulate,
     and takes other kinds to cost in proportion to their networks' weights."""
-    costs, total = dict[object, tuple[float, float]](), 0.0
+    costs = dict[object, tuple[float, float]]()
+    total = 0.0
     for prior in priors:
         due = [(kind, rows) for path, kind, rows in _parts(prior, cache) if not path.exists()]
         for kind, group in itertools.groupby(due, lambda part: part[0]):
-            learner, draws = prior.kinds[kind].learner, _draws(prior, kind)
+            learner = prior.kinds[kind].learner
+            draws = _draws(prior, kind)
             way = type(learner.rule), len(learner.hidden), prior.kinds[kind].is_linear_settling
             observer = Observer(prior, kind)
             if way not in costs:
                 costs[way] = observer.timed(draws)
-            (start, each), rows = costs[way], np.r_[tuple(rows for _, rows in group)]
+            start, each = costs[way]
+            rows = np.r_[tuple(rows for _, rows in group)]
             total += start + each * observer.weights * draws.epochs[rows].sum()
     return total
 
@@ -340,7 +354,9 @@ def load(prior: Prior, cache: Path, progress: bool) -> Library:
 
 def _read(prior: Prior, cache: Path, progress: bool) -> Library:
     machine.require_memory(2 * stored_bytes(prior), "The library", "Use fewer networks.")
-    parts, left, total = _parts(prior, cache), missing(prior, cache), sum(prior.counts)
+    parts = _parts(prior, cache)
+    left = missing(prior, cache)
+    total = sum(prior.counts)
 
     def work(span: engine.Span) -> tuple[Arrays, int]:
         path, kind, rows = parts[span[0]]

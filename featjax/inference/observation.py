@@ -17,7 +17,10 @@ METRICS = ("euclidean", "sqeuclidean", "correlation", "cosine")
 LEAST_LEARNING = 0.05
 # Ranges that are even in their logs: the last recording's share of a network's time; the neurons
 # in a sample; and the noise's SD over the signal's, in what is recorded and in each neuron.
-_END, _NEURONS, _NOISE, _NEURAL_NOISE = (1 / 3, 1), (16, 400), (0.01, 0.8), (0.05, 1)
+_END = 1 / 3, 1
+_NEURONS = 16, 400
+_NOISE = 0.01, 0.8
+_NEURAL_NOISE = 0.05, 1
 _MOST_CORRELATION = 0.95
 Recorded = dict[str, Float[np.ndarray, "recording time value"]]
 
@@ -139,7 +142,8 @@ class Lab:
     def _rdms(
         self, library: Library, setups: Setups, places: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        items, networks = library.means.shape[-1], setups.network
+        items = library.means.shape[-1]
+        networks = setups.network
         entry = np.zeros((items, items), int)
         entry[np.triu_indices(items)] = entry.T[np.triu_indices(items)] = range(
             library.roots.shape[-1]
@@ -159,7 +163,8 @@ class Lab:
         lengths = np.diagonal(gram, axis1=-2, axis2=-1)
         products = gram.reshape(*places.shape, -1).take(i * items + j, axis=-1)
         found = lengths.take(i, axis=-1) + lengths.take(j, axis=-1) - 2 * products
-        plain, angular = setups.metric == 0, setups.metric >= METRICS.index("correlation")
+        plain = setups.metric == 0
+        angular = setups.metric >= METRICS.index("correlation")
         found[plain] = np.sqrt(np.maximum(found[plain], 0))
         lengths = np.sqrt(np.maximum(lengths[angular], 1e-30))
         found[angular] = np.clip(1 - products[angular] / lengths[..., i] / lengths[..., j], 0, 2)
@@ -183,7 +188,8 @@ def usable(library: Library, end: float | None) -> np.ndarray:
 
 
 def learns(library: Library, networks: np.ndarray, end: np.ndarray | float) -> np.ndarray:
-    last, error = np.searchsorted(TIMES, end), library.behaviour[..., 0]
+    last = np.searchsorted(TIMES, end)
+    error = library.behaviour[..., 0]
     removed = error[networks, 0] - error[networks, last]
     return (last < library.alive[networks]) & (removed > LEAST_LEARNING)
 

@@ -20,12 +20,15 @@ from scipy.special import log_softmax, logsumexp
 from featjax.sweeps import worker
 from featjax.sweeps.engine import Arrays
 
-_WIDTH, _DEPTH, _COMPONENTS = 192, 4, 6
+_WIDTH = 192
+_DEPTH = 4
+_COMPONENTS = 6
 _DECAY = 0.3
 # The probability that is spread over all cells. It keeps one subject from vetoing a rule that all
 # the others favour.
 _FLOOR = 1e-3
-BATCH, STEPS_A_CALL = 512, 50
+BATCH = 512
+STEPS_A_CALL = 50
 
 
 class Examples(NamedTuple):
@@ -124,7 +127,8 @@ def train(
     done: Callable[[], object],
 ) -> Arrays:
     """The weights, after so many calls of `STEPS_A_CALL` steps. `done` follows each."""
-    rng, sample = np.random.default_rng(0), examples.features[:32_768].astype(float)
+    rng = np.random.default_rng(0)
+    sample = examples.features[:32_768].astype(float)
     spread = np.where(sample.std(axis=0) > 1e-4, sample.std(axis=0), np.inf)
     centre = sample.mean(axis=0)
     scaled = (sample - centre) / spread

@@ -36,18 +36,26 @@ GAMMA = tuple(i / 8 for i in range(-12, 13))
 _MAGNITUDES = 1e-5, 3e-5, 1e-4, 3e-4, 1e-3, 3e-3, 0.01, 0.03, 0.1
 ETA = (*(-x for x in reversed(_MAGNITUDES)), 0.0, *_MAGNITUDES)
 ACTIVATIONS: dict[str, Function | None] = {"linear": None, "tanh": jnp.tanh, "relu": jax.nn.relu}
-_MOST_VALUES, _MOST_STEPS = 200, 200_000
+_MOST_VALUES = 200
+_MOST_STEPS = 200_000
 # Raise this whenever the same settings would give another library.
 _VERSION = 6
 # From weights below the second range, two hidden layers would learn nothing in time.
-_SCALES, _LEAST_DEEP_SCALE = (1e-11, 0.4), 0.01
+_SCALES = 1e-11, 0.4
+_LEAST_DEEP_SCALE = 0.01
 # The paper's rate, and the top singular value of its task. Time is the rate times the epochs, and
 # on that task a network is followed for between the least and the most time.
-_RATE, _STRONGEST, _TIMES = 0.005, math.sqrt(15), (6, 64)
+_RATE = 0.005
+_STRONGEST = math.sqrt(15)
+_TIMES = 6, 64
 # A step, over a quarter of the one that is unstable. Deep networks cost more, and take larger ones.
-_STEP, _DEEP_STEP, _LARGEST_HEBBIAN_STEP = 1.5, 2.5, 0.2
+_STEP = 1.5
+_DEEP_STEP = 2.5
+_LARGEST_HEBBIAN_STEP = 0.2
 # The paper's task gets the most networks. One with more items and properties gets fewer.
-_MOST, _FEWEST, _PAPERS_SIZE = 19_824, 1024, 8 * (8 + 15)
+_MOST = 19_824
+_FEWEST = 1024
+_PAPERS_SIZE = 8 * (8 + 15)
 # However small the library, each built-in family has enough networks to learn from and to hold out.
 _FEWEST_OF_A_FAMILY = 24
 # Networks' seeds start here, away from those that people choose.
@@ -138,7 +146,8 @@ class Kind:
     @property
     def is_linear_settling(self) -> bool:
         """Whether `simulate`'s kernel can run it, where `fit` would settle it slowly."""
-        rule, learner = self.learner.rule, self.learner
+        rule = self.learner.rule
+        learner = self.learner
         return (
             type(rule) is ContrastiveHebbian
             and rule.dynamics in ("euler", "steady")
@@ -224,7 +233,9 @@ class Prior:
         return np.array([others / 2 if self.built_in else 1, *[1] * others])
 
     def draw(self, kind: Kind, count: int, rng: np.random.Generator) -> Draws:
-        task, hidden, (least, most) = paced(self.task), tuple(kind.learner.hidden), kind.scales
+        task = paced(self.task)
+        hidden = tuple(kind.learner.hidden)
+        least, most = kind.scales
         # A start shapes the curves through log(1 / scale), so that is what is spread in its log.
         scale = most * np.exp(1 - (1 + math.log(most / least)) ** rng.random(count))
         unit = _STRONGEST / task.modes.s[0]
@@ -327,7 +338,8 @@ def prior_of(
                 raise InputError(
                     "Give gamma and eta either in one of the learners, or beside them."
                 )
-            gamma, eta = ranges.gamma, ranges.eta  # type: ignore[attr-defined]
+            gamma = ranges.gamma  # type: ignore[attr-defined]
+            eta = ranges.eta  # type: ignore[attr-defined]
     space = RuleSpace.of(gamma, eta)
     if learning_rate is None:
         rate = _usual_rate(task, space)
@@ -498,7 +510,9 @@ def _given_kinds(
         Learner(_plane(x.hidden), *key, init_scale=x.init_scale) for key, x in networks.items()
     ]
     members = [*plane.values()] or added or [Learner(contrastive_hebbian())]
-    families, kinds, digests = (next(iter(plane), PLANE), *others), [], []
+    families = next(iter(plane), PLANE), *others
+    kinds = []
+    digests = []
     checks.distinct("The list of families", families)
     for family, own in enumerate([members, *([x] for x in others.values())]):
         for learner in own:
@@ -510,7 +524,8 @@ def _given_kinds(
             scales = init_scale if learner.init_scale is None else learner.init_scale
             share = 1 / 16 if family else 1 / len(own) / (16 if learner.hidden[1:] else 1)
             kind = Kind(family, learner, _scales(learner.hidden, scales), share)
-            widths, bias = (*learner.hidden, len(task.properties)), not kind.is_linear_settling
+            widths = *learner.hidden, len(task.properties)
+            bias = not kind.is_linear_settling
             with checks.explained(f"The learner {families[family]!r} cannot run on this task"):
                 model = dense_stack(widths, learner.activation, bias)
                 digest = check_rule(model, task, learner.rule)

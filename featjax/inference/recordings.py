@@ -59,7 +59,8 @@ class Recordings(NamedTuple):
 
     def design(self, subject: int, horizon: float | None = None) -> Design:
         """`horizon` is the last time of any subject, if the learning rate is known."""
-        rows, last = self.rows(subject), self.last(subject)
+        rows = self.rows(subject)
+        last = self.last(subject)
         shares = np.round(self.times_of(subject) / last, 4)
         counted = self.trials is not None and "accuracy" in rows
         return Design(
@@ -78,7 +79,9 @@ def checked_recordings(
 ) -> Recordings:
     """`given` has each of `KINDS`, or None."""
     times = _times(epochs)
-    values, names, pairs = {}, {}, np.zeros(0, int)
+    values = {}
+    names = {}
+    pairs = np.zeros(0, int)
     for kind in KINDS:
         if (own := _padded(given.get(kind))) is None:
             continue
@@ -125,7 +128,8 @@ def _padded(given: object) -> object:
     if len(set(map(len, given))) < 2:
         return given
     try:
-        each, most = [np.asarray(x, float) for x in given], max(map(len, given))
+        each = [np.asarray(x, float) for x in given]
+        most = max(map(len, given))
         ends = [np.full((most - len(x), *x.shape[1:]), np.nan) for x in each]
         return np.array(list(map(np.concatenate, zip(each, ends, strict=True))))
     except (TypeError, ValueError):  # The checks that follow name the argument.
@@ -174,7 +178,8 @@ def _by_subject(
     name: str, values: np.ndarray, axes: dict[str, Any], times: np.ndarray
 ) -> tuple[np.ndarray, list[str] | None]:
     """(subject, time, value), from values whose `axes` are those two, or the time alone."""
-    dims, count = list(axes), times.shape[-1]
+    dims = list(axes)
+    count = times.shape[-1]
     time = next((dim for dim in dims if _is_time(dim)), None) or "".join(dims[-1:])
     if not dims or len(axes[time]) != count:
         raise InputError(
@@ -251,7 +256,8 @@ def _stack(rdms: Sequence[Labelled]) -> Labelled:
     together = align(rdms)
     if len({each.shape for each in together}) > 1:
         raise InputError("The RDMs in a list must have the same shape.")
-    first, values = together[0], np.stack([each.values for each in together])
+    first = together[0]
+    values = np.stack([each.values for each in together])
     return Labelled(
         "rdms", first.kind, values, first.stimuli, {"stack": range(len(rdms)), **first.axes}
     )

@@ -44,7 +44,9 @@ CONTROLS = {
     "RDMs with times shuffled": ("rdms", "times"),
 }
 # Rules are drawn to spare, since some have learners that do not learn.
-_SPARE, _MOST_ROUNDS, _MOST_DRAWS = 1.6, 10, 100
+_SPARE = 1.6
+_MOST_ROUNDS = 10
+_MOST_DRAWS = 100
 
 
 class RecordingDesign(NamedTuple):
@@ -85,7 +87,8 @@ class Recovery:
     ) -> None:
         kept, self._columns, pairs = items_and_pairs(task, np.arange(math.comb(len(task.items), 2)))
         self._prior = prior = prior_of(task, items=kept, **options)
-        self._lab, self._cache = Lab(pairs), cache_folder(cache_dir)
+        self._lab = Lab(pairs)
+        self._cache = cache_folder(cache_dir)
         self._metric = METRICS.index(metrics_of(metric)[0])
         self._designs = [
             RecordingDesign(
@@ -96,10 +99,8 @@ class Recovery:
             for noise, times, subjects in designs
         ]
         self._trials = checks.integer("trials", trials)
-        group, plane = (
-            max(x.subjects for x in self._designs),
-            [x for x in prior.kinds if not x.family],
-        )
+        group = max(x.subjects for x in self._designs)
+        plane = [x for x in prior.kinds if not x.family]
         plane = [
             dataclasses.replace(x, share=x.share * x.weight * len(x.learner.hidden)) for x in plane
         ]
@@ -124,7 +125,8 @@ class Recovery:
             **prior.space.coords,
         }
         self.times = np.array(self._designs[0].times)
-        self.networks, self.learning_rate = sum(prior.counts), prior.rate
+        self.networks = sum(prior.counts)
+        self.learning_rate = prior.rate
         self.stored_bytes = library.stored_bytes(prior) + library.stored_bytes(self._fresh)
 
     def _lab_for(self, kinds: Sequence[str]) -> Lab:
@@ -144,7 +146,8 @@ class Recovery:
         """Makes or reads the library, the estimators and the fresh learners. Call it first."""
         for each in self._estimators.values():
             _ = each.weights
-        parts, enough = list[Arrays](), False
+        parts = list[Arrays]()
+        enough = False
         while not enough:
             if len(parts) == _MOST_ROUNDS:
                 raise checks.InputError(
@@ -175,11 +178,10 @@ class Recovery:
         share of the rules, and whether it was `flagged`. `prior_level` and `prior_flagged` are for
         neurons and noise from the prior too. By control, it is `control_flagged`.
         """
-        group, usual = self._groups[number], self._designs[0]
-        setups, place = (
-            [self._setup(network, rng) for network in group],
-            self._learners.place[group[0]],
-        )
+        group = self._groups[number]
+        usual = self._designs[0]
+        setups = [self._setup(network, rng) for network in group]
+        place = self._learners.place[group[0]]
 
         @functools.cache
         def subject(number: int, noise: float, times: tuple[float, ...]) -> Arrays:
@@ -235,7 +237,8 @@ class Recovery:
     def _controls(self, recorded: Mapping[str, np.ndarray], rng: np.random.Generator) -> np.ndarray:
         found = []
         for kind, way in CONTROLS.values():
-            spoiled, name = {kind: SPOILERS[way](recorded[kind], rng)}, kind.replace("rdms", "RDMs")
+            spoiled = {kind: SPOILERS[way](recorded[kind], rng)}
+            name = kind.replace("rdms", "RDMs")
             found.append(not self._infer([spoiled], self._designs[0].times, name)[1])
         return np.array(found)
 
@@ -257,7 +260,8 @@ class Recovery:
         self, subjects: Sequence[Mapping[str, np.ndarray]], times: tuple[float, ...], name: str
     ) -> tuple[Pooled, bool]:
         worker.check()
-        own, kinds = self._estimators[times, name], RECORDED[name]
+        own = self._estimators[times, name]
+        kinds = RECORDED[name]
         answers = [own.answer({k: x[k] for k in kinds}, _design(kinds, times)) for x in subjects]
         return pool(own, answers, [""] * len(answers))[:2]
 

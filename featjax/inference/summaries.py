@@ -9,7 +9,8 @@ from jaxtyping import Float
 
 from featjax.inference.observation import Design, Recorded
 
-MOST_SLOTS, _MOST_COMPONENTS = 20, 8
+MOST_SLOTS = 20
+_MOST_COMPONENTS = 8
 # Real and simulated recordings both get this much noise, as a share of their SD. It hides what only
 # the library has, such as the size of its steps, which clean data would otherwise be judged by.
 _DITHER = 0.03
@@ -64,7 +65,9 @@ class Summary(NamedTuple):
     def __call__(
         self, recorded: Recorded, design: Design, rng: np.random.Generator
     ) -> Float[np.ndarray, "recording feature"]:
-        count, found, times = len(next(iter(recorded.values()))), [], dict(design.times)
+        count = len(next(iter(recorded.values())))
+        found = []
+        times = dict(design.times)
         about = [[design.end or 0, np.log(np.mean(design.trials or 1))]]
         for kind, slots in self.slots.items():
             if kind not in recorded:

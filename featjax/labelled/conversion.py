@@ -88,7 +88,8 @@ def as_labelled(
     if isinstance(value, xr.DataArray):
         return from_xarray(name, value, axis, **evidence)
     if isinstance(value, pd.DataFrame):
-        rows, columns = _index(value.index), _index(value.columns)
+        rows = _index(value.index)
+        columns = _index(value.columns)
         found = from_table(name, _numbers_of(name, value), rows, columns, axis, **evidence)
     else:
         x = checks.array(name, value, missing=True) if np.ma.is_masked(value) else value
@@ -121,7 +122,8 @@ def from_array(name: str, x: np.ndarray, kind: str, axis: int | str | None) -> L
     if kind == "activations":
         first = (axis or 0) % x.ndim
         if 0 < first == x.ndim - 1:  # Nothing follows the stimuli, so the units come before them.
-            x, first = x.mT, first - 1
+            x = x.mT
+            first = first - 1
         values = x.reshape(*x.shape[: first + 1], -1)
     else:
         values = pairs.condensed_stack(name, x, axis, kind)
@@ -142,11 +144,13 @@ def from_table(
     """A matrix whose rows and columns may have names. `evidence` is for `kind_of`."""
     same_names = matching.mostly_same(rows, columns) or None
     if order := matching.reordering(columns, rows):
-        x, columns = x[:, order], rows
+        x = x[:, order]
+        columns = rows
     kind = kind_of(name, x, same_names=same_names, **evidence)
     if kind == "activations":
         if axis in (1, -1, "columns"):
-            x, rows = x.T, columns
+            x = x.T
+            rows = columns
         return Labelled(name, kind, x, rows)  # type: ignore[arg-type]
     if rows and columns and not order and len(rows) == len(columns):
         x, rows, columns = _whole_triangle(name, x, rows, columns)
@@ -359,7 +363,8 @@ def _as_square(array: xr.DataArray) -> xr.DataArray | None:
     for second, first in itertools.combinations(array.dims[::-1], 2):
         if "pair" in array.dims or not 2 < array.sizes[first] == array.sizes[second]:
             continue
-        rows, columns = coordinate(array, first), coordinate(array, second)
+        rows = coordinate(array, first)
+        columns = coordinate(array, second)
         if not rows or not columns or (is_numbering(rows) and is_numbering(columns)):
             if (first, second) == array.dims[-2:]:
                 return array

@@ -8,7 +8,8 @@ from featjax.base.checks import InputError
 from featjax.labelled.pairs import appearance, stimuli_in
 
 KINDS = ("activations", "distances", "similarities")
-IN_PYTHON, OF_A_FILE = "featjax.label(…, kind)", "kind=, or --kind"
+IN_PYTHON = "featjax.label(…, kind)"
+OF_A_FILE = "kind=, or --kind"
 
 
 def kind_of(

@@ -108,7 +108,8 @@ def align(sources: Sequence[Labelled], shared: bool = False) -> list[Labelled]:
         return named
     worded = [each for each in named if not is_numbering(each.stimuli or ())]
     first = [*worded, *named, *sources][0]
-    orders, by_position = {}, []
+    orders = {}
+    by_position = []
     for i, each in enumerate(sources):
         if each is not first:
             order = matching_rows(each.name, each.stimuli, first.name, first.stimuli, shared)
@@ -151,7 +152,8 @@ def in_order_of_names(sources: Sequence[Labelled]) -> list[Labelled]:
 
 def _confirm_order(named: Labelled, unnamed: Sequence[Labelled]) -> None:
     """Shows the order that unnamed stimuli are taken to have, or refuses if there are two."""
-    names, whose = list(named.stimuli or ()), checks.listing((each.name for each in unnamed), 2)
+    names = list(named.stimuli or ())
+    whose = checks.listing((each.name for each in unnamed), 2)
     numbers = [int(found[1]) for x in names if (found := _LAST_NUMBER.search(x))]
     counted = list(range(min(numbers, default=0), min(numbers, default=0) + len(names)))
     if numbers != counted == sorted(numbers):

@@ -8,7 +8,8 @@ import numpy as np
 from featjax.base import checks
 
 # Shares of the largest entry. Float32 leaves up to 5e-4 on the diagonal of 1 − correlation.
-_ASYMMETRY, _ROUNDING = 1e-4, 2e-3
+_ASYMMETRY = 1e-4
+_ROUNDING = 2e-3
 
 
 def stimuli_in(pairs: int) -> int | None:
@@ -19,9 +20,11 @@ def stimuli_in(pairs: int) -> int | None:
 
 def pairs_of(rows: Sequence[int], stimuli: int) -> np.ndarray:
     """Where the pairs of these stimuli lie in a condensed RDM of them all."""
-    order, found = np.asarray(rows), [np.zeros(0, int)]
+    order = np.asarray(rows)
+    found = [np.zeros(0, int)]
     for place, row in enumerate(order[:-1]):
-        low, high = np.minimum(row, order[place + 1 :]), np.maximum(row, order[place + 1 :])
+        low = np.minimum(row, order[place + 1 :])
+        high = np.maximum(row, order[place + 1 :])
         found.append(low * (2 * stimuli - low - 3) // 2 + high - 1)
     return np.concatenate(found)
 
@@ -44,11 +47,14 @@ def appearance(x: np.ndarray) -> str | None:
 
 def _appearance(x: np.ndarray, rounding: float) -> str | None:
     x = np.nan_to_num(x.astype(np.float64), posinf=0, neginf=0)
-    small, diagonal = rounding * np.abs(x).max(), np.diagonal(x, axis1=-2, axis2=-1)
-    upper, lower = np.abs(np.triu(x, 1)).max(), np.abs(np.tril(x, -1)).max()
+    small = rounding * np.abs(x).max()
+    diagonal = np.diagonal(x, axis1=-2, axis2=-1)
+    upper = np.abs(np.triu(x, 1)).max()
+    lower = np.abs(np.tril(x, -1)).max()
     if max(upper, lower) <= small:
         return None
-    symmetric, hollow = np.abs(x - x.mT).max() <= small, np.abs(diagonal).max() <= small
+    symmetric = np.abs(x - x.mT).max() <= small
+    hollow = np.abs(diagonal).max() <= small
     if symmetric or min(upper, lower) == 0:
         if hollow:
             return "distances"
@@ -75,7 +81,8 @@ def condense(name: str, value: object, kind: str = "distances") -> np.ndarray:
             f"{name} has shape {data.shape}, but an RDM is a square matrix or a vector."
         )
     above = ~np.tri(len(data), dtype=bool)
-    upper, lower = data[above], data.T[above]
+    upper = data[above]
+    lower = data.T[above]
     for kept, blank in ((upper, lower), (lower, upper)):  # Only one triangle may be filled in.
         if np.isnan(blank).all() or (np.nan_to_num(kept).any() and not np.nan_to_num(blank).any()):
             _refuse_shifted_triangle(name, np.diagonal(data), kept, kind)
@@ -92,7 +99,8 @@ def condense(name: str, value: object, kind: str = "distances") -> np.ndarray:
 
 def _refuse_shifted_triangle(name: str, diagonal: np.ndarray, rest: np.ndarray, kind: str) -> None:
     """Programs often leave the diagonal out, so that n − 1 rows stand for n stimuli."""
-    diagonal, rest = np.nan_to_num(diagonal), np.nan_to_num(rest)
+    diagonal = np.nan_to_num(diagonal)
+    rest = np.nan_to_num(rest)
     varies = np.ptp(diagonal) > _ROUNDING * np.abs(rest).max()
     if varies and not (kind == "similarities" and diagonal.min() >= rest.max()):
         raise checks.InputError(
@@ -110,7 +118,8 @@ def condensed_stack(name: str, x: np.ndarray, axis: int | None, kind: str) -> np
         if x.ndim > 2 and x.shape[0] == x.shape[1] and not appearance(x):  # As MATLAB stacks them.
             only_reading = not square and not stimuli_in(x.shape[-1])
             if only_reading or appearance(x.T):
-                x, square = np.moveaxis(x, (0, 1), (-2, -1)), True
+                x = np.moveaxis(x, (0, 1), (-2, -1))
+                square = True
         if square:
             rdms = [condense(name, x[index], kind) for index in np.ndindex(x.shape[:-2])]
             return np.reshape(rdms, (*x.shape[:-2], -1)) if x.ndim > 2 else rdms[0]

@@ -62,7 +62,8 @@ class Problem:
 
         It is exact for `one_step` on a diagonal problem, and otherwise rough.
         """
-        settings, widths = self.settings, self.most_widths
+        settings = self.settings
+        widths = self.most_widths
         inputs, *_, hidden, outputs = widths
         if self.diagonal and settings.dynamics == "one_step":
             wide = 4 * (inputs + outputs) * hidden**2 + 2 * hidden**3
@@ -81,7 +82,8 @@ class Problem:
     @functools.cached_property
     def pushes(self) -> list[np.ndarray]:
         """A fixed random sign for each weight: the direction of its nudges."""
-        rng, signs = np.random.default_rng(0), np.array([-1, 1], self.settings.dtype)
+        rng = np.random.default_rng(0)
+        signs = np.array([-1, 1], self.settings.dtype)
         return [rng.choice(signs, (b, a)) for a, b in itertools.pairwise(self.widths)]
 
 

@@ -27,8 +27,10 @@ _TOLERANCE = 1e-6
 
 def balance(first: np.ndarray, last: np.ndarray, imbalance: ArrayLike) -> list[np.ndarray]:
     """`balanced`, for networks along a first axis that each have an imbalance."""
-    (_, hidden, inputs), outputs = first.shape, last.shape[1]
-    rank, lam = min(hidden, max(inputs, outputs)), np.reshape(imbalance, (-1, 1))
+    _, hidden, inputs = first.shape
+    outputs = last.shape[1]
+    rank = min(hidden, max(inputs, outputs))
+    lam = np.reshape(imbalance, (-1, 1))
     u, s, vh = np.linalg.svd(last @ first)
 
     def to_rank(x: np.ndarray) -> np.ndarray:
@@ -39,7 +41,8 @@ def balance(first: np.ndarray, last: np.ndarray, imbalance: ArrayLike) -> list[n
     # The sizes in the two layers multiply to s, and their squares differ by λ.
     larger = np.sqrt(np.hypot(lam / 2, s) + np.abs(lam) / 2)
     smaller = s / np.where(larger > 0, larger, 1)
-    lower, upper = np.where(lam > 0, smaller, larger), np.where(lam > 0, larger, smaller)
+    lower = np.where(lam > 0, smaller, larger)
+    upper = np.where(lam > 0, larger, smaller)
     # Each mode gets the direction among the hidden units that is nearest to the one that it had.
     left, _, right = np.linalg.svd(first @ v + last.mT @ u, full_matrices=False)
     basis = left @ right
@@ -73,7 +76,8 @@ def balanced(weights: Sequence[Weights], imbalance: float = 0.0) -> list[np.ndar
 def imbalance_of(first: np.ndarray, last: np.ndarray, unit: float = 0) -> float | None:
     """λ, if the weights are balanced in the hidden directions that they use. Differences far below
     `unit` do not count."""
-    q, gap = np.vstack([first.T, last]), last.T @ last - first @ first.T
+    q = np.vstack([first.T, last])
+    gap = last.T @ last - first @ first.T
     gram = q.T @ q
     size = float(np.linalg.norm(gram, 2))
     if not size:
@@ -99,7 +103,8 @@ def _flow(
     # A row's weight is exp(growth × t + rest). Differences of growth are taken first, to be exact.
     growth = np.append(np.zeros(rank), np.maximum(rates, 0))
     rest = np.append(np.zeros(rank), np.log(t * exprel(-2 * np.abs(rates) * t)) / 2)
-    columns, pivots = np.vstack([np.eye(rank), start]), np.zeros(rank, int)
+    columns = np.vstack([np.eye(rank), start])
+    pivots = np.zeros(rank, int)
     with np.errstate(divide="ignore"):
         for j in range(rank):
             left = np.abs(columns[:, j:])
@@ -108,7 +113,8 @@ def _flow(
             row, column = np.unravel_index(sizes.argmax(), sizes.shape)
             columns[:, [j, j + column]] = columns[:, [j + column, j]]
             columns[:, j + 1 :] -= np.outer(columns[:, j], columns[row, j + 1 :] / columns[row, j])
-            columns[row, j + 1 :], pivots[j] = 0, row
+            columns[row, j + 1 :] = 0
+            pivots[j] = row
         ratios = columns / columns[pivots, range(rank)]
         logs = np.log(np.abs(ratios)) - rest[pivots]
     scaled = np.sign(ratios) * np.exp((growth[:, None] - growth[pivots]) * t + rest[:, None] + logs)
@@ -156,7 +162,8 @@ def exact_dynamics(
     settings.check_task(task)
     layers = settings.checked_weights(weights, task)
     _, spread, directions = np.linalg.svd(task.inputs, full_matrices=False)
-    span, variance = directions[spread > 1e-6 * spread[0]].T, spread[0] ** 2
+    span = directions[spread > 1e-6 * spread[0]].T
+    variance = spread[0] ** 2
     if len(layers) != 2 or spread[len(span.T) - 1] < (1 - _TOLERANCE) * spread[0]:
         raise InputError(
             "The closed form needs one hidden layer and whitened inputs; use simulate otherwise."
@@ -165,10 +172,14 @@ def exact_dynamics(
     times = np.atleast_1d(epochs)
     if checks.array("epochs", times, ndim=1).min() < 0:
         raise InputError("epochs must not be negative.")
-    rate, x = checks.positive("learning_rate", learning_rate), task.inputs @ span
+    rate = checks.positive("learning_rate", learning_rate)
+    x = task.inputs @ span
     # The first layer never changes in directions that no input has.
-    first, last, unused = layers[0] @ span, layers[1], layers[0] - layers[0] @ span @ span.T
-    target, (inputs, outputs) = task.targets.T @ x / variance, (len(span.T), len(last))
+    first = layers[0] @ span
+    last = layers[1]
+    unused = layers[0] - layers[0] @ span @ span.T
+    target = task.targets.T @ x / variance
+    inputs, outputs = len(span.T), len(last)
     lam = imbalance_of(first, last, task.modes.s[-1] / variance)
     if lam is None:
         raise InputError(
@@ -196,7 +207,9 @@ def exact_dynamics(
 
     def at(epoch: float) -> dict[str, ArrayLike]:
         lower, upper = np.split(basis @ _flow(rates, start, epoch * rate * variance), [inputs])
-        product, a, b = upper @ lower.T, lower @ lower.T, upper @ upper.T
+        product = upper @ lower.T
+        a = lower @ lower.T
+        b = upper @ upper.T
         return {
             "error": np.sum((task.targets - x @ product.T) ** 2),
             "mode_strength": np.sum(u * (product @ span.T @ v), axis=0),

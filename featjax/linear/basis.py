@@ -35,7 +35,8 @@ class Side:
     @classmethod
     def of(cls, modes: np.ndarray, hidden: int, items: np.ndarray | None = None) -> "Side":
         """The span holds the `modes`, and the rows of `items` too."""
-        span, units = modes, len(modes)
+        span = modes
+        units = len(modes)
         if items is not None and units > span.shape[1] + hidden:
             outside = items.T - span @ (span.T @ items.T)
             u, s, _ = np.linalg.svd(outside, full_matrices=False)
@@ -85,7 +86,8 @@ class Basis:
 
     def stand_ins(self, task: Task) -> tuple[np.ndarray, np.ndarray]:
         """Inputs and targets with the task's three correlations, and no more rows than columns."""
-        inputs, outputs = self.inputs.width, self.outputs.width
+        inputs = self.inputs.width
+        outputs = self.outputs.width
         if task.orthonormal:
             y = np.zeros((inputs, outputs))
             y[np.diag_indices(len(task.modes.s))] = task.modes.s

@@ -43,7 +43,8 @@ class Compiled:
     def __init__(
         self, problem: Problem, instructions: str | None = None, network_lanes: bool | None = None
     ) -> None:
-        self._problem, self._forced = problem, network_lanes
+        self._problem = problem
+        self._forced = network_lanes
         self._instructions = instructions or kernels.instruction_sets()[0]
         self._lanes = kernels.VECTOR_BYTES[self._instructions] // problem.settings.dtype.itemsize
         self._network_lanes = bool(network_lanes)
@@ -55,7 +56,8 @@ class Compiled:
     def _suits_lanes(self, networks: int) -> bool:
         if self._forced is not None:
             return self._forced
-        problem, widths = self._problem, self._problem.most_widths
+        problem = self._problem
+        widths = self._problem.most_widths
         size = np.dot(widths[1:], widths[:-1]) * kernels.VECTOR_BYTES[self._instructions]
         # Settling keeps many more matrices, so it gains only if hidden units cannot fill a vector.
         narrow = max(problem.settings.hidden) < self._lanes
@@ -64,7 +66,8 @@ class Compiled:
 
     def chunk_size(self, cells: int, largest: int) -> int:
         group = self._lanes if self._suits_lanes(-(-cells // engine.workers())) else 1
-        groups, most = -(-cells // group), max(largest // group, 1)
+        groups = -(-cells // group)
+        most = max(largest // group, 1)
         return group * engine.even_chunk(groups, most, sharded=False)
 
     def prepare(self, networks: int, stops: int, gaps: np.ndarray) -> None:
@@ -74,9 +77,11 @@ class Compiled:
     def advance(
         self, networks: Networks, stops: Stops
     ) -> tuple[list[np.ndarray], dict[str, np.ndarray]]:
-        problem, settings = self._problem, self._problem.settings
+        problem = self._problem
+        settings = self._problem.settings
         real = functools.partial(np.ascontiguousarray, dtype=settings.dtype)
-        weights, s = [real(w) for w in networks.weights], settings.task.modes.s
+        weights = [real(w) for w in networks.weights]
+        s = settings.task.modes.s
         leading = len(weights[0]), len(stops.gaps)
         sizes = {"mode": len(s), "layer": len(weights), "term": len(TERMS)}
         # Under `one_step` the settled map is the feedforward one, and is measured once.

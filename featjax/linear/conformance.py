@@ -37,12 +37,14 @@ class Case:
         cells = self._cells
         simulator = Simulator(self._settings, backend=backend)
         simulator.warm_up(len(cells.seed))
-        found, worst = simulator(cells), 0.0
+        found = simulator(cells)
+        worst = 0.0
         for index, expected in enumerate(self._expected):
             if found["diverged"][index] != (expected is None):
                 return np.inf
             if expected is None:  # Its first record stands, and its last ones are missing.
-                error, weights = found["error"][index], found["weights_1"][index]
+                error = found["error"][index]
+                weights = found["weights_1"][index]
                 if np.isnan([error[0], error[-1], weights[-1].max()]).tolist() != [0, 1, 1]:
                     return np.inf
             for name, values in (expected or {}).items():
@@ -83,7 +85,8 @@ class Case:
             return [self._literal(*cell) for cell in cells]
 
     def _literal(self, gamma: float, eta: float, seed: int) -> Mapping[str, np.ndarray] | None:
-        task, own = self.task, self._settings
+        task = self.task
+        own = self._settings
         start = gaussian_weights(own.shapes, seed, self.init_scale)
         train = functools.partial(literal.train, task, start, gamma, eta, self.learning_rate)
         early, run = (train(n, own.dynamics, own.dt, own.euler_updates) for n in own.snapshots[1:])
@@ -115,7 +118,8 @@ def random_task(items: int, properties: int, inputs: int = 0, rank: int = 0) -> 
 @functools.cache
 def cases() -> dict[str, Case]:
     """The first few are the ones that `featjax check` has time for on any device."""
-    tree, task = hierarchy(), random_task
+    tree = hierarchy()
+    task = random_task
     papers: dict[str, Any] = {"epochs": 2000, "learning_rate": 0.005, "init_scale": 1e-10}
     named = tuple(x for name, x in NAMED.items() if "strong" not in name)
     return {

@@ -118,7 +118,8 @@ class Hallmarks:
         learning_time = measure.first_epoch(error <= self.converged_error, epochs)
         diverged = np.isnan(error[..., -1])
         onset[diverged] = np.nan
-        lag, last = measure.lag(onset), onset[..., -1]
+        lag = measure.lag(onset)
+        last = onset[..., -1]
         plateaus = measure.plateaus(error, epochs, len(self.modes), literal=literal)
         illusion = measure.illusion(strength, self.loadings(self.item, self.property), epochs)
         return {
@@ -155,7 +156,8 @@ class Hallmarks:
     @functools.cached_property
     def _areas(self) -> np.ndarray:
         """Each pair's relative illusion in theory, (item, property); −∞ where it is no illusion."""
-        task, (u, s, v) = self.task, self.task.modes
+        task = self.task
+        u, s, v = self.task.modes
         # Gradient descent learns mode α at a time proportional to 1 / s_α, and then keeps it.
         duration = np.maximum(2 / s[self.modes[-1]] - 1 / s, 0)
         duration[self._capacity :] = 0

@@ -24,7 +24,8 @@ class Run(NamedTuple):
 
 def hebbian(w: np.ndarray, pre: np.ndarray, eta: float) -> np.ndarray:
     """Equation 12 for every (item, unit, input), then summed over items."""
-    h, x = (w @ pre).T[:, :, None], pre.T[:, None, :]
+    h = (w @ pre).T[:, :, None]
+    x = pre.T[:, None, :]
     each = h * (x - h * w) if eta > 0 else h * x / (1 + (w**2).sum(axis=1, keepdims=True))
     return eta * each.sum(axis=0)
 
@@ -36,7 +37,8 @@ def one_step(
     w1, w2 = weights
     h = w1 @ x
     y_hat = w2 @ h
-    clamped, free = h + gamma * w2.T @ y, h + gamma * w2.T @ y_hat
+    clamped = h + gamma * w2.T @ y
+    free = h + gamma * w2.T @ y_hat
     return [w2.T @ (y - y_hat) @ x.T, y @ clamped.T - y_hat @ free.T]
 
 
@@ -69,9 +71,11 @@ def fixed_point(
     free = weights if y is None else weights[:-1]
     ends = np.cumsum([0, *map(len, free)])
     layers = [slice(start, stop) for start, stop in itertools.pairwise(ends)]
-    system, drive = np.eye(ends[-1]), np.zeros((ends[-1], x.shape[1]))
+    system = np.eye(ends[-1])
+    drive = np.zeros((ends[-1], x.shape[1]))
     for below, above, w in zip(layers, layers[1:], free[1:], strict=False):
-        system[above, below], system[below, above] = -w, -gamma * w.T
+        system[above, below] = -w
+        system[below, above] = -gamma * w.T
     drive[layers[0]] += weights[0] @ x
     if y is not None:
         drive[layers[-1]] += gamma * weights[-1].T @ y
@@ -102,10 +106,12 @@ def train(
     euler_updates: int = 99,
 ) -> Run:
     """Settling dynamics divide by γ, so for them it cannot be 0."""
-    x, y = task.inputs.T, task.targets.T
+    x = task.inputs.T
+    y = task.targets.T
     euler = functools.partial(settle, dt=dt, updates=euler_updates)
     phase = fixed_point if dynamics == "steady" else euler
-    errors, norms = np.zeros((2, epochs + 1)), np.zeros((len(weights), 3))
+    errors = np.zeros((2, epochs + 1))
+    norms = np.zeros((len(weights), 3))
     for epoch in range(epochs + 1):
         activity = [x]
         for w in weights:

@@ -16,7 +16,8 @@ from featjax.linear import settings
 
 # From this scale, gradient descent teaches two hidden layers of 32 units the whole of the paper's
 # task. From 1e-3 its last level takes over 20,000 epochs.
-_DEEP_SCALE, _DEEP_WIDTH = 0.02, 32
+_DEEP_SCALE = 0.02
+_DEEP_WIDTH = 32
 
 # A run may grow to this many times its usual epochs before its rate rises instead.
 _LONGEST = 5
@@ -65,8 +66,10 @@ def pace(
     )
     last = len(task.modes.s) - 1
     weakest = min(last, min(widths) - 1) if mode is None else checks.integer("mode", mode, 0, last)
-    feedback, margin = abs(checks.number("feedback", feedback)), checks.positive("margin", margin)
-    usual_rate, usual_epochs = usual.learning_rate or 0.005, usual.epochs or 10_000
+    feedback = abs(checks.number("feedback", feedback))
+    margin = checks.positive("margin", margin)
+    usual_rate = usual.learning_rate or 0.005
+    usual_epochs = usual.epochs or 10_000
     rate, scale = (
         None if value is None else checks.positive(name, value)
         for name, value in zip(Pace._fields, given[:2], strict=False)
@@ -84,7 +87,8 @@ def pace(
         while time(scale) > stable * usual_epochs and 1.2 * scale < largest:
             scale = float(f"{1.2 * scale:.2g}")
     if rate is None:
-        rate, needed = stable, time(scale) / (_LONGEST * usual_epochs)
+        rate = stable
+        needed = time(scale) / (_LONGEST * usual_epochs)
         if rate < needed:
             rate = min(round_down(2 * needed), usable_rate(task, layers))
         if rate != usual_rate:
@@ -110,7 +114,8 @@ def warn_if_too_fast(task: Task, layers: int, learning_rate: float, feedback: fl
     descends = learning_rate * _curvature(task, layers) <= 1
     if descends and learning_rate * _feedback_curvature(task, feedback) <= 2:
         return
-    plain, with_feedback = usable_rate(task, layers), usable_rate(task, layers, feedback)
+    plain = usable_rate(task, layers)
+    with_feedback = usable_rate(task, layers, feedback)
     advice = f"Use learning_rate={with_feedback if descends else plain:g} or less"
     if with_feedback < plain and not descends:
         advice += f", and {with_feedback:g} for |gamma| up to {feedback:g}"

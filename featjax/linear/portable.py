@@ -48,8 +48,10 @@ class Portable:
         return engine.even_chunk(cells, largest)
 
     def prepare(self, networks: int, stops: int, gaps: np.ndarray) -> None:
-        problem, settings = self._problem, self._problem.settings
-        self._size, self._stops = networks, 1 << max(stops - 1, 15).bit_length()
+        problem = self._problem
+        settings = self._problem.settings
+        self._size = networks
+        self._stops = 1 << max(stops - 1, 15).bit_length()
         real = functools.partial(np.asarray, dtype=settings.dtype)
         fast = problem.diagonal and settings.dynamics == "one_step"
         x, y = (None, None) if fast else map(real, problem.items)
@@ -140,7 +142,8 @@ class Trajectory:
                 records["update_norm"] = jnp.concatenate([sums, 0 * final, final]).reshape(-1, 3)
             return {name: records[name] for name in self.record}
 
-        start, epochs = starting(self._swap(network.weights)), jnp.pad(stops.gaps.cumsum(), (1, 0))
+        start = starting(self._swap(network.weights))
+        epochs = jnp.pad(stops.gaps.cumsum(), (1, 0))
         end, records = loops.through_stops(epoch, start, epochs, count, self.block, measure, nudge)
         return self._swap(end.weights), records
 
@@ -206,10 +209,14 @@ def _diagonal_epoch(
     """The next (a, b), and the norms of a's contrastive, Hebbian and total update and of b's."""
     a, b = weights
     gamma, eta, learning_rate = rule
-    s, modes, small = s[:, None], len(s), _is_small((*a.shape, len(b)))
+    modes = len(s)
+    s = s[:, None]
+    small = _is_small((*a.shape, len(b)))
     if wide:
-        aa, bb = a.T @ a, b.T @ b
-        g, predicted = a @ bb, b @ (aa + gamma * aa @ bb)
+        aa = a.T @ a
+        bb = b.T @ b
+        g = a @ bb
+        predicted = b @ (aa + gamma * aa @ bb)
     else:
         p = b @ a.T
         g = _fused_product(p.T, b) if small else p.T @ b
@@ -220,9 +227,11 @@ def _diagonal_epoch(
 
     squared = _sum_of_rows(a * a) if small else jnp.sum(a * a, axis=0)
     growth = jnp.maximum(eta, 0) * (1 - squared) + jnp.minimum(eta, 0) / (1 + squared)
-    contrastive, hebbian = learning_rate * (_pad_rows(s * b[:modes], len(a)) - g), growth * a
+    contrastive = learning_rate * (_pad_rows(s * b[:modes], len(a)) - g)
+    hebbian = growth * a
     wanted = _pad_rows(s * (a[:modes] + gamma * (s * b[:modes])), len(b))
-    first, last = contrastive + hebbian, learning_rate * (wanted - predicted)
+    first = contrastive + hebbian
+    last = learning_rate * (wanted - predicted)
     terms = [contrastive, hebbian, first, last]
     if not small:
         return [a + first, b + last], norms(terms)

@@ -93,7 +93,8 @@ def checked_settings(
     for name, values in (("learning_rate", learning_rate), ("init_scale", init_scale)):
         if min(values) < 0:
             raise InputError(f"{name} must not be negative, but holds {min(values)}.")
-    epochs, widths = checks.integer("epochs", epochs, minimum=0), hidden_widths(hidden)
+    epochs = checks.integer("epochs", epochs, minimum=0)
+    widths = hidden_widths(hidden)
 
     def start(seed: int) -> list[np.ndarray]:
         given = weights(seed) if callable(weights) else weights

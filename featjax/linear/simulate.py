@@ -199,7 +199,8 @@ def _job(
     def work(chunk: Arrays) -> Arrays:
         return {str(name): x.values for name, x in reduce(chunk, job.work(chunk)).items()}
 
-    rng, real = np.random.default_rng(0), simulator.settings.dtype
+    rng = np.random.default_rng(0)
+    real = simulator.settings.dtype
     noise = {name: rng.random((1, *shape)).astype(real) for name, shape in simulator.shapes.items()}
     example = reduce(job.grid.cells(0, 1), noise | {"diverged": np.zeros(1, bool)})
     checks.distinct("The list of axes and measure's results", [*axes, *example])
@@ -248,5 +249,6 @@ def initial_weights(
     shapes = settings.layer_shapes(
         checks.instance("task", task, Task, "a Task"), checks.integers("hidden", hidden)
     )
-    seed, scale = checks.seeds("seed", [seed])[0], checks.positive("init_scale", init_scale)
+    seed = checks.seeds("seed", [seed])[0]
+    scale = checks.positive("init_scale", init_scale)
     return gaussian_weights(shapes, seed, scale)

@@ -27,14 +27,16 @@ from featjax.sweeps import engine, worker
 from featjax.sweeps.engine import Arrays
 
 # Operations in one call of a back end, on a CPU and elsewhere. Ctrl-C waits for a call to end.
-_CPU_CALL, _ACCELERATOR_CALL = 2e10, 1e13
+_CPU_CALL = 2e10
+_ACCELERATOR_CALL = 1e13
 # A few small networks fill no vector, so an epoch takes as long as this many operations would.
 _LEAST_EPOCH = 5e5
 _MOST_STOPS = 1024
 # Operations in a sample that is timed.
 _SAMPLE = 1e9
 # An epoch past both of these leaves a core's cache, and gains from XLA's blocks and threads.
-_WIDEST_HIDDEN, _MOST_OPERATIONS = 256, 5e7
+_WIDEST_HIDDEN = 256
+_MOST_OPERATIONS = 5e7
 T = TypeVar("T")
 
 
@@ -84,7 +86,8 @@ class Simulator:
         networks: int | None = None,
         backend: Callable[[Problem], Backend] | None = None,
     ) -> None:
-        self.settings, self.problem = settings, Problem(settings)
+        self.settings = settings
+        self.problem = Problem(settings)
         self._on_host = devices.needs_host(settings.dtype == np.float64) or (
             networks is not None and _kernel_is_faster(self.problem, networks)
         )
@@ -150,7 +153,8 @@ class Simulator:
     @property
     def working_bytes(self) -> int:
         """A generous bound on the memory that one cell takes while it runs."""
-        settings, widths = self.settings, self.problem.most_widths
+        settings = self.settings
+        widths = self.problem.most_widths
         weights = sum(a * b for a, b in itertools.pairwise(widths))
         if settings.dynamics == "steady":
             weights += sum(width**2 for width in settings.hidden)
@@ -162,7 +166,8 @@ class Simulator:
 
     def worker_bytes(self, cells: int) -> int:
         """The memory that one worker takes in a sweep of `cells`, besides the results."""
-        full, reduced = self.settings.widths, self.problem.most_widths
+        full = self.settings.widths
+        reduced = self.problem.most_widths
         bases = 24 * (full[0] * reduced[0] + full[-1] * reduced[-1])
         return bases + min(cells, 2 * self.chunk_size(cells)) * self.working_bytes
 
@@ -203,7 +208,8 @@ class Simulator:
     @_in_its_place
     def __call__(self, cells: Cells) -> Arrays:
         """The cells' records, NaN from where each diverged."""
-        settings, dtype = self.settings, self.settings.dtype
+        settings = self.settings
+        dtype = self.settings.dtype
         raw, snapshots = self._train(self._networks(cells), nudge=0)
         lost = has_diverged(raw["settled_error"], raw["weight_norm"], self._target_size)
         outputs = {name: self._at_records(name, raw[name], lost) for name in self._curves}
@@ -232,7 +238,9 @@ class Simulator:
 
     def _train(self, networks: Networks, nudge: float) -> tuple[Arrays, list[list[np.ndarray]]]:
         """The records at every stop, and the weights at every snapshot."""
-        gaps, pieces, snapshots = np.diff(self._stops, prepend=0), [], []
+        gaps = np.diff(self._stops, prepend=0)
+        pieces = []
+        snapshots = []
         nudges = nudge * np.random.default_rng(0).choice([-1, 1], len(gaps))
         for start, stop in zip(self._calls, self._calls[1:], strict=False):
             weights, records = self._advance(networks, Stops(gaps[start:stop], nudges[start:stop]))
@@ -247,14 +255,18 @@ class Simulator:
     def _advance(self, networks: Networks, stops: Stops) -> tuple[list[np.ndarray], Arrays]:
         """Advances in several calls if one stop is so far off that Ctrl-C would have to wait for
         it."""
-        left, nudges, moved = stops.gaps[0], stops.nudges, 0
+        left = stops.gaps[0]
+        nudges = stops.nudges
+        moved = 0
         while len(stops.gaps) == 1 and left > self._longest:
             worker.check()
             weights, records = self.backend.advance(
                 networks, Stops(np.array([self._longest]), nudges)
             )
-            networks, nudges = networks._replace(weights=weights), 0 * nudges
-            left, moved = left - self._longest, moved + records.get("update_norm", 0)
+            networks = networks._replace(weights=weights)
+            nudges = 0 * nudges
+            left = left - self._longest
+            moved = moved + records.get("update_norm", 0)
         worker.check()
         weights, records = self.backend.advance(
             networks, Stops(np.append(left, stops.gaps[1:]), nudges)
@@ -265,7 +277,8 @@ class Simulator:
 
     def _snapshots(self, weights: list[np.ndarray], cells: Cells) -> Arrays:
         """What is kept of the weights, (cell, snapshot, out, in), and of the items' activity."""
-        settings, task = self.settings, self.settings.task
+        settings = self.settings
+        task = self.settings.task
         wanted = [(kind, int(i)) for kind, _, i in (x.rpartition("_") for x in settings.keep)]
         activity = [task.inputs]
         for w in weights[: max((i for kind, i in wanted if kind == "activity"), default=0)]:
@@ -285,7 +298,8 @@ class Simulator:
         return {f"{k}_{i}": np.asarray(layers[k][i - 1], settings.dtype) for k, i in wanted}
 
     def _networks(self, cells: Cells) -> Networks:
-        given, dtype = self.settings.weights is not None, self.settings.dtype
+        given = self.settings.weights is not None
+        dtype = self.settings.dtype
         seeds, index = np.unique(cells.seed, return_inverse=True)
         scale = 1 if given else cells.init_scale[:, None, None]
         layers = zip(*map(self._entered, seeds.tolist()), strict=True)
@@ -295,7 +309,9 @@ class Simulator:
 
     def _leave(self, weights: list[np.ndarray], seeds: np.ndarray) -> list[np.ndarray]:
         """Snapshots, (cell, snapshot, out, in), in the task's own basis."""
-        basis, first, last = self.problem.basis, [], []
+        basis = self.problem.basis
+        first = []
+        last = []
         draw = functools.lru_cache(1)(self._draw)
         for i, seed in enumerate(seeds.tolist()):
             start = draw(seed)

@@ -25,7 +25,8 @@ def is_whitened(task: Task) -> bool:
 
 def is_small(task: Task, first: np.ndarray, last: np.ndarray) -> bool:
     """Whether the two layers start small beside every mode that fits."""
-    (u, s, v), modes = task.modes, slice(len(first))
+    u, s, v = task.modes
+    modes = slice(len(first))
     squares = np.sum((first @ v) ** 2 + (last.T @ u) ** 2, axis=0) / 4
     return bool(np.all(squares[modes] <= _SMALL * s[modes]))
 

@@ -137,7 +137,7 @@ def _require_precision(task: Any, weights: list[Any], dynamics: str, learning_ra
         return
     scale = min(float(np.sqrt(np.mean(w**2))) for w in weights)
     hidden = tuple(len(w) for w in weights[:-1])
-    rate = 1.0 if _is_traced(learning_rate) else float(learning_rate)
+    rate = 1.0 if _is_traced(learning_rate) else float(learning_rate) or 1.0
     if not 0 < scale < _TINY or (
         isinstance(task, Task) and settings.float32_agrees(task, hidden, dynamics, rate, scale)
     ):

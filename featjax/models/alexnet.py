@@ -50,7 +50,8 @@ class AlexNet(nn.Module):
     def __call__(
         self, x: jax.Array, train: bool = False, every_block: bool = False
     ) -> tuple[jax.Array, dict[str, jax.Array]]:
-        x, blocks = layers.checked_images(x), {}
+        x = layers.checked_images(x)
+        blocks = {}
         windows = [self.stem, (5, 1, 2), *[(3, 1, 1)] * 3]
         for number, (width, window) in enumerate(zip(self.widths, windows, strict=True), start=1):
             side, stride, padding = window

@@ -35,7 +35,8 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.
         kernel = kernel.reshape(taps, taps, -1, outputs)
         x = _pad(x, padding, (height + taps - 1) * stride, (width + taps - 1) * stride)
         x = x.reshape(len(x), -1, stride, width + taps - 1, stride * channels).swapaxes(2, 3)
-        x, padding = x.reshape(*x.shape[:3], -1), 0
+        x = x.reshape(*x.shape[:3], -1)
+        padding = 0
     # Rows: the taps across and the channels. Columns: the taps down and the outputs.
     matrix = kernel.transpose(1, 2, 0, 3).reshape(-1, taps * outputs)
     room = max(_CHUNK_VALUES, matrix.size) // (x.shape[1] * width * sum(matrix.shape))

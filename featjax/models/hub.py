@@ -26,7 +26,8 @@ _PLAIN_OPTIONS = {
     "downsample_in_first_stage": False,
     "downsample_in_bottleneck": False,
 }
-_WEIGHTS, _INDEX = "model.safetensors", "model.safetensors.index.json"
+_WEIGHTS = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
 # No code, and no pickles.
 _HUB_FILES = [
     "config.json",

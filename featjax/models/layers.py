@@ -99,7 +99,8 @@ class Conv(nn.Module):
         if uses_cpu_forms():
             y = cpu.convolve(x, kernel, self.stride, self.padding)
         else:
-            strides, pads = (self.stride,) * 2, [(self.padding,) * 2] * 2
+            strides = (self.stride,) * 2
+            pads = [(self.padding,) * 2] * 2
             layout = "NHWC", "HWIO", "NHWC"
             y = lax.conv_general_dilated(x, kernel, strides, pads, dimension_numbers=layout)
         return y if self.before_norm else y + self.param("bias", init, shape[3:], jnp.float32)
@@ -134,7 +135,8 @@ class BatchNorm(nn.Module):
         channels = x.shape[-1:]
         running_mean = self.variable("batch_stats", "mean", jnp.zeros, channels, jnp.float32)
         running_var = self.variable("batch_stats", "var", jnp.ones, channels, jnp.float32)
-        mean, variance = running_mean.value, running_var.value
+        mean = running_mean.value
+        variance = running_var.value
         if train and not self.is_initializing():
             rows = x.reshape(-1, *channels)
             mean = rows.mean(axis=0)

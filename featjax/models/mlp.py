@@ -35,7 +35,8 @@ class MLP(nn.Module):
         def dense(width: int, name: str) -> nn.Dense:
             return nn.Dense(width, kernel_init=nn.initializers.glorot_uniform(), name=name)
 
-        x, layers = x.reshape(len(x), -1), {}
+        x = x.reshape(len(x), -1)
+        layers = {}
         for number, width in enumerate(self.hidden, start=1):
             name = f"hidden{number}"
             x = layers[name] = nn.leaky_relu(dense(width, name)(x), self.negative_slope)

@@ -51,7 +51,8 @@ def load_pytorch(model: nn.Module, path: str | os.PathLike[str], *, size: int = 
       ValueError: naming the first tensor that is missing, extra or of another shape.
     """
     checks.instance("model", model, nn.Module, "a flax.linen module")
-    size, path = checks.integer("size", size), checks.path("path", path)
+    size = checks.integer("size", size)
+    path = checks.path("path", path)
     return variables_from(model, read_tensors(path), path, size)
 
 
@@ -77,7 +78,8 @@ def model_for(tensors: Mapping[str, np.ndarray], path: Path) -> nn.Module:
 def variables_from(
     model: nn.Module, tensors: Mapping[str, np.ndarray], path: Path, size: int
 ) -> PyTree:
-    images, tensors = jax.ShapeDtypeStruct((1, size, size, 3), jnp.float32), dict(tensors)
+    images = jax.ShapeDtypeStruct((1, size, size, 3), jnp.float32)
+    tensors = dict(tensors)
     shapes = jax.eval_shape(model.init, jax.random.key(0), images)
     wrong = f"{path} does not fit this {type(model).__name__}:"
     wanted = {_pytorch_name(model, key): key for key in traverse_util.flatten_dict(shapes)}
@@ -102,7 +104,8 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
     if not path.is_file():
         raise InputError(f"There is no file at {path}.")
     pickled = path.suffix.lower() in (".pt", ".pth", ".bin") and importlib.util.find_spec("torch")
-    tensors, renamed = _read_pickle(path) if pickled else _safetensors(path), {}
+    tensors = _read_pickle(path) if pickled else _safetensors(path)
+    renamed = {}
     headed = any(name.startswith("resnet.") for name in tensors)
     for name, tensor in tensors.items():
         for pattern, new in (*_RENAMES, *[(r"^classifier\.1", "fc")] * headed):

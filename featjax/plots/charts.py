@@ -22,7 +22,8 @@ from featjax.labelled.values import Labelled
 from featjax.plots import style
 from featjax.plots.rule_maps import DIVERGING, SEQUENTIAL
 
-_MOST_NUMBERS, _MOST_NAMES = 12, 40
+_MOST_NUMBERS = 12
+_MOST_NAMES = 40
 
 
 def legend(figure: Figure, handles: Sequence[Artist | BarContainer]) -> None:
@@ -137,8 +138,10 @@ def _points(
     ax: Axes, values: xr.DataArray, x: str, over: str, shift: float, width: float, look: style.Look
 ) -> None:
     """For each condition, the mean with its interval, and beside it the values of the seeds."""
-    (mean, low, high), seeds = intervals(values, over), values.transpose(x, over).values
-    places, gap = np.arange(len(mean)) + shift, min(width, 0.35) / 5
+    mean, low, high = intervals(values, over)
+    seeds = values.transpose(x, over).values
+    places = np.arange(len(mean)) + shift
+    gap = min(width, 0.35) / 5
     (drawn,) = ax.plot(places - gap, mean, "o", markersize=5, **look)
     ax.vlines(places - gap, low, high, drawn.get_color())
     spread = places[:, None] + gap * np.linspace(0.3, 1.8, seeds.shape[1])

@@ -30,7 +30,11 @@ _METHODS = {
 }
 _CORRECTIONS = {"holm": "Holm", "bonferroni": "Bonferroni", "fdr": "FDR", "cluster": "cluster"}
 _BAND: Look = {"color": "#bbb", "alpha": 0.6, "linewidth": 0, "label": "noise ceiling", "zorder": 0}
-_MOST_BARS, _MOST_MARKED, _MOST_POINTS, _MOST_NAMED, MOST_PANELS = 60, 24, 30, 14, 12
+_MOST_BARS = 60
+_MOST_MARKED = 24
+_MOST_POINTS = 30
+_MOST_NAMED = 14
+MOST_PANELS = 12
 
 
 def comparison(
@@ -118,7 +122,8 @@ def _axes_of(table: xr.Dataset) -> list[str]:
 def _layers_as_models(table: xr.Dataset) -> xr.Dataset:
     """One model's layers in its own order; or the model alone, if it has none."""
     depth = table.depth.values if "depth" in table.coords else np.arange(table.sizes["layer"])
-    order, name = np.argsort(depth)[: np.isfinite(depth).sum()], table.model.item()
+    order = np.argsort(depth)[: np.isfinite(depth).sum()]
+    name = table.model.item()
     own = table.drop_vars(["model", "depth"], errors="ignore").rename(layer="model")
     return own.isel(model=order) if len(order) else own.isel(model=[0]).assign_coords(model=[name])
 
@@ -130,7 +135,8 @@ def _test(table: xr.Dataset) -> xr.DataArray:
 
 
 def _caption(table: xr.Dataset) -> str:
-    about, count = table.attrs, table.sizes.get("subject", 1)
+    about = table.attrs
+    count = table.sizes.get("subject", 1)
     words = f"n = {count} subject{'s' * (count != 1)}, {about.get('stimuli', 0):,} stimuli."
     words += " Faint marks are subjects." * (count > 1)
     if table.low.notnull().any():
@@ -155,7 +161,8 @@ def _caption(table: xr.Dataset) -> str:
 
 
 def _draw(ax: Axes, table: xr.Dataset, cmap: str | Colormap | None) -> None:
-    others, count = _axes_of(table), min(table.sizes["model"], _MOST_BARS)
+    others = _axes_of(table)
+    count = min(table.sizes["model"], _MOST_BARS)
     shades: Sequence[Any] = list(style.colours(cmap, SEQUENTIAL)(np.linspace(0, 0.92, count)))
     if cmap is None and (count <= len(style.COLOURS) or not others):
         shades = style.COLOURS[:count] if others else style.COLOURS[:1] * count
@@ -171,7 +178,8 @@ def _draw(ax: Axes, table: xr.Dataset, cmap: str | Colormap | None) -> None:
     for row, (places, look) in enumerate(marks[::-1]):
         height = np.full(len(places), 0.02 + step * row)
         ax.plot(places, height, transform=ax.get_xaxis_transform(), linestyle="none", **look)
-    low, high = np.fmin.reduce([ax.dataLim.y0, 0]), np.fmax.reduce([ax.dataLim.y1, 0.01])
+    low = np.fmin.reduce([ax.dataLim.y0, 0])
+    high = np.fmax.reduce([ax.dataLim.y1, 0.01])
     ax.update_datalim([(ax.dataLim.x0, low - (high - low) * 1.2 * step * (len(marks) + 1))])
     ax.autoscale_view()
     method = _METHODS.get(table.attrs.get("method", ""), "score")
@@ -191,7 +199,8 @@ def _states(table: xr.Dataset) -> list[xr.Dataset]:
 def _bars(ax: Axes, table: xr.Dataset, shades: Sequence[Any]) -> list[tuple[np.ndarray, Look]]:
     best = np.argsort(-table.mean_score.isel(state=0).values)[: len(shades)]
     states = _states(table.isel(model=best, other_model=best, missing_dims="ignore"))
-    width, passed = 0.7 / len(states), []
+    width = 0.7 / len(states)
+    passed = []
     for i, own in enumerate(states):
         places = np.arange(len(best)) + (i - (len(states) - 1) / 2) * width
         look: Look = {"alpha": 0.35, "label": style.literal(own.state.item())} if i else {}
@@ -218,7 +227,8 @@ def _bars(ax: Axes, table: xr.Dataset, shades: Sequence[Any]) -> list[tuple[np.n
         heights = (top * (1.06 + 0.045 * i) for i in itertools.count())
         beaten = ((table.p_difference < 0.05) & (table.difference > 0)).values
         for number, winner in enumerate(np.flatnonzero(beaten.any(axis=1))[::-1]):
-            losers, height = np.flatnonzero(beaten[winner]), next(heights)
+            losers = np.flatnonzero(beaten[winner])
+            height = next(heights)
             line: Look = {"color": "k", "linewidth": 0.7, "markersize": 3.5}
             ax.plot([winner, *losers], [height] * (1 + len(losers)), marker=3, **line)
             ax.plot(
@@ -236,7 +246,8 @@ def _name_places(ax: Axes, names: np.ndarray, places: np.ndarray | None = None) 
 
 def _places(ax: Axes, table: xr.Dataset, dim: str) -> xr.DataArray:
     """Where each label lies, perhaps for each model. It names the axis too."""
-    labels, unit = table[dim], table.attrs.get("time_unit") if TIME.fullmatch(dim) else None
+    labels = table[dim]
+    unit = table.attrs.get("time_unit") if TIME.fullmatch(dim) else None
     if dim == "layer" and "depth" in table.coords and labels.dtype.kind not in "iuf":
         depths = table.depth.dropna("model", how="all")
         if (depths == depths[0]).all() and len(labels) <= _MOST_NAMED:
@@ -253,13 +264,16 @@ def _places(ax: Axes, table: xr.Dataset, dim: str) -> xr.DataArray:
 def _lines(
     ax: Axes, table: xr.Dataset, shades: Sequence[Any], dim: str
 ) -> list[tuple[np.ndarray, Look]]:
-    places, marks, dashed = _places(ax, table, dim), [], None
+    places = _places(ax, table, dim)
+    marks = []
+    dashed = None
     for i, shade in enumerate(shades):
         x = places.isel(model=i, missing_dims="ignore").values
         # A model without layers is level across the others' depth.
         order = np.argsort(x)[: np.isfinite(x).sum()] if np.isfinite(x).any() else np.zeros(2, int)
         x = x[order] if np.isfinite(x).any() else np.array([0.0, 1.0])
-        few, name = len(x) < _MOST_POINTS, f" {style.literal(table.model.values[i], 40)}"
+        few = len(x) < _MOST_POINTS
+        name = f" {style.literal(table.model.values[i], 40)}"
         for control, own in enumerate(_states(table.isel({"model": i, dim: order}))):
             if control:
                 ax.plot(x, own.mean_score, "--", color=shade, linewidth=1)

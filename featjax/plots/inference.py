@@ -9,7 +9,8 @@ from matplotlib.figure import Figure
 from featjax.plots import style
 from featjax.plots.rule_maps import RuleMap
 
-_MOST_SUBJECTS, _GROUPS = 4, 3
+_MOST_SUBJECTS = 4
+_GROUPS = 3
 _PROBABILITY = "Purples"
 _BAR = "#54278f"
 
@@ -58,7 +59,8 @@ def figure(
 
 def _curves(ax: Axes, subjects: xr.Dataset, kind: str) -> None:
     for i, colour in zip(range(subjects.sizes["subject"]), style.COLOURS, strict=False):
-        data, fitted = subjects[kind].values[i], subjects[f"fitted_{kind}"].values[i]
+        data = subjects[kind].values[i]
+        fitted = subjects[f"fitted_{kind}"].values[i]
         if np.isnan(data).all():
             continue
         if kind == "rdms":

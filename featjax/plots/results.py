@@ -15,7 +15,8 @@ def by_layer(data: xr.Dataset) -> Figure:
     """Decodability, reliance and similarity through the layers, beside the untrained model's."""
     if "similarity" not in checks.instance("data", data, xr.Dataset, "a Dataset from probe"):
         raise checks.InputError("data must be a Dataset from featjax.probe.")
-    labelled, control = "feature" in data.dims, "untrained_similarity" in data
+    labelled = "feature" in data.dims
+    control = "untrained_similarity" in data
     with style.house_style():
         columns = 1 + (labelled or control) + ("reliance" in data)
         figure, axes = style.panels(1 + labelled, columns, (4.6, 3.4))
@@ -59,7 +60,8 @@ def _features(ax: Axes, data: xr.Dataset, name: str) -> None:
     """Means over the splits, with their range."""
     places = np.arange(data.sizes["layer"])
     for i, feature in enumerate(data.feature.values):
-        own, colour = data.sel(feature=feature), style.COLOURS[i % len(style.COLOURS)]
+        own = data.sel(feature=feature)
+        colour = style.COLOURS[i % len(style.COLOURS)]
         values = np.atleast_2d(own[name])
         ax.plot(_mean(own[name]), "o-", color=colour, markersize=3, label=style.literal(feature))
         ax.fill_between(

@@ -21,7 +21,9 @@ from featjax.base import checks
 from featjax.plots import style
 from featjax.plots.style import Look, literal, power, signed
 
-_MISSING, _DIVERGED, _CHAOS_HATCH = "#c4c4c4", "black", "//////"
+_MISSING = "#c4c4c4"
+_DIVERGED = "black"
+_CHAOS_HATCH = "//////"
 _MARKERS = "osD^vP"
 _LABELS = {"gamma": "γ (top-down feedback)", "eta": "η (Hebbian strength)"}
 # The height of the linear part of a logarithmic axis, in decades on each side of zero.
@@ -43,8 +45,10 @@ def _bulk_scale(values: np.ndarray) -> tuple[Normalize, str]:
     """A colour scale from zero over all but the outliers, with arrows where it clips."""
     finite = values[np.isfinite(values)]
     low, high = np.percentile(finite, [2, 98]) if finite.size else (0, 1)
-    low, high = (low if low < -0.1 * abs(high) else 0), (high if high > 0 else 1)
-    under, over = bool((finite < low).any()), bool((finite > high).any())
+    low = low if low < -0.1 * abs(high) else 0
+    high = high if high > 0 else 1
+    under = bool((finite < low).any())
+    over = bool((finite > high).any())
     extend = ("neither", "max", "min", "both")[2 * under + over]
     return Normalize(low, high), extend
 
@@ -53,7 +57,8 @@ class _Scale:
     """A parameter's axis: symmetric-logarithmic for η, and for values that span decades."""
 
     def __init__(self, name: str, values: np.ndarray) -> None:
-        self.name, self.values = name, values
+        self.name = name
+        self.values = values
         sizes = np.abs(values[values != 0])
         self._smallest = float(min(sizes, default=1.0))
         uneven = len(values) > 2 and np.diff(values).max() > 5 * np.diff(values).min()
@@ -135,7 +140,8 @@ class RuleMap:
         """
         if not isinstance(norm, Normalize):
             norm, bar["extend"] = _bulk_scale(values if norm is None else norm)
-        x, y = self._x.edges, self._y.edges
+        x = self._x.edges
+        y = self._y.edges
         ax.set_facecolor(_MISSING)
         mesh = ax.pcolormesh(x, y, self._mask(values), cmap=cmap, norm=norm, rasterized=True)
         lost = np.ma.masked_where(~self._diverged, np.zeros(values.shape))
@@ -161,7 +167,8 @@ class RuleMap:
         shown = self._mask(values)
         inside = [level for level in levels if shown.count() and shown.min() < level < shown.max()]
         if min(values.shape) > 1 and inside:
-            x, y = self._x.values, self._y.values
+            x = self._x.values
+            y = self._y.values
             lines = ax.contour(x, y, shown, inside, colors="#222", linewidths=0.7)
             edge: list[Any] = [withStroke(linewidth=1.8, foreground="w")]  # It shows on any colour.
             for each in (*ax.clabel(lines, fmt=signed, fontsize=7), lines):
@@ -169,7 +176,9 @@ class RuleMap:
 
     def outline(self, ax: Axes, where: np.ndarray) -> None:
         """Around the cells that are True in `where`, (y, x)."""
-        x, y, padded = self._x.edges, self._y.edges, np.pad(where, 1)
+        x = self._x.edges
+        y = self._y.edges
+        padded = np.pad(where, 1)
         i, j = np.nonzero(np.diff(padded[1:-1], axis=1))
         ax.vlines(x[j], y[i], y[i + 1], "#D55E00", linewidth=1.2, zorder=4)
         i, j = np.nonzero(np.diff(padded[:, 1:-1], axis=0))
@@ -246,7 +255,8 @@ def rule_map(
             f"values is over {checks.listing(data.dims)}, but a map is over {x}, {y} and seed. "
             "Select one value of the others first."
         )
-    plane, colours = RuleMap(data.diverged, None, (), x, y), style.colours(cmap, SEQUENTIAL)
+    plane = RuleMap(data.diverged, None, (), x, y)
+    colours = style.colours(cmap, SEQUENTIAL)
     title, unit = _TITLES.get(name, (literal(name), ""))
     with style.drawing_in(ax, (3.9, 3.1)) as ax:
         plane.draw(ax, plane.mean(data.shown), title, labels.get(name, unit), cmap=colours)

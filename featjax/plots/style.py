@@ -79,7 +79,8 @@ def colours(cmap: str | Colormap | None, usual: Colormap) -> Colormap:
 
 def render(figure: Figure, kinds: Sequence[str] = ("png", "pdf")) -> dict[str, bytes]:
     """The figure as files of these kinds, without a date, so that equal runs give equal files."""
-    files, engine = {}, figure.get_layout_engine()
+    files = {}
+    engine = figure.get_layout_engine()
     with house_style():
         for kind in kinds:
             file = io.BytesIO()

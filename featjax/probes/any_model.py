@@ -60,7 +60,8 @@ def _choose_layers(outputs: Any, layers: Sequence[str] | None) -> dict[str, Arra
 
 
 def _of_network(network: Network, request: Request, own: Preprocessing | None) -> Viewer:
-    layers, size = request.layers, own.size if own else request.size
+    layers = request.layers
+    size = own.size if own else request.size
     if own:
         network = dataclasses.replace(network, mean=own.mean, std=own.std)
     # Once the last block has been averaged over space, `post_pool` is the same again.

@@ -44,17 +44,20 @@ class Conflict(NamedTuple):
 
 def of_generator(train: Images, rows: np.ndarray, names: Sequence[str], number: int) -> Conflict:
     """Each split pairs the values afresh. `rows` has its training images' places in the probe."""
-    dataset, rng = train.dataset, np.random.default_rng([len(names), number])
+    dataset = train.dataset
+    rng = np.random.default_rng([len(names), number])
     columns = [list(dataset.features).index(name) for name in names]
     places = [np.unique_inverse(train.items[:, i]).inverse_indices for i in columns]
-    classes, agree = places[0].max() + 1, np.zeros(0, int)
+    classes = places[0].max() + 1
+    agree = np.zeros(0, int)
     cues = np.array(places)
     # Navon never makes a letter of itself, so some pairings cannot be drawn.
     while not agree.size or len(np.unique(cues[0, agree])) < classes:
         cues = np.array([places[0], *(rng.permutation(classes)[x] for x in places[1:])])
         agree = np.flatnonzero(np.all(cues == cues[0], axis=0) & (train.items[:, -1] == 0))
     each = -(-_EXEMPLARS * (train.items[:, -1].max() + 1) * classes // len(agree))
-    extra, tested = with_exemplars(dataset, train.items[agree, :-1], each), in_conflict(cues)
+    extra = with_exemplars(dataset, train.items[agree, :-1], each)
+    tested = in_conflict(cues)
     cues = np.hstack([cues[:, agree].repeat(each, axis=1), cues[:, tested]])
     every = np.arange(cues.shape[1])
     outer = RowSplit(every[: len(extra)], every[len(extra) :])
@@ -67,10 +70,13 @@ def of_labels(
 ) -> list[Conflict | None]:
     """A fold's training stimuli that agree are learned. All that conflict are tested, unless they
     share a stimulus or a group with those. It is None for a fold that has too few."""
-    rng, found, conflicting = np.random.default_rng(seed), list[Conflict | None](), False
+    rng = np.random.default_rng(seed)
+    found = list[Conflict | None]()
+    conflicting = False
     for outer, *_ in folds:
         cues = _classes(np.array(list(labels.values())), design, rng)
-        paired, classes = np.all(cues >= 0, axis=0), cues.max() + 1
+        paired = np.all(cues >= 0, axis=0)
+        classes = cues.max() + 1
         train = outer.train[(paired & np.all(cues == cues[0], axis=0))[outer.train]]
         tested = paired & in_conflict(cues)
         conflicting |= bool(tested.any())
@@ -106,7 +112,8 @@ def _classes(values: np.ndarray, design: Design, rng: np.random.Generator) -> np
     cells = [cell for cell, count in counts.items() if count >= FEWEST]
     chosen = [cell for cell in cells if len(set(cell)) == 1]
     if len(chosen) < 2:
-        chosen, luck = [], dict(zip(cells, rng.random(len(cells)), strict=True))
+        chosen = []
+        luck = dict(zip(cells, rng.random(len(cells)), strict=True))
         for cell in sorted(cells, key=lambda x: luck[x] - counts[x]):
             if not any(a == b for other in chosen for a, b in zip(cell, other, strict=True)):
                 chosen.append(cell)

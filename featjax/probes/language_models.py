@@ -59,7 +59,8 @@ def _text_embedding(model: Any, output: Any) -> torch.Tensor | None:
 
 def _is_causal(model: Any, tokens: list[int]) -> bool:
     """Whether the first position is blind to what follows. Few models say so, so it is tried."""
-    first, other = tokens[0], int(not tokens[0])
+    first = tokens[0]
+    other = int(not tokens[0])
     ids = torch.tensor([[first, first, first], [first, other, other]], device=model.device)
     with evaluating(model):
         output = _tower(model)(input_ids=ids, attention_mask=ids * 0 + 1, output_hidden_states=True)
@@ -83,7 +84,8 @@ class _Reader:
         self._tokenizer = own = load(model.name_or_path, trust_remote_code=False)
         config = model.config.get_text_config()
         self._most = min(own.model_max_length, getattr(config, "max_position_embeddings", np.inf))
-        self.pooling, word = request.tokens or "mean", own("a", add_special_tokens=False).input_ids
+        self.pooling = request.tokens or "mean"
+        word = own("a", add_special_tokens=False).input_ids
         self._causal = _is_causal(model, word)
         # The first position of a model such as GPT-2 has huge activations, whatever its token.
         # Without a start token there, an RDM would mostly show which texts are one token long.
@@ -92,7 +94,8 @@ class _Reader:
         # SigLIP was trained on texts of one length, and attends to their padding.
         self._length = int(self._most) if config.model_type.startswith("siglip") else None
         # To such a model a word is also another token after a space, and far rarer without one.
-        plain, spaced = own.tokenize("a"), own.tokenize(" a")
+        plain = own.tokenize("a")
+        spaced = own.tokenize(" a")
         self._before, _, self._after = request.template.partition("{}")
         if space := not self._before and plain != spaced and len(plain) == len(spaced):
             self._before = " "
@@ -102,11 +105,13 @@ class _Reader:
 
     def _tokens(self, text: str) -> tuple[list[int], np.ndarray]:
         """The tokens of the filled template, and which of them spell the text."""
-        before, after = self._before, self._after
+        before = self._before
+        after = self._after
         filled = before + text + after
         if getattr(self._tokenizer, "is_fast", False):
             coded = self._tokenizer(filled, return_offsets_mapping=True, verbose=False)
-            ids, (begins, ends) = coded.input_ids, np.reshape(coded.offset_mapping, (-1, 2)).T
+            ids = coded.input_ids
+            begins, ends = np.reshape(coded.offset_mapping, (-1, 2)).T
             own = (ends > len(before)) & (begins < len(before + text)) & (ends > begins)
         else:  # It gives no offsets, so the text is what the empty template lacks.
             ids, empty = (
@@ -140,7 +145,8 @@ class _Reader:
                 "first": 0,
                 "all": slice(len(self._start), len(tokens)),
             }
-            ids[row, : len(tokens)], real[row, : len(tokens)] = tokens, 1
+            ids[row, : len(tokens)] = tokens
+            real[row, : len(tokens)] = 1
             weights[row, places[self.pooling]] = 1
         return ids, real, (weights / weights.sum(axis=1, keepdims=True)).astype(np.float32)
 

@@ -58,7 +58,8 @@ def as_numbers(layer: str, values: Any) -> np.ndarray:
 def flatten(outputs: Mapping[str, PyTree], count: int, pool: int, patches: Patches) -> Activations:
     named = {}
     for name, values in outputs.items():
-        from_torch, title = hasattr(values, "detach"), f"Layer {name!r}"
+        from_torch = hasattr(values, "detach")
+        title = f"Layer {name!r}"
         x = as_numbers(name, values)
         if len(x) != count:
             raise InputError(f"{title} has {len(x)} rows for {count} stimuli.")
@@ -78,7 +79,8 @@ def pool_tokens(x: np.ndarray, side: int, patches: np.ndarray) -> np.ndarray:
 
     The class token is the first, or else the only one that is no patch.
     """
-    others, width = np.flatnonzero(~patches), math.isqrt(patches.sum())
+    others = np.flatnonzero(~patches)
+    width = math.isqrt(patches.sum())
     kept = others[: int(len(others) == 1 or not patches[0])]
     grid = pool_maps(x[:, patches].reshape(len(x), width, width, -1), side, False)
     return np.hstack([x[:, kept].reshape(len(x), -1), grid.reshape(len(x), -1)])
@@ -89,7 +91,8 @@ def pool_maps(x: np.ndarray, side: int, channels_first: bool) -> np.ndarray:
     height and width."""
     if x.ndim != 4:
         return x
-    square_first, square_last = x.shape[1] == x.shape[2], x.shape[2] == x.shape[3]
+    square_first = x.shape[1] == x.shape[2]
+    square_last = x.shape[2] == x.shape[3]
     if square_last > square_first or (square_last == square_first and channels_first):
         x = np.moveaxis(x, 1, -1)
     for axis in (1, 2):

@@ -119,8 +119,10 @@ def probe(
     devices.leave_gpu_memory()  # The model may run in PyTorch.
     checks.instance("decoder", decoder, Mapping | None, "a dict of options for analysis.decode")
     _check(options := dict(decoder or {}))
-    progress, seed = checks.flag("progress", progress), checks.integer("seed", seed, minimum=0)
-    batch_size, numbers = checks.integer("batch_size", batch_size), checks.seeds("splits", splits)
+    progress = checks.flag("progress", progress)
+    seed = checks.integer("seed", seed, minimum=0)
+    batch_size = checks.integer("batch_size", batch_size)
+    numbers = checks.seeds("splits", splits)
     checks.integer("splits", len(numbers), maximum=1000)
     standardize = checks.flag("standardize", standardize)
     balance = checks.flag("balance", balance)
@@ -142,7 +144,8 @@ def probe(
     if given := [name for name, value in unsuited.items() if value is not None]:
         raise InputError(f"{checks.listing(given)} cannot be used with {type(data).__name__}.")
     if isinstance(data, Trifeature | Navon):
-        shown, side = stimuli.from_generator(data, numbers, renders, cues), data.size
+        shown = stimuli.from_generator(data, numbers, renders, cues)
+        side = data.size
     else:
         side = size or _SIZE
         shown = stimuli.from_user(data, len(numbers), side, seed, cues, hold_out, balance)
@@ -172,7 +175,8 @@ def probe(
 
     for state, own in viewers.items():
         if not own.repeatable:
-            three, show = shown.batch(own, slice(3)), functools.partial(rows_of, state)
+            three = shown.batch(own, slice(3))
+            show = functools.partial(rows_of, state)
             pooling.require_one_answer(show, three, batch_size, f"{state} model")
     others = () if isinstance(untrained, bool) else viewers
     if len({tuple(activations(state, shown.batch, 1)) for state in others}) > 1:
@@ -180,7 +184,9 @@ def probe(
     if folder:
         identity = repr((shown.identity, shown.names, side, pool))
         folder.begin(hashlib.sha256(identity.encode()).hexdigest(), list(viewers))
-    results, samples, count = [], [], len(shown.names)
+    results = []
+    samples = []
+    count = len(shown.names)
     compared = np.sort(np.random.default_rng(seed).permutation(count)[:_COMPARED])
     for state in viewers:
         if folder and folder.has(state):
@@ -263,7 +269,8 @@ def _with_baselines(data: xr.Dataset, shown: Stimuli) -> xr.Dataset:
     ]
     if not classes:
         return data
-    chance, majority = [1 / len(x) for x in classes], list(shown.majority.values())
+    chance = [1 / len(x) for x in classes]
+    majority = list(shown.majority.values())
     data = data.assign(chance=("feature", chance), majority=("feature", majority))
     shared = {"chance": chance[0]} if len(set(chance)) == 1 else {}
     return data.assign_attrs(shared, units=shown.units)
@@ -278,7 +285,8 @@ def _reliance(
 ) -> xr.Dataset:
     if not shown.conflicts:
         return xr.Dataset()
-    grid, features = decoding.grid_of(True, **options), list(shown.labels)
+    grid = decoding.grid_of(True, **options)
+    features = list(shown.labels)
     shares = np.full((2, len(shown.conflicts), len(layers), len(features)), np.nan)
     columns = list(map(features.index, shown.cues))
     for i, conflict in enumerate(tqdm(shown.conflicts, "reliance", disable=not progress)):
@@ -313,13 +321,12 @@ def _decode_layers(
         zip((*_DIMS, *GRID), (*labels, bank.rates, bank.decays), strict=True)
     )
     grid = xr.DataArray(np.full(tuple(map(len, coords.values())), np.nan), coords)
-    held_out, sizes = (
-        np.full(grid.shape[:3], np.nan),
-        np.zeros((len(labels[0]), len(labels[2])), int),
-    )
+    held_out = np.full(grid.shape[:3], np.nan)
+    sizes = np.zeros((len(labels[0]), len(labels[2])), int)
     order = by_name(shown.names)
     for (i, x), (j, feature) in tqdm(cells, "decoding", unit=" features", disable=not progress):
-        y, splits = shown.labels[feature], list[Any](shown.splits[feature])
+        y = shown.labels[feature]
+        splits = list[Any](shown.splits[feature])
         if in_folds:
             classes, codes = np.unique_inverse(y)
             decoding.require_memory([x], len(classes), bank)
@@ -330,12 +337,11 @@ def _decode_layers(
         else:
             found = [decode(x[a], y[a], x[b], y[b], **options) for a, b in splits]
             accuracies = np.array([each.held_out_accuracy for each in found])
-            best, tested = (
-                np.array([each.grid for each in found]),
-                np.array([len(b) for _, b in splits]),
-            )
+            best = np.array([each.grid for each in found])
+            tested = np.array([len(b) for _, b in splits])
         sizes[: len(splits), j] = tested
-        held_out[: len(splits), i, j], grid.values[: len(splits), i, j] = accuracies, best
+        held_out[: len(splits), i, j] = accuracies
+        grid.values[: len(splits), i, j] = best
     return xr.Dataset(
         {
             "accuracy": selected_accuracy(grid),
@@ -352,10 +358,8 @@ def _similarities(
     """`samples` has the model's layers, and then perhaps the control's."""
     # One-hot patterns are either alike or a fixed distance apart.
     features = [(x[rows, None] == np.unique(x)).astype("f4") for x in shown.labels.values()]
-    (matrix,), count = (
-        layer_similarity.compare_layers([*samples, *features], ["correlation"], None),
-        len(names),
-    )
+    (matrix,) = layer_similarity.compare_layers([*samples, *features], ["correlation"], None)
+    count = len(names)
     found: dict[str, object] = {"other_layer": names}
     for start, prefix in zip(range(0, len(samples), count), ("", "untrained_"), strict=False):
         own = slice(start, start + count)

@@ -46,7 +46,8 @@ class SavedActivations:
 
     def read(self, state: str, first: Activations) -> Activations:
         """What was saved, if it begins with the `first` rows that the model gives now."""
-        folder, found = self._folder / state, {}
+        folder = self._folder / state
+        found = {}
         files = _files(first)
         if {path.name for path in folder.glob("[!.]*")} != set(files.values()):
             raise self._other_probe_error()
@@ -54,7 +55,8 @@ class SavedActivations:
             found[name] = (atomic.read_arrays(folder / files[name]) or {}).get(
                 "activations", np.ones(0)
             )
-            own, rounding = found[name][: len(fresh)], 1e-4 * np.abs(fresh).max()
+            own = found[name][: len(fresh)]
+            rounding = 1e-4 * np.abs(fresh).max()
             if own.shape != fresh.shape or not np.allclose(own, fresh, 0, rounding):
                 raise self._other_probe_error()
         return found

@@ -85,7 +85,8 @@ def from_generator(
     def rows(images: Images) -> np.ndarray:
         return np.array([places[tuple(item)] for item in images.items.tolist()])
 
-    cues, columns = _cues(cues, list(dataset.features)), (*pool.labels.values(), pool.items[:, -1])
+    cues = _cues(cues, list(dataset.features))
+    columns = *pool.labels.values(), pool.items[:, -1]
     trains = {number: part["shape"].train for number, part in zip(splits, parts, strict=True)}
     sets = {
         x: [(rows(part[x].train), rows(part[x].val)) for part in parts] for x in dataset.features
@@ -119,14 +120,18 @@ def from_user(
     groups = None if given.groups is None else number_names(given.groups)
     order = np.array(by_name(given.names))
     design = Design(link_rows(number_names(given.names), number_names(digests)), groups)
-    design, count, units = design.taken(order), min(count, len(digests)), str(design)
+    units = str(design)
+    design = design.taken(order)
+    count = min(count, len(digests))
     labels = {name: np.array(values) for name, values in given.labels.items()}
     coded = {x: checks.class_numbers({repr(x): (y[order], len(order))}) for x, y in labels.items()}
-    named, tests = _cues(cues, list(labels)), list[Conflict | None]()
+    named = _cues(cues, list(labels))
+    tests = list[Conflict | None]()
     held_out = None if hold_out is None else checks.choice("label to hold out", hold_out, labels)
     divisions = {}
     for name, (classes, (codes,)) in coded.items():
-        own, ignored = design, (name, held_out)
+        own = design
+        ignored = name, held_out
         others = {repr(k): x for k, (_, (x,)) in coded.items() if balance and k not in ignored}
         if held_out is not None and held_out != name:
             (new,) = coded[held_out][1]

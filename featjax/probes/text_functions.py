@@ -29,8 +29,10 @@ class TextFunction:
         template: str,
         tokens: str | None,
     ) -> None:
-        self._function, self._texts = function, texts
-        self._template, self._asked = template, tokens
+        self._function = function
+        self._texts = texts
+        self._template = template
+        self._asked = tokens
 
     def _raw(self, texts: Sequence[str]) -> Layers:
         return self._function([self._template.replace("{}", text) for text in texts])
@@ -55,7 +57,8 @@ class TextFunction:
                     f"The function gives every text {counts[0]} tokens, so some may be padding. "
                     "Pad only to the batch's longest, or with zeros; or pool in the function."
                 )
-        way, (before, _, after) = self._asked or "mean", self._template.partition("{}")
+        way = self._asked or "mean"
+        before, _, after = self._template.partition("{}")
         if (way == "mean" and before + after) or (way == "last" and after):
             raise InputError(
                 "A function does not say which tokens are the template's. Give tokens='all', or "

@@ -91,7 +91,8 @@ def _built_afresh(module: torch.nn.Module) -> Iterator[torch.nn.Module]:
         count = sum(x.numel() for x in module.parameters())
         count += (1000 - head.out_features) * (head.in_features + 1)
         for name in models.list_models(models):
-            build, published = models.get_model_builder(name), models.get_model_weights(name)
+            build = models.get_model_builder(name)
+            published = models.get_model_weights(name)
             if build.__module__ == home and count in [x.meta["num_params"] for x in published]:
                 yield build(num_classes=head.out_features)
 

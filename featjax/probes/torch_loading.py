@@ -90,7 +90,8 @@ def preparation_of(model: torch.nn.Module, size: int) -> Preparation:
         if is_of_transformers(module):
             import transformers
 
-            name, source = type(module).__name__, module.name_or_path
+            name = type(module).__name__
+            source = module.name_or_path
             if not source:
                 raise InputError(f"This {name} has no preprocessing on file. {_GIVE}")
             with refusing(f"{source} has no preprocessing for images. {_GIVE}"):
@@ -120,7 +121,8 @@ def _measured(transform: Callable[[Image.Image], Any], words: str) -> Preparatio
     if not black.shape == plain("black", (96, 96)).shape == (3, size, size):
         raise InputError(f"{words} does not bring pictures to one square size. {_GIVE}")
     low, high, red = (x[:, size // 2, size // 2] for x in (black, white, red))
-    std, mean = 1 / (high - low), -low / (high - low)
+    std = 1 / (high - low)
+    mean = -low / (high - low)
     channels = (2, 1, 0) if np.argmax(red * std + mean) == 2 else (0, 1, 2)
     keeps_shape = plain("black", (96, 64)).shape != black.shape
 

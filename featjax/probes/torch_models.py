@@ -31,9 +31,11 @@ def of_files(files: Files, request: Request) -> Viewer:
 
 def of_module(model: torch.nn.Module, request: Request) -> Viewer:
     """It is run once on two pictures of noise, to find its layers and the places of its patches."""
-    given, name = request.preprocessing, type(model).__name__
+    given = request.preprocessing
+    name = type(model).__name__
     own = Preparation.of(given) if given else torch_loading.preparation_of(model, request.size)
-    asked, tokens = request.layers or ["all"], _Tokens()
+    asked = request.layers or ["all"]
+    tokens = _Tokens()
     modules = {key or "output": module for key, module in model.named_modules()}
     owners = {
         x: (list(_blocks(model)) or ["output"]) if x == "all" else [_owner(x, modules)]
@@ -126,7 +128,8 @@ class _Tokens:
         options = [self._first.get(count, np.ones(count, bool))]
         # A later stage may have fewer patches, among the same other tokens.
         for first in self._first.values():
-            before, after = first.argmax(), first[::-1].argmax()
+            before = first.argmax()
+            after = first[::-1].argmax()
             options.append((np.arange(count) >= before) & (np.arange(count) < count - after))
         return next((x for x in options if is_square(x.sum())), None)
 

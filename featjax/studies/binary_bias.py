@@ -47,11 +47,13 @@ from featjax.studies.common.families import (
 
 STARTS = RICH, USUAL, LAZY = "rich", "usual", "lazy"
 BIASES = "simpler", "earlier", "more prevalent"
-COMPLEX_FIRST, ALIKE = "simpler, but later", "no difference"
+COMPLEX_FIRST = "simpler, but later"
+ALIKE = "no difference"
 _SOURCE = "After Lampinen et al. (2024)"
 # Gaps between shares of the variance count as the same within this margin.
 _SAME = 0.05
-_FEWEST_SEEDS, _PILOTS = 10, 4
+_FEWEST_SEEDS = 10
+_PILOTS = 4
 CAPTIONS = {
     "shares": (
         "Backprop from the usual start: the share of the last hidden layer's variance that each "
@@ -77,7 +79,8 @@ class Condition(NamedTuple):
 
 
 def conditions(complex_bits: int, matched_bits: int, rare: float) -> dict[str, Condition]:
-    unequal, matched = (1, complex_bits), (matched_bits, matched_bits)
+    unequal = 1, complex_bits
+    matched = matched_bits, matched_bits
     return {
         "simpler": Condition(("simple", "complex"), unequal),
         "earlier": Condition(("earlier", "later"), matched, alone=0),
@@ -124,10 +127,12 @@ def plan(config: ConfigDict) -> Plan:
     items, shown = (require.integer(key, config[key], 8) for key in ("train_items", "probe_items"))
     if not 5 / shown <= config.rare < 0.5:
         raise InputError("rare must be below 0.5, and leave the feature in 5 of the probe_items.")
-    hidden, seeds = require.integers("hidden", config.hidden), require.seeds("seeds", config.seeds)
+    hidden = require.integers("hidden", config.hidden)
+    seeds = require.seeds("seeds", config.seeds)
     if not hidden:
         raise InputError("hidden is empty; give at least one layer's width.")
-    model, grid = models.dense_stack((*hidden, 2), jax.nn.relu), rates("rates", config.rates)
+    model = models.dense_stack((*hidden, 2), jax.nn.relu)
+    grid = rates("rates", config.rates)
     steps = require.integer("steps", config.steps, 2)
     head_start = require.integer("head_start", config.head_start, maximum=steps - 1)
     size = require.integer("batch_size", config.batch_size, maximum=items)
@@ -139,7 +144,8 @@ def plan(config: ConfigDict) -> Plan:
     def train(
         family: str, start: str, case: Condition, rate: float, seeds: Sequence[int]
     ) -> xr.Dataset:
-        own, task = families[family], functools.partial(draw, case, width, items, TRAINING)
+        own = families[family]
+        task = functools.partial(draw, case, width, items, TRAINING)
         phases = [
             Phase(task, head_start, feedback=[0, 1] if case.alone is None else [case.alone]),
             Phase(task, steps - head_start, feedback=[0, 1]),
@@ -159,7 +165,8 @@ def plan(config: ConfigDict) -> Plan:
         )
 
     def probe(family: str, case: Condition, curves: xr.Dataset) -> xr.Dataset:
-        shares, accuracy = np.full((2, curves.sizes["seed"], 2), np.nan), []
+        shares = np.full((2, curves.sizes["seed"], 2), np.nan)
+        accuracy = []
         for i, seed in enumerate(curves.seed.values.tolist()):
             x, features = draw(case, width, shown, TESTING, seed)
             for time in (0, 1):
@@ -182,7 +189,8 @@ def plan(config: ConfigDict) -> Plan:
             each = [probe(family, x, train(family, start, x, rate, seeds)) for x in cases.values()]
             return xr.concat(each, "condition").assign_coords(condition=list(cases))
 
-        pilots, learned = [max(seeds) + 1 + i for i in range(_PILOTS)], {}
+        pilots = [max(seeds) + 1 + i for i in range(_PILOTS)]
+        learned = {}
         for rate in grid:
             learned[rate] = (run(rate, pilots).accuracy >= enough).mean().item()
             if learned[rate] == 1:
@@ -225,7 +233,8 @@ def _of_enough_seeds(values: np.ndarray) -> analysis.Interval:
 
 
 def claims(data: xr.Dataset) -> list[Claim]:
-    judge, gap = functools.partial(claim, estimate=_of_enough_seeds), gaps(data)
+    judge = functools.partial(claim, estimate=_of_enough_seeds)
+    gap = gaps(data)
     own, before = (
         x.sel(family=BACKPROP, start=USUAL) for x in (gap, gaps(data, "untrained_share"))
     )
@@ -270,10 +279,8 @@ def claims(data: xr.Dataset) -> list[Claim]:
         )
         for x in BIASES
     ]
-    usual, moved = (
-        gap.sel(start=USUAL),
-        data.kernel_distance.sel(family=BACKPROP).where(gap.loc[BACKPROP].notnull()),
-    )
+    usual = gap.sel(start=USUAL)
+    moved = data.kernel_distance.sel(family=BACKPROP).where(gap.loc[BACKPROP].notnull())
     found += [
         judge(
             claim_id(family, f"is near backprop for the {x}"),
@@ -311,7 +318,8 @@ def claims(data: xr.Dataset) -> list[Claim]:
 
 
 def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
-    gap, rows = gaps(data), ["family", "start"]
+    gap = gaps(data)
+    rows = ["family", "start"]
     counts = gap.count("seed").to_series().unstack("condition")[data.condition.values]
     about = (
         data[["rate", "kernel_distance", "unsettled"]]
@@ -346,7 +354,8 @@ def _shares_figure(data: xr.Dataset) -> Figure:
 
 
 def _gaps_figure(data: xr.Dataset) -> Figure:
-    names, gap = data.family.values.tolist(), gaps(data)
+    names = data.family.values.tolist()
+    gap = gaps(data)
     gap, before = (
         x.where(gap.count("seed") >= _FEWEST_SEEDS) for x in (gap, gaps(data, "untrained_share"))
     )
@@ -355,10 +364,8 @@ def _gaps_figure(data: xr.Dataset) -> Figure:
     )
     for ax, condition in zip(axes, data.condition.values, strict=True):
         for i, (start, colour) in enumerate(zip(STARTS, plots.COLOURS, strict=False)):
-            at, places = (
-                {"condition": condition, "start": start},
-                np.arange(len(names)) + 0.25 * (i - 1),
-            )
+            at = {"condition": condition, "start": start}
+            places = np.arange(len(names)) + 0.25 * (i - 1)
             mean, low, high = plots.intervals(gap.sel(at), "seed")
             ax.hlines(places, low, high, colour)
             ax.plot(mean, places, "o", color=colour, markersize=4)

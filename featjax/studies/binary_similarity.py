@@ -87,7 +87,8 @@ def plan(config: ConfigDict) -> Plan:
 
 def _measures(activations: np.ndarray, stimuli: datasets.BinaryFeatures) -> dict[str, object]:
     """Similarities and shares of variance, from (condition, seed, stimulus, unit)."""
-    shape, runs = activations.shape[:2], activations.reshape(-1, *activations.shape[2:])
+    shape = activations.shape[:2]
+    runs = activations.reshape(-1, *activations.shape[2:])
     matrices = featjax.compare_layers(runs, list(_MEASURES))
     shares = np.array([binary.variance_shares(run, stimuli) for run in runs])
     constant = [np.sum(run.min(axis=1) == run.max(axis=1)) for run in runs]

@@ -72,7 +72,8 @@ def plan(config: ConfigDict) -> Plan:
     items = require.integer("probe_items", config["probe_items"], minimum=2)
     more_items = require.integer("nonlinear.items", config["nonlinear"]["items"], minimum=2)
     width = require.integer("nonlinear.hidden", config["nonlinear"]["hidden"])
-    linear, nonlinear = _decoders_of(config, "linear"), _decoders_of(config, "nonlinear", width)
+    linear = _decoders_of(config, "linear")
+    nonlinear = _decoders_of(config, "nonlinear", width)
 
     def examples(
         network: Forward, count: int, seed: int, use: int
@@ -83,10 +84,8 @@ def plan(config: ConfigDict) -> Plan:
 
     def probe(network: Forward, seed: int) -> Chunk:
         train, test = (examples(network, items, seed, x) for x in (binary.FITTING, binary.TESTING))
-        data, (usual, found) = (
-            binary.independent(items, seed, binary.TESTING),
-            (x[1].mean(0) for x in (train, test)),
-        )
+        data = binary.independent(items, seed, binary.TESTING)
+        usual, found = (x[1].mean(0) for x in (train, test))
         return {
             "reliance": binary.reliance(network(data.inputs)[0], data),
             "decodability": np.stack([each.accuracy(*train, *test, seed) for each in linear]),
@@ -216,7 +215,8 @@ def _reliance_claims(data: xr.Dataset) -> list[Claim]:
 
 
 def _decoding_claims(data: xr.Dataset, decoder: str) -> list[Claim]:
-    own, by = data.sel(decoder=decoder), f"By {_decoder_name(data, decoder)},"
+    own = data.sel(decoder=decoder)
+    by = f"By {_decoder_name(data, decoder)},"
     easy, hard, easy_input, hard_input = (
         own.decodability.sel(target=t) for t in data.target.values
     )

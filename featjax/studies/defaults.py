@@ -61,7 +61,8 @@ def linear_network(preset: str) -> ConfigDict:
 
 def binary_network(preset: str) -> ConfigDict:
     """Full-batch gradient descent. `quick` goes as far as `paper` in fewer, longer steps."""
-    config, pick = ConfigDict(), by(preset)
+    config = ConfigDict()
+    pick = by(preset)
     config.train_items = 256
     config.hidden = (16, 8) if preset == "smoke" else (256, 128, 64, 64)
     config.negative_slope = 0.2
@@ -76,7 +77,8 @@ def vision(preset: str, *, navon: bool, correlated: bool) -> ConfigDict:
 
     With `navon`, what depends on the dataset is in a group for each, as `alexnet.navon.epochs`.
     """
-    config, pick = ConfigDict(), by(preset)
+    config = ConfigDict()
+    pick = by(preset)
     config.seed = 0  # Draws the images, the splits and the initial weights.
 
     config.trifeature = ConfigDict()
@@ -96,7 +98,8 @@ def vision(preset: str, *, navon: bool, correlated: bool) -> ConfigDict:
 
     # A stem is (kernel, stride, padding), and `pooled` is the side to which pool3 is averaged,
     # with 0 for none. The ResNet of `quick` is 14 layers deep.
-    widths, blocks = (64, 192, 384, 256, 256), pick((1,), (1, 1, 1, 1), (3, 4, 6, 3))
+    widths = 64, 192, 384, 256, 256
+    blocks = pick((1,), (1, 1, 1, 1), (3, 4, 6, 3))
     config.alexnet = ConfigDict({"pooled": pick(0, 0, 6), "learning_rate": pick(1e-3, 1e-3, 3e-4)})
     config.resnet50 = ConfigDict({"blocks": blocks, "learning_rate": pick(2e-3, 2e-3, 3e-4)})
     alexnet = {
@@ -108,7 +111,8 @@ def vision(preset: str, *, navon: bool, correlated: bool) -> ConfigDict:
     config.alexnet.update({"trifeature": alexnet} if navon else alexnet)
     config.resnet50.update({"trifeature": resnet} if navon else resnet)
     if navon:
-        config.alexnet.navon, config.resnet50.navon = ConfigDict(alexnet), ConfigDict(resnet)
+        config.alexnet.navon = ConfigDict(alexnet)
+        config.resnet50.navon = ConfigDict(resnet)
         config.alexnet.navon.widths = pick((4,) * 5, (32, 48, 48, 48, 48), widths)
         config.alexnet.navon.stem = pick((3, 1, 1), (8, 4, 2), (11, 4, 2))
         config.alexnet.navon.epochs = pick(2, 20, 90)
@@ -119,7 +123,8 @@ def vision(preset: str, *, navon: bool, correlated: bool) -> ConfigDict:
     # combination, or as many if features are correlated; 0 leaves those counts as they are above.
     config.pretrained = ConfigDict({"layers": ("post_pool",)})
     config.pretrained.learning_rate = pick(1e-3, 1e-3, 3e-4)
-    config.pretrained.epochs, config.pretrained.batch_size = pick(1, 2, 10), pick(64, 32, 64)
+    config.pretrained.epochs = pick(1, 2, 10)
+    config.pretrained.batch_size = pick(64, 32, 64)
     config.pretrained.renders = pick(0, 2, 0)
 
     # Adam with coupled decay. The epoch with the best validation accuracy is kept. Your own model
@@ -133,15 +138,18 @@ def vision(preset: str, *, navon: bool, correlated: bool) -> ConfigDict:
 
     # So small an AlexNet learns slowly by the paper's recipe. `train_classifier` describes these.
     config.alexnet_on_trifeature = tuned = ConfigDict()
-    tuned.weight_decay, tuned.batch_size = 1e-4, pick(64, 7, 64)
-    tuned.init_gain, tuned.cooldown = pick(1.0, 2.4, 1.0), pick(0.0, 0.25, 0.0)
+    tuned.weight_decay = 1e-4
+    tuned.batch_size = pick(64, 7, 64)
+    tuned.init_gain = pick(1.0, 2.4, 1.0)
+    tuned.cooldown = pick(0.0, 0.25, 0.0)
     tuned.dropout = pick(0.5, 0.0, 0.5)
     return config
 
 
 def decoder(preset: str) -> ConfigDict:
     """A decoder's rate and decay are chosen on its mean accuracy over the splits."""
-    config, pick = ConfigDict(), by(preset)
+    config = ConfigDict()
+    pick = by(preset)
     config.layers = ()  # Instead of the architecture's, or of all its named layers.
     config.learning_rates = pick(
         (1e-2, 1e-1), (1e-3, 1e-2, 1e-1, 1.0), (1e-6, 1e-4, 1e-3, 1e-2, 1e-1, 1.0)
@@ -156,7 +164,8 @@ def decoder(preset: str) -> ConfigDict:
 
 def rule_families(preset: str) -> ConfigDict:
     """Which families to run, and the parameters of each."""
-    config, pick = ConfigDict(), by(preset)
+    config = ConfigDict()
+    pick = by(preset)
     # There is also "direct feedback", which with one hidden layer is "random feedback". Name a
     # rule of your own as "file.py:Name".
     config.families = (
@@ -174,12 +183,12 @@ def rule_families(preset: str) -> ConfigDict:
     )[: pick(3, None, None)]
     config.rules = ConfigDict()
     config.rules.gamma = 1.0
-    config.rules.predictive_steps, config.rules.predictive_dt = pick(10, 30, 100), 0.1
-    config.rules.equilibrium_steps, config.rules.equilibrium_dt = (
-        pick(10, 40, 300),
-        pick(0.2, 0.2, 0.1),
-    )
+    config.rules.predictive_steps = pick(10, 30, 100)
+    config.rules.predictive_dt = 0.1
+    config.rules.equilibrium_steps = pick(10, 40, 300)
+    config.rules.equilibrium_dt = pick(0.2, 0.2, 0.1)
     config.rules.beta = 0.02
     config.rules.decay = 0.001
-    config.rules.node_sigma, config.rules.weight_sigma = 0.01, 0.001
+    config.rules.node_sigma = 0.01
+    config.rules.weight_sigma = 0.001
     return config

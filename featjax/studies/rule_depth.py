@@ -35,7 +35,8 @@ CAPTIONS = {
 
 def plan(config: ConfigDict) -> Plan:
     require.choice("dynamics", config.dynamics, ("euler", "steady"))
-    seeds, rule = require.seeds("seeds", config.seeds), {"gamma": config.gamma, "eta": config.eta}
+    seeds = require.seeds("seeds", config.seeds)
+    rule = {"gamma": config.gamma, "eta": config.eta}
     deep = Setup.of(ConfigDict({**config, **config.deep}), abs(config.gamma), usual=_PACE, margin=1)
     # The same rate and measures, so that only the depth and what goes with it differ.
     setups = {"shallow": deep.with_options(**config.shallow), "deep": deep}
@@ -90,8 +91,10 @@ def claims(data: xr.Dataset) -> list[Claim]:
         return nulls.findings(
             data, data, {"shallow": "The shallow network", "deep": "The deep network"}
         )
-    deep, bounds = data.sel(network="deep"), linear.hallmark_bounds(data)
-    epochs, pair = data.attrs["epochs"], ["deep", "shallow"]
+    deep = data.sel(network="deep")
+    bounds = linear.hallmark_bounds(data)
+    epochs = data.attrs["epochs"]
+    pair = ["deep", "shallow"]
     return [
         claim(
             "deeper_is_slower",

@@ -21,14 +21,16 @@ from featjax.datasets import Task
 from featjax.studies.common import Chunk, Results, charts, linear, nulls, prefixed, spread
 from featjax.studies.common.linear import Setup, by_network
 
-_SHOWN_MODES, _SHOWN_UNITS = 8, 32
+_SHOWN_MODES = 8
+_SHOWN_UNITS = 32
 _WEIGHTS = ("weights_1", "weights_2")
 # The snapshots of Figure S2, as multiples of the run's epochs.
 _MOMENTS = (0, 0.1, 0.2, 0.4, 0.8, 1.6)
 _FEEDBACK_RULES = linear.named_rules(
     "gradient descent", "contrastive Hebbian", "quasi-predictive coding"
 )
-_DESCENT, _PREDICTIVE = "gradient descent", "quasi-predictive coding"
+_DESCENT = "gradient descent"
+_PREDICTIVE = "quasi-predictive coding"
 # Two times agree within this share of one of them.
 _CLOSE = 0.05
 CAPTIONS = {
@@ -73,10 +75,8 @@ def plan(config: ConfigDict) -> Plan:
         for group in ("decoupling", "update_norms")
     )
     setup = Setup.of(config, np.abs([1, *decoupling["gamma"], *norms["gamma"]]).max())
-    hallmarks, large = (
-        setup.hallmarks,
-        require.positive("large_init_scale", config.large_init_scale),
-    )
+    hallmarks = setup.hallmarks
+    large = require.positive("large_init_scale", config.large_init_scale)
     conditions = {
         "standard": setup,
         "orthonormal": setup.with_task(
@@ -132,7 +132,9 @@ def plan(config: ConfigDict) -> Plan:
 
 def _theory(setup: Setup, seed: int, epochs: np.ndarray) -> xr.Dataset:
     """The closed form from this seed's weights; missing where it does not apply."""
-    task, modes, options = setup.task, setup.hallmarks.modes, setup.options
+    task = setup.task
+    modes = setup.hallmarks.modes
+    options = setup.options
     start = rules.initial_weights(task, seed, hidden=setup.hidden, init_scale=options["init_scale"])
     try:
         curves = rules.gradient_descent_curves(task, start, epochs, options["learning_rate"])
@@ -145,7 +147,8 @@ def _theory(setup: Setup, seed: int, epochs: np.ndarray) -> xr.Dataset:
 
 def _illusions(setup: Setup, seeds: Sequence[int]) -> Job:
     """Figure S7: the activation of properties that the item lacks, and each level's share."""
-    hallmarks, probes = setup.hallmarks, setup.hallmarks.probes()
+    hallmarks = setup.hallmarks
+    probes = setup.hallmarks.probes()
     loadings = np.stack([hallmarks.loadings(hallmarks.item, name) for name in probes])
     groups = setup.task.modes.levels[: len(hallmarks.modes)]
 
@@ -163,7 +166,8 @@ def _illusions(setup: Setup, seeds: Sequence[int]) -> Job:
 
 def _decoupling(setup: Setup, **axes: object) -> Job:
     """Figure S2: W̄₁ and W̄₂ start diagonal, in a random basis R of the hidden layer."""
-    (width,), modes = setup.hidden, setup.task.modes
+    (width,) = setup.hidden
+    modes = setup.task.modes
     rank = min(width, len(modes.s))
     shown = min(rank, _SHOWN_MODES)
     moments = sorted({max(1, round(moment * setup.epochs)) for moment in _MOMENTS})
@@ -197,7 +201,8 @@ def _autoencoder(setup: Setup, seeds: Sequence[int]) -> Job:
     The argument needs zero error, so this is a one-hot task that the hidden layer can hold, trained
     in float64 at the paper's rate, whatever the run's own task is.
     """
-    size, epochs = min(len(setup.task.items), *setup.hidden), 20_000
+    size = min(len(setup.task.items), *setup.hidden)
+    epochs = 20_000
     identity = setup.with_task(Task(np.eye(size), np.eye(size)))
 
     def measure(curves: xr.Dataset) -> Chunk:
@@ -310,7 +315,8 @@ def _mode_claims(data: xr.Dataset) -> list[Claim]:
 
 def _large_weight_claims(data: xr.Dataset) -> list[Claim]:
     large = data.sel(condition="large")
-    anti, bounds = large.sel(rule="strong anti-Hebbian"), linear.hallmark_bounds(data)
+    anti = large.sel(rule="strong anti-Hebbian")
+    bounds = linear.hallmark_bounds(data)
     kept = [
         claim(
             f"anti_hebbian_keeps_{name}",
@@ -372,7 +378,8 @@ def _timing_claims(data: xr.Dataset) -> list[Claim]:
     """Onsets differ if they are as far apart as progressive differentiation needs."""
     gaps = data.onset.sel(condition="standard").diff("level")
     broader = gaps.isel(level=slice(-1)).mean("level", skipna=False)
-    measure, tau = "its mean gap between their onsets", linear.hallmark_bounds(data)["lag"]
+    measure = "its mean gap between their onsets"
+    tau = linear.hallmark_bounds(data)["lag"]
     return [
         claim(
             "predictive_coding_learns_broad_levels_together",
@@ -479,7 +486,8 @@ def _decoupling_figure(data: xr.Dataset) -> Figure:
 
 
 def _orthonormal_figure(data: xr.Dataset) -> Figure:
-    rotated, original = data.sel(condition="orthonormal"), data.sel(condition="standard", seed=0)
+    rotated = data.sel(condition="orthonormal")
+    original = data.sel(condition="standard", seed=0)
     figure, axes = charts.rule_curves(
         data, rotated.error, rotated.level_strength, data.attrs["epochs"]
     )
@@ -502,7 +510,8 @@ def _large_figure(data: xr.Dataset) -> Figure:
 
 
 def _illusions_figure(data: xr.Dataset) -> Figure:
-    names, probes = data.illusion_rule.values, data.probe.values
+    names = data.illusion_rule.values
+    probes = data.probe.values
     figure, axes = plots.panels(len(names), len(probes), (3.2, 1.9), sharex=True, sharey=True)
     times = data.learning_time.sel(condition="standard", rule=names)
     item = plots.literal(data.attrs["illusion_item"])

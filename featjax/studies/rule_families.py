@@ -56,15 +56,21 @@ PUBLISHED_ALIGNMENT = xr.DataArray(
     [[0.909, 0.748, 0.601, 0.433, 0.270], [0.989, 0.948, 0.901, 0.870, 0.877]],
     {"song_rule": list(_SONG_RULES), "song_depth": [2, 5, 10, 15, 25]},
 )
-_SONG_WIDTH, _SONG_RATE = 64, 0.001
-_CHOOSING, _TRAINING = 1000, 1200
+_SONG_WIDTH = 64
+_SONG_RATE = 0.001
+_CHOOSING = 1000
+_TRAINING = 1200
 _BINARY_MEASURES = ("accuracy", "reliance", "decodability")
 _DECODER = analysis.FixedDecoder("adam", 0.05, 300)
-_CLASSES, _HIDDEN = 7, 64
+_CLASSES = 7
+_HIDDEN = 64
 _SONG = "Song et al. (2024), Fig. 3"
 # Twice the standard error of the published means of the deepest networks, and a little more.
 _ALIGNMENT_MARGIN = 0.1
-_SAME_ACCURACY, _SAME_USE, _SAME_GEOMETRY, _LEARNED = 0.02, 0.05, 0.9, 0.5
+_SAME_ACCURACY = 0.02
+_SAME_USE = 0.05
+_SAME_GEOMETRY = 0.9
+_LEARNED = 0.5
 CAPTIONS = {
     "families": (
         "Every family on every measure, as means over seeds or splits with 95% intervals. The blue "
@@ -86,12 +92,14 @@ CAPTIONS = {
         "and after it learns the target. Means over splits, with 95% intervals."
     ),
 }
-_BLUE, _GREY = plots.COLOURS[0], "#999"
+_BLUE = plots.COLOURS[0]
+_GREY = "#999"
 
 
 def _interference() -> xr.Dataset:
     """The outputs of a 1-1-2 network of ones, after learning y = (0, 1). The second was right."""
-    model, task = models.dense_stack((1, 2), activation=None, bias=False), ([[1]], [[0, 1]])
+    model = models.dense_stack((1, 2), activation=None, bias=False)
+    task = [[1]], [[0, 1]]
     outputs = [
         featjax.fit(
             model,
@@ -145,7 +153,8 @@ def _family_job(
 
 def _digits_job(config: ConfigDict, families: Mapping[str, Family]) -> Job:
     model = models.dense_stack((*require.integers("digits.hidden", config.hidden), 10))
-    grid, seeds = rates("digits.rates", config.rates), require.seeds("digits.seeds", config.seeds)
+    grid = rates("digits.rates", config.rates)
+    seeds = require.seeds("digits.seeds", config.seeds)
     steps = require.integer("digits.steps", config.steps)
     size = require.integer("digits.batch_size", config.batch_size, maximum=_CHOOSING)
 
@@ -153,7 +162,8 @@ def _digits_job(config: ConfigDict, families: Mapping[str, Family]) -> Job:
         from sklearn.datasets import load_digits  # Slow to import.
 
         x, y = load_digits(return_X_y=True)
-        own, optimizer = families[family], families[family].optimizer(optax.adam)
+        own = families[family]
+        optimizer = families[family].optimizer(optax.adam)
 
         def fit(split: int, end: int | None, **options: Any) -> xr.Dataset:
             train, val = ((x[part] / 16, y[part]) for part in (slice(split), slice(split, end)))
@@ -187,9 +197,11 @@ def _digits_job(config: ConfigDict, families: Mapping[str, Family]) -> Job:
 
 def _tree_job(config: ConfigDict, families: Mapping[str, Family]) -> Job:
     """A layer frozen at tiny weights could learn nothing, so the control starts from large ones."""
-    task, hidden = datasets.hierarchy(), require.integers("tree.hidden", config.hidden)
+    task = datasets.hierarchy()
+    hidden = require.integers("tree.hidden", config.hidden)
     model = models.dense_stack((*hidden, len(task.properties)), activation=None, bias=False)
-    grid, seeds = rates("tree.rates", config.rates), require.seeds("tree.seeds", config.seeds)
+    grid = rates("tree.rates", config.rates)
+    seeds = require.seeds("tree.seeds", config.seeds)
     steps = require.integer("tree.steps", config.steps)
     small = require.positive("tree.init_scale", config.init_scale)
 
@@ -230,11 +242,10 @@ def _as_dataset(found: Mapping[str, object]) -> xr.Dataset:
 
 
 def _binary_job(config: ConfigDict, families: Mapping[str, Family], seeds: Sequence[int]) -> Job:
-    hidden, grid = (
-        require.integers("binary.hidden", config.hidden),
-        rates("binary.rates", config.rates),
-    )
-    model, steps = models.dense_stack((*hidden, 1)), require.integer("binary.steps", config.steps)
+    hidden = require.integers("binary.hidden", config.hidden)
+    grid = rates("binary.rates", config.rates)
+    model = models.dense_stack((*hidden, 1))
+    steps = require.integer("binary.steps", config.steps)
     count = require.integer("binary.checkpoints", config.checkpoints, 2, 1000)
     moments = early_steps(count, steps)
     shown = require.integer("binary.probe_items", config.probe_items, 8)
@@ -293,11 +304,9 @@ def _binary_job(config: ConfigDict, families: Mapping[str, Family], seeds: Seque
             if failed
             else matched_checkpoints(own.accuracy.values, reference.accuracy.values)
         )
-        (mine, z), (theirs, target), (before, start) = (
-            probe_at(own, a),
-            probe_at(reference, b),
-            probe_at(reference, 0),
-        )
+        mine, z = probe_at(own, a)
+        theirs, target = probe_at(reference, b)
+        before, start = probe_at(reference, 0)
         found = {
             f"{prefix}{name}": value
             for prefix, values in {"": mine, "reference_": theirs, "untrained_": before}.items()
@@ -336,10 +345,8 @@ def _vision_job(config: ConfigDict, parameters: ConfigDict) -> Job:
     dataset = datasets.Trifeature(size, box=0.625 * size - 1, period=max(3.0, size / 12.8))
     target = require.choice("vision.target", config.target, dataset.features)
     renders = require.integer("vision.renders", config.renders, maximum=10_000)
-    steps, rate = (
-        require.integer("vision.steps", config.steps),
-        require.positive("vision.learning_rate", config.learning_rate),
-    )
+    steps = require.integer("vision.steps", config.steps)
+    rate = require.positive("vision.learning_rate", config.learning_rate)
     batch_size = require.integer(
         "vision.batch_size", config.batch_size, maximum=_CLASSES**3 * renders
     )
@@ -415,10 +422,8 @@ def plan(config: ConfigDict) -> Plan:
         *(name for name in (BACKPROP, FROZEN) if name not in config.families),
         *config.families,
     ]
-    chosen, seeds = (
-        choose_families("families", names, config.rules),
-        require.seeds("seeds", config.seeds),
-    )
+    chosen = choose_families("families", names, config.rules)
+    seeds = require.seeds("seeds", config.seeds)
     jobs = {
         "song": _song_job(config.song),
         "digits": _digits_job(config.digits, chosen),
@@ -514,7 +519,8 @@ def _song_claims(data: xr.Dataset) -> list[Claim]:
 
 
 def _digits_claims(data: xr.Dataset, family: str) -> list[Claim]:
-    final, name = data.digits_accuracy.isel(digits_step=-1), _subject(family)
+    final = data.digits_accuracy.isel(digits_step=-1)
+    name = _subject(family)
     beats = claim(
         claim_id(family, "beats_the_frozen_layer"),
         "Digits",
@@ -556,7 +562,8 @@ def _tree_claims(data: xr.Dataset, family: str) -> list[Claim]:
 def _binary_claims(data: xr.Dataset, family: str) -> list[Claim]:
     if family == BACKPROP:
         return []
-    own, name = data.sel(family=family), f"At the same training accuracy, {family}"
+    own = data.sel(family=family)
+    name = f"At the same training accuracy, {family}"
     texts = {
         "reliance": "relies on the easy feature as backprop does",
         "decodability": "leaves the easy feature as decodable as backprop does",
@@ -572,7 +579,8 @@ def _binary_claims(data: xr.Dataset, family: str) -> list[Claim]:
         )
         for key, text in texts.items()
     ]
-    text, measure = f"{name} finds backprop's geometry", "the RSA between the two"
+    text = f"{name} finds backprop's geometry"
+    measure = "the RSA between the two"
     id = claim_id(family, "has_backprops_geometry")
     return [
         *found,
@@ -586,11 +594,10 @@ def change_if_learned(data: xr.Dataset) -> xr.DataArray:
 
 
 def _vision_claims(data: xr.Dataset, family: str) -> list[Claim]:
-    own, target = data.sel(vision_family=family), data.attrs["vision_target"]
-    text, measure = (
-        f"{_subject(family)} learns {target}, as the next claims assume",
-        "its validation accuracy",
-    )
+    own = data.sel(vision_family=family)
+    target = data.attrs["vision_target"]
+    text = f"{_subject(family)} learns {target}, as the next claims assume"
+    measure = "its validation accuracy"
     learns = claim(
         claim_id(family, f"learns_{target}"),
         "Trifeature",
@@ -650,7 +657,8 @@ def figures(data: xr.Dataset) -> dict[str, Figure]:
 
 
 def _families_figure(data: xr.Dataset) -> Figure:
-    tau, names = data.tree_time_constant, data.family.values.tolist()
+    tau = data.tree_time_constant
+    names = data.family.values.tolist()
     names += [name for name in data.vision_family.values.tolist() if name not in names]
     change = change_if_learned(data).rename(vision_family="family")
     untrained = [x for x in data.vision_feature.values if x != data.attrs["vision_target"]]
@@ -719,7 +727,8 @@ def _curves_figure(data: xr.Dataset) -> Figure:
     figure, axes = plots.panels(2 * half, columns, (1.95, 1.55), sharey="row")
     parts = {"digits: test accuracy": data.digits_accuracy, "tree: error": data.tree_error}
     for block, (label, values) in zip(np.vsplit(axes, 2), parts.items(), strict=True):
-        steps, usual = values[values.dims[-1]], values.loc[BACKPROP].mean(values.dims[1])
+        steps = values[values.dims[-1]]
+        usual = values.loc[BACKPROP].mean(values.dims[1])
         for ax, name in zip(block.flat, names, strict=False):
             ax.plot(steps, usual, color=_BLUE, linewidth=1)
             ax.plot(steps, values.loc[name][:10].T, "k", linewidth=0.6, alpha=0.6)

@@ -126,11 +126,13 @@ class History(NamedTuple):
 
 def _compare(history: History, descent: History) -> Chunk:
     """The rule's measures, gradient descent's, and the RSA between them, for both comparisons."""
-    last, rows = len(history.accuracy) - 1, []
+    last = len(history.accuracy) - 1
+    rows = []
     finite = all(each.at(last)[1] is not None for each in (history, descent))
     equal_fit = matched_checkpoints(history.accuracy, descent.accuracy) if finite else (last, last)
     for a, b in (last, last), equal_fit:
-        (first, x), (second, y) = history.at(a), descent.at(b)
+        first, x = history.at(a)
+        second, y = descent.at(b)
         similarity = featjax.compare_layers([x, y], ["correlation"])[0, 0, 1]
         renamed = {f"reference_{name}": values for name, values in second.items()}
         rows.append({**first, **renamed, "similarity": similarity})
@@ -143,7 +145,8 @@ def switch(reliance: xr.DataArray) -> xr.DataArray:
     It is interpolated at the last crossing. It is the lowest predictivity if the easy feature
     always leads, and NaN if it does not lead at the highest.
     """
-    lead, easy = reliance.sel(feature="easy") - reliance.sel(feature="hard"), reliance.easy.values
+    lead = reliance.sel(feature="easy") - reliance.sel(feature="hard")
+    easy = reliance.easy.values
 
     def crossing(lead: np.ndarray) -> float:
         if np.isnan(lead).any() or lead[-1] <= 0:
@@ -165,7 +168,8 @@ def named_rules(eta: float) -> dict[str, tuple[float, float]]:
 
 
 def plan(config: ConfigDict) -> Plan:
-    training, focus = MlpTraining.of(config), require.positive("focus_eta", config["focus_eta"])
+    training = MlpTraining.of(config)
+    focus = require.positive("focus_eta", config["focus_eta"])
     easy = np.sort(require.axis("easy", [require.probability("easy", p) for p in config["easy"]]))
     gamma = np.union1d(require.axis("gamma", config["gamma"]), [-1, 0, 1])
     eta = np.union1d(require.axis("eta", config["eta"]), [-focus, 0, focus])
@@ -220,7 +224,8 @@ def plan(config: ConfigDict) -> Plan:
         )
 
     def of_grid(cells: Chunk) -> Chunk:
-        curves, probe = train(cells, Family(rule(gamma, eta))), prober(cells)
+        curves = train(cells, Family(rule(gamma, eta)))
+        probe = prober(cells)
 
         def history(gamma: float, eta: float) -> History:
             return probe(rule(float(gamma)), curves.sel(gamma=gamma, eta=eta))
@@ -235,8 +240,10 @@ def plan(config: ConfigDict) -> Plan:
         return {name: np.asarray(arrays[name], np.float32)[None] for name in _DIMS}
 
     def of_families(cells: Chunk) -> Chunk:
-        probe, plain = prober(cells), Family(rules.backprop())
-        descent, rows = probe(plain.rule, train(cells, plain)), []
+        probe = prober(cells)
+        plain = Family(rules.backprop())
+        descent = probe(plain.rule, train(cells, plain))
+        rows = []
         for family in families.values():
             curves = train(cells, family)
             rows.append(_compare(probe(family.rule, curves), descent))
@@ -320,7 +327,8 @@ def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
 
 def _of_rule(name: str, subject: str, data: xr.Dataset) -> list[Claim]:
     data = data.mean("easy", skipna=False)
-    equal, matched = data.sel(comparison=EQUAL), data.sel(comparison=MATCHED)
+    equal = data.sel(comparison=EQUAL)
+    matched = data.sel(comparison=MATCHED)
     use = "reliance on easy minus reliance on hard, beyond gradient descent's,"
     questions: dict[str, tuple[str, str, xr.DataArray, dict]] = {
         "fits": (
@@ -457,7 +465,8 @@ class _Maps:
 
 def _curves_figure(by_rule: dict[str, xr.Dataset]) -> Figure:
     figure, (axes,) = plots.panels(1, 3, (3.2, 2.6))
-    colours, keys = itertools.chain("k", itertools.cycle(plots.COLOURS)), []
+    colours = itertools.chain("k", itertools.cycle(plots.COLOURS))
+    keys = []
     for (rule, data), colour in zip(by_rule.items(), colours, strict=False):
         equal = data.sel(comparison=EQUAL)
         use = equal.reliance.sel(feature="easy") - equal.reliance.sel(feature="hard")

@@ -33,7 +33,8 @@ _MDS_RECIPE = linear.RECIPE + 1
 _ITEM_PAIRS = ("item", "other_item")
 LEARNERS = ("gradient descent", "focus")
 # The times at which a projection is followed, and how many new properties each item gains.
-_MOMENTS, _COPIES = 101, 10
+_MOMENTS = 101
+_COPIES = 10
 MEASURES = {"behaviour_correlation": "neural-behaviour correlation"}
 CAPTIONS = {
     **nulls.CAPTIONS,
@@ -74,17 +75,21 @@ def plan(config: ConfigDict) -> Plan:
     }
     seeds = require.seeds("seeds", config.seeds)
     setup = Setup.of(config, np.abs(grid["gamma"]).max())
-    task, epochs = setup.task, setup.epochs
+    task = setup.task
+    epochs = setup.epochs
     shown = require.integer("shown_items", config.shown_items, minimum=2)
     items, features = (spread(len(names), shown) for names in (task.items, task.properties))
     points = require.integer("time_points", config.time_points, 2, _MOST_POINTS // len(items))
-    starts, times = require.integer("mds_starts", config.mds_starts), early_steps(points, epochs)
+    starts = require.integer("mds_starts", config.mds_starts)
+    times = early_steps(points, epochs)
     names = {"item": np.array(task.items)[items], "property": np.array(task.properties)[features]}
     names |= {f"other_{dim}": labels for dim, labels in names.items()}
 
     def measure(curves: xr.Dataset) -> xr.Dataset:
-        hidden, last = curves.activity_1.values, curves.weights_2.values[:, -1, features]
-        r, shown = analysis.behaviour_correlation(hidden, task.targets), hidden[:, :, items]
+        hidden = curves.activity_1.values
+        last = curves.weights_2.values[:, -1, features]
+        r = analysis.behaviour_correlation(hidden, task.targets)
+        shown = hidden[:, :, items]
         found = {
             "final_error": by_network(curves.error.values[:, -1]),
             "behaviour_correlation": by_network(r, "snapshot"),
@@ -100,7 +105,8 @@ def plan(config: ConfigDict) -> Plan:
         return xr.Dataset(found | {"diverged": curves.diverged.variable}, names)
 
     kept = {"record": ["error"], "snapshots": times, "keep": ["activity_1", "weights_2"]}
-    focus, when = (config.focus.gamma, config.focus.eta), config.focus.epoch
+    focus = config.focus.gamma, config.focus.eta
+    when = config.focus.epoch
     when = require.integer("focus.epoch", epochs // 2 if when is None else when, 0, epochs)
     learners = dict(zip(LEARNERS, [(0.0, 0.0), focus], strict=True))
     induction = functools.partial(_induction, learners=learners, epoch=when, shown=items)
@@ -152,12 +158,14 @@ def _induction(
 
     Every item takes part, and those that are `shown` are kept.
     """
-    task, evenly = setup.task, np.linspace(0, setup.epochs, _MOMENTS).round()
+    task = setup.task
+    evenly = np.linspace(0, setup.epochs, _MOMENTS).round()
     moments = np.union1d(evenly.astype(int), [epoch])
     labels = {"moment": moments} | dict.fromkeys(_ITEM_PAIRS, np.array(task.items)[shown])
 
     def measure(curves: xr.Dataset) -> xr.Dataset:
-        hidden, then = curves.activity_1.values, curves.sel(snapshot=epoch)
+        hidden = curves.activity_1.values
+        then = curves.sel(snapshot=epoch)
         outputs = then.activity_1.values @ then.weights_2.values.mT.astype(np.float64)
         # Row i of the projection is a new property of item i, so each item gains its column.
         projected = analysis.inductive_projection(then.activity_1.values).mT
@@ -191,7 +199,8 @@ def _embedding(
         return {"embedding": points[None], "stress": np.array([stress])}
 
     def sample() -> float:
-        patterns, began = hidden(0.0, 0.0), time.perf_counter()
+        patterns = hidden(0.0, 0.0)
+        began = time.perf_counter()
         analysis.mds(patterns[np.isfinite(patterns).all(axis=(1, 2))], starts=1)
         return starts * (time.perf_counter() - began)
 
@@ -204,8 +213,10 @@ def _embedding(
 def claims(data: xr.Dataset) -> list[Claim]:
     if not data.attrs["papers_task"]:
         return nulls.findings(data, by_learner(data), {"gradient descent": "Gradient descent"})
-    gamma, eta = data.attrs["focus_gamma"], data.attrs["focus_eta"]
-    focus, rule = {"gamma": gamma, "eta": eta}, rule_text(gamma, eta)
+    gamma = data.attrs["focus_gamma"]
+    eta = data.attrs["focus_eta"]
+    focus = {"gamma": gamma, "eta": eta}
+    rule = rule_text(gamma, eta)
     final = data.behaviour_correlation.isel(snapshot=-1)
     descent = final.sel(gamma=0, eta=0)
     # From tiny weights, theory gives gradient descent's final similarities whatever the seed.
@@ -353,7 +364,8 @@ def _projections_figure(data: xr.Dataset) -> Figure:
     points = [(0.0, 0.0), (data.attrs["focus_gamma"], data.attrs["focus_eta"])]
     figure, axes = plots.panels(2, 2, (4.2, 3.7))
     for (row, column), panel in np.ndenumerate(axes):
-        (gamma, eta), dim = points[row], ("item", "property")[column]
+        gamma, eta = points[row]
+        dim = ("item", "property")[column]
         matrix = data[f"{dim}_projection"].sel(gamma=gamma, eta=eta).isel(seed=0).values
         image = plots.matrix(panel, matrix, data[dim].values, data[dim].values, limit=1)
         panel.set(title=charts.rule_text(gamma, eta), ylabel=f"from {dim}", xlabel=f"to {dim}")
@@ -364,9 +376,11 @@ def _projections_figure(data: xr.Dataset) -> Figure:
 def _induction_figure(data: xr.Dataset) -> Figure:
     points = [(0.0, 0.0), (data.attrs["focus_gamma"], data.attrs["focus_eta"])]
     figure, axes = plots.panels(2, 2, (4.8, 3.5))
-    names, epoch = data["item"].values, data.attrs["focus_epoch"]
+    names = data["item"].values
+    epoch = data.attrs["focus_epoch"]
     for row, (left, right) in enumerate(axes):
-        own, rule = data.isel(learner=row, seed=0), charts.rule_text(*points[row])
+        own = data.isel(learner=row, seed=0)
+        rule = charts.rule_text(*points[row])
         left.axhline(0, color="#bbb", linewidth=0.6)
         curves = own.projection_over_time.values.T
         for i, (curve, look) in enumerate(zip(curves, _item_looks(data), strict=True)):

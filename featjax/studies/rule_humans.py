@@ -44,11 +44,15 @@ from featjax.studies.common.families import (
 )
 from featjax.studies.common.linear import Setup
 
-FEWEST_RATERS, FEWEST_ITEMS = 4, 8
+FEWEST_RATERS = 4
+FEWEST_ITEMS = 8
 _METRICS = ("correlation", "euclidean", "sqeuclidean", "cosine")
 # Simulated raters have seeds that no network of the grid has.
 _RATER_SEEDS = 10**6
-BEST, DESCENT, RAW, UNTRAINED = "best rule", "gradient descent", "raw features", "untrained"
+BEST = "best rule"
+DESCENT = "gradient descent"
+RAW = "raw features"
+UNTRAINED = "untrained"
 _SCORED = "items", "rater"
 _MEASURES = {"spearman": "Spearman's ρ", "pearson": "Pearson's r", "rho_a": "rank correlation ρₐ"}
 CAPTIONS = {
@@ -143,30 +147,31 @@ def held_out_scores(scores: np.ndarray, rater_halves: np.ndarray) -> np.ndarray:
                 means = scores[:, choosing][:, usable].sum(axis=1)
                 own = scores[np.nan_to_num(means, nan=-np.inf).argmax(), testing]
                 counted = tested & ~np.isnan(own)
-                total, times = total + np.where(counted, own, 0), times + counted
+                total = total + np.where(counted, own, 0)
+                times = times + counted
     return total / np.where(times > 0, times, np.nan)
 
 
 def plan(config: ConfigDict) -> Plan:
     linear.require_one_hidden_layer(config)
     method = require.choice("method", config.method, _MEASURES)
-    metric, real = (
-        require.choice("metric", config.metric, _METRICS),
-        config.ratings.path is not None,
-    )
+    metric = require.choice("metric", config.metric, _METRICS)
+    real = config.ratings.path is not None
     if real and config.task.path is None:
         raise InputError("ratings.path needs task.path, the norms that the networks learn.")
     planted = {key: 0.0 if real else config.simulated[key] for key in ("gamma", "eta")}
     axes = {key: np.union1d(require.axis(key, config[key]), [0.0, x]) for key, x in planted.items()}
     norms = simulated_norms() if config.task.path is None else None
     setup = Setup.of(config, np.abs(axes["gamma"]).max(), norms)
-    task, seeds = setup.task, require.seeds("seeds", (config.simulated if norms else config).seeds)
+    task = setup.task
+    seeds = require.seeds("seeds", (config.simulated if norms else config).seeds)
     times, progress = (
         np.sort(require.axis(key, [require.probability(key, x) for x in config[key]]))
         for key in ("times", "progress")
     )
     epochs = np.unique(np.round(times * setup.epochs).astype(int))
-    snapshots, start = _snapshots(setup.epochs, epochs), np.sum(task.targets**2)
+    snapshots = _snapshots(setup.epochs, epochs)
+    start = np.sum(task.targets**2)
     levels = start - progress * (start - setup.hallmarks.converged_error)
 
     given = read_ratings(config.ratings, task, method) if real else None
@@ -176,7 +181,8 @@ def plan(config: ConfigDict) -> Plan:
         if given
         else require.integer("simulated.raters", config.simulated.raters, FEWEST_RATERS, 1000)
     )
-    splits, rng = require.integer("splits", config.splits, maximum=1000), np.random.default_rng(0)
+    splits = require.integer("splits", config.splits, maximum=1000)
+    rng = np.random.default_rng(0)
     item_halves, rater_halves = (halves(n, splits, rng) for n in (len(rows), count))
     # Scores are on all of the items, and then on each half in turn.
     subsets = np.vstack([np.ones(len(rows), bool), item_halves.reshape(-1, len(rows))])
@@ -210,7 +216,8 @@ def plan(config: ConfigDict) -> Plan:
 
     def work(cells: Chunk) -> Chunk:
         """A rule's RDM is its mean over seeds. Single networks would favour the least variable."""
-        total, diverged = np.zeros(()), np.zeros(len(cells["gamma"]), bool)
+        total = np.zeros(())
+        diverged = np.zeros(len(cells["gamma"]), bool)
         for seed in seeds:
             job = simulate(gamma=cells["gamma"], eta=cells["eta"], seeds=[seed], paired=True)
             curves = dataclasses.replace(job, chunk_size=len(diverged)).run().squeeze("seed")
@@ -265,7 +272,8 @@ def plan(config: ConfigDict) -> Plan:
             for x in (*candidates.values(), *ceiling)
         ]
         if not raters().have_a_ceiling():
-            ceiling, tested[-2:] = np.nan * ceiling, [np.nan * x for x in tested[-2:]]
+            ceiling = np.nan * ceiling
+            tested[-2:] = [np.nan * x for x in tested[-2:]]
         data = data.assign(
             ceiling_influence=("rater", raters().ceiling_influence()),
             held_out=(("model", "rater"), tested[:-2]),
@@ -313,14 +321,17 @@ def _families(
     levels: np.ndarray,
     score: Callable[[np.ndarray], np.ndarray],
 ) -> Job:
-    task, others = setup.task, config.others
+    task = setup.task
+    others = config.others
     chosen = choose_families("families", config.families, config.rules)
     if clashes := {UNTRAINED} & set(chosen):
         raise InputError(f"A rule cannot be named {clashes.pop()!r} here. Give it another name.")
     model = models.dense_stack((*setup.hidden, len(task.properties)), None, bias=False)
-    grid, steps = rates("others.rates", others.rates), require.integer("others.steps", others.steps)
+    grid = rates("others.rates", others.rates)
+    steps = require.integer("others.steps", others.steps)
     scale = require.positive("others.init_scale", others.init_scale)
-    seeds, moments = require.seeds("others.seeds", others.seeds), _snapshots(steps, np.array([]))
+    seeds = require.seeds("others.seeds", others.seeds)
+    moments = _snapshots(steps, np.array([]))
 
     def cell(family: str) -> xr.Dataset:
         for rate in grid:
@@ -359,7 +370,8 @@ def best_cell(data: xr.Dataset) -> xr.DataArray:
 
 
 def claims(data: xr.Dataset) -> list[Claim]:
-    simulated, best = data.attrs["raters"] == "simulated", data.held_out.loc[BEST]
+    simulated = data.attrs["raters"] == "simulated"
+    best = data.held_out.loc[BEST]
     source, whom = (
         ("Simulation", "the simulated raters") if simulated else ("These ratings", "people")
     )
@@ -383,10 +395,8 @@ def claims(data: xr.Dataset) -> list[Claim]:
     text = f"The best rule is as like {whom} as they are like each other"
     if data.held_out_ceiling.isnull().all():
         text += ". This is not judged, as they agree too little for a noise ceiling"
-    gap, measure = (
-        best - data.held_out_ceiling.loc["lower"] - data.get("ceiling_influence", 0),
-        "its score minus the ceiling's lower bound",
-    )
+    gap = best - data.held_out_ceiling.loc["lower"] - data.get("ceiling_influence", 0)
+    measure = "its score minus the ceiling's lower bound"
     found.append(
         claim(
             "best_rule_reaches_the_ceiling",
@@ -399,10 +409,8 @@ def claims(data: xr.Dataset) -> list[Claim]:
     )
     if not simulated:
         return found
-    cell, own = (
-        best_cell(data),
-        data.sel(gamma=data.attrs["planted_gamma"], eta=data.attrs["planted_eta"]),
-    )
+    cell = best_cell(data)
+    own = data.sel(gamma=data.attrs["planted_gamma"], eta=data.attrs["planted_eta"])
     steps = sum(
         abs(int(data.indexes[x].get_loc(cell[x].item())) - data.indexes[x].get_loc(own[x].item()))
         for x in ("gamma", "eta")
@@ -419,10 +427,8 @@ def claims(data: xr.Dataset) -> list[Claim]:
         estimate=analysis.exactly,
     )
     text = "The raters' own rule is among a few that cannot be told from the best"
-    measure, share = (
-        "the share of such rules, or 1 if it is not one,",
-        data.tied.mean().where(own.tied, 1),
-    )
+    measure = "the share of such rules, or 1 if it is not one,"
+    share = data.tied.mean().where(own.tied, 1)
     region = claim(
         "finds_the_planted_rule",
         source,
@@ -476,11 +482,13 @@ def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
 
 
 def figures(data: xr.Dataset) -> dict[str, Figure]:
-    cell, named = best_cell(data), [("gradient descent", 0.0, 0.0)]
+    cell = best_cell(data)
+    named = [("gradient descent", 0.0, 0.0)]
     named.append(("best on all ratings", cell.gamma.item(), cell.eta.item()))
     if "planted_gamma" in data.attrs:
         named.append(("the raters' rule", data.attrs["planted_gamma"], data.attrs["planted_eta"]))
-    plane, split = plots.RuleMap(data.diverged, None, named), data.attrs["equal_epochs"]
+    plane = plots.RuleMap(data.diverged, None, named)
+    split = data.attrs["equal_epochs"]
     mean = data.score.mean("rater").transpose("stage", "eta", "gamma")
     drawn = {
         "held_out": _held_out_figure(data, plane, mean),
@@ -525,7 +533,8 @@ def _held_out_figure(data: xr.Dataset, plane: plots.RuleMap, mean: xr.DataArray)
 def _maps_figure(
     data: xr.Dataset, plane: plots.RuleMap, mean: xr.DataArray, stages: slice
 ) -> Figure:
-    norm, shown = Normalize(float(mean.quantile(0.15)), float(mean.max())), mean[stages]
+    norm = Normalize(float(mean.quantile(0.15)), float(mean.max()))
+    shown = mean[stages]
     columns = min(len(shown), 3 if len(shown) in (5, 6) else 4)
     figure, axes = plots.panels(-(-len(shown) // columns), columns, (3.3, 2.7))
     for ax, values in zip(axes.flat, shown, strict=False):

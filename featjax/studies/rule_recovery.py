@@ -36,15 +36,20 @@ from featjax.studies.common.recorded_learners import VARIANTS, Recorder, Recordi
 
 NAMED = {name: point for name, point in rules.NAMED.items() if "strong" not in name}
 # The probability that `infer`'s region holds, and what a design of recording varies.
-LEVEL, _DESIGN = 0.9, ("noise", "times", "subjects")
+LEVEL = 0.9
+_DESIGN = "noise", "times", "subjects"
 _TRIALS, _NAMED, _FAMILIES = range(3)  # Random streams.
-_CHUNK, _RECIPE, _PLAINEST = 8, 3, next(iter(VARIANTS))
+_CHUNK = 8
+_RECIPE = 3
+_PLAINEST = next(iter(VARIANTS))
 # A learner's mean time, over that of one that learns by backprop in `fit`.
 _LEARNER_COST = 2
 _MAP = "recorded", "gamma", "eta"
 _SOURCE = "Simulation"
 # With so few trials, a share's interval is about as wide as the bounds, and would decide nothing.
-_CALIBRATED, _ENOUGH, _FEWEST_LEARNERS = (0.85, 0.95), 200, 50
+_CALIBRATED = 0.85, 0.95
+_ENOUGH = 200
+_FEWEST_LEARNERS = 50
 CAPTIONS = {
     "designs": (
         "What each change to the usual design does. Top: the 90% region's share of the rules, as "
@@ -90,12 +95,12 @@ def _stack(rows: Sequence[Chunk]) -> Chunk:
 
 
 def plan(config: ConfigDict) -> Plan:
-    (task, digest, _), designs = linear.read_task(config.task), _designs(config)
-    cache, seed = (
-        featjax.cache_folder(config.get("cache_dir")),
-        require.integer("seed", config.seed, 0),
-    )
-    trials, seeds = require.integer("trials", config.trials), require.seeds("seeds", config.seeds)
+    task, digest, _ = linear.read_task(config.task)
+    designs = _designs(config)
+    cache = featjax.cache_folder(config.get("cache_dir"))
+    seed = require.integer("seed", config.seed, 0)
+    trials = require.integer("trials", config.trials)
+    seeds = require.seeds("seeds", config.seeds)
     own = config.learners
     recovery = rules.Recovery(
         task, designs, trials, seed, metric=own.metric, cache_dir=cache, **config.library
@@ -125,7 +130,8 @@ def plan(config: ConfigDict) -> Plan:
         return _stack([found | {"learned": np.array(recording.learned)}])
 
     def named(cells: Chunk) -> Chunk:
-        rule, variant = cells["rule"].item(), cells.get("variant", np.array(_PLAINEST)).item()
+        rule = cells["rule"].item()
+        variant = cells.get("variant", np.array(_PLAINEST)).item()
         numbers = list(NAMED).index(rule), list(VARIANTS).index(variant), cells["seed"].item()
         rng = np.random.default_rng([seed, _NAMED, *numbers])
         return inferred(recorder.of_point(*NAMED[rule], VARIANTS[variant], rng), rng)
@@ -179,8 +185,11 @@ def plan(config: ConfigDict) -> Plan:
         return data
 
     def workload(finished: Mapping[str, np.ndarray]) -> Workload:
-        left, missing = {name: int(np.sum(~x)) for name, x in finished.items()}, recovery.missing()
-        seconds, workers, rng = 0.0, jobs["trials"].workers, np.random.default_rng(0)
+        left = {name: int(np.sum(~x)) for name, x in finished.items()}
+        missing = recovery.missing()
+        seconds = 0.0
+        workers = jobs["trials"].workers
+        rng = np.random.default_rng(0)
         if any(left.values()):
             seconds = recovery.seconds()
             for _ in range(2):  # The first compiles.
@@ -202,7 +211,8 @@ def plan(config: ConfigDict) -> Plan:
         if recovery.missing():
             require.room(cache, recovery.stored_bytes, "the library")
 
-    recorded, rule_count = len(labels["recorded"]), len(labels["gamma"]) * len(labels["eta"])
+    recorded = len(labels["recorded"])
+    rule_count = len(labels["gamma"]) * len(labels["eta"])
     size = 5 * rule_count * recorded * len(seeds) * (len(NAMED) * (1 + len(variants)) + len(chosen))
     size += trials * (17 * recorded * len(designs) + 40) + 4000
     return Plan(
@@ -229,7 +239,8 @@ def _designs_along(data: xr.Dataset, key: str) -> xr.Dataset:
 
 def _calibration_claim(recorded: str, noise: float, held: np.ndarray) -> Claim:
     share, low, high = analysis.mean_interval(held)
-    (least, most), verdict = _CALIBRATED, "inconclusive"
+    least, most = _CALIBRATED
+    verdict = "inconclusive"
     if len(held) >= _ENOUGH:
         verdict = "holds" if least <= share <= most else "fails"
     return Claim(
@@ -269,7 +280,8 @@ def _share_claim(
     """The share itself is judged: no feasible number of trials would put its interval within
     bounds."""
     values = values[~np.isnan(values)].astype(bool)
-    (share, low, high), (least, most) = analysis.mean_interval(values), bounds
+    share, low, high = analysis.mean_interval(values)
+    least, most = bounds
     verdict = "holds" if least <= share <= most else "fails"
     return Claim(
         id,
@@ -286,7 +298,8 @@ def _share_claim(
 
 
 def _claims_on_other_learners(data: xr.Dataset) -> list[Claim]:
-    found, kinds = [], ("error", "RDMs")
+    found = []
+    kinds = "error", "RDMs"
     for variant in data.variant.values.tolist() if "variant" in data.dims else ():
         for recorded in _shown_by(variant):
             own = _outcomes(data).sel(variant=variant, recorded=recorded)
@@ -318,7 +331,8 @@ def _shown_by(variant: str) -> tuple[str, ...]:
 
 
 def claims(data: xr.Dataset) -> list[Claim]:
-    by_noise, usual = _designs_along(data, "noise"), data.isel(design=0)
+    by_noise = _designs_along(data, "noise")
+    usual = data.isel(design=0)
     found = [
         _calibration_claim(
             recorded, noise, by_noise.level.sel(recorded=recorded, noise=noise).values < LEVEL
@@ -447,7 +461,8 @@ def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
 
 
 def _landing(data: xr.Dataset) -> tuple[str, str]:
-    flagged, rule = data.families_flagged, ""
+    flagged = data.families_flagged
+    rule = ""
     if not flagged.all():
         mean = data.families_probability.isel(seed=~flagged.values).mean("seed")
         cell = mean.isel(mean.argmax(...))
@@ -466,9 +481,11 @@ def figures(data: xr.Dataset) -> dict[str, Figure]:
 def _designs_figure(data: xr.Dataset) -> Figure:
     figure, axes = plots.panels(2, 3, (2.7, 2.1), sharex="col", sharey="row")
     for (top, bottom), key in zip(axes.T, _DESIGN, strict=True):
-        own, keys = _designs_along(data, key), []
+        own = _designs_along(data, key)
+        keys = []
         for recorded, colour in zip(data.recorded.values, plots.COLOURS, strict=False):
-            one, line = own.sel(recorded=recorded), {"color": colour, "marker": "o", "ms": 3}
+            one = own.sel(recorded=recorded)
+            line = {"color": colour, "marker": "o", "ms": 3}
             low, middle, high = 100 * one.region.quantile([0.25, 0.5, 0.75], "trial")
             keys += top.plot(own[key], middle, label=recorded, **line)
             top.fill_between(own[key], low, high, color=colour, alpha=0.15, linewidth=0)
@@ -487,7 +504,8 @@ def _designs_figure(data: xr.Dataset) -> Figure:
 
 def _calibration_figure(data: xr.Dataset) -> Figure:
     figure, ((left, right),) = plots.panels(1, 2, (3.9, 2.9))
-    usual, levels = data.isel(design=0), np.linspace(0.01, 1, 100)
+    usual = data.isel(design=0)
+    levels = np.linspace(0.01, 1, 100)
     left.plot([0, 1], [0, 1], color="#999", linewidth=0.8)
     for recorded in data.recorded.values:
         held = usual.level.sel(recorded=recorded).values[:, None] < levels
@@ -504,7 +522,8 @@ def _calibration_figure(data: xr.Dataset) -> Figure:
 
 
 def _maps_figure(plausible: xr.DataArray, flagged: xr.DataArray, dim: str) -> Figure:
-    names, shown = plausible[dim].values.tolist(), ("error", "RDMs")
+    names = plausible[dim].values.tolist()
+    shown = "error", "RDMs"
     columns = min(len(names), 3)
     rows = -(-len(names) // columns)
     figure, axes = plots.panels(len(shown) * rows, columns, (3.3, 2.4))

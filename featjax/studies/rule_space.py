@@ -63,8 +63,10 @@ _DESCRIPTIONS = {
     "chaotic": "whether rounding-sized nudges change the error curve",
 }
 # Rules count as strong from these magnitudes, and as near gradient descent up to these.
-_STRONG_GAMMA, _STRONG_ETA = 0.75, 0.1
-_NEAR_GAMMA, _NEAR_ETA = 0.25, 0.001
+_STRONG_GAMMA = 0.75
+_STRONG_ETA = 0.1
+_NEAR_GAMMA = 0.25
+_NEAR_ETA = 0.001
 _MOST = 0.5
 CAPTIONS = {
     **nulls.CAPTIONS,
@@ -110,9 +112,11 @@ _HALLMARK, _ERROR, _HEBBIAN, _TIME = (
 
 
 def plan(config: ConfigDict) -> Plan:
-    axes, named_seeds = _axes(config), require.seeds("named_seeds", config.named_seeds)
+    axes = _axes(config)
+    named_seeds = require.seeds("named_seeds", config.named_seeds)
     setup = Setup.of(config, feedback=max(1.0, np.abs(axes["gamma"]).max()))
-    twins, has_null = config.find_chaos, setup.null_tables > 0
+    twins = config.find_chaos
+    has_null = setup.null_tables > 0
     copies = 1 + twins + has_null
     settles = setup.options["dynamics"] != "one_step"
     records = {
@@ -161,7 +165,8 @@ def plan(config: ConfigDict) -> Plan:
 
 
 def _axes(config: ConfigDict) -> dict[str, Any]:
-    gamma, eta = _gamma(config["gamma"]), _eta(config["eta"])
+    gamma = _gamma(config["gamma"])
+    eta = _eta(config["eta"])
     return {"gamma": gamma, "eta": eta, "seeds": require.seeds("seeds", config["seeds"])}
 
 
@@ -171,11 +176,9 @@ def _shape(axes: Mapping[str, Any]) -> tuple[int, ...]:
 
 def _thin(config: ConfigDict, cell_operations: float) -> dict[str, object]:
     """The axes, with "quick"'s own values given up in turn until the grid is within the budget."""
-    config, quick, axes = (
-        copy.deepcopy(config),
-        featjax.get_config("rule_space", "quick"),
-        _axes(config),
-    )
+    axes = _axes(config)
+    config = copy.deepcopy(config)
+    quick = featjax.get_config("rule_space", "quick")
     asked = _shape(axes)
     for step in _THINNER:
         if math.prod(_shape(axes)) * cell_operations > _QUICK_OPERATIONS:
@@ -196,7 +199,9 @@ def _thin(config: ConfigDict, cell_operations: float) -> dict[str, object]:
 def _gamma(config: ConfigDict) -> np.ndarray:
     if config["points"] is not None:
         return np.sort(require.axis("gamma.points", config["points"]))
-    low, high, step = config["min"], config["max"], require.positive("gamma.step", config["step"])
+    low = config["min"]
+    high = config["max"]
+    step = require.positive("gamma.step", config["step"])
     if low > high:
         raise InputError(f"The grid is empty: gamma.min ({low}) is above gamma.max ({high}).")
     if (steps := (high - low) / step) > _LONGEST_AXIS:
@@ -339,7 +344,8 @@ def _small_weight_claims(data: xr.Dataset) -> list[Claim]:
 
 
 def _large_weight_claims(data: xr.Dataset) -> list[Claim]:
-    shown, learned = linear.hallmarks_shown(data), data.plateaus.notnull()
+    shown = linear.hallmarks_shown(data)
+    learned = data.plateaus.notnull()
     return [
         claim(
             "large_weights_remove_hallmarks",
@@ -378,7 +384,9 @@ def _large_weight_claims(data: xr.Dataset) -> list[Claim]:
 
 def _speed_claims(data: xr.Dataset) -> list[Claim]:
     def delay(rule: str) -> xr.DataArray:
-        time, diverged, epochs = data.named_learning_time, data.named_diverged, data.attrs["epochs"]
+        time = data.named_learning_time
+        diverged = data.named_diverged
+        epochs = data.attrs["epochs"]
         return linear.convergence_delay(time, diverged, epochs, rule=[rule, "gradient descent"])
 
     measure = "its epochs to converge, minus gradient descent's,"
@@ -464,7 +472,8 @@ def _all_hallmarks(data: xr.Dataset, plane: plots.RuleMap) -> np.ndarray:
 
 def _maps_figure(data: xr.Dataset, plane: plots.RuleMap) -> Figure:
     figure, grid = plots.panels(2, 4, (3.3, 2.9), width_ratios=(1.7, 1, 1, 1))
-    headline, axes = figure.add_subplot(grid[0, 0].get_gridspec()[:, 0]), grid[:, 1:]
+    headline = figure.add_subplot(grid[0, 0].get_gridspec()[:, 0])
+    axes = grid[:, 1:]
     for unused in grid[:, 0]:
         unused.remove()
     kinds = "fewer\nthan three", "all three;\nnot converged", "all three;\nconverged"
@@ -504,8 +513,10 @@ def _maps_figure(data: xr.Dataset, plane: plots.RuleMap) -> Figure:
     balance = plane.mean(data.weight_balance.where(data.plateaus.notnull()))
     plane.contours(axes[1, 0], balance, (-0.5, 0, 0.5))
 
-    signed, label = Normalize(-1, 1), "Hebbian ← first layer → contrastive"
-    updates, r = plane.mean(data.update_balance), plane.mean(data.behaviour_correlation)
+    signed = Normalize(-1, 1)
+    label = "Hebbian ← first layer → contrastive"
+    updates = plane.mean(data.update_balance)
+    r = plane.mean(data.behaviour_correlation)
     plane.draw(axes[1, 1], updates, "Update balance", label, signed, _HEBBIAN)
     plane.draw(axes[1, 2], r, "Neural-behaviour correlation", "Pearson r", signed, plots.DIVERGING)
     _add_letters([headline, *axes.flat])
@@ -516,7 +527,8 @@ def _maps_figure(data: xr.Dataset, plane: plots.RuleMap) -> Figure:
 def _null_maps_figure(data: xr.Dataset, plane: plots.RuleMap, null: plots.RuleMap) -> Figure:
     figure, axes = plots.panels(2, len(nulls.HALLMARKS), (3.4, 2.9))
     for (top, bottom), (name, label) in zip(axes.T, nulls.HALLMARKS.items(), strict=True):
-        own, shuffled = plane.mean(data[name]), null.mean(data[f"shuffled_{name}"])
+        own = plane.mean(data[name])
+        shuffled = null.mean(data[f"shuffled_{name}"])
         both = np.stack([own, shuffled])
         scale = _counts(both) if name == "stages" else {"norm": both}
         plane.draw(top, own, "This task", label, cmap=_HALLMARK, **scale)
@@ -538,7 +550,8 @@ def _learning_speed_figure(data: xr.Dataset, plane: plots.RuleMap) -> Figure:
     if "stages" in data:  # Older runs did not measure them.
         stages = plane.mean(data.stages)
         plane.draw(axes[0, 2], stages, "Flat stages", "stages", cmap=_HALLMARK, **_counts(stages))
-    time, lag = plane.mean(data.learning_time), plane.mean(data.relative_lag)
+    time = plane.mean(data.learning_time)
+    lag = plane.mean(data.relative_lag)
     whole_run = Normalize(0, data.attrs["epochs"])
     plane.draw(axes[0, 0], time, "Time to converge", "epochs", whole_run, _TIME)
     plane.draw(axes[0, 1], lag, "Relative lag", "lag / last onset", cmap=_HALLMARK)

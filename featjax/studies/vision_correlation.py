@@ -35,7 +35,8 @@ from featjax.studies.common.vision import (
 )
 
 # The paper's "high correlations" are above this, and it names the highest.
-_MODERATE, _HIGH = 0.7, 0.9
+_MODERATE = 0.7
+_HIGH = 0.9
 # A feature that gains less than this is "preserved".
 _PRESERVED = SUBSTANTIAL / 2
 CAPTIONS = {
@@ -52,7 +53,8 @@ _MATCH = "probability of a match"
 
 
 def plan(config: ConfigDict) -> Plan:
-    training, splits = VisionTraining.of(config), decodings.splits_from(config)
+    training = VisionTraining.of(config)
+    splits = decodings.splits_from(config)
     if not (matches := matches_from(config, config["architecture"])):
         raise InputError("matches is empty; give at least one probability.")
     roles = {
@@ -86,12 +88,15 @@ def claims(data: xr.Dataset) -> list[Claim]:
 
 
 def _of_task(data: xr.Dataset) -> list[Claim]:
-    target, other = data.target.item(), data.correlate.item()
-    layer, source = data.attrs["headline_layer"], paper_figure(data, "5", "A.3")
+    target = data.target.item()
+    other = data.correlate.item()
+    layer = data.attrs["headline_layer"]
+    source = paper_figure(data, "5", "A.3")
     gain = (data.accuracy - data.untrained_accuracy.clip(max=CEILING)).sel(feature=target)
     change = (data.accuracy - data.untrained_accuracy).sel(feature=other)
     moderate = change.sel(match=slice(None, _MODERATE))
-    matches, found = moderate.match.values, []
+    matches = moderate.match.values
+    found = []
 
     def add(id: str, statement: str, measure: str, samples: xr.DataArray, **bound: float) -> None:
         text = f"With {target} as the target and {other} correlated, {statement}"
@@ -136,13 +141,15 @@ def _of_task(data: xr.Dataset) -> list[Claim]:
             change.sel(match=_HIGH),
             above=0,
         )
-        before, last = data.untrained_accuracy.sel(feature=other).mean().item(), found[-1]
+        before = data.untrained_accuracy.sel(feature=other).mean().item()
+        last = found[-1]
         # With no room to rise, only a clear fall is evidence against the claim.
         if before > 1 - _PRESERVED and last.verdict == "fails" and (last.value or 0) > -_PRESERVED:
             criterion = f"{last.criterion} It was {before:.1%} untrained, and stays at its ceiling."
             found[-1] = dataclasses.replace(last, verdict="inconclusive", criterion=criterion)
     if "reliance" in data and data.sizes["match"] > 1:
-        used, (least, most) = data.reliance.sel(feature=other), data.match.values[[0, -1]]
+        used = data.reliance.sel(feature=other)
+        least, most = data.match.values[[0, -1]]
         found.append(
             claim(
                 f"{target}_with_{other}_correlate_is_used",

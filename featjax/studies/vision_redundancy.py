@@ -83,12 +83,15 @@ def claims(data: xr.Dataset) -> list[Claim]:
 
 def _of_pair(data: xr.Dataset, pair: str) -> list[Claim]:
     first, second = sorted(pair.split("+"), key=ORDER.index)
-    layer, source = data.attrs["headline_layer"], paper_figure(data, "4", "A.6")
+    layer = data.attrs["headline_layer"]
+    source = paper_figure(data, "4", "A.6")
     accuracy = data.accuracy.sel(scaling=data.attrs["scaling"])
     lead = (accuracy.sel(feature=first) - accuracy.sel(feature=second)).sel(layer=layer)
-    after, before = lead.sel(trained_on=pair), lead.sel(trained_on=UNTRAINED)
+    after = lead.sel(trained_on=pair)
+    before = lead.sel(trained_on=UNTRAINED)
     change = accuracy.sel(trained_on=pair) - accuracy.sel(trained_on=UNTRAINED)
-    name, when = f"{first}_{second}", f"When {first} and {second} both predict the label"
+    name = f"{first}_{second}"
+    when = f"When {first} and {second} both predict the label"
     found = [
         claim(
             f"{name}_is_learned",
@@ -173,7 +176,8 @@ def _change(data: xr.Dataset) -> Figure:
 
 
 def _reliance(data: xr.Dataset) -> Figure:
-    pairs, keys = data.trained_on.values[1:], {}
+    pairs = data.trained_on.values[1:]
+    keys = {}
     figure, (axes,) = plots.panels(1, len(pairs), (max(2.3, 4.4 / len(pairs)), 2.4), sharey=True)
     both = xr.concat([data.reliance, data.last_reliance], "kept")
     for panel, pair in zip(axes, pairs, strict=True):

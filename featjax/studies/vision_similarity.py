@@ -141,7 +141,8 @@ class Panel:
 
     def disk_bytes(self) -> float:
         """Every layer's activations, and for Spearman's correlation its ranked RDM."""
-        count, ranked = len(self.stimuli), len(self.widths) * ("spearman" in self.measures)
+        count = len(self.stimuli)
+        ranked = len(self.widths) * ("spearman" in self.measures)
         return 4 * count * sum(self.widths) + 2 * count**2 * ranked
 
     def memory_bytes(self) -> float:
@@ -207,7 +208,8 @@ def plan(config: ConfigDict) -> Plan:
         for (kind, p), each in correlated.items()
     }
     models = {path: model for each in panels.values() for path, model in each.models().items()}
-    queue, cache = list(models.values()), trainings[datasets[0], kinds[0]].cache
+    queue = list(models.values())
+    cache = trainings[datasets[0], kinds[0]].cache
     training_bytes = max(training.training_bytes() for training in trainings.values())
 
     def train(cells: Chunk) -> Chunk:
@@ -283,7 +285,8 @@ def _stack(datasets: Mapping[str, xr.Dataset]) -> xr.Dataset:
 
 def _by_match(data: xr.Dataset, panels: Mapping[tuple[str, float], xr.Dataset]) -> xr.Dataset:
     """Each layer against itself; NaN where an architecture was not trained at a match."""
-    matches, parts = sorted({match for _, match in panels}), []
+    matches = sorted({match for _, match in panels})
+    parts = []
     for (_, match), each in panels.items():
         own = each.similarity.isel(other_layer=xr.Variable("layer", range(each.sizes["layer"])))
         own = own.drop_vars("other_layer").expand_dims(match=[match])
@@ -360,7 +363,8 @@ def claims(data: xr.Dataset) -> list[Claim]:
 
 def _of_dataset(similarity: xr.DataArray) -> list[Claim]:
     name = similarity.dataset.item()
-    tasks, layers = task_pairs(similarity), layer_pairs(similarity)
+    tasks = task_pairs(similarity)
+    layers = layer_pairs(similarity)
     same, untrained, different = (mean_by_runs(similarity, mask) for mask in tasks.values())
     statements = {
         "same_task_is_most_similar": (
@@ -433,14 +437,17 @@ def _by_task(similarity: xr.DataArray) -> np.ndarray:
 
 def _views_figure(data: xr.Dataset) -> Figure:
     figure, ((kinds, pairs),) = plots.panels(1, 2, (4.4, 2.7), sharey=True)
-    similarity, name = data.similarity, data.dataset.item()
-    tasks, layers = task_pairs(similarity), layer_pairs(similarity)
+    similarity = data.similarity
+    name = data.dataset.item()
+    tasks = task_pairs(similarity)
+    layers = layer_pairs(similarity)
     estimates = _estimates(
         (mean_by_runs(similarity, task & layer) for task in tasks.values())
         for layer in layers.values()
     )
     colours = dict(zip(tasks, (plots.COLOURS[4], "#999", plots.COLOURS[3]), strict=True))
-    names, by_task = tasks_of(similarity), _by_task(similarity)
+    names = tasks_of(similarity)
+    by_task = _by_task(similarity)
     charts.grouped_bars(pairs, by_task, names, {task: _COLOURS[task] for task in names})
     charts.grouped_bars(kinds, estimates, [x.replace(" ", "\n") for x in layers], colours)
     lowest = min(np.nanmin(each, initial=0) for each in (estimates, by_task))
@@ -463,7 +470,8 @@ def _paper_figure(similarity: xr.DataArray) -> Figure:
     }
     drawn = charts.grouped_bars(axes, estimates, list(PAPER), kinds)
     for (task, kind), top in np.ndenumerate(np.fmax(estimates[0], estimates[2])):
-        place, text = drawn[kind][task].get_center()[0], f"{estimates[0, task, kind]:.3f}"
+        place = drawn[kind][task].get_center()[0]
+        text = f"{estimates[0, task, kind]:.3f}"
         axes.text(place, np.nan_to_num(top) + 0.02, text, ha="center", fontsize=8)
     axes.set_ylabel("RSA")
     return figure

@@ -60,7 +60,8 @@ def plan(config: ConfigDict) -> Plan:
 
 def _pictures(training: VisionTraining) -> dict[str, object]:
     """Random examples, and a row for each feature in which only that feature changes."""
-    dataset, train = training.dataset, training.split(Condition("shape", 0)).train
+    dataset = training.dataset
+    train = training.split(Condition("shape", 0)).train
     chosen = np.random.default_rng(dataset.seed).choice(len(train), _EXAMPLES, replace=False)
     names = list(dataset.features.values())
     items = np.zeros((len(names), len(names[0]), len(names) + 1), int)
@@ -96,8 +97,10 @@ def claims(data: xr.Dataset) -> list[Claim]:
 
 def _untrained_claims(data: xr.Dataset, source: str) -> list[Claim]:
     both = data.sel(trained_on=UNTRAINED)
-    own, layer = both.sel(scaling=data.attrs["scaling"]), data.attrs["headline_layer"]
-    accuracy, features = own.accuracy.sel(layer=layer), data.feature.values.tolist()
+    own = both.sel(scaling=data.attrs["scaling"])
+    layer = data.attrs["headline_layer"]
+    accuracy = own.accuracy.sel(layer=layer)
+    features = data.feature.values.tolist()
     found = [
         claim(
             f"untrained_{feature}_above_chance",
@@ -153,7 +156,8 @@ def _untrained_claims(data: xr.Dataset, source: str) -> list[Claim]:
 def _trained_claims(data: xr.Dataset, source: str) -> list[Claim]:
     layer = data.attrs["headline_layer"]
     data = data.sel(layer=layer)
-    before, found = data.accuracy.sel(trained_on=UNTRAINED), []
+    before = data.accuracy.sel(trained_on=UNTRAINED)
+    found = []
     for target in data.trained_on.values[1:]:
         after = data.sel(trained_on=target)
         others = [feature for feature in data.feature.values if feature != target]

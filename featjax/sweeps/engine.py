@@ -66,7 +66,8 @@ def largest_chunk(cell_bytes: float, cell_flops: float = 0) -> int:
         # Within a sweep's cell, each of that sweep's threads may be making chunks too.
         at_once = workers() if worker.device() else 2
         room = min(count * (devices.memory() or _LEAST_MEMORY), machine.free_memory())
-        most, size = _ACCELERATOR_CELLS * count, _MEMORY_SHARE * room / at_once
+        most = _ACCELERATOR_CELLS * count
+        size = _MEMORY_SHARE * room / at_once
     return max(1, int(min(most, size / max(cell_bytes, 1))))
 
 
@@ -170,7 +171,8 @@ def execute(
     that is shown includes the `later_seconds` of the sweeps that follow, which is None if unknown.
     """
     parts = Parts(folder, job.chunk_size, job.recipe, hosts) if folder else None
-    chunk_size, total = parts.chunk_size if parts else job.chunk_size, job.grid.size
+    chunk_size = parts.chunk_size if parts else job.chunk_size
+    total = job.grid.size
     starts = np.arange(0, total, chunk_size)
     sizes = np.diff(starts, append=total)
     stored = parts.stored(total)[starts] if parts else np.zeros(len(starts), bool)
@@ -256,7 +258,8 @@ def in_order(
 ) -> Iterator[tuple[Span, T]]:
     """`function` of each span of `size` up to `count`, run in threads and yielded in turn."""
     spans = ((start, min(start + size, count)) for start in range(0, count, size))
-    early, due = dict[int, tuple[Span, T]](), 0
+    early = dict[int, tuple[Span, T]]()
+    due = 0
     for span, result in in_threads(lambda x: (x, function(x)), spans, threads or workers()):
         early[span[0]] = span, result
         while due in early:
@@ -293,7 +296,9 @@ class Parts:
     """One `.npz` file a chunk. The first run fixes the chunk size, and later runs follow it."""
 
     def __init__(self, folder: Path, chunk_size: int, recipe: int, hosts: Hosts) -> None:
-        self._folder, self._recipe, self._hosts = folder, recipe, hosts
+        self._folder = folder
+        self._recipe = recipe
+        self._hosts = hosts
         kept = hosts.together(lambda: self._stored_chunk_size(chunk_size) if hosts.first else 0)
         self.chunk_size = int(hosts.from_first(kept))
 
@@ -347,7 +352,9 @@ def seconds_for(job: Job, cells: int) -> float:
 
 def _chunk_seconds(job: Job, threads: int) -> float:
     """Times whole chunks. A long one is stopped as soon as it has forecast its time."""
-    size, cells, forecasts = job.chunk_size, job.grid.size, []
+    size = job.chunk_size
+    cells = job.grid.size
+    forecasts = []
 
     def listen(seconds: float) -> None:
         forecasts.append(seconds)

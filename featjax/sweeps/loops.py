@@ -75,7 +75,8 @@ def through_stops(
         loop has `arrived` there is overwritten.
       depart: `depart(state, i)` changes the state as it leaves `stops[i]`.
     """
-    count, slots = jnp.asarray(count), len(stops) - 1
+    count = jnp.asarray(count)
+    slots = len(stops) - 1
 
     def to_stop(state: PyTree, i: Array) -> tuple[PyTree, PyTree]:
         state = depart(state, i) if depart else state

@@ -49,8 +49,11 @@ class Program:
         run_once: bool = False,
         elementwise: bool = False,
     ) -> None:
-        self._cell, self._x64, self._precision = function, x64, precision
-        self._run_once, self._tuned = run_once, run_once or elementwise
+        self._cell = function
+        self._x64 = x64
+        self._precision = precision
+        self._run_once = run_once
+        self._tuned = run_once or elementwise
         self._compiled: dict[object, jax.stages.Compiled] = {}
         self._lock = threading.Lock()
 

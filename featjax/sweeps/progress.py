@@ -39,7 +39,9 @@ class Progress:
     def __init__(
         self, label: str | None, total: int, stored: int, workers: int, later: float | None
     ) -> None:
-        self._label, self._workers, self._later = label, workers, later
+        self._label = label
+        self._workers = workers
+        self._later = later
         self._left = self._due = total - stored
         self._chunks = 0
         self._first_estimate = threading.Lock()

@@ -27,7 +27,9 @@ def pool(
     only_choice = devices.count() == 1 and not devices.chosen()
 
     def join() -> None:
-        _own.stop, _own.listener, _own.device = stop, listener, next(turns)
+        _own.stop = stop
+        _own.listener = listener
+        _own.device = next(turns)
 
     def on_device(function: Callable[..., T], *arguments: object) -> T:
         if only_choice:

@@ -106,7 +106,8 @@ def channel_statistics(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     for start in range(0, len(images), 64):
         for own, values in zip(counts, np.moveaxis(images[start : start + 64], -1, 0), strict=True):
             own += np.bincount(values.ravel(), minlength=256)
-    levels, shares = np.arange(256) / 255, counts / counts.sum(axis=1, keepdims=True)
+    levels = np.arange(256) / 255
+    shares = counts / counts.sum(axis=1, keepdims=True)
     mean = shares @ levels
     std = np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(axis=1))
     return mean.astype(np.float32), np.where(std > 0, std, 1).astype(np.float32)
@@ -305,7 +306,8 @@ def stored_path(
 ) -> Path:
     """The file in which `train_classifier` keeps, or would keep, this model. It writes nothing."""
     recipe = checks.instance("recipe", recipe, Recipe, "a Recipe").checked()
-    folder, (classes, sets) = checks.path("cache_dir", cache_dir), _image_sets(train, val)
+    folder = checks.path("cache_dir", cache_dir)
+    classes, sets = _image_sets(train, val)
     module, _, settings = _origin(model, len(classes), recipe)
     return store.find(folder, module, settings, *sets).path("model")
 
@@ -403,7 +405,8 @@ def _train(
     )
     next_checkpoint = 0.0
     for epoch in bar:
-        began, history = time.perf_counter(), kept["history"]
+        began = time.perf_counter()
+        history = kept["history"]
         state, history[epoch] = run_epoch(
             model, state, train, val, tuple(kept["statistics"]), recipe, epoch
         )

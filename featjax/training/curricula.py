@@ -186,7 +186,8 @@ def _numbers(name: str, chosen: object, names: Sequence[str], count: int) -> np.
 def _with_feedback(items: Batch, task: Examples, outputs: Choice | None) -> Batch:
     if outputs is None:
         return items
-    names, count = task.properties if isinstance(task, Task) else (), items.y.shape[-1]
+    names = task.properties if isinstance(task, Task) else ()
+    count = items.y.shape[-1]
     chosen = _numbers("feedback", outputs, names, count)
     checks.distinct("feedback", chosen.tolist(), " It lists outputs, and is not a mask.")
     feedback = np.broadcast_to(np.isin(np.arange(count), chosen), items.y.shape)
@@ -199,7 +200,8 @@ def _orders(
 ) -> dict[int | None, np.ndarray]:
     if order is None:
         return {}
-    names, what = task.items if isinstance(task, Task) else (), f"the order of {name}"
+    names = task.items if isinstance(task, Task) else ()
+    what = f"the order of {name}"
     orders = {seed: _numbers(what, x, names, count) for seed, x in _by_seed(order, seeds).items()}
     if len(lengths := set(map(len, orders.values()))) > 1 or lengths == {0}:
         raise InputError(
@@ -231,7 +233,8 @@ class BatchRows:
     """The rows of a lesson's batches for some networks, handed out as they are needed."""
 
     def __init__(self, lesson: Lesson, seeds: np.ndarray) -> None:
-        self._lesson, self._shown = lesson, 0
+        self._lesson = lesson
+        self._shown = 0
         distinct, self._networks = np.unique(seeds, return_inverse=True)
         if None in lesson.orders:
             self._left = lesson.orders[None][None]
@@ -262,12 +265,14 @@ class BatchRows:
             for rng, own in zip(self._rngs, fresh, strict=True):
                 rng.permuted(own, axis=1, out=own)
             self._left = np.hstack([self._left, fresh.reshape(len(fresh), -1)], dtype=np.int32)
-        rows, self._left = self._left[:, :count], self._left[:, count:]
+        rows = self._left[:, :count]
+        self._left = self._left[:, count:]
         return rows
 
 
 def shown(lesson: Lesson, seeds: np.ndarray) -> Int[np.ndarray, "seed trial"]:
     """The row of the task that each trial shows."""
-    steps, size = lesson.stop - lesson.start, lesson.trials_a_step
+    steps = lesson.stop - lesson.start
+    size = lesson.trials_a_step
     rows = BatchRows(lesson, seeds)(steps) if lesson.batch_size else np.arange(size, dtype=np.int32)
     return np.broadcast_to(rows, (len(seeds), steps, size)).reshape(len(seeds), steps * size)

@@ -217,7 +217,8 @@ def _couples_masked_outputs(items: Any) -> bool:
         return items.objective.link is SOFTMAX.link and bool(len(partly))
     own = items.take(partly[np.unique(flat[partly], axis=0, return_index=True)[1][:64]])
     outputs = np.random.default_rng(0).uniform(0.1, 0.9, (3, *own.y.shape))
-    y, outputs = outputs[0], outputs[1:]
+    y = outputs[0]
+    outputs = outputs[1:]
     # The masked targets are 0 in training, and a loss may leave such outputs out by itself.
     y = np.where(own.feedback, y, 0)
     gradient = jax.jit(jax.grad(lambda outputs: own.objective.each(outputs, y).sum()))

@@ -116,7 +116,8 @@ class GridRun:
             if kernel:
                 self._size, most = kernel.sizes(self._grid.size, self._values_in_kernel())
             else:
-                self._size, most = self._chunk_in_jax(trainer), records
+                self._size = self._chunk_in_jax(trainer)
+                most = records
             self._trainer = dataclasses.replace(trainer, max_records=min(records, most))
             self._workers = engine.device_workers(self._size)
 

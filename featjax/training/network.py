@@ -44,7 +44,8 @@ def normalise(images: jax.Array, mean: np.ndarray, std: np.ndarray) -> jax.Array
 
 def initial_variables(model: nn.Module, seed: int, shape: Sequence[int], gain: float = 1) -> PyTree:
     """What `model.init(jax.random.key(seed), images)` gives, with the kernels times `gain`."""
-    key, image = jax.random.key(seed), np.zeros((1, *shape[1:]), np.float32)
+    key = jax.random.key(seed)
+    image = np.zeros((1, *shape[1:]), np.float32)
     try:
         like = jax.ShapeDtypeStruct(image.shape, image.dtype)
         variables = modes.initialise(model.lazy_init, model, key, like)
@@ -128,7 +129,8 @@ class Network:
         """Some rows at a time, with their `(logits, activations)`. The last batch is padded."""
         checked_images("images", images)
         chosen = None if layers is None else tuple(np.ravel(layers).tolist())
-        size, shape = min(_BATCH_SIZE, len(images)), images.shape[-1:]
+        size = min(_BATCH_SIZE, len(images))
+        shape = images.shape[-1:]
         statistics = [
             np.broadcast_to(np.asarray(value, np.float32), shape) for value in (self.mean, self.std)
         ]
@@ -241,7 +243,8 @@ class Architecture:
         jax.eval_shape(measure, variables, image)
         shapes = (getattr(x.aval, "shape", ()) for step in traced.eqns for x in step.outvars)
         self.working_floats: float = sum(math.prod(x) for x in shapes if x[:1] == (1,))
-        self.parameters, self.weight_bytes = size_of(variables["params"]), 4 * size_of(variables)
+        self.parameters = size_of(variables["params"])
+        self.weight_bytes = 4 * size_of(variables)
 
     def untrained(self, seed: int = 0, init_gain: float = 1.0) -> Network:
         """The network from which `train_classifier` starts. It sees images in [0, 1]."""

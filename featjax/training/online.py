@@ -110,7 +110,8 @@ def is_sgd(optimizer: Optimizer, params: PyTree) -> bool:
     # Maps each traced value to the input that it scales, or to None if it is all zeros.
     scaled: dict[object, int | None] = {value: i for i, value in enumerate(inputs)}
     for step in traced.eqns:
-        operation, operands = step.primitive.name, step.invars
+        operation = step.primitive.name
+        operands = step.invars
         variables = [x for x in operands if not isinstance(x, Literal)]
         if "callback" in operation or step.effects or varying.intersection(variables):
             varying.update(step.outvars)

@@ -61,7 +61,8 @@ def matched_checkpoints(first: np.ndarray, second: np.ndarray) -> tuple[int, int
     The one that ends lower stays at its end. The other goes back to where it was closest to
     that, the latest such checkpoint if several are.
     """
-    level, last = min(first[-1], second[-1]), len(first) - 1
+    level = min(first[-1], second[-1])
+    last = len(first) - 1
     a, b = (last - int(np.abs(each - level)[::-1].argmin()) for each in (first, second))
     return a, b
 

@@ -124,7 +124,8 @@ def grouped_bars(
     ax: Axes, estimates: np.ndarray, groups: list[str], kinds: dict[str, str]
 ) -> list[BarContainer]:
     """Values up to 1, by (value and interval, group, kind). `kinds` gives each one's colour."""
-    width, drawn = 0.8 / len(kinds), []
+    width = 0.8 / len(kinds)
+    drawn = []
     for i, (label, colour) in enumerate(kinds.items()):
         places = np.arange(len(groups)) + (i - (len(kinds) - 1) / 2) * width
         drawn.append(

@@ -147,7 +147,8 @@ class Decoders:
         if network is None or task.target == UNTRAINED:
             return np.full(self.count(["feature"]), np.nan)
         train, val, held_out = self.training.split(task)
-        classes, labels = np.unique(train.labels[task.target]), val.labels
+        classes = np.unique(train.labels[task.target])
+        labels = val.labels
         right = classes[network.logits(val).argmax(axis=1)] == labels[task.target]
         new = np.array([np.isin(labels[name], held_out[name]) for name in self.coords["feature"]])
         return np.array([right[x].mean() if x.any() else np.nan for x in new & (new.sum(0) == 1)])
@@ -155,7 +156,8 @@ class Decoders:
     def cell_bytes(self) -> float:
         """The most of the host's memory that one model needs, in training or else in decoding."""
         train, val, _ = self.training.split(Condition("shape", 0))
-        units, classes = self.training.units.values(), self.training.attrs["classes"]
+        units = self.training.units.values()
+        classes = self.training.attrs["classes"]
         # The decoders' weights, gradients and moments; and all activations, with two copies of one
         # layer's.
         bank = 24 * self.count(GRID) * classes * max(units)
@@ -167,10 +169,13 @@ class Decoders:
     def seconds(self, workers: int) -> float:
         """The time to decode every feature from every layer, in one scaling."""
         train, val = map(len, self.training.split(Condition("shape", 0))[:2])
-        classes, rng, total = self.training.attrs["classes"], np.random.default_rng(0), 0.0
+        classes = self.training.attrs["classes"]
+        rng = np.random.default_rng(0)
+        total = 0.0
         for units in self.training.units.values():
             rows = min(train, max(2**22 // units, 128))
-            x, y = rng.random((rows, units), np.float32), np.arange(rows) % classes
+            x = rng.random((rows, units), np.float32)
+            y = np.arange(rows) % classes
             fit = functools.partial(analysis.decode, x, y, x[: rows * val // train])
             fit = functools.partial(fit, y[: rows * val // train], **self.options)
             one, four = (
@@ -228,7 +233,8 @@ def plan(
         needed = vision.distinct_models(training, left)
         missing = [task for path, task in needed.items() if not path.exists()]
         workers = min(each.workers for each in jobs.values())
-        rates, seconds = vision.Rates(training, workers), 0.0
+        rates = vision.Rates(training, workers)
+        seconds = 0.0
         if left:
             train, val, _ = training.split(Condition("shape", 0))
             seconds = sum(map(rates.to_train, missing))
@@ -369,7 +375,8 @@ def training_figure(data: xr.Dataset) -> Figure:
     )
     for panel, target in zip(axes, targets, strict=True):
         own = data.sel(trained_on=target).transpose("epoch", ...)
-        val, colour = own.val_accuracy.values, plots.COLOURS[3]
+        val = own.val_accuracy.values
+        colour = plots.COLOURS[3]
         keys = [
             panel.plot(data.epoch, own.train_accuracy, color="#aaa", label="training")[0],
             panel.plot(data.epoch, val, color=colour, label="validation")[0],

@@ -16,7 +16,8 @@ from ml_collections import ConfigDict
 import featjax
 from featjax import InputError, require, rules, training
 
-BACKPROP, FROZEN = "backprop", "frozen layer"
+BACKPROP = "backprop"
+FROZEN = "frozen layer"
 
 
 class Family(NamedTuple):

@@ -105,7 +105,8 @@ def with_orthonormal_code(task: Task) -> Task:
 def with_arrays(
     task: Task, inputs: np.ndarray | None = None, targets: np.ndarray | None = None
 ) -> Task:
-    x, y = task.inputs if inputs is None else inputs, task.targets if targets is None else targets
+    x = task.inputs if inputs is None else inputs
+    y = task.targets if targets is None else targets
     return Task(x, y, items=task.items, properties=task.properties)
 
 
@@ -176,14 +177,16 @@ class Setup:
 
         A `task` stands in for the config's, and `pacing` has options for `rules.pace`.
         """
-        group, hidden = config.task, require.integers("hidden", config.hidden)
+        group = config.task
+        hidden = require.integers("hidden", config.hidden)
         levels = require.integer("task.levels", group.levels)
         tables = require.integer("task.null_tables", group.get("null_tables", 1), maximum=10_000)
         shuffles = group.shuffles and require.integer("task.shuffles", group.shuffles, 20, 10_000)
         noisy = task is not None or group.path is not None
         task, digest, scale = read_task(group) if task is None else (task, "", 1.0)
         choices = {"levels": levels, **config.get("illusion", {})}
-        hallmarks, null = rules.Hallmarks(task, hidden, **choices), None
+        hallmarks = rules.Hallmarks(task, hidden, **choices)
+        null = None
         last_mode = hallmarks.modes[-1]
         if len(hallmarks.modes) < 2:
             warnings.warn("The task has only one level, so it has no lag to measure.", stacklevel=2)
@@ -270,7 +273,8 @@ class Setup:
     @property
     def attrs(self) -> dict[str, object]:
         """The values that were used, and those that claims and figures need."""
-        hallmarks, options = self.hallmarks, self.options
+        hallmarks = self.hallmarks
+        options = self.options
         euler = ("dt", "euler_updates") if options["dynamics"] == "euler" else ()
         used = ("dynamics", "learning_rate", "init_scale", "epochs", *euler)
         slowest = self.task.modes.s[hallmarks.modes[-1]]
@@ -371,6 +375,7 @@ def convergence_delay(
     one has. `pair` names a dimension and two of its labels.
     """
     ((dim, _),) = pair.items()
-    time, diverged = time.sel(pair), diverged.sel(pair)
+    time = time.sel(pair)
+    diverged = diverged.sel(pair)
     first, second = (x.drop_vars(dim) for x in time.fillna(epochs).transpose(dim, ...))
     return (first - second).where(time.notnull().any(dim) & ~diverged.any(dim))

@@ -46,7 +46,8 @@ CAPTIONS = {
         "diverged, or learned too little to measure."
     )
 }
-_OWN, _NULL = plots.COLOURS[0], "#999"
+_OWN = plots.COLOURS[0]
+_NULL = "#999"
 _SHOWN_MODES = 24
 
 
@@ -88,7 +89,8 @@ def prediction_interval(samples: np.ndarray, other: np.ndarray | None = None) ->
     samples = samples[~np.isnan(samples)]
     if len(samples) < 3:
         return analysis.mean_interval(samples)
-    variance, mean = samples.var(ddof=1) * (1 + 1 / len(samples)), float(samples.mean())
+    variance = samples.var(ddof=1) * (1 + 1 / len(samples))
+    mean = float(samples.mean())
     if other is not None and (count := np.sum(~np.isnan(other))) > 1:
         variance += np.nanvar(other, ddof=1) / count
     margin = float(scipy.special.stdtrit(len(samples) - 1, 0.975) * np.sqrt(variance))
@@ -163,7 +165,8 @@ def _standard_score(spectrum: xr.DataArray | None, shuffled: np.ndarray) -> anal
     """The top singular value's z-score, with the error that the shuffles' mean and SD give it."""
     if spectrum is None:
         return analysis.mean_interval(shuffled)
-    top, count = float(spectrum[0]), len(shuffled)
+    top = float(spectrum[0])
+    count = len(shuffled)
     score = (top - shuffled.mean()) / max(shuffled.std(ddof=1), 1e-6 * top)
     error = np.sqrt(1 / count + score**2 / (2 * count - 2))
     return analysis.Estimate(score, error, np.array(count - 1)).interval()
@@ -198,7 +201,8 @@ def figures(data: xr.Dataset, own: xr.Dataset, titles: Mapping[str, str]) -> dic
 
 
 def _spectrum_panel(ax: Axes, data: xr.Dataset) -> None:
-    own, null = data.spectrum[:_SHOWN_MODES], data.null_spectrum[:, :_SHOWN_MODES]
+    own = data.spectrum[:_SHOWN_MODES]
+    null = data.null_spectrum[:, :_SHOWN_MODES]
     modes = np.arange(1, len(own) + 1)
     ax.fill_between(modes, null.min("shuffle"), null.max("shuffle"), color=_NULL, linewidth=0.8)
     ax.plot(modes, own, "o-", color=_OWN, markersize=3, linewidth=0.8)

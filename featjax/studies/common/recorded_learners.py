@@ -36,9 +36,12 @@ VARIANTS = {
     "30 subjects": Variant(subjects=30),
 }
 # On the paper's task a learner of the usual speed is followed for this many epochs.
-_EPOCHS, _STRONGEST, _PAPERS_RATE = 6000, 15**0.5, 0.005
+_EPOCHS = 6000
+_STRONGEST = 15**0.5
+_PAPERS_RATE = 0.005
 # Each neuron's noise as a share of the signal, and its correlation from one time to the next.
-_NEURAL_NOISE, _CORRELATION = 0.5, 0.7
+_NEURAL_NOISE = 0.5
+_CORRELATION = 0.7
 # Rectifiers and deep networks learn in time only from larger weights.
 _LARGER_SCALES = 0.02, 0.2
 
@@ -80,7 +83,8 @@ class Recorder:
         if variant.rectified:
             rule = rules.contrastive_hebbian(gamma, eta * len(self.task.items))
             return self.of_family(Family(rule), _between(_LARGER_SCALES, rng), rng, variant)
-        deep, epochs = len(variant.hidden) > 1, self._epochs(rng)
+        deep = len(variant.hidden) > 1
+        epochs = self._epochs(rng)
         scale = _between(_LARGER_SCALES if deep else self.init_scale, rng)
         measure = "settled_error" if deep else "error"
         run = functools.partial(
@@ -98,7 +102,8 @@ class Recorder:
         if deep:  # Many learn and later diverge. They are recorded until their error is least.
             least = run(epochs=epochs[-1])[measure].fillna(np.inf).idxmin("epoch").item()
             epochs = np.round(self.times * max(least, 100)).astype(int)
-        steps, layers = np.unique([0, *epochs]).tolist(), len(variant.hidden)
+        steps = np.unique([0, *epochs]).tolist()
+        layers = len(variant.hidden)
         found = run(epochs=steps[-1], snapshots=steps, record_every=steps).squeeze(["gamma", "eta"])
         names = measure, f"activity_{rng.integers(layers) + 1}", f"activity_{layers + 1}"
         error, hidden, outputs = (found[name].values for name in names)
@@ -111,7 +116,8 @@ class Recorder:
         rng: np.random.Generator,
         variant: Variant = VARIANTS["32 linear units"],
     ) -> Recording:
-        widths, epochs = (*variant.hidden, len(self.task.properties)), self._epochs(rng)
+        widths = *variant.hidden, len(self.task.properties)
+        epochs = self._epochs(rng)
         model = models.dense_stack(
             widths, jax.nn.relu if variant.rectified else None, variant.rectified
         )

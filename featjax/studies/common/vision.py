@@ -31,7 +31,8 @@ from featjax.training import (
 _BUILT_IN: dict[str, Any] = {"alexnet": AlexNet, "resnet50": ResNet50}
 # The layers at which the paper states its claims. A user's model is judged at its last.
 _HEADLINES = {"alexnet": "pool3", "resnet50": "post_pool"}
-UNTRAINED, PRETRAINED = "untrained", "pretrained"
+UNTRAINED = "untrained"
+PRETRAINED = "pretrained"
 INDEPENDENT = 0.1
 HISTORY = ("train_loss", "train_accuracy", "val_accuracy")
 _TUNED = ("weight_decay", "batch_size", "init_gain", "cooldown")
@@ -236,7 +237,8 @@ class VisionTraining:
         An untrained one has the weights from which training starts. Unless those are pretrained, it
         sees images in [0, 1].
         """
-        model, recipe = self.start or self.architecture.model, self._recipe(task)
+        model = self.start or self.architecture.model
+        recipe = self._recipe(task)
         if task.target == UNTRAINED:
             network = self.start or self.architecture.untrained(recipe.seed, recipe.init_gain)
             return network, dict.fromkeys(HISTORY, np.full(recipe.epochs, np.nan))
@@ -262,7 +264,8 @@ class VisionTraining:
         """
         items = self.dataset.split(task.target, task.split, renders=self.renders).train.items.copy()
         items[:, -1] += _UNSEEN
-        features, names = list(self.dataset.features), self.dataset.features[task.target]
+        features = list(self.dataset.features)
+        names = self.dataset.features[task.target]
         cues = {
             name: np.take(names, items[:, features.index(name)])
             for name in (task.target, str(task.correlate))
@@ -285,7 +288,8 @@ class VisionTraining:
     def training_bytes(self) -> float:
         """The most of the host's memory that training one model needs."""
         train, val, _ = self.split(Condition("shape", 0))
-        images, batch = max(len(train) + len(val), sum(self.items)), self.recipe.batch_size
+        images = max(len(train) + len(val), sum(self.items))
+        batch = self.recipe.batch_size
         working = 4 * self.architecture.working_floats * batch * on_cpu()
         pixels = 3 * self.dataset.size**2 * (images + 22 * batch)
         return pixels + working + 6 * self.architecture.weight_bytes + 3e8
@@ -328,14 +332,17 @@ class Rates:
     @functools.cached_property
     def _per_image(self) -> Sequence[float]:
         """Seconds to render, to run forwards, and to train on."""
-        training, built = self.training, self.training.architecture
-        pool, classes = training.split(Condition("shape", 0)).train, built.classes
+        training = self.training
+        built = self.training.architecture
+        pool = training.split(Condition("shape", 0)).train
+        classes = built.classes
         # Deep networks take far longer for each pixel.
         pixels = max(training.dataset.size**2, built.working_floats / 32)
         count = int(np.clip(_SAMPLE_PIXELS // pixels, classes, len(pool)))
         count = max(count - count % min(count, training.recipe.batch_size), classes)
         rows = np.linspace(0, len(pool) - 1, count).astype(int)
-        sample, network = (pool[rows], np.arange(count) % classes), built.untrained()
+        sample = pool[rows], np.arange(count) % classes
+        network = built.untrained()
 
         def train(epochs: int) -> None:
             recipe = training.recipe._replace(epochs=epochs)._asdict()
