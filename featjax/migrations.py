@@ -121,10 +121,10 @@ def digest(data: bytes | np.ndarray) -> str:
 
 
 @functools.cache  # A class keeps its behaviour if its file is edited during a run.
-def _source_digest(own: type, helpers: tuple[str, ...]) -> str:
+def _source_digest(model_class: type, helpers: tuple[str, ...]) -> str:
     """A digest of the files that define a class and its bases; empty if one cannot be read."""
     hashes = list(helpers)
-    for kind in own.__mro__:
+    for kind in model_class.__mro__:
         package = kind.__module__.partition(".")[0]
         if package == "featjax":
             hashes.append(_CLASSES.get(kind.__name__, ""))
@@ -166,5 +166,10 @@ def old_model_key(
         name: {**_old_images_key(images), "labels": digest(np.ascontiguousarray(labels, "<i8"))}
         for name, (images, labels) in {"train": train, "val": val}.items()
     }
-    own = {key: value for key, value in recipe.items() if key != "precision"}
-    return {"model": " ".join(repr(model).split()), "source": model_digest(model), **own, **sets}
+    old_recipe = {key: value for key, value in recipe.items() if key != "precision"}
+    return {
+        "model": " ".join(repr(model).split()),
+        "source": model_digest(model),
+        **old_recipe,
+        **sets,
+    }

@@ -36,17 +36,17 @@ class Agreement(NamedTuple):
         """From (subject, pair)."""
         pools = scoring.pools(data, measure.method)
         lower, upper = (scoring.own_scores(pool, data, measure)[0] for pool in pools)
-        found = cls(lower, upper, *dependence(data, measure), np.nan, False)
+        agreement = cls(lower, upper, *dependence(data, measure), np.nan, False)
         if measure.method in UNCENTRED_METHODS:  # A cosine is high even between unrelated RDMs.
             centred = cls.of(data, measure.as_correlation())
-            return found._replace(reliability=centred.reliability, suffices=centred.suffices)
-        others = found.over_subjects(lower)
+            return agreement._replace(reliability=centred.reliability, suffices=centred.suffices)
+        others = agreement.over_subjects(lower)
         everyone = uncertainty.over_units(upper)
         reliability = float(others.mean / np.maximum(everyone.mean, 1e-12))
         # Two subjects are too few for this test, and its p is then NaN.
         by_chance = others.p_above_zero() >= 0.05
         suffices = reliability >= LEAST_RELIABILITY and not by_chance
-        return found._replace(reliability=reliability, suffices=suffices)
+        return agreement._replace(reliability=reliability, suffices=suffices)
 
     def bounds(self) -> tuple[float, float]:
         """NaN if there is no ceiling."""
@@ -83,16 +83,16 @@ def dependence(data: np.ndarray, measure: Measure) -> tuple[np.ndarray, float]:
     influence = np.full(len(data), np.nan)
     if (n := len(gram)) < uncertainty.FEWEST_UNITS:
         return influence, np.nan
-    own = np.diagonal(gram)
+    squares = np.diagonal(gram)
     sums = gram.sum(axis=1)
-    pool = sums.sum() - 2 * sums + own  # The squared length of the pool without each subject.
+    pool = sums.sum() - 2 * sums + squares  # The squared length of the pool without each subject.
     # Subject i's score, by row, against the pool that lacks subject j too, by column.
-    without = np.maximum(pool[:, None] - 2 * (sums - gram) + own, 1e-12 * own)
-    again = ((sums - own)[:, None] - gram) / np.sqrt(own[:, None] * without)
-    pool = np.maximum(pool, 1e-12 * own)
-    moves = ((sums - own) / np.sqrt(own * pool))[:, None] - again
+    without = np.maximum(pool[:, None] - 2 * (sums - gram) + squares, 1e-12 * squares)
+    again = ((sums - squares)[:, None] - gram) / np.sqrt(squares[:, None] * without)
+    pool = np.maximum(pool, 1e-12 * squares)
+    moves = ((sums - squares) / np.sqrt(squares * pool))[:, None] - again
     # Kendall's τ is about that share of Spearman's ρ.
     scale = 2 / 3 if measure.method == "tau_a" else 1
     influence[present] = scale * (moves.sum(axis=0) - np.diagonal(moves))
-    pairs = scale * (n - 1) * gram / np.sqrt(own[:, None] * pool)
+    pairs = scale * (n - 1) * gram / np.sqrt(squares[:, None] * pool)
     return influence, uncertainty.pair_noise(pairs) * 2 / (n * (n - 1))

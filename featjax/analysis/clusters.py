@@ -52,13 +52,13 @@ def cluster_p(
             sums[..., 1:] += added
         t = sums * np.sqrt(freedom / variance)
         least = scipy.special.stdtrit(freedom, 1 - _THRESHOLD / sides)
-        own = np.zeros(t.shape[:2])
+        p_values = np.zeros(t.shape[:2])
         for signed in (t, -t)[:sides]:
             above = np.where(signed > least, signed, 0)
             largest = np.maximum(largest, _so_far(above).max(axis=(0, 1)))
             seen = above[..., 0]
-            own += _so_far(seen) + _so_far(seen[:, ::-1])[:, ::-1] - seen
-        masses[rows[part]] = np.where(count[..., 0] > 1, own, np.nan)
+            p_values += _so_far(seen) + _so_far(seen[:, ::-1])[:, ::-1] - seen
+        masses[rows[part]] = np.where(count[..., 0] > 1, p_values, np.nan)
     beaten = np.searchsorted(np.sort(largest), masses * (1 - 1e-9))
     return np.where(np.isnan(masses), np.nan, 1 - beaten / len(signs)).reshape(shape)
 

@@ -19,12 +19,12 @@ def confounds(
 ) -> dict[str, np.ndarray]:
     """The other labels that go with these classes; all of them, if they do so only together."""
     first = np.unique(np.array([stimulus, codes, *others.values()]), axis=1, return_index=True)[1]
-    found = {name: x for name, x in others.items() if _associated(codes[first], x[first])}
-    if len(found) == len(others) or len(others) < 2:
-        return found
-    held = strata_of(found)[first] if found else None
+    associated = {name: x for name, x in others.items() if _associated(codes[first], x[first])}
+    if len(associated) == len(others) or len(others) < 2:
+        return associated
+    held = strata_of(associated)[first] if associated else None
     together = _associated(codes[first], strata_of(others)[first], held)
-    return dict(others) if together else found
+    return dict(others) if together else associated
 
 
 def _associated(a: np.ndarray, b: np.ndarray, given: np.ndarray | None = None) -> bool:
@@ -66,9 +66,9 @@ def is_finer(first: np.ndarray, second: np.ndarray) -> bool:
 def weights(codes: np.ndarray, strata: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Over these rows, every combination has the same total. The mean is 1, and others have 0."""
     cells = cells_of(codes[rows], strata[rows])
-    found = np.zeros(len(codes))
-    found[rows] = len(rows) / (cells.max() + 1) / np.bincount(cells)[cells]
-    return found
+    row_weights = np.zeros(len(codes))
+    row_weights[rows] = len(rows) / (cells.max() + 1) / np.bincount(cells)[cells]
+    return row_weights
 
 
 def credit(
@@ -84,11 +84,11 @@ def credit(
     present = np.zeros((strata.max() + 1, classes), bool)
     present[strata[rows], codes[rows]] = True
     rows = rows[present[strata[rows]].sum(axis=1) > 1]
-    found = np.zeros((len(codes), classes))
+    credits = np.zeros((len(codes), classes))
     if len(rows):
-        own = present[strata[rows]]
+        in_stratum = present[strata[rows]]
         right = codes[rows, None] == np.arange(classes)
-        contrast = np.where(right, 1, own / (1 - own.sum(axis=1, keepdims=True)))
+        contrast = np.where(right, 1, in_stratum / (1 - in_stratum.sum(axis=1, keepdims=True)))
         shares = weights(codes, strata, rows)[rows, None] / len(rows)
-        found[rows] = shares * (1 + (classes - 1) * contrast) / classes
-    return found
+        credits[rows] = shares * (1 + (classes - 1) * contrast) / classes
+    return credits

@@ -34,17 +34,17 @@ def curves(
     most = min(
         _DEGREE + round(pairs ** (1 / 3) / 1.3), _MOST_TERMS, pairs // (_PAIRS_A_TERM * sets)
     )
-    terms = np.vstack([_splines(each, most) for each in values])
+    terms = np.vstack([_splines(control, most) for control in values])
     if len(controls) > 1 and most > 1:
         sums = [_best_sum(parts, pooled[present]) for parts in (controls[:, present], terms)]
-        sums = [rdms.scores(each, form) for each in sums]
-        terms = np.vstack([terms, *(_splines(each, most) for each in sums)])
+        sums = [rdms.scores(total, form) for total in sums]
+        terms = np.vstack([terms, *(_splines(total, most) for total in sums)])
         values = np.vstack([values, *sums])
     if most > 1:
-        terms = np.vstack([terms, *(_monotone_fit(each, pooled[present]) for each in values)])
-    found = np.full((len(terms), len(pooled)), np.nan)
-    found[:, present] = terms
-    return found
+        terms = np.vstack([terms, *(_monotone_fit(control, pooled[present]) for control in values)])
+    all_pairs = np.full((len(terms), len(pooled)), np.nan)
+    all_pairs[:, present] = terms
+    return all_pairs
 
 
 def _monotone_fit(control: np.ndarray, target: np.ndarray) -> np.ndarray:

@@ -138,8 +138,10 @@ def _require_enough_of_each(
     name: str, classes: np.ndarray, codes: np.ndarray, design: Design
 ) -> None:
     def rare(sizes: np.ndarray) -> str:
-        found = [repr(x) for x in classes[sizes < FEWEST].tolist()]
-        return f"{checks.listing(found)} {'has' if len(found) == 1 else 'have'}" * bool(found)
+        too_rare = [repr(x) for x in classes[sizes < FEWEST].tolist()]
+        return f"{checks.listing(too_rare)} {'has' if len(too_rare) == 1 else 'have'}" * bool(
+            too_rare
+        )
 
     if which := rare(np.bincount(np.unique([codes, design.stimulus], axis=1)[0])):
         raise InputError(
@@ -199,19 +201,19 @@ def scores(x: np.ndarray, codes: np.ndarray, folds: list[Fold], grid: DecoderGri
         # So it is tried both ways.
         weightings = [None] if strata is None else [None, strata]
         validation = _weights(codes, strata, inner.test), _credit(codes, strata, inner.test)
-        each = [
+        by_fold = [
             decoder_bank.validate(
                 *bank,
                 rates,
                 decays,
                 moments,
                 grid.seed,
-                _weights(codes, own, inner.train),
+                _weights(codes, row_weights, inner.train),
                 *validation,
             )
-            for own in weightings
+            for row_weights in weightings
         ]
-        accuracy, loss = np.swapaxes(each, 0, 1)
+        accuracy, loss = np.swapaxes(by_fold, 0, 1)
         best = np.nan_to_num(loss, nan=np.inf).argmin()
         weighting, setting, moment = np.unravel_index(best, loss.shape)
         chosen = rates[setting], decays[setting], moments[moment], grid.seed

@@ -89,8 +89,8 @@ def crossnobis(
         )
         left = np.stack(
             [
-                scipy.linalg.cho_solve((f, True), own.T).T
-                for f, own in zip(factors, means, strict=True)
+                scipy.linalg.cho_solve((f, True), run_means.T).T
+                for f, run_means in zip(factors, means, strict=True)
             ]
         )
     elif given:
@@ -114,7 +114,9 @@ def crossnobis(
     if present.all():
         # All pairs of runs, less each run with itself.
         gram = left.sum(axis=0) @ means.sum(axis=0).T
-        total = distances(gram - sum(own @ other.T for own, other in zip(left, means, strict=True)))
+        total = distances(
+            gram - sum(whitened @ other.T for whitened, other in zip(left, means, strict=True))
+        )
     else:
         total = np.zeros((len(names), len(names)))
         for m, n in itertools.permutations(range(len(sessions)), 2):

@@ -43,7 +43,7 @@ def reliance(answers: Labels, cues: Mapping[str, Labels]) -> xr.Dataset:
     columns = [checks.classes(name, x, count) for name, x in named.items()]
     if len({classes.dtype.kind in "US" for classes, _ in columns}) > 1:
         raise InputError("answers and cues must all be names, or all be numbers.")
-    classes, codes = np.unique_inverse([classes[own] for classes, own in columns])
+    classes, codes = np.unique_inverse([classes[cue] for classes, cue in columns])
     codes = codes[:, in_conflict(codes[1:])]
     if not codes.size:
         raise InputError(f"The cues never conflict: {checks.listing(cues)}.")

@@ -134,10 +134,10 @@ def illusion(mode_strength: Strengths, loadings: PerMode, epochs: Epochs) -> np.
 
 
 def _per_mode(name: str, values: ArrayLike, strength: np.ndarray) -> np.ndarray:
-    found = checks.array(name, values)
-    if found.shape[-1:] not in ((), strength.shape[-1:]):
-        raise InputError(f"{name} has shape {found.shape}, for {strength.shape[-1]} modes.")
-    return found * np.ones(strength.shape[-1])
+    checked = checks.array(name, values)
+    if checked.shape[-1:] not in ((), strength.shape[-1:]):
+        raise InputError(f"{name} has shape {checked.shape}, for {strength.shape[-1]} modes.")
+    return checked * np.ones(strength.shape[-1])
 
 
 def _curves_and_epochs(

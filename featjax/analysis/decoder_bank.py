@@ -137,12 +137,12 @@ def validate(
 
 
 def _stacked(results: Iterator[jax.Array]) -> np.ndarray:
-    found = []
+    stacked = []
     for result in results:
-        found.append(result)
-        jax.block_until_ready(found[-2:-1])  # The host stays one step ahead, and can be stopped.
+        stacked.append(result)
+        jax.block_until_ready(stacked[-2:-1])  # The host stays one step ahead, and can be stopped.
         worker.check()
-    return np.stack(found)
+    return np.stack(stacked)
 
 
 def answers(

@@ -183,7 +183,10 @@ def decode(
     # In order of their names, so that no batch or fold depends on the order of the rows.
     sources = [x.taken(order) for x, order in zip(given, orders, strict=True)]
     label_sets = {
-        key: (classes, [each[order] for each, order in zip(codes, orders, strict=True)])
+        key: (
+            classes,
+            [classes_of_rows[order] for classes_of_rows, order in zip(codes, orders, strict=True)],
+        )
         for key, (classes, codes) in label_sets.items()
     }
     if splits == 1:
@@ -227,8 +230,8 @@ def decode(
     if any(source.axes for source in sources):
         table = over_axes.for_each_cell(numbers, sources, label_set=None, field=_NUMBERS)
         results = {k: table.isel(label_set=i).to_dataset("field") for i, k in enumerate(label_sets)}
-        for key, own in results.items() if splits == 1 else ():
-            own.attrs["units"] = plans[key].units
+        for key, result in results.items() if splits == 1 else ():
+            result.attrs["units"] = plans[key].units
     else:
         results = over_axes.for_each_cell(decoded, sources)
     return results.get(None, results)
@@ -306,9 +309,9 @@ def _cross_validate(
     plan: cross_validation.Division,
     grid: DecoderGrid,
 ) -> Decoding:
-    accuracies, tested, each, _ = cross_validation.scores(x, codes, plan.folds, grid)
+    accuracies, tested, by_fold, _ = cross_validation.scores(x, codes, plan.folds, grid)
     coords = _coords(grid, cross_validation.checkpoints(grid.epochs))
-    curves = xr.DataArray(each.mean(axis=0).reshape(*map(len, coords.values())), coords)
+    curves = xr.DataArray(by_fold.mean(axis=0).reshape(*map(len, coords.values())), coords)
     chosen = curves[np.unravel_index(curves.fillna(-1).values.argmax(), curves.shape)]
     baselines = 1 / len(classes), plan.majority
     rate, decay, epoch = (chosen[name].item() for name in coords)
@@ -344,15 +347,18 @@ def _decode_splits(
             for i, x in enumerate(xs)
         )
         halves = np.stack([_halves(y, val_design, seed) for y in val.y])
-        scored = [(val, halves), *((each, np.ones((*each.y.shape, 1), bool)) for each in test)]
+        scored = [
+            (val, halves),
+            *((scored, np.ones((*scored.y.shape, 1), bool)) for scored in test),
+        ]
         own_recipe = grid.recipe._replace(classes=count)
         (weights, bias), *rest = decoder_bank.initial_layers(own_recipe, width, seed)
         start = [(weights[:, units], bias), *rest]
         right = decoder_bank.fit(
             own_recipe, start, train, scored, each_rate, each_decay, moments, seed
         )
-        for name, own in zip(names, right.transpose(1, 2, 0, 3), strict=True):
-            results[name] = _select_decoder(own.astype(np.float64), *label_sets[name], coords)
+        for name, correct in zip(names, right.transpose(1, 2, 0, 3), strict=True):
+            results[name] = _select_decoder(correct.astype(np.float64), *label_sets[name], coords)
     return {name: results[name] for name in label_sets}
 
 
@@ -422,12 +428,12 @@ def selected_accuracy(grid: xr.DataArray) -> xr.DataArray:
 
 def _split_activations(values: Sequence[object]) -> list[Labelled]:
     """Each split's, with the units in the order of the first."""
-    found = [
+    by_split = [
         conversion.activations(f"{split}_x", x) for split, x in zip(_SPLITS, values, strict=False)
     ]
-    units = found[0].values.shape[-1]
+    units = by_split[0].values.shape[-1]
     first = conversion.unit_names(values[0])
-    for i, source in enumerate(found):
+    for i, source in enumerate(by_split):
         if source.values.shape[-1] != units:
             raise checks.InputError(
                 f"train_x has {units:,} units and {source.name} has {source.values.shape[-1]:,}. "
@@ -435,8 +441,8 @@ def _split_activations(values: Sequence[object]) -> list[Labelled]:
             )
         own = conversion.unit_names(values[i])
         if (order := matching.columns_for(source.name, own, "train_x", first)) and own != first:
-            found[i] = dataclasses.replace(source, values=source.values[..., order])
-    return found
+            by_split[i] = dataclasses.replace(source, values=source.values[..., order])
+    return by_split
 
 
 def _by_name(name: str, labels: Any) -> Mapping[Hashable, object]:

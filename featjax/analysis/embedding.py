@@ -78,18 +78,18 @@ def _smacof(
 ) -> np.ndarray:
     """Guttman transforms, until the stress settles. The first aims at the distances themselves."""
     target = distances
-    found = pdist(points)
+    current = pdist(points)
     previous = np.inf
     for _ in range(_MOST_STEPS):
         target = target * np.sqrt(len(target) / np.sum(target**2))
-        pull = squareform(target / np.where(found > 0, found, np.inf))
+        pull = squareform(target / np.where(current > 0, current, np.inf))
         points = (pull.sum(axis=1)[:, None] * points - pull @ points) / len(points)
-        found = pdist(points)
-        stress = np.sum((found - target) ** 2)
-        if previous - stress < _SETTLED * np.sum(found**2):
+        current = pdist(points)
+        stress = np.sum((current - target) ** 2)
+        if previous - stress < _SETTLED * np.sum(current**2):
             break
-        least = _LEAST_SHARE * distances * np.linalg.norm(found) / np.linalg.norm(distances)
-        target = np.maximum(disparities(found), least)
+        least = _LEAST_SHARE * distances * np.linalg.norm(current) / np.linalg.norm(distances)
+        target = np.maximum(disparities(current), least)
         previous = stress
     return points
 

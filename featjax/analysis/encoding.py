@@ -71,29 +71,35 @@ def encode(
             neighbours = max(neighbours_of(x, responses, groups, shared) for x in features.values())
         options: dict[str, Any] = {"penalties": penalties, "folds": folds, "groups": groups}
         options |= {"neighbours": neighbours, "shared": shared, "seed": seed}
-        each = [encode(x, responses, **options) for x in features.values()]
-        if any(dict(x.sizes) != dict(each[0].sizes) for x in each):
+        by_layer = [encode(x, responses, **options) for x in features.values()]
+        if any(dict(x.sizes) != dict(by_layer[0].sizes) for x in by_layer):
             raise InputError("The layers in features must have the same stimuli and other axes.")
         differing = ["r2", "correlation", "penalty"]
         differing += [
-            x for x in _FOLDS if x in each[0] and not all(y[x].equals(each[0][x]) for y in each)
+            x
+            for x in _FOLDS
+            if x in by_layer[0] and not all(y[x].equals(by_layer[0][x]) for y in by_layer)
         ]
         joined = xr.concat(
-            each, "layer", differing, coords="minimal", compat="override", join="outer"
+            by_layer, "layer", differing, coords="minimal", compat="override", join="outer"
         )
         return joined.assign_coords(layer=list(map(str, features)))
     encoder = Encoder(features, responses, penalties, folds, groups, neighbours, shared, seed)
 
     def measure(i: over_axes.Index, j: over_axes.Index) -> np.ndarray:
-        found = encoder.fit(i, j)
-        return np.array([found.r2, found.correlation, *found.penalties])
+        fitted = encoder.fit(i, j)
+        return np.array([fitted.r2, fitted.correlation, *fitted.penalties])
 
-    found = over_axes.for_each_cell(measure, [encoder.x, encoder.y], fold=None, response=None)
-    if isinstance(found, np.ndarray):
-        found = xr.DataArray(found, dims=("fold", "response"))
-    table = {"r2": found[..., 0, :], "correlation": found[..., 1, :], "penalty": found[..., 2:, :]}
+    by_cell = over_axes.for_each_cell(measure, [encoder.x, encoder.y], fold=None, response=None)
+    if isinstance(by_cell, np.ndarray):
+        by_cell = xr.DataArray(by_cell, dims=("fold", "response"))
+    table = {
+        "r2": by_cell[..., 0, :],
+        "correlation": by_cell[..., 1, :],
+        "penalty": by_cell[..., 2:, :],
+    }
     names = conversion.unit_names(responses)
-    count = found.sizes["response"]
+    count = by_cell.sizes["response"]
     coords: dict[str, object] = {
         "response": names if names and len(names) == count else range(count)
     }
@@ -110,7 +116,7 @@ def _aligned(
     x, y = align([x, y], checks.flag("shared", shared))
     design = series.in_time(design_of([x, y], groups), [x, y])
     if neighbours is None:
-        predictors, targets = (map(each.at, np.ndindex(each.shape)) for each in (x, y))
+        predictors, targets = (map(source.at, np.ndindex(source.shape)) for source in (x, y))
         neighbours = series.neighbours(design, [x, y], predictors, targets)
     return x, y, design._replace(neighbours=neighbours)
 
@@ -218,7 +224,7 @@ def _detrended(values: np.ndarray, design: Design) -> np.ndarray:
     assert design.place is not None
     group = 0 * design.place if design.group is None else design.group
     left = values.copy()
-    for rows in (group == each for each in np.unique(group)):
+    for rows in (group == label for label in np.unique(group)):
         line = np.c_[np.ones(rows.sum()), design.place[rows] - design.place[rows].mean()]
         left[rows] -= line @ np.linalg.lstsq(line, values[rows])[0]
     return np.where(np.ptp(values, axis=0) > 0, left, 0)
@@ -237,8 +243,8 @@ def _inner_splits(design: Design, folds: int, rng: np.random.Generator) -> list[
     """The splits that choose a penalty; None where leaving one row out is right."""
     if design.independent or (design.groups == 1 and design._replace(group=None).independent):
         return None
-    found = design.splits(design.folds(min(folds, _INNER_FOLDS), rng), every_row=False)
-    if not (usable := [split for split in found if len(split.train) > 1]):
+    splits = design.splits(design.folds(min(folds, _INNER_FOLDS), rng), every_row=False)
+    if not (usable := [split for split in splits if len(split.train) > 1]):
         raise InputError(f"A training set of {design} is too small to choose a penalty.")
     return usable
 

@@ -75,9 +75,9 @@ def noise_ceiling(
     rdms, _, _ = how.rdms(data, None, None)
     if rdms.sizes["subject"] < 2:
         raise InputError(f"{_ONE_SUBJECT}. Give an RDM for each of at least two.")
-    each = [Agreement.of(x, Measure(method)) for x in _cells(rdms)]
-    bounds = np.reshape([x.bounds() for x in each], (*rdms.shape[:-2], 2))
-    _warn_of_disagreement(np.array([x.reliability for x in each]), bounds[..., 0].ravel())
+    agreements = [Agreement.of(x, Measure(method)) for x in _cells(rdms)]
+    bounds = np.reshape([x.bounds() for x in agreements], (*rdms.shape[:-2], 2))
+    _warn_of_disagreement(np.array([x.reliability for x in agreements]), bounds[..., 0].ravel())
     like = rdms[..., 0, 0].reset_coords(drop=True).drop_attrs()
     return Ceiling(*(like.copy(data=x) if x.ndim else float(x) for x in np.moveaxis(bounds, -1, 0)))
 
@@ -441,20 +441,20 @@ class Subjects:
             "method", method, [x for x in RDM_METHODS if x not in WHITENED_METHODS]
         )
         self._measure = Measure(method)
-        found = align(
+        aligned = align(
             [x for parts in reading.sources("data", data, "distances").values() for x in parts]
         )
-        names = found[0].stimuli
-        rows = list(range(found[0].count or 0))
+        names = aligned[0].stimuli
+        rows = list(range(aligned[0].count or 0))
         if stimuli is not None:
             stimuli = Names(checks.names("stimuli", stimuli))
             if not names or is_numbering(names) or is_numbering(stimuli):
                 models = Labelled("the models", "activations", np.zeros((len(stimuli), 1)), stimuli)
-                found = align([models, *found])[1:]
+                aligned = align([models, *aligned])[1:]
             else:
-                found = in_order_of_names(found)
-                rows = selection("the models", stimuli, "The ratings", found[0].stimuli or ())
-        rdms = reading.by_subject(found, "correlation", reading.SubjectLayout())
+                aligned = in_order_of_names(aligned)
+                rows = selection("the models", stimuli, "The ratings", aligned[0].stimuli or ())
+        rdms = reading.by_subject(aligned, "correlation", reading.SubjectLayout())
         if rdms.ndim > 2:
             raise InputError(f"data must have one RDM for each subject, not {rdms.dims[0]}s too.")
         self.rdms = rdms.values.astype(np.float64)

@@ -112,12 +112,14 @@ class Design(NamedTuple):
         """
         counts = folds.max(axis=1) + 1
         cells = np.ndindex(*counts) if every_row else (i % counts for i in range(counts.max()))
-        found = []
+        row_splits = []
         for cell in cells:
             same = folds == np.reshape(cell, (-1, 1))
             if len(test := np.flatnonzero(same.all(axis=0))):
-                found.append(RowSplit(np.flatnonzero(~same.any(axis=0) & ~self._near(test)), test))
-        return found
+                row_splits.append(
+                    RowSplit(np.flatnonzero(~same.any(axis=0) & ~self._near(test)), test)
+                )
+        return row_splits
 
     def _near(self, rows: np.ndarray) -> np.ndarray:
         """In a series: the neighbours of these rows, and the repeats of either."""
@@ -176,8 +178,8 @@ def named_design(*sources: Labelled) -> Design:
     names: list[list[str]] = [x.stimuli for x in sources if x.stimuli]
     names += [
         texts(x)
-        for each in sources
-        for k, x in each.row_descriptors.items()
+        for source in sources
+        for k, x in source.row_descriptors.items()
         if STIMULUS.fullmatch(k)
     ]
     return Design(
@@ -217,27 +219,29 @@ def copies(values: np.ndarray) -> np.ndarray:
     rows = np.moveaxis(values, -2, 0)
     # A few units tell most rows apart, and only the rest are read whole.
     few = np.nan_to_num(rows[..., :: max(rows.shape[-1] // 32, 1)]).reshape(len(rows), -1)
-    _, found, sizes = np.unique(
+    _, numbers, sizes = np.unique(
         (few * np.sqrt(2 + np.arange(few.shape[1]))).sum(axis=1),
         return_inverse=True,
         return_counts=True,
     )
     seen: dict[bytes, int] = {}
-    for i in np.flatnonzero(sizes[found] > 1):
-        found[i] = len(sizes) + seen.setdefault(hashlib.sha1(rows[i].tobytes()).digest(), len(seen))
-    return found
+    for i in np.flatnonzero(sizes[numbers] > 1):
+        numbers[i] = len(sizes) + seen.setdefault(
+            hashlib.sha1(rows[i].tobytes()).digest(), len(seen)
+        )
+    return numbers
 
 
 def _near_copies(values: np.ndarray) -> np.ndarray:
     """`copies`, joined if they differ by rounding, as one image's features in two batches can."""
-    _, first, found = np.unique(copies(values), return_index=True, return_inverse=True)
+    _, first, numbers = np.unique(copies(values), return_index=True, return_inverse=True)
     rows = values[(-1,) * (values.ndim - 2)]
     spread = rows[first[:: max(len(first) // 64, 1)]].std(axis=0, dtype=np.float64)
     if np.count_nonzero(spread > 0) < _DIRECTIONS or not np.isfinite(rows).all():
-        return found
+        return numbers
     directions = np.random.default_rng(0).normal(size=(len(spread), _DIRECTIONS))
     directions /= np.where(spread > 0, spread, spread.max())[:, None]
     points = np.vstack([rows[part] @ directions for part in blocks(len(rows), 64)])[first]
     radius = _ROUNDING * np.linalg.norm(points.std(axis=0))
     a, b = KDTree(points).query_pairs(radius, output_type="ndarray").T
-    return _components(a, b, len(first))[found]
+    return _components(a, b, len(first))[numbers]

@@ -43,7 +43,10 @@ class Reading(NamedTuple):
             for name, given in (("models", models), ("controls", controls))
         )
         parts = [
-            part for own in (people, rivals, fixed) for entry in own.values() for part in entry
+            part
+            for entries in (people, rivals, fixed)
+            for entry in entries.values()
+            for part in entry
         ]
         parts = in_order_of_names(align(parts, checks.flag("shared", self.shared)))
         if (parts[0].count or 0) < 3:
@@ -53,8 +56,8 @@ class Reading(NamedTuple):
         if checks.flag("standardize", self.standardize):
             left = (patterns.standardized(part) for part in left)
         people, rivals, fixed = (
-            {key: [next(left) for _ in entry] for key, entry in own.items()}
-            for own in (people, rivals, fixed)
+            {key: [next(left) for _ in entry] for key, entry in entries.items()}
+            for entries in (people, rivals, fixed)
         )
         if by_unit:
             rivals = {key: _with_units(entry) for key, entry in rivals.items()}
@@ -123,7 +126,7 @@ def _with_units(parts: Sequence[Labelled]) -> list[Labelled]:
             "or take their principal components."
         )
     count = parts[0].count or 0
-    found = []
+    by_unit = []
     similarity.require_rdms(count, 4 * most * sum(math.prod(x.shape) for x in parts))
     for part in parts:
         if not part.is_rdm:
@@ -134,8 +137,8 @@ def _with_units(parts: Sequence[Labelled]) -> list[Labelled]:
             part = Labelled(
                 part.name, "distances", (x[..., i] - x[..., j]) ** 2, part.stimuli, axes
             )
-        found.append(part)
-    return found
+        by_unit.append(part)
+    return by_unit
 
 
 def stack_models(sources: Sequence[Labelled], metric: str) -> np.ndarray:
@@ -174,9 +177,9 @@ def model_rows(sources: Sequence[WithAxes], data: xr.DataArray) -> xr.DataArray:
             )
         placed = placed.sel({dim: data[dim]})
     if "layer" in coords and "layer" not in data.dims:
-        own = [list(x.axes.get("layer", ())) for x in sources]
-        depths = [dict(zip(x, np.linspace(0, 1, len(x)), strict=True)) for x in own]
-        table = [[each.get(layer, np.nan) for layer in coords["layer"]] for each in depths]
+        layers_by_model = [list(x.axes.get("layer", ())) for x in sources]
+        depths = [dict(zip(x, np.linspace(0, 1, len(x)), strict=True)) for x in layers_by_model]
+        table = [[depth_of.get(layer, np.nan) for layer in coords["layer"]] for depth_of in depths]
         placed = placed.assign_coords(depth=(("model", "layer"), table))
     return placed
 
@@ -184,7 +187,7 @@ def model_rows(sources: Sequence[WithAxes], data: xr.DataArray) -> xr.DataArray:
 def stack_controls(sources: Sequence[Labelled], metric: str, pairs: int) -> np.ndarray:
     rdms = [reading.rdms_of(x, metric) for x in sources]
     if empty := [
-        x.name for x, own in zip(sources, rdms, strict=True) if np.isnan(own).all(-1).any()
+        x.name for x, stack in zip(sources, rdms, strict=True) if np.isnan(stack).all(-1).any()
     ]:
         raise InputError(f"Among the controls, {checks.listing(empty)} has an RDM with no values.")
     return np.vstack([np.empty((0, pairs)), *(x.reshape(-1, pairs) for x in rdms)])

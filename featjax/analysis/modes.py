@@ -103,13 +103,13 @@ def _towards_first_items(loadings: np.ndarray) -> np.ndarray:
     size = loadings.shape[1]
     basis = np.zeros((size, size))
     smallest = 1e-6 * np.abs(loadings).max()
-    found = 0
+    count = 0
     for row in loadings:
         for _ in range(2):  # Once leaves the basis measurably short of orthogonal.
-            row = row - (basis[:found] @ row) @ basis[:found]
+            row = row - (basis[:count] @ row) @ basis[:count]
         if (length := np.linalg.norm(row)) > smallest:
-            basis[found] = row / length
-            found += 1
-            if found == size:
+            basis[count] = row / length
+            count += 1
+            if count == size:
                 return basis.T
     return np.eye(size)  # The items barely span these modes, so they cannot orient them.

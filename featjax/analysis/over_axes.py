@@ -14,7 +14,7 @@ from featjax.labelled.values import Labelled
 Index = tuple[int, ...]
 
 
-def for_each_cell(measure: Callable[..., Any], sources: Sequence[Labelled], **own: Any) -> Any:
+def for_each_cell(measure: Callable[..., Any], sources: Sequence[Labelled], **inner: Any) -> Any:
     """`measure(index, ...)`, with an index into each source; a DataArray if they have other axes.
 
     Axes with the same name are paired by their labels, and others are crossed. A cell with no value
@@ -35,7 +35,7 @@ def for_each_cell(measure: Callable[..., Any], sources: Sequence[Labelled], **ow
                         "different labels. Select the same ones, or rename one to cross the two."
                     )
     places = list(xr.broadcast(*xr.align(*places, join="left")))
-    found = {}
+    by_cell = {}
     failures = []
     for cell in np.ndindex(places[0].shape):
         indices = [
@@ -45,10 +45,10 @@ def for_each_cell(measure: Callable[..., Any], sources: Sequence[Labelled], **ow
         if any(np.isnan(x.values[i]).all() for x, i in zip(sources, indices, strict=True)):
             continue
         try:
-            found[cell] = measure(*indices)
+            by_cell[cell] = measure(*indices)
         except InputError as error:
             failures.append(error)
-    if not found:
+    if not by_cell:
         raise (failures or [InputError(f"{checks.listing(x.name for x in sources)}: all is NaN.")])[
             0
         ]
@@ -57,8 +57,8 @@ def for_each_cell(measure: Callable[..., Any], sources: Sequence[Labelled], **ow
             f"{len(failures):,} of {places[0].size:,} cells are NaN. {failures[0]}",
             stacklevel=3,
         )
-    values = np.full((*places[0].shape, *np.shape(next(iter(found.values())))), np.nan)
-    for cell, value in found.items():
+    values = np.full((*places[0].shape, *np.shape(next(iter(by_cell.values())))), np.nan)
+    for cell, value in by_cell.items():
         values[cell] = value
-    labels = {dim: list(x) for dim, x in own.items() if x is not None}
-    return xr.DataArray(values, {**places[0].coords, **labels}, (*places[0].dims, *own))
+    labels = {dim: list(x) for dim, x in inner.items() if x is not None}
+    return xr.DataArray(values, {**places[0].coords, **labels}, (*places[0].dims, *inner))

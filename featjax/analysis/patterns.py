@@ -186,7 +186,7 @@ def _squared_distances(
 
 def tiles(representations: Sequence[Patterns]) -> Iterator[tuple[slice, slice]]:
     """The upper triangle of the stimuli, in tiles small enough to hold one of each at once."""
-    widest = max(each.units for each in representations)
+    widest = max(source.units for source in representations)
     side = min(
         _TILE_SIDE, BLOCK_VALUES // widest, int((BLOCK_VALUES / len(representations)) ** 0.5)
     )
@@ -200,11 +200,11 @@ def tiles(representations: Sequence[Patterns]) -> Iterator[tuple[slice, slice]]:
 def gram_products(representations: Sequence[Patterns]) -> np.ndarray:
     """⟨Kᵃ, Kᵇ⟩ for every pair, summed over units or over stimuli, whichever costs less."""
     stimuli = representations[0].stimuli
-    widths = [each.units for each in representations]
+    widths = [source.units for source in representations]
     products = np.zeros((len(widths), len(widths)))
     if sum(widths) > stimuli or max(widths) ** 2 > 2 * BLOCK_VALUES:
         for rows, columns in tiles(representations):
-            grams = np.stack([each.gram(rows, columns).ravel() for each in representations])
+            grams = np.stack([source.gram(rows, columns).ravel() for source in representations])
             products += (1 if rows == columns else 2) * (grams @ grams.T)
         return products
     for (i, a), (j, b) in itertools.combinations_with_replacement(enumerate(representations), 2):
@@ -219,17 +219,17 @@ def gram_products(representations: Sequence[Patterns]) -> np.ndarray:
 def correlate(representations: Sequence[Patterns], method: str) -> np.ndarray:
     """Pearson RSA or CKA between every two. No RDM is ever held whole."""
     if representations[0].metric != "euclidean":
-        norms = np.stack([each.norms for each in representations])
+        norms = np.stack([source.norms for source in representations])
         return moments.from_products(np, method, gram_products(representations), norms)
     # Sums are taken around the root mean square distance, which is close to the mean.
     stimuli = representations[0].stimuli
-    typical = np.sqrt([2 * each.norms.sum() / (stimuli - 1) for each in representations])
+    typical = np.sqrt([2 * source.norms.sum() / (stimuli - 1) for source in representations])
     sums = 0 * typical
     products = np.zeros((len(typical), len(typical)))
     for rows, columns in tiles(representations):
         upper: Any = np.triu_indices(rows.stop - rows.start, 1) if rows == columns else ...
         values = np.stack(
-            [each.distances(rows, columns)[upper].ravel() for each in representations]
+            [source.distances(rows, columns)[upper].ravel() for source in representations]
         )
         values -= typical[:, None]
         sums += values.sum(axis=1)

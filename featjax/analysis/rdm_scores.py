@@ -60,18 +60,18 @@ class Comparison:
         flat = np.where(np.isnan(self._data), np.nan, 1.0)
         has_chance = self._measure.method in UNCENTRED_METHODS
         targets = [self._data, flat] if has_chance else [self._data]
-        found: Results = {}
+        results: Results = {}
         if self._folds is None:
             scores = self._of_fixed_models(stack, tests.rows.values, targets)
         else:
-            scores, found["weights"] = self._reweighted(stack, tests.rows.values, targets)
-        found |= tests.of_scores(scores[0]) | self._against_ceiling(scores[0], tests)
+            scores, results["weights"] = self._reweighted(stack, tests.rows.values, targets)
+        results |= tests.of_scores(scores[0]) | self._against_ceiling(scores[0], tests)
         if has_chance:
             # The mean score over every order of the stimuli is the product of the flat parts.
             chance = scores[1].times(self._own_scores(flat, self._data))
-            found["chance"] = chance.values
-            found |= tests.above_zero("p_chance", scores[0].minus(chance))
-        return found
+            results["chance"] = chance.values
+            results |= tests.above_zero("p_chance", scores[0].minus(chance))
+        return results
 
     def _against_ceiling(self, scores: Scores, tests: Tests) -> Results:
         agreement = self._agreement
@@ -91,15 +91,15 @@ class Comparison:
         """The scores against each of the `targets`, as (model, ..., subject)."""
         used, places = np.unique(np.maximum(rows, 0), return_inverse=True)
         models = stack if len(used) == len(stack) else stack[used]
-        each = [self._scores(models, target, self._measure) for target in targets]
-        _warn_of_constants(each[0].values, models)
+        by_target = [self._scores(models, target, self._measure) for target in targets]
+        _warn_of_constants(by_target[0].values, models)
         places = places.reshape(rows.shape)
         absent = (rows < 0)[..., None]
         return [
             Scores(
                 np.where(absent, np.nan, values[places]), np.where(absent, np.nan, moves[:, places])
             )
-            for values, moves in each
+            for values, moves in by_target
         ]
 
     def _reweighted(
@@ -110,7 +110,7 @@ class Comparison:
         data = self._data
         shape = *rows.shape[:-1], len(self._data)
         resamples = 0 if self._draws is None else self._draws.size
-        found = [
+        by_target = [
             Scores(np.full(shape, np.nan), np.full((resamples, *shape), np.nan, np.float32))
             for _ in targets
         ]
@@ -128,26 +128,28 @@ class Comparison:
                 predicted, shares = reweighting.predictions(parts, data, self._measure, self._folds)
                 weights[cell][usable] = shares[places]
                 widening = reweighting.VARIANCE_FACTOR**0.5
-            for scores, target in zip(found, targets, strict=True):
-                own = self._own_scores(predicted, target)
-                scores.values[cell] = own.values
-                scores.moves[:, *cell] = widening * own.moves
-        return found, weights
+            for scores, target in zip(by_target, targets, strict=True):
+                scored = self._own_scores(predicted, target)
+                scores.values[cell] = scored.values
+                scores.moves[:, *cell] = widening * scored.moves
+        return by_target, weights
 
     def partition(self, models: np.ndarray, tests: Tests) -> Results:
         """What each of (model, pair) adds, once the others and the controls are held constant."""
         method = self._measure.as_correlation().method
-        each = []
+        by_model = []
         for i, model in enumerate(models):
             others = np.delete(models, i, axis=0)
             others = others[~np.isnan(others).all(axis=1)]
             given = scoring.holding_constant(
                 method, np.vstack([self._controls, others]), self._data
             )
-            each.append(self._scores(model[None], self._data, given))
-        unique = Scores(np.vstack([x.values for x in each]), np.hstack([x.moves for x in each]))
-        found = self._shares_of_variance(models) | tests.above_zero("p_unique", unique)
-        return found | {"unique_score": unique.values}
+            by_model.append(self._scores(model[None], self._data, given))
+        unique = Scores(
+            np.vstack([x.values for x in by_model]), np.hstack([x.moves for x in by_model])
+        )
+        results = self._shares_of_variance(models) | tests.above_zero("p_unique", unique)
+        return results | {"unique_score": unique.values}
 
     def _shares_of_variance(self, models: np.ndarray) -> Results:
         """Of a linear fit. 1 − R² is the product of each model's 1 − r², given those before it."""

@@ -155,5 +155,5 @@ def correlation_of(
 
 def all_correlations(xp: ModuleType, products: Values, count: int, method: str) -> Values:
     """The correlation of every two RDMs, from the matrix of their mean products."""
-    own = xp.diagonal(products)
-    return correlation_of(xp, products, own[:, None], own, count, method)
+    squares = xp.diagonal(products)
+    return correlation_of(xp, products, squares[:, None], squares, count, method)

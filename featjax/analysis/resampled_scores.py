@@ -52,10 +52,10 @@ class Draws(NamedTuple):
         pairs = np.flatnonzero(kept)
         split = self.stimuli.shape[1]
         for part in patterns.blocks(len(pairs), most):
-            own = pairs[part]
-            counts = np.empty((len(own), self.size), np.float32)
-            np.multiply(self.stimuli[first[own]], self.stimuli[second[own]], counts[:, :split])
-            counts[:, split:] = np.unpackbits(self.halves[own], axis=1, count=self.half_count)
+            drawn = pairs[part]
+            counts = np.empty((len(drawn), self.size), np.float32)
+            np.multiply(self.stimuli[first[drawn]], self.stimuli[second[drawn]], counts[:, :split])
+            counts[:, split:] = np.unpackbits(self.halves[drawn], axis=1, count=self.half_count)
             yield part, counts
 
     def totals(self, terms: Float[np.ndarray, "term pair"], kept: np.ndarray) -> np.ndarray:
@@ -80,23 +80,23 @@ def moves(
     models: np.ndarray, data: np.ndarray, measure: Measure, draws: Draws
 ) -> Float[np.ndarray, "resample model subject"]:
     """Each resample's score less the score itself, for `scoring.scores`."""
-    found = np.full((draws.size, len(models), len(data)), np.nan, np.float32)
+    shifts = np.full((draws.size, len(models), len(data)), np.nan, np.float32)
     for members, kept in scoring.with_same_pairs(data):
         if len(rows := np.flatnonzero(np.isfinite(models[:, kept]).all(axis=1))):
             a, b = (_entries(x[:, kept], measure, kept) for x in (models[rows], data[members]))
-            found[:, rows[:, None], members] = _moves(a[:, None], b[None], measure, kept, draws)
-    return found
+            shifts[:, rows[:, None], members] = _moves(a[:, None], b[None], measure, kept, draws)
+    return shifts
 
 
 def own_moves(
     models: np.ndarray, data: np.ndarray, measure: Measure, draws: Draws
 ) -> Float[np.ndarray, "resample subject"]:
     """The same for `scoring.own_scores`."""
-    found = np.full((draws.size, len(data)), np.nan, np.float32)
+    shifts = np.full((draws.size, len(data)), np.nan, np.float32)
     for members, kept in scoring.with_same_pairs(models + data):
         a, b = (_entries(x[members][:, kept], measure, kept) for x in (models, data))
-        found[:, members] = _moves(a, b, measure, kept, draws)
-    return found
+        shifts[:, members] = _moves(a, b, measure, kept, draws)
+    return shifts
 
 
 def _entries(values: np.ndarray, measure: Measure, kept: np.ndarray) -> np.ndarray:
@@ -125,8 +125,8 @@ def _moves(
     def terms(part: slice) -> np.ndarray:
         x = a[..., part]
         y = b[..., part]
-        each = np.ones(x.shape[-1], np.float32), x, y, x * x, y * y, x * y
-        return np.vstack([term.reshape(-1, x.shape[-1]) for term in each])
+        products = np.ones(x.shape[-1], np.float32), x, y, x * x, y * y, x * y
+        return np.vstack([term.reshape(-1, x.shape[-1]) for term in products])
 
     # The last column is for the entries as they are.
     sums = np.zeros((sum(sizes), draws.size + 1), np.float32)
@@ -134,9 +134,9 @@ def _moves(
     stimulus_counts = np.zeros((a.shape[-1] - pairs, draws.size), np.float32)
 
     def add(part: slice, counts: np.ndarray) -> None:
-        own = terms(part)
-        sums[:, :-1] += own @ counts
-        sums[:, -1] += own.sum(axis=1)
+        products = terms(part)
+        sums[:, :-1] += products @ counts
+        sums[:, -1] += products.sum(axis=1)
 
     if of_stimuli is None and len(sums) <= _FEW_SUMS:
         every = terms(slice(None))
@@ -152,8 +152,8 @@ def _moves(
     with np.errstate(invalid="ignore", divide="ignore"):  # A resample may hold one distance only.
         sums /= sums[0].copy()
         _, x, y, xx, yy, xy = (
-            each.reshape(*shape, -1)
-            for each, shape in zip(np.split(sums, np.cumsum(sizes)[:-1]), shapes, strict=True)
+            piece.reshape(*shape, -1)
+            for piece, shape in zip(np.split(sums, np.cumsum(sizes)[:-1]), shapes, strict=True)
         )
         if method not in (*UNCENTRED_METHODS, *WHITENED_METHODS):
             xx = xx - x * x

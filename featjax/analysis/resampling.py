@@ -92,8 +92,8 @@ class Sampling(NamedTuple):
             total = np.sum(centred.sum(axis=-1) ** 2, axis=0, dtype=float)
             if self.over == "stimuli":
                 return total / count**2 / (times - 1)
-            own = np.einsum("r...s,r...s->...", centred, centred)
-            return (total - own) / (count * freedom) / (times - 1)
+            squares = np.einsum("r...s,r...s->...", centred, centred)
+            return (total - squares) / (count * freedom) / (times - 1)
 
         of_stimuli, of_pairs = np.split(scores.moves, [self.resamples])
         if len(of_pairs):
@@ -131,9 +131,13 @@ def over_stimuli(
     an RDM, so its share sets the degrees of freedom.
     """
     of_pairs = np.maximum(of_pairs, 0)
-    own = (1 + 12 / stimuli) * np.maximum(of_stimuli - _times_counted(stimuli) * of_pairs, 0)
-    share = own / np.maximum(own + of_pairs, np.finfo(float).tiny)
-    return Estimate(mean, np.sqrt(own + of_pairs), stimuli / (6 * share + (1 - share) / 3))
+    stimulus_variance = (1 + 12 / stimuli) * np.maximum(
+        of_stimuli - _times_counted(stimuli) * of_pairs, 0
+    )
+    share = stimulus_variance / np.maximum(stimulus_variance + of_pairs, np.finfo(float).tiny)
+    return Estimate(
+        mean, np.sqrt(stimulus_variance + of_pairs), stimuli / (6 * share + (1 - share) / 3)
+    )
 
 
 def _times_counted(stimuli: int) -> float:
@@ -196,10 +200,10 @@ def bootstrap_stimuli(
         both = [("a", first, i), ("b", second, j)]
         return _interval(both, metric, method, constant, resamples, seed)
 
-    found = over_axes.for_each_cell(measure, [first, second], part=Interval._fields)
-    if isinstance(found, Interval):
-        return found
-    return Interval(*(found.sel(part=part, drop=True) for part in Interval._fields))
+    intervals = over_axes.for_each_cell(measure, [first, second], part=Interval._fields)
+    if isinstance(intervals, Interval):
+        return intervals
+    return Interval(*(intervals.sel(part=part, drop=True) for part in Interval._fields))
 
 
 def _interval(
@@ -222,13 +226,13 @@ def _interval(
         rng = np.random.default_rng(seed)
         halves = [_cka_of_half(points, method, rng) for _ in range(resamples)]
         spreads = np.array(np.nanvar(halves, ddof=1)), _cka_over_pairs(points, method, rng)
-        found = _cka_estimate(value, *spreads, stimuli, method)
+        estimate = _cka_estimate(value, *spreads, stimuli, method)
     else:
         similarity.require_rdms(stimuli, 20 + resamples / 256)
         a, b = (similarity.distances(x, index, metric, constant) for _, x, index in both)
         moves = own_moves(a[None], b[None], Measure(method), Draws.of(stimuli, resamples, seed))
-        found = Sampling("stimuli", stimuli, resamples).estimate(Scores(value[None], moves))
-    return Interval(*np.clip(found.interval(), -(method != "cka"), 1).tolist())
+        estimate = Sampling("stimuli", stimuli, resamples).estimate(Scores(value[None], moves))
+    return Interval(*np.clip(estimate.interval(), -(method != "cka"), 1).tolist())
 
 
 def _cka_estimate(
@@ -245,7 +249,7 @@ def _cka_estimate(
 
 def _cka_of_half(points: list[np.ndarray], method: str, rng: np.random.Generator) -> float:
     rows = rng.permutation(len(points[0]))[: len(points[0]) // 2]
-    halves = [patterns.Patterns("a half", each[rows], "sqeuclidean") for each in points]
+    halves = [patterns.Patterns("a half", side[rows], "sqeuclidean") for side in points]
     return patterns.correlate(halves, method)[0, 1]
 
 

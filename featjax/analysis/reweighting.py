@@ -53,7 +53,7 @@ def predictions(
     both = np.vstack([x, np.where(seen > 0, total / np.maximum(seen, 1), usual)])
     overlap = x @ x.T
     ends = np.sort(folds[np.array(np.triu_indices(len(folds), 1))], axis=0)
-    found = np.empty(data.shape)
+    predicted = np.empty(data.shape)
     shares = []
     for block in itertools.combinations_with_replacement(range(FOLDS), 2):
         train = present & ((ends != block[0]) & (ends != block[1])).all(axis=0)
@@ -65,9 +65,9 @@ def predictions(
         weights = np.where(weights.any(axis=1, keepdims=True), weights, 1) * x.any(axis=1)
         lengths = np.sqrt(np.einsum("sp,sp->s", weights @ overlap, weights))[:, None]
         tested = (ends[0] == block[0]) & (ends[1] == block[1])
-        found[:, tested] = weights / np.where(lengths > 0, lengths, 1) @ x[:, tested]
+        predicted[:, tested] = weights / np.where(lengths > 0, lengths, 1) @ x[:, tested]
         shares.append(weights / np.maximum(weights.sum(axis=1, keepdims=True), 1e-300))
-    return found, np.mean(shares, axis=(0, 1))
+    return predicted, np.mean(shares, axis=(0, 1))
 
 
 def _non_negative(x: np.ndarray, targets: np.ndarray) -> np.ndarray:

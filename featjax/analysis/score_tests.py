@@ -52,18 +52,18 @@ class Tests(NamedTuple):
         return {name + _SCORES: scores.values, name + _SHIFTS: self.sampling.shifts(scores)}
 
     def of_scores(self, scores: Scores) -> Results:
-        own = self.sampling.estimate(scores)
-        found: Results = {
+        estimate = self.sampling.estimate(scores)
+        results: Results = {
             "score": scores.values,
-            "mean_score": own.mean,
-            "standard_error": own.error,
-            "low": own.mean - own.margin(),
-            "high": own.mean + own.margin(),
+            "mean_score": estimate.mean,
+            "standard_error": estimate.error,
+            "low": estimate.mean - estimate.margin(),
+            "high": estimate.mean + estimate.margin(),
         }
-        found |= self.above_zero("p_zero", scores, own)
+        results |= self.above_zero("p_zero", scores, estimate)
         if "state" in self.rows.dims and _CONTROL in self.rows.state:
-            found |= self._over_untrained(scores)
-        return found | self._of_pairs(scores) if self.paired else found
+            results |= self._over_untrained(scores)
+        return results | self._of_pairs(scores) if self.paired else results
 
     def _over_untrained(self, scores: Scores) -> Results:
         place = list(self.rows.state).index(_CONTROL)
@@ -73,15 +73,18 @@ class Tests(NamedTuple):
         return {"over_untrained": gain.mean} | self.above_zero("p_untrained", gains, gain)
 
     def _of_pairs(self, scores: Scores) -> Results:
-        each = []
+        by_other = []
         for other in range(len(scores.values)):
             gaps = scores.minus(scores.take(other, 0))
             gap = self.sampling.estimate(gaps)
             p = gap.p_two_sided()
             p[other] = np.nan
-            found: Results = {"difference": gap.mean, "p_uncorrected": p}
-            each.append(found | self._kept("p_uncorrected", gaps))
-        return {name: np.array([found[name] for found in each]) for name in each[0]}
+            tested: Results = {"difference": gap.mean, "p_uncorrected": p}
+            by_other.append(tested | self._kept("p_uncorrected", gaps))
+        return {
+            name: np.array([pair_results[name] for pair_results in by_other])
+            for name in by_other[0]
+        }
 
 
 def _first_dims(name: str) -> list[str]:
@@ -110,8 +113,8 @@ def table_of(
     """`outer` has the data's own axes, and `inner` the models'."""
     variables = {}
     for name, first in cells[0].items():
-        own = [*_first_dims(name), *inner, *_last_dims(name, reweighted)]
-        dims = [*outer.dims, *([] if name in _OF_THE_DATA else own)]
+        inner_dims = [*_first_dims(name), *inner, *_last_dims(name, reweighted)]
+        dims = [*outer.dims, *([] if name in _OF_THE_DATA else inner_dims)]
         values = np.reshape([cell[name] for cell in cells], (*outer.shape, *np.shape(first)))
         variables[name] = dims, values
     return xr.Dataset(variables)
@@ -136,8 +139,8 @@ def with_corrections(
             for key in (name + _SCORES, name + _SHIFTS)
         )
         assert scores is not None
-        found = clusters.cluster_p(scores, shifts, sides, flips, seed)[..., np.argsort(order)]
-        return xr.Variable(dims, found).transpose(*p.dims).where(p.notnull())
+        p_values = clusters.cluster_p(scores, shifts, sides, flips, seed)[..., np.argsort(order)]
+        return xr.Variable(dims, p_values).transpose(*p.dims).where(p.notnull())
 
     for name in filter(table.__contains__, _TESTS):
         table[f"{name}_corrected"] = corrected(table, name, 1)
@@ -145,7 +148,7 @@ def with_corrections(
         a, b = np.triu_indices(table.sizes["model"], 1)
         pairs = table.isel(other_model=xr.Variable("<pair>", a), model=xr.Variable("<pair>", b))
         p = table.p_uncorrected.transpose("other_model", "model", ...).copy()
-        found = corrected(pairs, "p_uncorrected", 2).transpose("<pair>", *p.dims[2:])
-        p.values[a, b] = p.values[b, a] = found.values
+        adjusted = corrected(pairs, "p_uncorrected", 2).transpose("<pair>", *p.dims[2:])
+        p.values[a, b] = p.values[b, a] = adjusted.values
         table = table.assign(p_difference=p).assign_coords(other_model=table.model.values)
     return table.drop_vars([name for name in table if str(name).endswith((_SCORES, _SHIFTS))])

@@ -65,12 +65,12 @@ def pooled_scores(data: np.ndarray, method: str) -> np.ndarray:
     present = ~np.isnan(data)
     scores = np.zeros(data.shape)
     most = present.sum(axis=1).max()
-    for own, values, kept in zip(scores, data, present, strict=True):
+    for row, values, kept in zip(scores, data, present, strict=True):
         if kept.sum() > 2:
             centred = rdms.scores(values[kept], method)
             # Ranks stay exact, so that their ties do, unless some subjects have fewer.
             unit = kept.sum() / most if method in RANK_METHODS else np.sqrt(np.mean(centred**2))
-            own[kept] = centred / (unit or 1)
+            row[kept] = centred / (unit or 1)
     return scores
 
 
@@ -82,16 +82,16 @@ def scores(
     A pair is left out where the subject lacks it. A model with any NaN among the rest scores NaN.
     """
     counts = np.ones((1, data.shape[1]), np.uint8) if counts is None else counts
-    found = np.full((len(counts), len(models), len(data)), np.nan)
+    scored = np.full((len(counts), len(models), len(data)), np.nan)
     for members, kept in with_same_pairs(data):
         for part in patterns.blocks(len(models), max(_BLOCK_VALUES // kept.sum(), 1)):
-            own = models[part][:, kept]
-            if len(rows := np.flatnonzero(np.isfinite(own).all(axis=1))):
+            block = models[part][:, kept]
+            if len(rows := np.flatnonzero(np.isfinite(block).all(axis=1))):
                 values = _complete(
-                    own[rows], data[members][:, kept], measure, counts[:, kept], kept
+                    block[rows], data[members][:, kept], measure, counts[:, kept], kept
                 )
-                found[:, (part.start + rows)[:, None], members] = values
-    return found
+                scored[:, (part.start + rows)[:, None], members] = values
+    return scored
 
 
 def own_scores(
@@ -99,15 +99,15 @@ def own_scores(
 ) -> np.ndarray:
     """(weighting, subject): each subject against its own model, on the pairs that both have."""
     counts = np.ones((1, data.shape[1]), np.uint8) if counts is None else counts
-    found = np.full((len(counts), len(data)), np.nan)
+    scored = np.full((len(counts), len(data)), np.nan)
     for members, kept in with_same_pairs(models + data):
         # Each of a few subjects is scored against all their models, which costs less than a call.
         size = 1 if measure.method == "tau_a" else min(_BLOCK_VALUES // kept.sum(), 24)
         for rows in (members[part] for part in patterns.blocks(len(members), size)):
-            own = (x[rows][:, kept] for x in (models, data))
-            values = _complete(next(own), next(own), measure, counts[:, kept], kept)
-            found[:, rows] = np.diagonal(values, axis1=1, axis2=2)
-    return found
+            sides = (x[rows][:, kept] for x in (models, data))
+            values = _complete(next(sides), next(sides), measure, counts[:, kept], kept)
+            scored[:, rows] = np.diagonal(values, axis1=1, axis2=2)
+    return scored
 
 
 def with_same_pairs(data: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -173,7 +173,7 @@ def _complete(
         whole = _correlations(z[None], squares[None], split, counts[:1], method)
         return whole.repeat(len(counts), axis=0)
     assert measure.terms is None and method not in WHITENED_METHODS
-    found = np.empty((len(counts), len(models), len(data)))
+    scored = np.empty((len(counts), len(models), len(data)))
     orders = list(map(_Order, both)) if method in RANK_METHODS else []
     for part in patterns.blocks(len(counts), max(_BLOCK_VALUES // both.size, 1)):
         weights = counts[part].astype(np.float32 if orders and both.shape[1] < 2**22 else float)
@@ -183,8 +183,8 @@ def _complete(
             means = weights @ both.T / weights.sum(axis=1, keepdims=True)
             z = both - means[..., None] * (method not in UNCENTRED_METHODS)
         z = z * np.sqrt(weights)[:, None]
-        found[part] = _correlations(z, _squares(z), split, counts[part], method)
-    return found
+        scored[part] = _correlations(z, _squares(z), split, counts[part], method)
+    return scored
 
 
 def _correlations(
@@ -200,16 +200,16 @@ def _correlations(
 
 
 def _tau_a(ranks: np.ndarray, split: int, counts: np.ndarray) -> np.ndarray:
-    found = np.empty((len(counts), split, len(ranks) - split))
+    taus = np.empty((len(counts), split, len(ranks) - split))
     # Whole numbers that are in order already are quicker to sort again.
     whole = np.array([np.unique_inverse(x).inverse_indices for x in ranks], np.int32)
-    for subject, own in enumerate(whole[split:]):
-        order = np.argsort(own)
+    for subject, subject_ranks in enumerate(whole[split:]):
+        order = np.argsort(subject_ranks)
         ordered = whole[[*range(split), split + subject]][:, order]
-        for row, count in zip(found, counts, strict=True):
+        for row, count in zip(taus, counts, strict=True):
             *drawn, b = ordered.repeat(count[order], axis=1)
             row[:, subject] = [rdms.tau_a(a, b) for a in drawn]
-    return found
+    return taus
 
 
 class _Order:

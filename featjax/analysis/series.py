@@ -79,8 +79,10 @@ def neighbours(
     reach = max(x.reach() for x in slow_targets)
     timed = _times(sources) is not None or any(x.is_smooth() for x in slow_targets)
     for values in predictors:
-        own = _Series(values, design, classes)
-        if own.is_slow() and (timed or own.is_smooth() or min(reach, own.reach()) <= _SHORT):
+        series = _Series(values, design, classes)
+        if series.is_slow() and (
+            timed or series.is_smooth() or min(reach, series.reach()) <= _SHORT
+        ):
             return reach
     return 0
 

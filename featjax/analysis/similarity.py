@@ -53,7 +53,7 @@ def prepare(
 ) -> list[Patterns]:
     metric = checked_metric(metric, method, constant)
     prepared = [Patterns(name, value, metric, constant) for name, value in values.items()]
-    _check_stimuli({each.name: each.stimuli for each in prepared}, method)
+    _check_stimuli({source.name: source.stimuli for source in prepared}, method)
     return prepared
 
 
@@ -70,12 +70,18 @@ def between_all(prepared: Sequence[Patterns], method: str) -> np.ndarray:
     if method in ("pearson", *CKA_METHODS):
         return patterns.correlate(prepared, method)
     require_rdms(prepared[0].stimuli, len(prepared) + 4)
-    return rdms.compare_all([each.name for each in prepared], map(Patterns.rdm, prepared), method)
+    return rdms.compare_all(
+        [source.name for source in prepared], map(Patterns.rdm, prepared), method
+    )
 
 
 def require_defined(matrix: np.ndarray, names: Sequence[str], method: str) -> np.ndarray:
     """`matrix`, unless a comparison in it has no value."""
-    if flat := [name for name, own in zip(names, np.diag(matrix), strict=True) if np.isnan(own)]:
+    if flat := [
+        name
+        for name, with_itself in zip(names, np.diag(matrix), strict=True)
+        if np.isnan(with_itself)
+    ]:
         raise checks.InputError(
             f"In {checks.listing(flat)}, all stimuli are equally far apart, so {method} is "
             "undefined."
@@ -94,14 +100,14 @@ def match_arguments(
     """The arguments, labelled and in one order of stimuli. Bare arrays are of the `expected`
     kind."""
     sources = [as_labelled(name, value, expected) for name, value in values.items()]
-    if method in CKA_METHODS and (given := [each.name for each in sources if each.is_rdm]):
+    if method in CKA_METHODS and (given := [source.name for source in sources if source.is_rdm]):
         raise checks.InputError(
             f"CKA needs activations, but {given[0]} is an RDM. For RDMs, use "
             f"{checks.listing(RDM_METHODS)}; or say featjax.label(…, 'activations')."
         )
     # Beside an RDM, a vector with as many entries is one too, and not a single unit.
-    pairs = {each.values.shape[-1] for each in sources if each.is_rdm}
-    pairs |= {(each.count or 0) * ((each.count or 0) - 1) // 2 for each in sources}
+    pairs = {source.values.shape[-1] for source in sources if source.is_rdm}
+    pairs |= {(source.count or 0) * ((source.count or 0) - 1) // 2 for source in sources}
     for i, (name, value) in enumerate(values.items()):
         bare = not sources[i].is_rdm and isinstance(value, np.ndarray | jax.Array | list)
         if bare and len(value) in pairs and method not in CKA_METHODS:
@@ -206,7 +212,7 @@ def rdm(
     source = patterns.standardized(source) if standardize else source
     if source.axes:
         require_rdms(source.count or 0, math.prod(source.shape) + 1)
-    found = over_axes.for_each_cell(
+    condensed = over_axes.for_each_cell(
         lambda index: distances(source, index, metric, constant), [source], pair=None
     )
     if source.axes:
@@ -216,11 +222,11 @@ def rdm(
             for axis in source.axes
             for key, x in source.descriptors.get(axis, {}).items()
         }
-        return found.assign_coords(described).assign_attrs(kind="distances", **names)
+        return condensed.assign_coords(described).assign_attrs(kind="distances", **names)
     if source.stimuli:
-        found = found.view(NamedRdm)
-        found.stimuli = source.stimuli
-    return found
+        condensed = condensed.view(NamedRdm)
+        condensed.stimuli = source.stimuli
+    return condensed
 
 
 def rsa(

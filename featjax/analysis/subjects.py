@@ -75,25 +75,28 @@ def sources(
     """Each entry as a list: its one array, or its parts if the entry is a dict or a list."""
 
     def read(name: str, key: str, value: object) -> Labelled:
-        own = (
+        labelled = (
             value
             if isinstance(value, Labelled)
             else as_labelled(name, value, expected, pairs=pairs)
         )
-        return own.renamed(key)
+        return labelled.renamed(key)
 
     def parts(key: str, value: object) -> list[Labelled]:
         if isinstance(value, list | tuple) and value and all(map(_is_layer, value)):
             return list(value)
-        return [read(own, own, x) for own, x in (entries(value) or {key: value}).items()]
+        return [
+            read(part_name, part_name, x)
+            for part_name, x in (entries(value) or {key: value}).items()
+        ]
 
     if (listed := entries(given)) is None:
         key = given.name if isinstance(given, Labelled) else name.removesuffix("s")
         return {key: [read(name, key, given)]}
-    found = {key: parts(key, value) for key, value in listed.items()}
-    if not found:
+    by_name = {key: parts(key, value) for key, value in listed.items()}
+    if not by_name:
         raise InputError(f"{name} is empty.")
-    return found
+    return by_name
 
 
 def join_parts(name: str, parts: Sequence[Labelled], metric: str) -> Labelled:
@@ -136,14 +139,14 @@ def rdms_of(source: Labelled, metric: str) -> np.ndarray:
     count = source.count or 0
     if not source.is_rdm:
         similarity.require_rdms(count, int(np.prod(source.shape)) + 1)
-    found = np.full(
+    condensed = np.full(
         (*source.shape, source.values.shape[-1] if source.is_rdm else count * (count - 1) // 2),
         np.nan,
     )
     for index in np.ndindex(source.shape):
         if not np.isnan(source.values[index]).all():
-            found[index] = similarity.distances(source, index, metric, "error")
-    return found
+            condensed[index] = similarity.distances(source, index, metric, "error")
+    return condensed
 
 
 def by_subject(given: Sequence[Labelled], metric: str, layout: SubjectLayout) -> xr.DataArray:
@@ -191,7 +194,7 @@ def subject_cells(
 
     labels = {heading: list(dict.fromkeys(table[heading])) for heading in (*kept, "subject")}
     places = [
-        list(map({x: i for i, x in enumerate(own)}.get, table[k])) for k, own in labels.items()
+        list(map({x: i for i, x in enumerate(along)}.get, table[k])) for k, along in labels.items()
     ]
     shape = tuple(map(len, labels.values()))
     return labels, np.ravel_multi_index(np.array(places), shape)
@@ -230,20 +233,20 @@ def _subjects(
             f"subjects has {len(names)} names, but the data have {len(distinct)} RDMs."
         )
     if given is None:
-        found = list(filter(SUBJECT.fullmatch, others))[:1]
+        candidates = list(filter(SUBJECT.fullmatch, others))[:1]
     else:
-        found = [checks.choice("axis of subjects", given, others)]
-    if not found:
+        candidates = [checks.choice("axis of subjects", given, others)]
+    if not candidates:
         # Labels that repeat across scans are the subjects'; a file's name would be each RDM's own.
-        found = [x for x in others if len(set(table[x])) > 1]
-        enough = [x for x in found if _distinct(table, [x, *scans, *kept]) == rows]
-        if found and not enough:
-            raise _unclear(name if _LIST not in found else "Each entry of the data")
-        found = sorted(enough, key=lambda x: len(set(table[x])))[:1] or others[-1:]
-    subjects = table[found[0]] if found else [name] * rows
+        candidates = [x for x in others if len(set(table[x])) > 1]
+        enough = [x for x in candidates if _distinct(table, [x, *scans, *kept]) == rows]
+        if candidates and not enough:
+            raise _unclear(name if _LIST not in candidates else "Each entry of the data")
+        candidates = sorted(enough, key=lambda x: len(set(table[x])))[:1] or others[-1:]
+    subjects = table[candidates[0]] if candidates else [name] * rows
     if "cohort" in others:
         subjects = [f"{a} {b}" for a, b in zip(table["cohort"], subjects, strict=True)]
-    return subjects, [x for x in others if x not in (*found, "cohort")]
+    return subjects, [x for x in others if x not in (*candidates, "cohort")]
 
 
 def _table(given: Sequence[WithAxes], names: Sequence[str] | None) -> tuple[Descriptors, set[str]]:
@@ -264,7 +267,7 @@ def _table(given: Sequence[WithAxes], names: Sequence[str] | None) -> tuple[Desc
     axes = {listed} - {_LIST}
     for source in given:
         cells = np.indices(source.shape).reshape(len(source.shape), int(np.prod(source.shape)))
-        own = {listed: [source.name] * cells.shape[1]}
+        described = {listed: [source.name] * cells.shape[1]}
         for i, (axis, labels) in enumerate(source.axes.items()):
             lists = dict(source.descriptors.get(axis, {}))
             roles = {key: x for key, x in lists.items() if _has_role(key)}
@@ -277,8 +280,8 @@ def _table(given: Sequence[WithAxes], names: Sequence[str] | None) -> tuple[Desc
                     if "name" in lists or len(set(labels)) == len(labels) or not lists
                     else range(len(labels))
                 }
-            own |= {key: [x[j] for j in cells[i]] for key, x in lists.items()}
-        parts.append(own)
+            described |= {key: [x[j] for j in cells[i]] for key, x in lists.items()}
+        parts.append(described)
     if any(part.keys() != parts[0].keys() for part in parts):
         raise InputError("Every subject's data must have the same other axes and descriptors.")
     table = {key: [x for part in parts for x in part[key]] for key in parts[0]}
@@ -316,7 +319,7 @@ def by_model(given: Sequence[Source], listed: bool, names: Sequence[str] | None)
     probed = [set(_PROBED) <= set(x.axes) for x in given]
     if names is not None and not (all(probed) and list(names) == ["layer"]):
         checks.distinct("model_axes", names)
-        free = [x for x, own in zip(given, probed, strict=True) if x.axes and not own]
+        free = [x for x, is_probe in zip(given, probed, strict=True) if x.axes and not is_probe]
         wrong = [x for x in free if len(x.axes) != len(names)]
         if wrong or not any(x.axes for x in given):
             first = (wrong or given)[0]
@@ -324,18 +327,18 @@ def by_model(given: Sequence[Source], listed: bool, names: Sequence[str] | None)
                 f"{first.name} has {len(first.axes)} axes, but model_axes names {len(names)}."
             )
         given = [x.renamed(x.name, names) if x in free else x for x in given]
-    found = []
+    models = []
     for source in given:
-        own = ("model", "models", *[source.name] * (not listed and names is None))
-        split = [axis for axis in source.axes if axis in own][:1]
+        model_axes = ("model", "models", *[source.name] * (not listed and names is None))
+        split = [axis for axis in source.axes if axis in model_axes][:1]
         if split:
             as_text = list(map(str, source.axes[split[0]]))
             source = source.changed(axes={**source.axes, split[0]: as_text})
-        found += source.unstacked(split) if split else [source]
-    checks.distinct("The names of models", [each.name for each in found])
-    for each in found:
+        models += source.unstacked(split) if split else [source]
+    checks.distinct("The names of models", [model.name for model in models])
+    for each in models:
         if taken := {"model", "other_model", "subject"} & set(each.axes):
             raise InputError(
                 f"The model {each.name} cannot have an axis {taken.pop()!r}. Rename it."
             )
-    return found
+    return models

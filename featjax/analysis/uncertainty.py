@@ -246,7 +246,7 @@ def over_runs(matrix: np.ndarray, same_runs: bool = True) -> Estimate:
     the excess is taken off."""
     values, sets, sums, counts, noise = _Pairs.of(matrix, same_runs)
     plain = over_units(values)
-    sizes = [int(own.sum()) for own in sets]
+    sizes = [int(members.sum()) for members in sets]
     if min(max(sizes), len(values)) < FEWEST_UNITS:
         return plain._replace(error=np.array(np.nan))
     if min(sizes) == 1:  # One run against several, which are then the units.

@@ -56,9 +56,9 @@ def path(name: str, value: object) -> Path:
 
 def names(name: str, value: object) -> list[str]:
     members = None if isinstance(value, str) or not np.iterable(value) else list(value)
-    if members is None or any(isinstance(each, list | dict) for each in members):
+    if members is None or any(isinstance(member, list | dict) for member in members):
         raise InputError(f"{name} must be a list of names, not {value!r}.")
-    return [str(each) for each in members]
+    return [str(member) for member in members]
 
 
 def several(value: object) -> list[Any]:
@@ -239,15 +239,15 @@ def _is_missing(label: object) -> bool:
 
 def class_numbers(splits: Mapping[str, tuple[object, int]]) -> tuple[np.ndarray, list[np.ndarray]]:
     """The classes of the first of some (labels, rows), by name, and each one's class numbers."""
-    found = {name: classes(name, labels, rows) for name, (labels, rows) in splits.items()}
-    first, (known, places) = next(iter(found.items()))
+    by_split = {name: classes(name, labels, rows) for name, (labels, rows) in splits.items()}
+    first, (known, places) = next(iter(by_split.items()))
     if len(known) < 2:
         raise InputError(f"{first} holds a single class, {known[0].item()!r}; two are needed.")
     if known.dtype.kind == "f" and len(known) > max(len(places) / 2, 2) and (known % 1).any():
         raise InputError(f"{first} looks continuous, but must name classes. Bin it first.")
     numbers = {label: i for i, label in enumerate(known.tolist())}
     codes = []
-    for name, (labels, places) in found.items():
+    for name, (labels, places) in by_split.items():
         if unseen := [repr(label) for label in labels.tolist() if label not in numbers]:
             raise InputError(f"{name} holds {listing(unseen)}, which {first} lacks.")
         codes.append(np.array([numbers[label] for label in labels.tolist()], np.int32)[places])

@@ -68,9 +68,11 @@ def errors_explained(path: str | Path, what: str) -> Iterator[None]:
     try:
         yield
     except (Exception, SystemExit) as error:
-        own = str(Path(path).expanduser().absolute())
-        lines = [f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == own]
-        if isinstance(error, SyntaxError) and error.filename == own:
+        users_file = str(Path(path).expanduser().absolute())
+        lines = [
+            f.lineno for f in traceback.extract_tb(error.__traceback__) if f.filename == users_file
+        ]
+        if isinstance(error, SyntaxError) and error.filename == users_file:
             lines.append(error.lineno)
         if not lines:
             raise
@@ -83,21 +85,21 @@ def errors_explained(path: str | Path, what: str) -> Iterator[None]:
 
 def fingerprint(path: Path) -> str:
     """A digest of a file, and of the modules beside it that it imports."""
-    files = [path, *(file for own in _neighbours(path).values() for file in own)]
+    files = [path, *(file for files in _neighbours(path).values() for file in files)]
     return hashlib.sha256(b"\0".join(file.read_bytes() for file in files)).hexdigest()
 
 
 def _neighbours(path: Path) -> dict[str, list[Path]]:
     """The files of each module or package beside this file that it imports, directly or not."""
-    found: dict[str, list[Path]] = {}
+    files_by_name: dict[str, list[Path]] = {}
     files = [path]
     for file in files:  # It grows as it is read.
-        for name in sorted(_imported_names(file) - {*found, path.stem, "featjax"}):
+        for name in sorted(_imported_names(file) - {*files_by_name, path.stem, "featjax"}):
             own = [*path.parent.glob(f"{name}.py"), *sorted(path.parent.glob(f"{name}/**/*.py"))]
             if own:
-                found[name] = own
+                files_by_name[name] = own
                 files += own
-    return found
+    return files_by_name
 
 
 def _imported_names(file: Path) -> set[str]:
@@ -114,7 +116,7 @@ def _imported_names(file: Path) -> set[str]:
 def _forget_if_edited(path: Path) -> None:
     """Python would keep a neighbour as it first imported it, or as its bytecode has it."""
     neighbours = _neighbours(path)
-    files = {file: file.read_bytes() for own in neighbours.values() for file in own}
+    files = {file: file.read_bytes() for paths in neighbours.values() for file in paths}
     if any(_loaded.get(file) != content for file, content in files.items()):
         for name, module in list(sys.modules.items()):
             if name.partition(".")[0] in neighbours:
@@ -126,6 +128,6 @@ def _forget_if_edited(path: Path) -> None:
             with contextlib.suppress(OSError):
                 Path(importlib.util.cache_from_source(str(file))).unlink()
         importlib.invalidate_caches()
-    for file in [x for x in _loaded if x.name in {own.name for own in files}]:
+    for file in [x for x in _loaded if x.name in {file.name for file in files}]:
         del _loaded[file]
     _loaded.update(files)

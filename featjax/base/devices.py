@@ -109,8 +109,10 @@ def shard(function: Callable[..., PyTree]) -> jax.stages.Wrapped:
         return jax.jit(function)
     mesh = _shardings()[0].mesh
     specs = _CELLS, _WHOLE
-    each = jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=_CELLS, check_vma=False)
-    return jax.jit(each, in_shardings=_shardings())
+    on_each_device = jax.shard_map(
+        function, mesh=mesh, in_specs=specs, out_specs=_CELLS, check_vma=False
+    )
+    return jax.jit(on_each_device, in_shardings=_shardings())
 
 
 def upload(cells: PyTree, shared: PyTree, sharded: bool) -> tuple[PyTree, PyTree]:

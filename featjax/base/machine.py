@@ -24,19 +24,19 @@ _MEMORY_FILES = (
 
 def cores() -> int:
     """The cores that this process may use, within any quota of CPU time."""
-    own = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min([own or 1, *_quotas()])
+    usable = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min([usable or 1, *_quotas()])
 
 
 @functools.cache
 def _quotas() -> list[int]:
-    found = []
+    quotas = []
     for folder in _cgroups("cpu"):
         old = _words(folder / "cpu.cfs_quota_us") + _words(folder / "cpu.cfs_period_us")
         words = _words(folder / "cpu.max") or old
         if len(words) == 2 and all(map(str.isdigit, words)):
-            found.append(math.ceil(int(words[0]) / int(words[1])))
-    return found
+            quotas.append(math.ceil(int(words[0]) / int(words[1])))
+    return quotas
 
 
 def free_memory() -> int:
@@ -52,14 +52,14 @@ def free_memory() -> int:
 
 def _cgroups(controller: str) -> set[Path]:
     """This process's control group and all above it, since Slurm sets its limits on a parent."""
-    found = {_CGROUPS, _CGROUPS / controller}
+    folders = {_CGROUPS, _CGROUPS / controller}
     for line in _words(_OWN_CGROUPS):
         controllers, _, place = line.partition(":")[2].partition(":")
         if not controllers or controller in controllers.split(","):
-            own = Path(place.lstrip("/"))
+            group = Path(place.lstrip("/"))
             root = _CGROUPS / (controllers and controller)
-            found |= {root / each for each in (own, *own.parents)}
-    return found
+            folders |= {root / folder for folder in (group, *group.parents)}
+    return folders
 
 
 def _words(path: Path) -> list[str]:
@@ -92,7 +92,9 @@ def require_memory(size: float, what: str, fix: str) -> None:
 
 def nearest_existing(path: Path) -> Path:
     """`path`, or the closest of its parents that is there."""
-    return next(each for each in (path, *path.absolute().parents) if os.path.lexists(each))
+    return next(
+        ancestor for ancestor in (path, *path.absolute().parents) if os.path.lexists(ancestor)
+    )
 
 
 def free_disk(folder: Path) -> float:

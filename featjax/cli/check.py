@@ -27,11 +27,11 @@ _WIDTHS = 49, 29, 9, 7, 13
 
 def main(options: argparse.Namespace) -> None:
     kinds = collections.Counter(device.device_kind for device in devices.local())
-    found = ", ".join(f"{count} x {kind}" for kind, count in kinds.items())
+    hardware = ", ".join(f"{count} x {kind}" for kind, count in kinds.items())
     if not devices.on_cpu():  # It is the device that is to be checked, however small the work.
         os.environ["FEATJAX_CPU_KERNEL"] = "0"
     print(f"featjax {featjax.__version__}, JAX {jax.__version__}")
-    print(f"Devices: {found}; {machine.cores()} CPU cores")
+    print(f"Devices: {hardware}; {machine.cores()} CPU cores")
     print(f"Back end: {simulate.simulate(hierarchy(), epochs=0).attrs['backend']}\n")
 
     if options.benchmark:

@@ -34,23 +34,24 @@ def main(options: Namespace) -> None:
     outputs = Outputs("compare", paths)
     saved = options.save_rdms
 
-    own = inputs.options_of(options, options.files)
+    file_options = inputs.options_of(options, options.files)
     files = [
-        inputs.unstack_all(inputs.read(*each)) for each in zip(options.files, own, strict=True)
+        inputs.unstack_all(inputs.read(*source))
+        for source in zip(options.files, file_options, strict=True)
     ]
     everything = align(inputs.with_distinct_names(options.files, files), options.shared)
     everything = list(map(patterns.standardized, everything)) if options.standardize else everything
     if len(everything) < 2 and not saved:
         raise InputError(f"{options.files[0]} holds one representation. Give another to compare.")
     _check_patterns(everything, options)
-    stimuli = next((each.stimuli for each in everything if each.stimuli), None)
+    stimuli = next((array.stimuli for array in everything if array.stimuli), None)
 
-    def as_rdm(each: Labelled) -> np.ndarray:
-        return similarity.distances(each, (), metric, options.constant)
+    def as_rdm(array: Labelled) -> np.ndarray:
+        return similarity.distances(array, (), metric, options.constant)
 
     # They are in one order now. One list of names for all leaves the measures nothing to match.
-    any_rdm = any(each.is_rdm for each in everything)
-    names = stimuli if all(each.stimuli for each in everything) else None
+    any_rdm = any(array.is_rdm for array in everything)
+    names = stimuli if all(array.stimuli for array in everything) else None
     values = {
         x.name: Labelled(x.name, "distances", as_rdm(x), names)
         if any_rdm
@@ -76,7 +77,7 @@ def main(options: Namespace) -> None:
         scores, columns=["a", "b", method, *["low", "high"] * bool(options.bootstrap)]
     )
 
-    given = all(each.is_rdm for each in everything)
+    given = all(array.is_rdm for array in everything)
     title = (
         method
         if method in moments.CKA_METHODS
@@ -98,7 +99,7 @@ def main(options: Namespace) -> None:
             plot, lambda: _figure(matrix.values, rows, columns, title)
         )
     if saved:
-        rdms = {name: as_rdm(each) for name, each in values.items()}
+        rdms = {name: as_rdm(matrix) for name, matrix in values.items()}
         measure = "unknown" if any_rdm else metric
         contents[paths["--save_rdms"]] = rsatoolbox.rdms_file(rdms, stimuli, measure)
     outputs.write(contents)
@@ -107,21 +108,21 @@ def main(options: Namespace) -> None:
 def _check_patterns(everything: Sequence[Labelled], options: Namespace) -> None:
     """Refuses what `analysis` would, but in the command's words and with the stimuli's names."""
     angular = options.metric in moments.ANGULAR and options.method in moments.RDM_METHODS
-    for each in everything:
-        if each.is_rdm or not angular:
+    for array in everything:
+        if array.is_rdm or not angular:
             continue
-        if each.values.shape[1] == 1 and options.metric == "correlation":
+        if array.values.shape[1] == 1 and options.metric == "correlation":
             raise InputError(
-                f"{each.name} has a single unit, and so no correlation distance. If it is a "
+                f"{array.name} has a single unit, and so no correlation distance. If it is a "
                 "condensed RDM, use --kind=distances; otherwise use --metric=euclidean."
             )
-        rows = np.flatnonzero(patterns.is_constant(each.values, options.metric))
-        names = [repr(each.stimuli[i]) if each.stimuli else i + 1 for i in rows]
-        message = patterns.constant_message(each.name, options.metric, names)
+        rows = np.flatnonzero(patterns.is_constant(array.values, options.metric))
+        names = [repr(array.stimuli[i]) if array.stimuli else i + 1 for i in rows]
+        message = patterns.constant_message(array.name, options.metric, names)
         if names and options.constant == "error":
             raise InputError(message.replace("set constant=", "use --constant="))
         if names:
-            print(f"{each.name}: {len(names):,} constant, taken as uncorrelated", file=sys.stderr)
+            print(f"{array.name}: {len(names):,} constant, taken as uncorrelated", file=sys.stderr)
 
 
 def _figure(matrix: np.ndarray, rows: list[str], columns: list[str], title: str) -> "Figure":

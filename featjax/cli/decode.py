@@ -39,9 +39,9 @@ def main(options: Namespace) -> None:
         "neighbours": options.neighbours,
         "balance": options.balance,
     }
-    own, of_labels = inputs.options_of(options, files)
-    layers = inputs.unstack_all(inputs.read(options.activations, own))
-    if any(each.is_rdm for each in layers):
+    of_activations, of_labels = inputs.options_of(options, files)
+    layers = inputs.unstack_all(inputs.read(options.activations, of_activations))
+    if any(array.is_rdm for array in layers):
         raise InputError(f"{options.activations} holds RDMs, but decoding needs activations.")
     problems = _with_labels(layers, options, of_labels)
 
@@ -49,13 +49,13 @@ def main(options: Namespace) -> None:
     for layer, sets, groups in tqdm(
         problems, unit=" layers", leave=False, disable=None, file=sys.stderr
     ):
-        found = analysis.decode(layer, sets, groups=groups, **settings)
-        for name, x in found.items():
+        decoded = analysis.decode(layer, sets, groups=groups, **settings)
+        for name, x in decoded.items():
             shares = x.held_out_accuracy, x.accuracy, x.chance, x.majority
             rows.append([layer.name, name, len(x.classes), *shares])
 
     table = pd.DataFrame(rows, columns=_HEADER)
-    units = " or ".join(dict.fromkeys(x.units for x in found.values()))
+    units = " or ".join(dict.fromkeys(x.units for x in decoded.values()))
     title = f"{'nonlinear' if options.hidden else 'linear'} decoding of {units}"
     print(
         f"{title}, cross-validated, from {'raw' if options.raw else 'standardized'} activations\n"
@@ -76,15 +76,15 @@ def _with_labels(
     """Each layer's labelled rows, their label sets, and `decode`'s groups."""
     layout = Layout(**{k: x for k, x in of_labels.items() if k in ("names", *inputs.OF_ANY_TABLE)})
     column = None if options.groups == "none" else options.groups
-    found = []
+    labelled = []
     for (count, stimuli), alike in itertools.groupby(layers, lambda x: (x.count or 0, x.stimuli)):
         read = read_labels(options.labels, count, stimuli, column, layout, options.shared)
         inputs.say(f"{options.labels}: {read.summary}")
-        for layer in (each.taken(read.rows) for each in alike):
+        for layer in (array.taken(read.rows) for array in alike):
             described = {k: x for k, x in layer.row_descriptors.items() if k not in read.sets}
             layer = dataclasses.replace(layer, descriptors={ROWS: described | read.descriptors})
-            found.append((layer, read.sets, False if options.groups == "none" else read.groups))
-    return found
+            labelled.append((layer, read.sets, False if options.groups == "none" else read.groups))
+    return labelled
 
 
 def _figure(table: pd.DataFrame, title: str) -> "Figure":

@@ -53,8 +53,8 @@ def run(options: Namespace, stem: str, data_kind: str | None, **passed: Any) -> 
     lists = options.models, options.data, getattr(options, "controls", None) or []
     given = list(itertools.chain(*lists))
     left = zip(given, inputs.options_of(options, given), strict=True)
-    of_models, of_data, of_controls = ([next(left) for _ in each] for each in lists)
-    files = [x for each in given if not _is_probe(each) for x in sources.expand(each)]
+    of_models, of_data, of_controls = ([next(left) for _ in texts] for texts in lists)
+    files = [x for source in given if not _is_probe(source) for x in sources.expand(source)]
     checks.distinct("--data", [str(Path(file).resolve()) for file, _ in _files(of_data)])
     if not Path(options.out).suffix:
         options.out = str(Path(options.out, f"{stem}.csv"))
@@ -63,6 +63,11 @@ def run(options: Namespace, stem: str, data_kind: str | None, **passed: Any) -> 
     pairs = out.with_stem(f"{out.stem}_pairs")
     whole = out.with_suffix(".nc")
     figure = out.with_suffix(".png")
+    command = options.command
+    times = _times(options.times)
+    beside = [pairs, whole]
+    if "--plot" not in paths or is_written(figure, command):
+        beside.append(figure)
     output.refuse_inputs("--out", beside, files)
     outputs = Outputs(command, paths, beside)
     plot = paths.get("--plot", figure)
@@ -72,7 +77,9 @@ def run(options: Namespace, stem: str, data_kind: str | None, **passed: Any) -> 
     alone &= not (options.model_axes or passed.get("reweight"))
     models = _flat(_each_file(of_models)) if alone else _models(of_models, bool(options.model_axes))
     kind = {"kind": data_kind} if data_kind else {}
-    data = _data([(source, own | kind) for source, own in of_data], options.data_axes)
+    data = _data(
+        [(source, file_options | kind) for source, file_options in of_data], options.data_axes
+    )
     passed |= {key: getattr(options, key) for key in _SHARED.split()}
     passed |= {"controls": _flat(_each_file(of_controls))} if of_controls else {}
     table = _with_times(analysis.evaluate(models, data, **passed), times, options.time_unit)
@@ -94,7 +101,7 @@ def _is_probe(source: str) -> bool:
 
 
 def _files(given: list[Source]) -> list[Source]:
-    return [(file, own) for source, own in given for file in sources.expand(source)]
+    return [(file, options) for source, options in given for file in sources.expand(source)]
 
 
 def _by_name(read: list[Read]) -> Entries:
@@ -256,6 +263,6 @@ def _figure(table: xr.Dataset, models_are_layers: bool) -> Any:
 
     if models_are_layers:
         table = table.drop_dims("other_model", errors="ignore").rename(model="layer")
-        own = table[[name for name in table if "layer" in table[name].dims]]
-        table = table.assign(own.expand_dims(model=["layers"]))
+        by_layer = table[[name for name in table if "layer" in table[name].dims]]
+        table = table.assign(by_layer.expand_dims(model=["layers"]))
     return comparison_panels(table)

@@ -59,7 +59,7 @@ def main(options: Namespace) -> None:
     sheet = None if str(options.task).lower().endswith(".xlsx") else options.sheet
     layout = Layout(separator=options.separator, encoding=options.encoding, sheet=sheet)
     settings = {name: getattr(options, name) for name in _SETTINGS}
-    found = rules.infer(
+    inference = rules.infer(
         task,
         **_gather(files, task, layout),
         learners=None if options.learners is None else named_learners(options.learners),
@@ -68,7 +68,7 @@ def main(options: Namespace) -> None:
         eta=options.eta,
         cache_dir=options.cache_dir,
     )
-    print("\n".join(map(output.printable, str(found).splitlines())))
+    print("\n".join(map(output.printable, str(inference).splitlines())))
     settings = {name: "unknown" if x is None else x for name, x in settings.items()}
     settings |= {
         "recordings": ", ".join(files),
@@ -76,7 +76,9 @@ def main(options: Namespace) -> None:
         "task": options.task,
         "target_factor": factor,
     }
-    contents = _contents(found, settings | {"networks": found.probability.attrs["networks"]})
+    contents = _contents(
+        inference, settings | {"networks": inference.probability.attrs["networks"]}
+    )
     outputs.write(dict(zip(paths, contents, strict=True)))
     print(f"\nReport: {(folder / 'report.html').absolute()}")
 
@@ -87,7 +89,7 @@ def _gather(files: list[str], task: Task, layout: Layout) -> dict[str, Any]:
     Subjects without a name take their file's. Such files of different kinds are one subject.
     """
     read = {file: read_recordings(file, layout) for file in files}
-    kinds = [kind for own in read.values() for kind in own.values]
+    kinds = [kind for by_subject in read.values() for kind in by_subject.values]
     stems = [Path(file).stem for file in read]
     pairs = math.comb(len(task.items), 2)
     # By subject and then by kind, the values at each time.
@@ -129,42 +131,50 @@ def _gather(files: list[str], task: Task, layout: Layout) -> dict[str, Any]:
 def _as_arguments(
     subjects: dict[str, dict[str, dict[float, np.ndarray]]], pairs: int
 ) -> dict[str, Any]:
-    times = [sorted({time for own in x.values() for time in own}) for x in subjects.values()]
+    times = [
+        sorted({time for by_time in x.values() for time in by_time}) for x in subjects.values()
+    ]
     every = sorted(set().union(*times))
     most = max(map(len, times))
     shared = len(every) <= 2 * most  # Then the gaps cost little, and the result has one time axis.
     times = [every] * len(times) if shared else times
-    found = dict[str, Any]()
-    for kind in dict.fromkeys(kind for own in subjects.values() for kind in own):
+    arguments = dict[str, Any]()
+    for kind in dict.fromkeys(kind for by_kind in subjects.values() for kind in by_kind):
         values = np.full((len(times), max(map(len, times)), pairs if kind == "rdms" else 1), np.nan)
         for i, own in enumerate(x.get(kind, {}) for x in subjects.values()):
             for time, value in own.items():
                 values[i, bisect.bisect_left(times[i], time)] = value
         array = xr.DataArray(values, {"subject": list(subjects)}, ("subject", "time", "pair"))
-        found[kind] = array if kind == "rdms" else array[..., 0]
-    return found | {"epochs": every if shared else times}
+        arguments[kind] = array if kind == "rdms" else array[..., 0]
+    return arguments | {"epochs": every if shared else times}
 
 
-def _contents(found: rules.Inference, settings: dict[str, object]) -> list[bytes]:
+def _contents(inference: rules.Inference, settings: dict[str, object]) -> list[bytes]:
     """The content of each of `_FILES`."""
-    cells = xr.merge([found.probability, found.plausible]).to_dataframe().reset_index()
+    cells = xr.merge([inference.probability, inference.plausible]).to_dataframe().reset_index()
     cells = cells.sort_values("probability", ascending=False, kind="stable")
-    cells = cells[["gamma", "eta", "probability", "plausible"]].assign(fits=found.fits)
+    cells = cells[["gamma", "eta", "probability", "plausible"]].assign(fits=inference.fits)
     table = output.table_file(Path(_FILES[0]), cells)
-    image = style.render(found.figure(), ["png"])["png"]
-    whole = found.subjects.rename({x: f"subject_{x}" for x in ("probability", "fits", "learners")})
-    whole = whole.assign(learners=found.learners)
-    whole = whole.assign(probability=found.probability, plausible=found.plausible, fits=found.fits)
+    image = style.render(inference.figure(), ["png"])["png"]
+    whole = inference.subjects.rename(
+        {x: f"subject_{x}" for x in ("probability", "fits", "learners")}
+    )
+    whole = whole.assign(learners=inference.learners)
+    whole = whole.assign(
+        probability=inference.probability, plausible=inference.plausible, fits=inference.fits
+    )
 
-    best = [name for name in found.subjects if found.subjects[name].dims == ("subject",)]
+    best = [name for name in inference.subjects if inference.subjects[name].dims == ("subject",)]
     results = {
-        "Each subject's best-fitting network": found.subjects[best].to_dataframe().reset_index()
+        "Each subject's best-fitting network": inference.subjects[best].to_dataframe().reset_index()
     }
-    if found.fits:
-        results["The families"] = found.learners.rename("probability").to_dataframe().reset_index()
+    if inference.fits:
+        results["The families"] = (
+            inference.learners.rename("probability").to_dataframe().reset_index()
+        )
     html = page.render(
         title="Which rule?",
-        description=str(found),
+        description=str(inference),
         claims=(),
         results={heading: rows.map(output.cell_text) for heading, rows in results.items()},
         images={"map": image},

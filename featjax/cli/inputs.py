@@ -25,7 +25,7 @@ _ANSWERS = {"yes": True, "true": True, "no": False, "false": False}
 
 def options_of(options: Namespace, files: Sequence[str]) -> list[Json]:
     """Each file's reading options. `--kind=FILE=X` is for one file, and wins over `--kind=X`."""
-    found: list[Json] = [{} for _ in files]
+    by_file: list[Json] = [{} for _ in files]
     for name in _OPTIONS:
         given = [text.rpartition("=") for text in getattr(options, name, None) or ()]
         for file, _, value in sorted(given, key=lambda parts: bool(parts[0])):
@@ -33,10 +33,10 @@ def options_of(options: Namespace, files: Sequence[str]) -> list[Json]:
             if not chosen:
                 raise InputError(f"--{name} names {file!r}, which is not one of the files given.")
             for i in chosen:
-                found[i][name] = (
+                by_file[i][name] = (
                     (value, bool(file)) if name == "stimuli" else _parse_option(name, value)
                 )
-    return found
+    return by_file
 
 
 def _parse_option(name: str, text: str) -> Any:
@@ -96,14 +96,14 @@ def _with_names(source: Labelled, listing: str, even_if_named: bool) -> Labelled
     return replace(source, stimuli=Names(tidy(row.cells[0]) for row in rows))
 
 
-def unstack_all(found: list[Labelled]) -> list[Labelled]:
+def unstack_all(arrays: list[Labelled]) -> list[Labelled]:
     """Each array or RDM by itself."""
-    return [part for each in found for part in (each.unstacked() if each.axes else [each])]
+    return [part for array in arrays for part in (array.unstacked() if array.axes else [array])]
 
 
 def with_distinct_names(paths: Sequence[str], files: list[list[Labelled]]) -> list[Labelled]:
     """Repeated names are told apart by their file, and then by a number."""
-    counts = collections.Counter(each.name for found in files for each in found)
+    counts = collections.Counter(array.name for arrays in files for array in arrays)
     named: dict[str, Labelled] = {}
     for source, found in zip(paths, files, strict=True):
         path = Path(sources.file_of(source))

@@ -22,7 +22,7 @@ def destinations(
     options: Namespace, inputs: Sequence[str], **endings: Collection[str]
 ) -> dict[str, Path]:
     """The output files that the user named, by flag. `Outputs` checks the rest."""
-    found = {}
+    paths_by_flag = {}
     for option, allowed in endings.items():
         if (given := getattr(options, option)) is None:
             continue
@@ -31,14 +31,14 @@ def destinations(
         if path.suffix.lower() not in allowed:
             raise InputError(f"{flag} must end in {' or '.join(allowed)}, but is {given!r}.")
         refuse_inputs(flag, [path], inputs)
-        found[flag] = path
-    return found
+        paths_by_flag[flag] = path
+    return paths_by_flag
 
 
 def refuse_inputs(flag: str, paths: Sequence[Path], inputs: Sequence[str]) -> None:
     """An input may be the result of an earlier command, which could otherwise be replaced."""
     for path in filter(Path.exists, paths):
-        files = (Path(sources.file_of(each)).expanduser() for each in inputs)
+        files = (Path(sources.file_of(source)).expanduser() for source in inputs)
         if any(file.exists() and path.samefile(file) for file in files):
             raise InputError(
                 f"{flag} would write over {path}, which is an input. Choose another name."

@@ -160,14 +160,14 @@ def _list(experiment: str | None) -> None:
 
     from featjax.cli import output
 
-    own = experiment if built_in(experiment) else definition.find(experiment)
-    configs = [configuration.get_config(own, preset) for preset in configuration.PRESETS]
+    listed = experiment if built_in(experiment) else definition.find(experiment)
+    configs = [configuration.get_config(listed, preset) for preset in configuration.PRESETS]
     columns = [dict(configuration.flatten(config)) for config in configs]
-    print(f"{definition.description(own) if isinstance(own, str) else own.description}\n")
+    print(f"{definition.description(listed) if isinstance(listed, str) else listed.description}\n")
     rows = [(key, *(str(column[key]) for column in columns)) for key in columns[0]]
     output.show(pd.DataFrame(rows, columns=["key", *configuration.PRESETS]), names=4)
     print(f"\nThe keys are explained in {definition.config_files().get(experiment, experiment)}")
-    if isinstance(own, str):
+    if isinstance(listed, str):
         print(f"and in {Path(featjax.__file__).parent / 'studies/defaults.py'}")
 
 

@@ -70,8 +70,8 @@ class ImageFolder:
             return None
 
         with ThreadPoolExecutor(machine.cores()) as pool:
-            found = pool.map(problem, self.paths)
-            bar = tqdm(found, "checking", len(self.paths), unit=" images", disable=not progress)
+            outcomes = pool.map(problem, self.paths)
+            bar = tqdm(outcomes, "checking", len(self.paths), unit=" images", disable=not progress)
             if problems := list(filter(None, bar)):
                 raise InputError(f"{checks.listing(problems, 4)}. Mend or remove each.")
 
@@ -124,14 +124,14 @@ def read_images(
     ways = zip(*((x.stem, x.with_suffix(""), x) for x in files), strict=True)
     shortest = next(way for way in ways if len(set(way)) == len(way))
     named = sorted(zip(map(str, shortest), files, strict=True), key=lambda x: natural(x[0]))
-    own = [tidy(name) for name, _ in named]
+    image_names = [tidy(name) for name, _ in named]
     files = [file for _, file in named]
     paths = [root / file for file in files]
     labels = labels or next((root / name for name in _TABLES if (root / name).is_file()), None)
-    sets, found = labels_by_name(labels, own, layout, groups, "image", root)
+    sets, image_groups = labels_by_name(labels, image_names, layout, groups, "image", root)
     if labels is None and len(set(classes := _classes(files))) > 1:
         sets = {"folder": classes}
-    return ImageFolder(paths, own, sets, found, white)
+    return ImageFolder(paths, image_names, sets, image_groups, white)
 
 
 def labels_layout(names: str | None, groups: str | bool | None, **options: Any) -> Layout:
@@ -143,7 +143,7 @@ def labels_layout(names: str | None, groups: str | bool | None, **options: Any) 
 
 def labels_by_name(
     labels: str | os.PathLike[str] | None,
-    own: list[str],
+    stimuli: list[str],
     layout: Layout,
     groups: str | bool | None,
     noun: str,
@@ -159,14 +159,16 @@ def labels_by_name(
     if not sources.is_table(table):
         raise InputError(f"The labels must be a table, such as a .csv file, not {table}.")
     column = groups if isinstance(groups, str) else None
-    read = read_labels(labels, len(own), own, column, layout, holder=f"the {noun}s in {place}")
+    read = read_labels(
+        labels, len(stimuli), stimuli, column, layout, holder=f"the {noun}s in {place}"
+    )
     if not read.by_name:
         raise InputError(
             f"No column of {table} plainly names the {noun}s. Head it 'stimulus', or give it with "
             "names=, or --names."
         )
     sets = read.sets
-    found = read.groups
+    group_labels = read.groups
     # `featjax export` adds these, which are no features of the images.
     if "exemplar" in (index := [x for x in sets if re.fullmatch(r"exemplar|\w+_task", x)]):
         message = f"Left out, as they only index the images: {checks.listing(index)}."
@@ -176,8 +178,8 @@ def labels_by_name(
         repeated = (
             k for k, x in read.descriptors.items() if STIMULUS.fullmatch(k) and len(set(x)) < len(x)
         )
-        found = read.descriptors.get(grouping(read.descriptors) or next(repeated, ""))
-    return sets, found
+        group_labels = read.descriptors.get(grouping(read.descriptors) or next(repeated, ""))
+    return sets, group_labels
 
 
 def _images(root: Path, below: PurePosixPath, above: set[Path]) -> Iterator[PurePosixPath]:

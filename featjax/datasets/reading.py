@@ -154,17 +154,20 @@ def _from_arrays(path: Path, role: str, wanted: str | None) -> tuple[Table, np.n
         if name == wanted or not arrays.ELEMENT.search(name)
     }
     others = [name for name in variables if name != wanted]
-    found = {
+    by_role = {
         key: None if wanted and key == role else _with_names(path, others, key, aliases)
         for key, aliases in _ALIASES.items()
     }
     if wanted is not None:
-        found[role] = checks.choice(f"variable in {path}:", wanted, variables)
-    if found[role] is None:
+        by_role[role] = checks.choice(f"variable in {path}:", wanted, variables)
+    if by_role[role] is None:
         matrices = [
             name
             for name, x in variables.items()
-            if name not in found.values() and x.ndim == 2 and x.size > 1 and x.dtype.kind in "biuf"
+            if name not in by_role.values()
+            and x.ndim == 2
+            and x.size > 1
+            and x.dtype.kind in "biuf"
         ]
         if len(matrices) != 1:
             largest = max(matrices, key=lambda name: variables[name].size, default=None)
@@ -173,29 +176,29 @@ def _from_arrays(path: Path, role: str, wanted: str | None) -> tuple[Table, np.n
                 f"{checks.listing(variables) or 'nothing'}."
                 + (f" Choose one, as in {path}:{largest}." if largest else "")
             )
-        found[role] = matrices[0]
+        by_role[role] = matrices[0]
 
     def matrix(key: str) -> np.ndarray:
-        values = checks.array(f"{found[key]!r} in {path}", variables[found[key] or ""], ndim=2)
+        values = checks.array(f"{by_role[key]!r} in {path}", variables[by_role[key] or ""], ndim=2)
         _LIMIT.check(path, *values.shape)
         return values
 
     def names(key: str, axis: int) -> list[str] | None:
         texts = [name for name, x in variables.items() if x.dtype.kind == "U" and x.size in shape]
-        if not (name := found[key] or _with_names(path, texts, key, _USUAL_NAMES[key])):
+        if not (name := by_role[key] or _with_names(path, texts, key, _USUAL_NAMES[key])):
             return None
-        listed = [str(each) for each in variables[name].flat]
+        listed = [str(entry) for entry in variables[name].flat]
         if len(listed) != shape[axis] and (role, key) != ("inputs", "properties"):
             raise InputError(
-                f"In {path}, {name!r} has {len(listed)} names, but {found[role]!r} has shape "
+                f"In {path}, {name!r} has {len(listed)} names, but {by_role[role]!r} has shape "
                 f"{shape}. Its rows must be the items, and its columns their properties."
             )
-        return listed if found[key] or len(set(listed)) == len(listed) else None
+        return listed if by_role[key] or len(set(listed)) == len(listed) else None
 
     values = matrix(role)
     shape = values.shape
     table = Table(values, names("items", 0), names("properties", 1))
-    return table, matrix("inputs") if role == "targets" and found["inputs"] else None
+    return table, matrix("inputs") if role == "targets" and by_role["inputs"] else None
 
 
 def _with_names(path: Path, names: list[str], key: str, aliases: Sequence[str]) -> str | None:
@@ -208,9 +211,11 @@ def _with_names(path: Path, names: list[str], key: str, aliases: Sequence[str]) 
 
 
 def _input_rows(
-    own: list[str], items: list[str], selected: bool, inputs: object, path: object
+    input_items: list[str], items: list[str], selected: bool, inputs: object, path: object
 ) -> list[int]:
     """The inputs' rows in the order of the items. If those were `selected`, it may hold others."""
-    if not selected and not matching.reordering(own, items):
-        matching.matching_rows(str(inputs), own, str(path), items)  # It names the difference.
-    return matching.selection(str(inputs), own, f"The rows of {path}", items)
+    if not selected and not matching.reordering(input_items, items):
+        matching.matching_rows(
+            str(inputs), input_items, str(path), items
+        )  # It names the difference.
+    return matching.selection(str(inputs), input_items, f"The rows of {path}", items)

@@ -43,7 +43,9 @@ def get_config(experiment: ExperimentOrName, preset: str = DEFAULT_PRESET) -> Co
 def read_file(path: Path, preset: str | None) -> ConfigDict:
     """What `get_config` in a Python file returns; it is given the preset if there is one."""
     function = vars(code.load(path, "config")).get("get_config")
-    if any(path.read_bytes() == own.read_bytes() for own in config_files().values()):
+    if any(
+        path.read_bytes() == built_in_file.read_bytes() for built_in_file in config_files().values()
+    ):
         preset = _preset(DEFAULT_PRESET if preset is None else preset)
     if not callable(function):
         raise InputError(f"The config file {path} must define get_config().")
@@ -81,10 +83,10 @@ def resolve(
         if inner := [name for name in values if name.startswith(f"{key}.")]:
             raise InputError(f"Config key {key!r} is a group; set one of: {', '.join(inner)}.")
         *groups, last = checks.choice("config key", key, values).split(".")
-        own = (defaults[".".join(groups)] if groups else defaults).get_type(last)
-        if own is NoneType:
+        declared = (defaults[".".join(groups)] if groups else defaults).get_type(last)
+        if declared is NoneType:
             raise InputError(f"Config key {key!r} needs a type: use placeholder(float), not None.")
-        return own if own in _KINDS else _kind_of(values[key])
+        return declared if declared in _KINDS else _kind_of(values[key])
 
     given = migrations.given_config(dict(flatten(config)), values)
     given |= {key: _parse_override(text, kind(key)) for key, text in (overrides or {}).items()}

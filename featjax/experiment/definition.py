@@ -106,12 +106,12 @@ def find(experiment: ExperimentOrName) -> NamedExperiment:
     if isinstance(experiment, NamedExperiment):
         return experiment
     if name := built_in(experiment):
-        own = code.load(f"featjax.studies.{name}", "experiment").experiment
-        return NamedExperiment(**vars(own) | {"name": name, "description": description(name)})
+        chosen = code.load(f"featjax.studies.{name}", "experiment").experiment
+        return NamedExperiment(**vars(chosen) | {"name": name, "description": description(name)})
     opened = OpenedFiles()
     if isinstance(experiment, Experiment):
         plan = getattr(experiment.plan, "func", experiment.plan)
-        own = experiment
+        chosen = experiment
         module = inspect.getmodule(plan)
         source = ""
     else:
@@ -120,10 +120,10 @@ def find(experiment: ExperimentOrName) -> NamedExperiment:
         defined = {id(x): x for x in vars(module).values() if isinstance(x, Experiment)}
         if len(defined) != 1 and not isinstance(vars(module).get("experiment"), Experiment):
             raise checks.InputError(f"{experiment} must define experiment = featjax.Experiment(…).")
-        own = next(iter(defined.values())) if len(defined) == 1 else module.experiment
+        chosen = next(iter(defined.values())) if len(defined) == 1 else module.experiment
         source = str(module.__file__)
     file = getattr(module, "__file__", None)
     usual = {"name": Path(file or "experiment").stem, "description": file and module.__doc__}
-    named = {key: getattr(own, key) or value or "" for key, value in usual.items()}
+    named = {key: getattr(chosen, key) or value or "" for key, value in usual.items()}
     digest = code.fingerprint(Path(file)) if file and Path(file).is_file() else ""
-    return NamedExperiment(**vars(own) | named, source=source, code=digest, opened=opened)
+    return NamedExperiment(**vars(chosen) | named, source=source, code=digest, opened=opened)

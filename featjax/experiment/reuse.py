@@ -173,9 +173,9 @@ def _parts(value: object, home: str | None, depth: int, seen: dict[int, object])
 
 def _members(value: object, home: str | None) -> list[object]:
     if isinstance(value, Mapping | xr.Dataset):
-        return [each for pair in value.items() for each in pair]
+        return [member for pair in value.items() for member in pair]
     if isinstance(value, pd.DataFrame):
-        return [value.index, *(each for pair in value.items() for each in pair)]
+        return [value.index, *(member for pair in value.items() for member in pair)]
     if isinstance(value, pd.Series | pd.Index | xr.DataArray):
         return [value.to_numpy(), getattr(value, "index", None)]
     if isinstance(value, list | tuple | np.ndarray):
@@ -190,14 +190,14 @@ def _members(value: object, home: str | None) -> list[object]:
         return _of_function(inner) if inner.__module__ == home else []
     if hasattr(value, "inputs") and hasattr(value, "targets"):  # A task.
         return [value.inputs, value.targets]
-    own = getattr(value, "__module__", None) == home and not inspect.ismodule(value)
-    return list(getattr(value, "__dict__", {}).values()) if own else []
+    is_users = getattr(value, "__module__", None) == home and not inspect.ismodule(value)
+    return list(getattr(value, "__dict__", {}).values()) if is_users else []
 
 
 def _of_function(function: types.FunctionType) -> list[object]:
     codes = [function.__code__]
     for code in codes:  # It grows as it is read.
-        codes += [each for each in code.co_consts if isinstance(each, types.CodeType)]
+        codes += [constant for constant in code.co_consts if isinstance(constant, types.CodeType)]
     names = sorted({name for code in codes for name in code.co_names} & function.__globals__.keys())
     closed = []
     for cell in function.__closure__ or ():

@@ -62,8 +62,8 @@ def _with_slashes(data: xr.Dataset) -> xr.Dataset:
 
 
 def _is_of(header: Json, experiment: NamedExperiment) -> bool:
-    own = experiment.source is not None
-    return (header.get("experiment"), "source" in header) == (experiment.name, own)
+    is_users = experiment.source is not None
+    return (header.get("experiment"), "source" in header) == (experiment.name, is_users)
 
 
 class RunFolder:
@@ -132,8 +132,8 @@ class RunFolder:
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file, not a folder. Use another workdir.")
         if not begun:
-            own = (self.results, self.claims, self.figures, self.report, self.parts)
-            if taken := [path.name for path in own if path.exists()]:
+            contents = (self.results, self.claims, self.figures, self.report, self.parts)
+            if taken := [path.name for path in contents if path.exists()]:
                 raise InputError(
                     f"{self.path} holds {checks.listing(taken)} but no config.json, and a run "
                     "would write over them. Use another workdir."

@@ -110,7 +110,7 @@ def _make(
     made = make(data) if make else {}
     if not isinstance(made, Mapping) or not all(isinstance(x, kind) for x in made.values()):
         raise checks.InputError(f"{what}(data) must return a dict with a {kind.__name__} by name.")
-    return {str(name): each for name, each in made.items()}
+    return {str(name): job_made for name, job_made in made.items()}
 
 
 def run(
@@ -141,13 +141,13 @@ def run(
     progress = checks.flag("progress", progress) and hosts.first
 
     def checked() -> tuple[NamedExperiment, Json, RunFolder, Plan]:
-        found, resolved, folder, plan = prepare(experiment, config, workdir, cache_dir)
+        named, resolved, folder, plan = prepare(experiment, config, workdir, cache_dir)
         machine.require_memory(plan.memory_bytes, "This run", "Use fewer seeds, or smaller sizes.")
         if not folder.results.exists():
             if plan.check:
                 plan.check()
             machine.require_disk(disk_bytes(plan, folder), folder.path)
-        return found, resolved, folder, plan
+        return named, resolved, folder, plan
 
     found, resolved, folder, plan = hosts.together(checked)
 
@@ -155,10 +155,10 @@ def run(
         label = name if hosts.count == 1 else f"{name} (the first of {hosts.count} processes)"
         later = list(plan.jobs)[list(plan.jobs).index(name) + 1 :] if name in plan.jobs else None
         known = later is not None and set(later) <= set(seconds)
-        rest = sum(seconds[each] for each in later or ()) if known else None
+        rest = sum(seconds[later_job] for later_job in later or ()) if known else None
         parts = folder.parts_of(name)
         with contextlib.ExitStack() as stack:
-            if own:
+            if is_users:
                 checked = inputs.checked(job, parts, folder.path)
                 job = hosts.together(lambda: stack.enter_context(checked) if hosts.first else job)
             return engine.execute(job, parts, label if progress else None, hosts, rest)
@@ -168,7 +168,7 @@ def run(
             print(f"{found.name}: {text}", file=sys.stderr)
 
     seconds: dict[str, float] = {}
-    own = found.source is not None
+    is_users = found.source is not None
     inputs = reuse.Inputs(found.code, found.opened, say)
 
     with folder.held_for_run(found, resolved, plan.digest, hosts):
@@ -184,8 +184,8 @@ def run(
                     )
                 say(f"about {duration_text(sum(seconds.values()))} to go in all")
         # A user's results are joined again from their cells, since any step may have been edited.
-        if own or not finished:
-            with found.opened.watching() if own else contextlib.nullcontext():
+        if is_users or not finished:
+            with found.opened.watching() if is_users else contextlib.nullcontext():
                 data = plan.results(sweep)
             keep = folder.require_results if finished else folder.write_results
             hosts.together(lambda: keep(data) if hosts.first else None)
@@ -193,7 +193,7 @@ def run(
         if not hosts.first:
             return once_visible(lambda: _open(folder, found, stored_claims=False))
         result = _open(folder, found, stored_claims=False)
-        if own or not _is_published(folder, result.claims):
+        if is_users or not _is_published(folder, result.claims):
             _publish(folder, result)
     return result
 
@@ -205,18 +205,18 @@ def prepare(
     cache_dir: str | os.PathLike[str] | None,
 ) -> tuple[NamedExperiment, Json, RunFolder, Plan]:
     """The experiment, its resolved config, its folder and its plan, checked. Writes nothing."""
-    found = find(experiment)
-    config = configuration.resolve(found, {} if config is None else config)
-    folder = RunFolder(Path("runs", file_name(found.name)) if workdir is None else workdir)
-    config = folder.with_stored_defaults(found, config)
+    named = find(experiment)
+    config = configuration.resolve(named, {} if config is None else config)
+    folder = RunFolder(Path("runs", file_name(named.name)) if workdir is None else workdir)
+    config = folder.with_stored_defaults(named, config)
     cache = {} if cache_dir is None else {"cache_dir": checks.path("cache_dir", cache_dir)}
-    found.opened.ignored += [str(folder.path.absolute()), str(cache_folder(cache_dir))]
-    with contextlib.nullcontext() if found.source is None else found.opened.watching():
-        made = found.plan(ConfigDict(config | cache))
+    named.opened.ignored += [str(folder.path.absolute()), str(cache_folder(cache_dir))]
+    with contextlib.nullcontext() if named.source is None else named.opened.watching():
+        made = named.plan(ConfigDict(config | cache))
     checks.instance("The result of plan", made, Plan | Job, "a featjax.job or a Plan")
     plan = (made if isinstance(made, Plan) else Plan({"cells": made})).with_defaults()
-    folder.check(found, config, plan.digest)
-    return found, config, folder, plan
+    folder.check(named, config, plan.digest)
+    return named, config, folder, plan
 
 
 def finished_cells(plan: Plan, folder: RunFolder) -> dict[str, np.ndarray]:
@@ -253,26 +253,26 @@ def report(workdir: str | os.PathLike[str], experiment: ExperimentOrName | None 
     return result
 
 
-def _open(folder: RunFolder, found: NamedExperiment | None, stored_claims: bool) -> Result:
+def _open(folder: RunFolder, named: NamedExperiment | None, stored_claims: bool) -> Result:
     header = folder.read_header()
     data = folder.read_results()
     name = header["experiment"]
     config = header["config"]
     source = header.get("source")
-    if found and found.name != name:
+    if named and named.name != name:
         raise checks.InputError(
-            f"{folder.path} holds a run of {name}, not of experiment {found.name}."
+            f"{folder.path} holds a run of {name}, not of experiment {named.name}."
         )
     if source is None:
         checks.choice("experiment", name, config_files())
         if config.get("task", {}).get("path") is not None:
             config = configuration.resolve_stored(name, config)
-    own = None if source is None else found or str(source)
-    result = Result(name, ConfigDict(config), data, [], folder.path, own)
+    to_load = None if source is None else named or str(source)
+    result = Result(name, ConfigDict(config), data, [], folder.path, to_load)
     claims: Any = folder.read_claims() if stored_claims else None
-    if claims is None and isinstance(own, str):
+    if claims is None and isinstance(to_load, str):
         warnings.warn(
-            f"{folder.claims} is missing or damaged. {_not_named_error(folder.path, own)}",
+            f"{folder.claims} is missing or damaged. {_not_named_error(folder.path, to_load)}",
             stacklevel=3,
         )
         claims = []
@@ -315,14 +315,14 @@ def _publish(folder: RunFolder, result: Result) -> None:
             atomic.write_bytes(folder.figure(name, kind), content)
         images[name] = files["png"]
     header = folder.read_header()
-    found = result._definition()
+    defined = result._definition()
     html = page.render(
         title=result.experiment,
-        description=found.description,
+        description=defined.description,
         claims=result.claims,
         results=result.tables(),
         images=images,
-        captions=found.captions or {},
+        captions=defined.captions or {},
         settings={
             "Values used": result.data.attrs,
             "Config": dict(configuration.flatten(header["config"])),
@@ -383,7 +383,7 @@ def dry_run(
     It times a small sample of the work, which takes from seconds to a few minutes. The result has
     `counts`, `seconds`, `memory_bytes` and `disk_bytes`.
     """
-    found, _, folder, plan = prepare(experiment, config, workdir, cache_dir)
+    named, _, folder, plan = prepare(experiment, config, workdir, cache_dir)
     whole = folder.results.exists()
     finished = {name: done | whole for name, done in finished_cells(plan, folder).items()}
     left = plan.workload(finished) if plan.workload else _time_a_sample(plan, finished)
@@ -393,7 +393,7 @@ def dry_run(
     }
     memory = _BASE_BYTES + left.workers * plan.memory_bytes
     return Forecast(
-        f"{found.name}: {plan.summary}",
+        f"{named.name}: {plan.summary}",
         left.counts,
         left.seconds,
         memory,

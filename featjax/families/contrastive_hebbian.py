@@ -268,8 +268,8 @@ class ContrastiveHebbian(Rule):
 
 
 def _is_matrix(layer: Layer) -> bool:
-    own = layer.module
-    dense = isinstance(own, Applied) and type(own.module) is nn.Dense and not own.before
+    module = layer.module
+    dense = isinstance(module, Applied) and type(module.module) is nn.Dense and not module.before
     return dense and not layer.activation and not layer.named("bias")
 
 

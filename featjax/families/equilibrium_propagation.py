@@ -34,8 +34,8 @@ class EquilibriumPropagation(Rule):
         """The terms of E that hold parameters, summed over items. `z` includes the output."""
         terms = zip(layers, [x, *z], z, strict=False)
         if self.hopfield:
-            return -sum(jnp.sum(own * layer.drive(below)) for layer, below, own in terms)
-        return sum(jnp.sum((own - layer(below)) ** 2) / 2 for layer, below, own in terms)
+            return -sum(jnp.sum(activity * layer.drive(below)) for layer, below, activity in terms)
+        return sum(jnp.sum((activity - layer(below)) ** 2) / 2 for layer, below, activity in terms)
 
     def velocity(self, layers: Layers, batch: Batch, beta: Array | float) -> Callable[..., PyTree]:
         def velocity(z: list[Array]) -> list[Array]:
@@ -44,7 +44,10 @@ class EquilibriumPropagation(Rule):
             )(z)
             if not self.hopfield:
                 return pull
-            return [layer.activate(a) - own for layer, a, own in zip(layers, pull, z, strict=True)]
+            return [
+                layer.activate(a) - activity
+                for layer, a, activity in zip(layers, pull, z, strict=True)
+            ]
 
         return velocity
 
@@ -69,10 +72,10 @@ class EquilibriumPropagation(Rule):
         ), state
 
     def measures(self, layers: Layers, state: PyTree, batch: Batch) -> dict[str, Array]:
-        own = first_items(batch)
-        free = self.activities(layers, own.x, own.objective)[1:]
+        sample = first_items(batch)
+        free = self.activities(layers, sample.x, sample.objective)[1:]
         # The phase at −β is the slower, and starts from whatever the free phase left unsettled.
-        velocity = self.velocity(layers, own, -self.beta)
+        velocity = self.velocity(layers, sample, -self.beta)
         return {
             "unsettled": speed_left(velocity, free, settle(velocity, free, self.dt, self.steps))
         }

@@ -25,8 +25,8 @@ class KolenPollack(Rule):
     def apply(
         self, layers: Layers, feedback: Layers, batch: Batch, updates: Layers
     ) -> tuple[Layers, Layers]:
-        def moved(own: Layers) -> Layers:
-            decayed = [layer.map_kernels(lambda w: w - self.decay * w) for layer in own]
+        def moved(weights: Layers) -> Layers:
+            decayed = [layer.map_kernels(lambda w: w - self.decay * w) for layer in weights]
             return optax.apply_updates(decayed, updates)
 
         return moved(layers), moved(feedback)

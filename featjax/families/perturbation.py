@@ -58,7 +58,9 @@ class WeightPerturbation(Rule):
     def update(self, layers: Layers, state: PyTree, batch: Batch) -> tuple[Layers, PyTree]:
         noise = standard_normal(batch.key, layers)
         noisy = jax.tree.map(lambda w, xi: w + self.sigma * xi, layers, noise)
-        before, after = (batch.losses(feedforward(own, batch.x)[-1]) for own in (layers, noisy))
+        before, after = (
+            batch.losses(feedforward(network, batch.x)[-1]) for network in (layers, noisy)
+        )
         return optax.tree.scale(jnp.mean(after - before) / self.sigma, noise), state
 
 

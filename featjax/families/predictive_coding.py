@@ -30,8 +30,8 @@ class PredictiveCoding(Rule):
         return jax.grad(lambda layers: energy(layers, z, batch) / len(batch.x))(layers), state
 
     def measures(self, layers: Layers, state: PyTree, batch: Batch) -> dict[str, Array]:
-        own = first_items(batch)
-        velocity, start = self.dynamics(layers, own)
+        sample = first_items(batch)
+        velocity, start = self.dynamics(layers, sample)
         z = settle(velocity, start, self.dt, self.steps)
         return {"unsettled": speed_left(velocity, start, z)}
 
@@ -40,7 +40,7 @@ def energy(layers: Layers, z: list[Array], batch: Batch, known: Sequence[Array] 
     """F, summed over items. `z` are the hidden activities, and `known` the first predictions."""
     rest = zip(layers[len(known) :], [batch.x, *z][len(known) :], strict=True)
     *predictions, output = *known, *(layer(below) for layer, below in rest)
-    errors = (own - prediction for own, prediction in zip(z, predictions, strict=True))
+    errors = (activity - prediction for activity, prediction in zip(z, predictions, strict=True))
     return sum(jnp.sum(error**2) / 2 for error in errors) + batch.losses(output).sum()
 
 

@@ -17,11 +17,11 @@ def carry_back(layers: Layers, feedback: Layers, batch: Batch) -> Layers:
     z = feedforward(layers, batch.x)
     error = jax.grad(batch.loss)(z[-1])
     gradients = list[Layer]()
-    for layer, own, below in reversed(list(zip(layers, feedback, z, strict=False))):
+    for layer, backward, below in reversed(list(zip(layers, feedback, z, strict=False))):
         drive, to_params = jax.vjp(Layer.drive, layer, below)
         (delta,) = jax.vjp(layer.activate, drive)[1](error)
         gradients.insert(0, to_params(delta)[0])
-        (error,) = jax.vjp(layer.map_kernels(lambda _, b: b, own).drive, below)[1](delta)
+        (error,) = jax.vjp(layer.map_kernels(lambda _, b: b, backward).drive, below)[1](delta)
     return gradients
 
 
@@ -37,7 +37,7 @@ def random_kernels(layers: Layers, key: Array, scale: Array | float) -> Layers:
     def kernel(w: Array, normal: Array) -> Array:
         return scale * glorot(w.shape) * normal
 
-    return [layer.map_kernels(kernel, own) for layer, own in zip(layers, noise, strict=True)]
+    return [layer.map_kernels(kernel, normal) for layer, normal in zip(layers, noise, strict=True)]
 
 
 class RandomFeedback(Rule):
@@ -72,7 +72,7 @@ class DirectFeedback(Rule):
         sent = [error.reshape(len(error), -1) @ b for b in feedback]
         local = zip(layers, z, z[1:], [*sent, error], strict=False)
         return [
-            layer.vjp(below, e.reshape(own.shape))[0] for layer, below, own, e in local
+            layer.vjp(below, e.reshape(activity.shape))[0] for layer, below, activity, e in local
         ], feedback
 
 

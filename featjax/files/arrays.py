@@ -42,8 +42,8 @@ def _before_version_7_3(path: Path, limit: Limit) -> Entries:
             return
         if isinstance(value, MatlabOpaque):
             fields = [x.decode() if isinstance(x, bytes) else x for x in value.flat[0].tolist()]
-            own = fields[0] if name == "None" else name
-            yield own, _matlab_object([x for x in fields if isinstance(x, str)][-1])
+            entry_name = fields[0] if name == "None" else name
+            yield entry_name, _matlab_object([x for x in fields if isinstance(x, str)][-1])
         elif isinstance(value, MatlabFunction | MatlabObject):
             yield name, _matlab_object(getattr(value, "classname", "function handle"))
         elif scipy.sparse.issparse(value):
@@ -51,9 +51,9 @@ def _before_version_7_3(path: Path, limit: Limit) -> Entries:
             yield name, value.toarray()
         elif value.dtype.names:
             for number, element in enumerate(value.T.flat, start=1):
-                own = name if value.size == 1 else f"{name}({number})"
+                entry_name = name if value.size == 1 else f"{name}({number})"
                 for field in value.dtype.names:
-                    yield from walk(f"{own}.{field}", element[field])
+                    yield from walk(f"{entry_name}.{field}", element[field])
         elif value.dtype.kind == "O":  # A cell array.
             if all(np.asarray(cell).dtype.kind == "U" for cell in value.flat):
                 yield name, np.array(["".join(cell.flat) for cell in value.flat], str)
@@ -83,10 +83,10 @@ def _before_version_7_3(path: Path, limit: Limit) -> Entries:
         yield from _or_reason(title, variables(part))
 
 
-def _or_reason(name: str, found: Entries) -> Entries:
+def _or_reason(name: str, entries: Entries) -> Entries:
     """One variable that cannot be read spoils no other."""
     try:
-        yield from list(found)
+        yield from list(entries)
     except InputError:
         raise
     except Exception as error:
@@ -119,8 +119,8 @@ def _version_7_3(path: Path, limit: Limit) -> Entries:
         elif isinstance(node, h5py.Group):
             for field in node:
                 if not field.startswith("#"):
-                    own = f"{name}.{field}".lstrip(".")
-                    yield from _or_reason(own, walk(own, node[field]))
+                    dotted = f"{name}.{field}".lstrip(".")
+                    yield from _or_reason(dotted, walk(dotted, node[field]))
         else:
             limit.check_shape(path, node.shape[::-1])
             values = np.asarray(node[()]).T
@@ -155,13 +155,13 @@ def read_arrays(path: Path, limit: Limit) -> dict[str, np.ndarray]:
         raise
     except Exception as error:  # A damaged file can fail anywhere in these libraries.
         raise InputError(f"{path} is not a readable {path.suffix} file: {error}.") from None
-    found = {name: x for name, x in entries.items() if not isinstance(x, str)}
-    skipped = checks.listing(f"{name!r} ({x})" for name, x in entries.items() if name not in found)
-    if skipped and not any(x.size for x in found.values()):
+    arrays = {name: x for name, x in entries.items() if not isinstance(x, str)}
+    skipped = checks.listing(f"{name!r} ({x})" for name, x in entries.items() if name not in arrays)
+    if skipped and not any(x.size for x in arrays.values()):
         raise InputError(f"{path} holds nothing that can be read, only {skipped}.")
     if skipped:
         warnings.warn(f"In {path}, skipped {skipped}.", stacklevel=4)
-    return found
+    return arrays
 
 
 def _entry(load: Callable[[], object]) -> np.ndarray | str:

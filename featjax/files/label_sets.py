@@ -90,8 +90,8 @@ def read_labels(
     if order is None and size != count:
         raise _mismatch(path, f"{size:,} rows", count)
     places = {i: row for i, row in enumerate(order or range(count)) if row is not None}
-    found = {name: [columns[name][row] for row in places.values()] for name in used}
-    for name, labels in found.items():
+    by_heading = {name: [columns[name][row] for row in places.values()] for name in used}
+    for name, labels in by_heading.items():
         tables.require_one_spelling(path, labels)
         if blank := [i for i, x in zip(places, labels, strict=True) if x in tables.MISSING]:
             where = [stimuli[i] if stimuli else i + 1 for i in blank]
@@ -103,11 +103,11 @@ def read_labels(
         f"{len(sets)} label set{'s' * (len(sets) > 1)} of {size:,} stimuli, matched by "
         f"{'position' if order is None else f'name ({key})'}"
     )
-    chosen = {name: found[name] for name in sets}
+    chosen = {name: by_heading[name] for name in sets}
     descriptors = {name: [columns[name][row] for row in places.values()] for name in described}
     rows = list(places)
     by_name = order is not None
-    return LabelFile(chosen, found.get(groups or ""), rows, summary, by_name, descriptors)
+    return LabelFile(chosen, by_heading.get(groups or ""), rows, summary, by_name, descriptors)
 
 
 def _name_column(
@@ -126,7 +126,9 @@ def _name_column(
         return 0 < known == overlap[heading] and (called or not numbered)
 
     spelt = {key: matching.spelt_alike(values, stimuli) for key, values in columns.items()}
-    overlap = {key: len(set(values) & set(own)) for key, (values, own) in spelt.items()}
+    overlap = {
+        key: len(set(values) & set(names_there)) for key, (values, names_there) in spelt.items()
+    }
     options = [
         key
         for key, values in columns.items()
@@ -178,9 +180,9 @@ def _label_sets(columns: Columns) -> list[str]:
     return sets
 
 
-def _mismatch(path: Path, found: object, count: int) -> InputError:
+def _mismatch(path: Path, held: object, count: int) -> InputError:
     return InputError(
-        f"{path} has {found}, but the activations have {count:,} stimuli (rows). Each stimulus "
+        f"{path} has {held}, but the activations have {count:,} stimuli (rows). Each stimulus "
         "needs one label."
     )
 
@@ -203,7 +205,7 @@ def _array_columns(path: Path, count: int, stimuli: Sequence[str]) -> Columns:
         elif numbers and np.isin(x, (0, 1)).all() and (x.sum(1) == 1).all():
             columns[name] = texts(x.argmax(axis=1))
         elif x.ndim == 2 and len(variables) == 1:
-            columns |= {f"{name} {j}": texts(own) for j, own in enumerate(x.T, start=1)}
+            columns |= {f"{name} {j}": texts(column) for j, column in enumerate(x.T, start=1)}
     if not columns:
         shapes = checks.listing(f"{name} of shape {x.shape}" for name, x in variables.items())
         raise _mismatch(path, shapes or "no array", count)
@@ -215,7 +217,7 @@ def _table_rows(path: Path, count: int, layout: Layout) -> list[Row]:
         path, sources.TABLE_LIMIT, layout, spaces=False, suits=lambda top: len(top) >= min(count, 3)
     )
     words = [row.cells[0].split() for row in rows[-count - 1 :] if len(row.cells) == 1]
-    widths = {len(each) for each in words[-count:]}
+    widths = {len(row_words) for row_words in words[-count:]}
     if (
         delimiter
         and not layout.separator
@@ -271,15 +273,15 @@ def _table_columns(path: Path, count: int, stimuli: Sequence[str], layout: Layou
         header.insert(0, "")  # R leaves the corner out.
     header += [""] * (width - len(header))
     repeated = [
-        (_plain(top), own)
-        for top, own in zip(header, columns, strict=False)
-        if len(set(own)) < len(body)
+        (_plain(top), column)
+        for top, column in zip(header, columns, strict=False)
+        if len(set(column)) < len(body)
     ]
     cornered = width > 1 and not header[0]  # pandas heads its columns 0, 1, ...
     if (
         repeated
         and not (cornered or layout.header or (naming and width > 1))
-        and all(top and top in own for top, own in repeated)
+        and all(top and top in column for top, column in repeated)
     ):
         raise _mismatch(path, f"{len(rows):,} rows of labels and no header", count)
     names = [
@@ -287,7 +289,7 @@ def _table_columns(path: Path, count: int, stimuli: Sequence[str], layout: Layou
         for j, top in enumerate(header[:width], 1)
     ]
     checks.distinct(f"The header of {path}", names)
-    return {name: own for name, own in zip(names, columns, strict=True) if any(own)}
+    return {name: column for name, column in zip(names, columns, strict=True) if any(column)}
 
 
 def _plain(cell: str) -> str:

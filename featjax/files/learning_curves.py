@@ -59,57 +59,62 @@ def read_recordings(source: str | os.PathLike[str], layout: Layout = USUAL) -> R
 
 def _roles(path: Path, names: list[str], what: str) -> dict[str, int]:
     """Where each kind of name is, of those that are there."""
-    found: dict[str, int] = {}
-    each = {k: [j for j, x in enumerate(names) if own.fullmatch(x)] for k, own in _HEADINGS.items()}
+    place_of_role: dict[str, int] = {}
+    matches = {
+        k: [j for j, x in enumerate(names) if pattern.fullmatch(x)]
+        for k, pattern in _HEADINGS.items()
+    }
     # "trials" is the time, unless another name is.
-    each["time"] = [j for j in each["time"] if j not in each["trials"]] or each["time"]
-    each["trials"] = [j for j in each["trials"] if j not in each["time"] and each["accuracy"]]
-    for role, places in each.items():
+    matches["time"] = [j for j in matches["time"] if j not in matches["trials"]] or matches["time"]
+    matches["trials"] = [
+        j for j in matches["trials"] if j not in matches["time"] and matches["accuracy"]
+    ]
+    for role, places in matches.items():
         if len(places) > 1:
             named = checks.listing(repr(names[j]) for j in places)
             raise InputError(f"{path} has several {what}s for the {role}: {named}. Keep one.")
         if places:
-            found[role] = places[0]
-    if "time" not in found:
+            place_of_role[role] = places[0]
+    if "time" not in place_of_role:
         raise InputError(
             f"{path} needs a {what} called epoch, time or day, but has {checks.listing(names)}."
         )
-    return found
+    return place_of_role
 
 
 def _from_arrays(path: Path) -> Recorded:
     variables = arrays.read_arrays(path, sources.array_limit())
     names = [name.rpartition(".")[2] for name in variables]
-    found = {k: list(variables.values())[j] for k, j in _roles(path, names, "variable").items()}
-    if not found.keys() & {"error", "accuracy", "rdms"}:
+    by_role = {k: list(variables.values())[j] for k, j in _roles(path, names, "variable").items()}
+    if not by_role.keys() & {"error", "accuracy", "rdms"}:
         raise InputError(
             f"{path} needs error, accuracy or rdms, but has {checks.listing(variables)}."
         )
-    times = checks.array(f"The times in {path}", found["time"].squeeze(), missing=True)
+    times = checks.array(f"The times in {path}", by_role["time"].squeeze(), missing=True)
     if times.ndim not in (1, 2):
         raise InputError(f"The times in {path} must be (time,) or (subject, time).")
-    for own in np.atleast_2d(times):
-        require_increasing(own[~np.isnan(own)], f"The times in {path}")
+    for row in np.atleast_2d(times):
+        require_increasing(row[~np.isnan(row)], f"The times in {path}")
     length = times.shape[-1]
-    subjects = {"subject": texts(found["subject"])} if "subject" in found else {}
+    subjects = {"subject": texts(by_role["subject"])} if "subject" in by_role else {}
 
     def by_subject(kind: str) -> xr.DataArray:
-        x = checks.array(f"{kind} in {path}", found[kind].squeeze(), missing=True)
+        x = checks.array(f"{kind} in {path}", by_role[kind].squeeze(), missing=True)
         square = x.ndim > 2 and x.shape[-1] == x.shape[-2]
-        own = () if kind != "rdms" else ("item", "other_item") if square else ("pair",)
-        x = x[None] if x.ndim == len(own) + 1 else x
+        last_dims = () if kind != "rdms" else ("item", "other_item") if square else ("pair",)
+        x = x[None] if x.ndim == len(last_dims) + 1 else x
         count = len(subjects.get("subject", x))
-        if x.shape[: x.ndim - len(own)] != (count, length):
+        if x.shape[: x.ndim - len(last_dims)] != (count, length):
             raise InputError(
-                f"{kind} in {path} has shape {found[kind].shape}, but must be ([subject,] time"
-                f"{', pair' * bool(own)}), with {length} times."
+                f"{kind} in {path} has shape {by_role[kind].shape}, but must be ([subject,] time"
+                f"{', pair' * bool(last_dims)}), with {length} times."
             )
-        return xr.DataArray(x, subjects, ("subject", "time", *own))
+        return xr.DataArray(x, subjects, ("subject", "time", *last_dims))
 
-    items = texts(found["items"]) if "items" in found else None
-    values = {kind: by_subject(kind) for kind in found if kind in ("error", "accuracy", "rdms")}
-    if "trials" in found:
-        values["trials"] = xr.DataArray(found["trials"].squeeze())
+    items = texts(by_role["items"]) if "items" in by_role else None
+    values = {kind: by_subject(kind) for kind in by_role if kind in ("error", "accuracy", "rdms")}
+    if "trials" in by_role:
+        values["trials"] = xr.DataArray(by_role["trials"].squeeze())
     return Recorded(times, values, items)
 
 
@@ -159,16 +164,18 @@ def _from_table(path: Path, layout: Layout) -> Recorded:
     rank = pd.Series(subject).groupby(subject).cumcount().to_numpy()
     times = np.full((len(subjects), rank.max() + 1), np.nan)
     times[subject, rank] = when
-    for name, own in zip(subjects, times, strict=True):
-        require_increasing(own[~np.isnan(own)], f"The times{f' of {name}' * named} in {path}")
+    for name, subject_times in zip(subjects, times, strict=True):
+        require_increasing(
+            subject_times[~np.isnan(subject_times)], f"The times{f' of {name}' * named} in {path}"
+        )
     shape = times.shape
     coords = {"subject": list(subjects)} if named else {}
-    found = dict[str, xr.DataArray]()
+    recordings = dict[str, xr.DataArray]()
     items = None
     for kind in curves:
-        found[kind] = xr.DataArray(np.full(shape, np.nan), coords, ("subject", "time"))
+        recordings[kind] = xr.DataArray(np.full(shape, np.nan), coords, ("subject", "time"))
         given = tables.numbers(body, [roles[kind]], delimiter, place, True)
-        found[kind].values[subject, rank] = given[:, 0]
+        recordings[kind].values[subject, rank] = given[:, 0]
     if pairs:
         ends = [[tidy(name) for name in match.groups()] for match in pairs.values()]
         checks.distinct(f"The header of {path}", [" vs ".join(sorted(x)) for x in ends])
@@ -178,5 +185,5 @@ def _from_table(path: Path, layout: Layout) -> Recorded:
         given = tables.numbers(body, list(pairs), delimiter, place, True)[:, i != j]
         places = (i * (2 * len(items) - i - 3) // 2 + j - 1)[i != j]
         values[subject[:, None], rank[:, None], places] = given
-        found["rdms"] = xr.DataArray(values, coords, ("subject", "time", "pair"))
-    return Recorded(times, found, items)
+        recordings["rdms"] = xr.DataArray(values, coords, ("subject", "time", "pair"))
+    return Recorded(times, recordings, items)

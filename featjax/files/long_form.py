@@ -123,8 +123,8 @@ def _header(
         return exact or [j for j, x in enumerate(row.cells) if x.casefold() == heading.casefold()]
 
     def fit(index: int) -> tuple[int, bool]:
-        found = sum(bool(matches(heading, rows[index])) for heading in headings)
-        return found, len(rows[index].cells) >= len(headings)
+        matched = sum(bool(matches(heading, rows[index])) for heading in headings)
+        return matched, len(rows[index].cells) >= len(headings)
 
     start = max(range(min(len(rows), _HEADER_ROWS)), key=fit)
     columns = []

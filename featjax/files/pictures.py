@@ -91,9 +91,12 @@ def _as_shown(image: Image.Image, profile: bytes | None) -> Image.Image:
     image = image if image.mode in _PROFILED else image.convert("RGB")
     if profile and profile[16:20].decode("latin-1") == _PROFILED[image.mode]:
         with contextlib.suppress(OSError, ImageCms.PyCMSError):  # Viewers ignore a damaged one.
-            own = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-            if "sRGB" not in ImageCms.getProfileDescription(own):
+            source_profile = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+            if "sRGB" not in ImageCms.getProfileDescription(source_profile):
                 srgb = ImageCms.createProfile("sRGB")
-                image = ImageCms.profileToProfile(image, own, srgb, outputMode="RGB") or image
+                image = (
+                    ImageCms.profileToProfile(image, source_profile, srgb, outputMode="RGB")
+                    or image
+                )
     image = image.convert("RGB")
     return Image.composite(image, Image.new("RGB", image.size, "white"), alpha) if alpha else image

@@ -59,12 +59,12 @@ def read(
     if probe_folders.is_probe(path := checks.path("source", source)):
         return read_probe(path, probe_folders.STATES)
     files = sources.expand(str(path))
-    return [found for file in files for found in _read_file(file, kind, axis, layout)]
+    return [array for file in files for array in _read_file(file, kind, axis, layout)]
 
 
 def read_probe(probe: Path, states: Sequence[str]) -> list[Labelled]:
     name = probe_folders.model_name(probe)
-    found = [
+    layers = [
         Labelled(
             name, x.kind, x.values[None, None], x.stimuli, {"state": [state], "layer": [layer]}
         )
@@ -72,9 +72,9 @@ def read_probe(probe: Path, states: Sequence[str]) -> list[Labelled]:
         for layer, file in probe_folders.layers(probe / state).items()
         for x in _read_file(f"{file}:activations", "activations", 0, Layout())
     ]
-    if not found:
+    if not layers:
         raise InputError(f"The probe in {probe} has saved no layers yet. Run it again.")
-    return found
+    return layers
 
 
 def _read_file(source: str, kind: str | None, axis: int | None, layout: Layout) -> list[Labelled]:
@@ -86,9 +86,9 @@ def _read_file(source: str, kind: str | None, axis: int | None, layout: Layout) 
         return [_from_table(path, kind, axis, layout)]
     variables = arrays.read_arrays(path, sources.array_limit())
     if wanted in (None, "*", *rsatoolbox.VARIABLES) and (
-        own := rsatoolbox.read(path, variables, names)
+        toolbox_rdms := rsatoolbox.read(path, variables, names)
     ):
-        return [conversion.as_labelled(own.name, own, declared=kind)]
+        return [conversion.as_labelled(toolbox_rdms.name, toolbox_rdms, declared=kind)]
     groups = _candidates(variables, kind not in (None, "activations"), wanted)
     if not groups:
         holds = checks.listing(map(repr, variables)) or "nothing"
@@ -98,7 +98,7 @@ def _read_file(source: str, kind: str | None, axis: int | None, layout: Layout) 
             f"{path} holds several arrays: {checks.listing(groups, 12)}. Choose as in "
             f"{path}:{next(iter(groups))}, or take them all with '{path}:*'."
         )
-    found = []
+    labelled = []
     for group in (
         groups if wanted is None else sources.matching_names(path, wanted, groups, "variable")
     ):
@@ -106,24 +106,24 @@ def _read_file(source: str, kind: str | None, axis: int | None, layout: Layout) 
             name = _title(variables, key) or (
                 key if wanted or len(groups[group]) > 1 else path.stem
             )
-            found.append(_from_variable(path, variables, key, kind, axis, names).renamed(name))
-    return found
+            labelled.append(_from_variable(path, variables, key, kind, axis, names).renamed(name))
+    return labelled
 
 
 def _from_table(path: Path, kind: str | None, axis: int | None, layout: Layout) -> Labelled:
     values, *names = read_table(path, sources.TABLE_LIMIT, True, layout)
-    rows, columns = (each and list(map(tidy, each)) for each in names)
-    found = conversion.from_table(
+    rows, columns = (candidate and list(map(tidy, candidate)) for candidate in names)
+    labelled = conversion.from_table(
         str(path), values, rows, columns, axis, declared=kind, option=OF_A_FILE
     )
-    if not found.is_rdm and np.isnan(values).any():
+    if not labelled.is_rdm and np.isnan(values).any():
         i, j = np.argwhere(np.isnan(values))[0]
         raise InputError(
             f"{path} has no value for stimulus {rows[i] if rows else int(i + 1)!r}, unit "
             f"{columns[j] if columns else int(j + 1)!r}. Drop it, or give the number that it "
             "stands for with missing=, or --missing. For an RDM, use --kind=distances."
         )
-    return _require_all_pairs(found).renamed(path.stem)
+    return _require_all_pairs(labelled).renamed(path.stem)
 
 
 def _from_variable(
@@ -139,8 +139,8 @@ def _from_variable(
     named = "distances" if _DISTANCES.search(key) else _SIMILARITIES.search(key) and "similarities"
     kind = kind_of(where, x, declared=kind, stated=named, option=OF_A_FILE)
     lists = {name: values for name, values in variables.items() if name != key}
-    if (own := f"stimuli{key.removeprefix('rdmutv')}") in lists and key.startswith("rdmutv"):
-        lists = {"stimuli": lists[own]}  # Meadows keeps a list for each participant.
+    if (names_key := f"stimuli{key.removeprefix('rdmutv')}") in lists and key.startswith("rdmutv"):
+        lists = {"stimuli": lists[names_key]}  # Meadows keeps a list for each participant.
     elif siblings := {
         k: v
         for k, v in lists.items()
@@ -149,33 +149,38 @@ def _from_variable(
         lists = siblings | groupings(lists) if names is None else lists
     if axis is None and names is not False:
         axis = _named_axis(lists, x.shape, kind, names)
-    found = _require_all_pairs(conversion.from_array(where, checks.numbers(where, x), kind, axis))
-    if not found.is_rdm:
-        checks.patterns(where, found.values.reshape(-1, found.values.shape[-1]))
-    return with_descriptors(path, _with_times(found, variables), lists, names)
+    labelled = _require_all_pairs(
+        conversion.from_array(where, checks.numbers(where, x), kind, axis)
+    )
+    if not labelled.is_rdm:
+        checks.patterns(where, labelled.values.reshape(-1, labelled.values.shape[-1]))
+    return with_descriptors(path, _with_times(labelled, variables), lists, names)
 
 
-def _with_times(found: Labelled, variables: Variables) -> Labelled:
+def _with_times(source: Labelled, variables: Variables) -> Labelled:
     """A list called time or times labels the one axis that is as long."""
     lists = [
         x for k, x in variables.items() if re.fullmatch(r"(?i)times?", k) and x.dtype.kind in "iuf"
     ]
-    fitting = [(axis, x) for x in lists for axis, own in found.axes.items() if x.size == len(own)]
+    fitting = [
+        (axis, x) for x in lists for axis, labels in source.axes.items() if x.size == len(labels)
+    ]
     if len(fitting) != 1 or len(np.unique(times := fitting[0][1])) < times.size:
-        return found
+        return source
     axes = dict(
-        ("time", times.ravel().tolist()) if x[0] == fitting[0][0] else x for x in found.axes.items()
+        ("time", times.ravel().tolist()) if x[0] == fitting[0][0] else x
+        for x in source.axes.items()
     )
-    return dataclasses.replace(found, axes=axes)
+    return dataclasses.replace(source, axes=axes)
 
 
-def _require_all_pairs(found: Labelled) -> Labelled:
-    if found.count is None:
+def _require_all_pairs(source: Labelled) -> Labelled:
+    if source.count is None:
         raise InputError(
-            f"{found.name} has {found.values.shape[-1]:,} entries, which is neither a square RDM "
+            f"{source.name} has {source.values.shape[-1]:,} entries, which is neither a square RDM "
             "nor the n(n − 1)/2 entries of a condensed one. Or use --kind=activations."
         )
-    return found
+    return source
 
 
 def _named_axis(

@@ -147,7 +147,7 @@ def _shape(sample: list[str], delimiters: str) -> tuple[str, int]:
     # Between tabs, a space is part of a name such as "rat 1", though it would add a number.
     if "\t" in delimiters and _fit(sample, "\t") > 0:
         delimiters = delimiters.replace(" ", "")
-    delimiter = max(delimiters, key=lambda each: _fit(sample, each))
+    delimiter = max(delimiters, key=lambda candidate: _fit(sample, candidate))
     widths = [len(row.cells) for row in _tidy(_split(sample, delimiter))]
     return delimiter, statistics.median_low(widths or [0])
 
@@ -287,11 +287,12 @@ def _check_formulas(path: Path, sheet: "Worksheet") -> None:
     """A program that writes formulas may leave their values for a spreadsheet to work out."""
     with sheet._get_source() as source:  # openpyxl shows either formulas or values, never both.
         cells = source.read()
-    for found in re.finditer(rb"<(?:\w+:)?f[ >/]", cells):
+    for formula in re.finditer(rb"<(?:\w+:)?f[ >/]", cells):
         start = max(
-            cells.rfind(tag, max(found.start() - 300, 0), found.start()) for tag in (b"<c ", b":c ")
+            cells.rfind(tag, max(formula.start() - 300, 0), formula.start())
+            for tag in (b"<c ", b":c ")
         )
-        cell = cells[start : cells.find(b"c>", found.start())]
+        cell = cells[start : cells.find(b"c>", formula.start())]
         if b't="str"' not in cell and not re.search(rb"[<:]v>[^<]", cell):
             place = re.search(rb'r="(\w+)"', cell)
             raise InputError(

@@ -53,7 +53,7 @@ def rdms_file(rdms: Mapping[str, ArrayLike], stimuli: Sequence[str] | None, meas
     if not isinstance(rdms, Mapping) or not rdms:
         raise checks.InputError("rdms must be a dict from names to RDMs, with at least one.")
     given = [conversion.as_labelled(f"rdms[{name!r}]", x, "distances") for name, x in rdms.items()]
-    if any(each.shape or not each.is_rdm or each.count is None for each in given):
+    if any(source.shape or not source.is_rdm or source.count is None for source in given):
         raise checks.InputError("Each entry of rdms must be one whole RDM.")
     if stimuli is not None:  # They name the stimuli of those that have no names, and set the order.
         order = Labelled("stimuli", "distances", given[0].values, stimuli)  # type: ignore[arg-type]
@@ -62,8 +62,8 @@ def rdms_file(rdms: Mapping[str, ArrayLike], stimuli: Sequence[str] | None, meas
             *(dataclasses.replace(x, stimuli=x.stimuli or order.stimuli) for x in given),
         ]
     ordered = matching.align(given)
-    vectors = [each.at(()) for each in ordered[-len(rdms) :]]
-    stimuli = next((each.stimuli for each in ordered if each.stimuli), None)
+    vectors = [source.at(()) for source in ordered[-len(rdms) :]]
+    stimuli = next((source.stimuli for source in ordered if source.stimuli), None)
     lists: dict[str, dict[str, Sequence[str]]] = {
         "descriptors": {},
         "rdm_descriptors": {"name": list(rdms)},

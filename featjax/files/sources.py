@@ -43,21 +43,21 @@ def is_table(path: Path) -> bool:
 
 def matching_names(path: Path, wanted: str, names: Collection[str], what: str) -> list[str]:
     """The names that `wanted` lists, with commas between them and * for any text."""
-    found = []
+    matched = []
     for pattern in [wanted] if wanted in names else wanted.split(","):
         matches = [name for name in names if name == pattern or fnmatch.fnmatchcase(name, pattern)]
         if not matches:
             held = checks.listing(map(repr, names), 12)
             raise InputError(f"{path} has no {what} {pattern!r}. It has {held}.")
-        found += matches
-    return list(dict.fromkeys(found))
+        matched += matches
+    return list(dict.fromkeys(matched))
 
 
 def expand(source: str) -> list[str]:
     """The files of a folder, or those that match a pattern, with 2 before 10; or else `source`."""
     path = Path(source).expanduser()
     if path.is_dir():
-        found = [
+        files = [
             str(x) for x in path.iterdir() if x.is_file() and not _BESIDE_DATA.fullmatch(x.name)
         ]
     elif path.exists() or not any(
@@ -66,7 +66,7 @@ def expand(source: str) -> list[str]:
         return [source]
     else:
         pattern, colon, variable = path.name.partition(":")
-        found = [each + colon + variable for each in glob.glob(str(path.with_name(pattern)))]  # noqa: PTH207
-    if not found:
+        files = [match + colon + variable for match in glob.glob(str(path.with_name(pattern)))]  # noqa: PTH207
+    if not files:
         raise InputError(f"There is no file in {source}.")
-    return sorted(found, key=natural)
+    return sorted(files, key=natural)

@@ -159,9 +159,9 @@ def _chosen_columns(
 ) -> Table:
     """The user's columns. Of the others, only the one with the rows' names is looked at."""
     asked = layout.columns or ()
-    headings = {x.strip().casefold() for each in asked for x in (each, *each.split(":"))}
+    headings = {x.strip().casefold() for choice in asked for x in (choice, *choice.split(":"))}
     fits = [len(headings & {cell.casefold() for cell in row.cells}) for row in rows[:40]]
-    if all(end.strip().isdecimal() for each in asked for end in each.split(":")):
+    if all(end.strip().isdecimal() for choice in asked for end in choice.split(":")):
         header, body = _header(path, without_notes(rows, delimiter), 0, layout)
     else:
         start = int(np.argmax(fits))
@@ -212,15 +212,17 @@ def _without_summaries(path: Path, table: Table) -> Table:
             continue
         lines = np.delete(np.moveaxis(table.values, axis, 0), called[1 - axis], axis=1)
         rest = np.delete(lines, called[axis], axis=0)
-        found = [i for i in called[axis] if rest.size and _is_summary(lines[i], rest)]
+        summaries = [i for i in called[axis] if rest.size and _is_summary(lines[i], rest)]
         # "mean" and "sum" are words in norms too, but a last "Total" is no item.
-        found += [i for i in called[axis] if i == len(names) - 1 and "total" in names[i].lower()]
-        if found := sorted(set(found)):
-            left = checks.listing(repr(names[i]) for i in found)
+        summaries += [
+            i for i in called[axis] if i == len(names) - 1 and "total" in names[i].lower()
+        ]
+        if summaries := sorted(set(summaries)):
+            left = checks.listing(repr(names[i]) for i in summaries)
             message = f"Left out the {side} {left} of {path}, which sums up the others."
             warnings.warn(message, Note, stacklevel=3)
-            sides[axis] = [name for i, name in enumerate(names) if i not in found]
-            values = np.delete(values, found, axis)
+            sides[axis] = [name for i, name in enumerate(names) if i not in summaries]
+            values = np.delete(values, summaries, axis)
     return Table(values, *sides)
 
 
@@ -419,9 +421,9 @@ def numbers(
 
     def refuse(texts: set[str], problem: str) -> InputError:
         row, j = next((row, j) for row in body for j in columns if row.cells[j] in texts)
-        found = f"holds {row.cells[j][:40]!r}, {problem}" if row.cells[j] else "is empty"
+        cause = f"holds {row.cells[j][:40]!r}, {problem}" if row.cells[j] else "is empty"
         fix = " If such cells stand for a number, give it as missing=." * (row.cells[j] in MISSING)
-        return InputError(f"{place(row, j)} {found}. Every value must be a plain number.{fix}")
+        return InputError(f"{place(row, j)} {cause}. Every value must be a plain number.{fix}")
 
     grid = [[row.cells[j] for j in columns] for row in body]
     if all(PLAIN.fullmatch("".join(row)) for row in grid):
@@ -460,12 +462,12 @@ PLAIN = re.compile(r"[0-9eE+.-]*")
 
 def whole_numbers(cells: list[str]) -> list[int] | None:
     """The cells, if they are whole numbers that all differ. NumPy saves 1 as 1.000e+00."""
-    found = []
+    parsed = []
     for cell in cells:
         if not (PLAIN.fullmatch(cell) and is_number(cell) and float(cell).is_integer()):
             return None
-        found.append(int(float(cell)))
-    return found if len(set(found)) == len(found) else None
+        parsed.append(int(float(cell)))
+    return parsed if len(set(parsed)) == len(parsed) else None
 
 
 def is_mirrored(rows: list[Row], margin: int) -> bool:
@@ -479,8 +481,10 @@ def _cells_of(body: list[Row], column: int) -> list[str]:
 
 def counts_rows(body: list[Row], column: int) -> bool:
     """Whether this column counts the rows, in any order."""
-    found = whole_numbers(_cells_of(body, column))
-    return found is not None and len(found) > 2 and max(found) - min(found) == len(found) - 1
+    numbers = whole_numbers(_cells_of(body, column))
+    return (
+        numbers is not None and len(numbers) > 2 and max(numbers) - min(numbers) == len(numbers) - 1
+    )
 
 
 def counter_columns(header: list[str], body: list[Row], first: int, width: int) -> list[int]:

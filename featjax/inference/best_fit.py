@@ -46,8 +46,8 @@ def best_fit(
     finely = design._replace(times=tuple((kind, tuple(times)) for kind in recorded))
     at_data, curves = (lab.record(library, setup, x, rng) for x in (design, finely))
     for kind, y in recorded.items():
-        own = at_data[kind][0].astype(float)
-        centred = own - own.mean()
+        predicted = at_data[kind][0].astype(float)
+        centred = predicted - predicted.mean()
         gain = max(np.vdot(centred, y - y.mean()), 0) / (np.vdot(centred, centred) or 1)
-        curves[kind] = gain * (curves[kind][0] - own.mean()) + y.mean()
+        curves[kind] = gain * (curves[kind][0] - predicted.mean()) + y.mean()
     return BestFit(setup, curves)

@@ -87,7 +87,9 @@ class Estimator:
         mixes = {tuple(dict(x.times)): x for x in distinct}
         self._designs += [x for x in mixes.values() if x not in self._designs]
         self._slots: dict[str, int] = {}
-        for kind, times in sorted(each for design in self._designs for each in design.times):
+        for kind, times in sorted(
+            recorded for design in self._designs for recorded in design.times
+        ):
             self._slots[kind] = min(max(self._slots.get(kind, 0), len(times)), MOST_SLOTS)
         key = hashlib.sha256(repr((_VERSION, lab, self._designs)).encode()).hexdigest()[:24]
         self._path = prior.folder(cache) / f"estimator-{key}" / "weights.npz"
@@ -104,20 +106,24 @@ class Estimator:
     def weights(self) -> Arrays:
         if stored := atomic.read_arrays(self._path):
             return stored
-        found = self.library
+        networks = self.library
         with locked_entry(self._path.parent, {"slots": self._slots}, worker.check):
             if not (weights := atomic.read_arrays(self._path)):
-                atomic.write_arrays(self._path, weights := self._learn(found))
+                atomic.write_arrays(self._path, weights := self._learn(networks))
         return weights
 
     def answer(self, recorded: dict[str, np.ndarray], design: Design) -> Answers:
         """For one subject's (time, value) recordings."""
-        own = {kind: values[None] for kind, values in recorded.items()}
-        summary = Summary(self._slots, self.weights["basis"])(own, design, np.random.default_rng(0))
-        found = posterior.answers(self.weights, summary, self._prior.space.shape)
-        constant = not all(standardise(values).any() for values in own.values())
+        batch = {kind: values[None] for kind, values in recorded.items()}
+        summary = Summary(self._slots, self.weights["basis"])(
+            batch, design, np.random.default_rng(0)
+        )
+        answered = posterior.answers(self.weights, summary, self._prior.space.shape)
+        constant = not all(standardise(values).any() for values in batch.values())
         return Answers(
-            found.family[0], found.cells[0], found.doubts[0] + [np.inf if constant else 0, 0]
+            answered.family[0],
+            answered.cells[0],
+            answered.doubts[0] + [np.inf if constant else 0, 0],
         )
 
     def objection(self, subject: Answers) -> str | None:
@@ -168,8 +174,8 @@ class Estimator:
             drawn = rng.choice(count, 3 * _BATCH, p=chance * among / (chance @ among))
             return self._lab.draw(found, drawn, design.end, rng).take(slice(_BATCH))
 
-        def recorded(own: Setups, design: Design, rng: np.random.Generator) -> Recorded:
-            return self._lab.record(found, own, design, rng)
+        def recorded(drawn: Setups, design: Design, rng: np.random.Generator) -> Recorded:
+            return self._lab.record(found, drawn, design, rng)
 
         rng = np.random.default_rng(0)
         basis = np.zeros((0, 0), "f4")
@@ -183,20 +189,22 @@ class Estimator:
         def to_train(span: engine.Span) -> Examples:
             rng = np.random.default_rng([1, span[0]])
             design = self._design(span[0])
-            own = setups(~held_out, design, rng)
-            values = recorded(own, design, rng)
-            labels = family[own.network].astype(np.int32)
+            drawn = setups(~held_out, design, rng)
+            values = recorded(drawn, design, rng)
+            labels = family[drawn.network].astype(np.int32)
             spoil(values, rows := range(int(_SPOILED * len(labels))), rng)
             labels[rows] = -1
-            return Examples(summary(values, design, rng), labels, cell[own.network])
+            return Examples(summary(values, design, rng), labels, cell[drawn.network])
 
         def to_calibrate(span: engine.Span) -> tuple[np.ndarray, Answers]:
             """Each group is one network in one setup: the case in which subjects add the least."""
             rng = np.random.default_rng([2, span[0]])
             members = []
-            own = setups(held_out, max(self._designs, key=lambda x: x.end or 0), rng)
+            drawn = setups(held_out, max(self._designs, key=lambda x: x.end or 0), rng)
             for design in map(self._design, rng.integers(2**31, size=_SUBJECTS[-1])):
-                timed = own._replace(end=np.full_like(own.end, design.end)) if design.end else own
+                timed = (
+                    drawn._replace(end=np.full_like(drawn.end, design.end)) if design.end else drawn
+                )
                 features = summary(
                     recorded(timed, design, rng), design, np.random.default_rng(span)
                 )
@@ -204,7 +212,7 @@ class Estimator:
             # Of the cells, only the mean of each size of group is needed.
             means = np.cumsum([x.cells for x in members], axis=0)[np.subtract(_SUBJECTS, 1)]
             families, _, doubts = (np.stack(x, axis=1) for x in zip(*members, strict=True))
-            return own.network, Answers(
+            return drawn.network, Answers(
                 families, means.swapaxes(0, 1) / np.c_[list(_SUBJECTS)], doubts
             )
 
@@ -226,7 +234,7 @@ class Estimator:
                 examples, len(prior.families), prior.space.shape, calls, counter.update
             )
             tested = [(x, counter.update())[0] for _, x in engine.in_order(to_calibrate, groups)]
-        networks = np.concatenate([own for own, _ in tested])
+        networks = np.concatenate([rows for rows, _ in tested])
         answers = Answers(*map(np.concatenate, zip(*(x for _, x in tested), strict=True)))
         true_cell = np.ravel_multi_index(cell[networks].T, prior.space.shape)
         calibration = _calibration(answers, family[networks], true_cell)
@@ -271,7 +279,9 @@ def _family_powers(logs: Float[np.ndarray, "group family"], truth: np.ndarray) -
     weights = 1 / np.bincount(truth)[truth]
 
     def loss(numbers: np.ndarray) -> float:
-        own = log_softmax(numbers[0] * logs + numbers[1:], axis=1)[np.arange(len(truth)), truth]
-        return 1e-3 * np.sum(numbers**2) - np.average(own, weights=weights)
+        of_truth = log_softmax(numbers[0] * logs + numbers[1:], axis=1)[
+            np.arange(len(truth)), truth
+        ]
+        return 1e-3 * np.sum(numbers**2) - np.average(of_truth, weights=weights)
 
     return optimize.minimize(loss, np.eye(1 + logs.shape[1])[0]).x

@@ -266,13 +266,13 @@ def pool(
         if objection
     ]
     fits = 2 * len(reasons) < len(subjects)
-    used = [each for each, x in zip(subjects, objections, strict=True) if not (fits and x)]
-    found = estimator.pool(used)
-    apart = sum(_rules_out(estimator, each, found.rules.argmax()) for each in used)
-    if fits and 3 * apart >= len(used) and found.families.argmax() == 0:
+    used = [subject for subject, x in zip(subjects, objections, strict=True) if not (fits and x)]
+    pooled = estimator.pool(used)
+    apart = sum(_rules_out(estimator, subject, pooled.rules.argmax()) for subject in used)
+    if fits and 3 * apart >= len(used) and pooled.families.argmax() == 0:
         fits = False
         reasons.append(f"the subjects do not share a rule, as {apart} of them rule out the best")
-    return found, fits, reasons
+    return pooled, fits, reasons
 
 
 def _rules_out(estimator: Estimator, subject: Answers, cell: np.intp) -> bool:
@@ -294,11 +294,11 @@ def _result(
     probability = xr.DataArray(pooled.rules, prior.space.coords, name="probability", attrs=about)
     plausible = probability.copy(data=levels(pooled.rules) < LEVEL).rename("plausible")
     learners = xr.DataArray(pooled.families, {"learner": list(prior.families)}, name="learners")
-    families, rules = zip(*(estimator.pool([each]) for each in answers), strict=True)
+    families, rules = zip(*(estimator.pool([answer]) for answer in answers), strict=True)
     subjects = _fitted(prior, lab, estimator, pooled, data, designs).assign(
         probability=(("subject", "gamma", "eta"), np.array(rules)),
         learners=(("subject", "learner"), np.array(families)),
-        fits=("subject", [estimator.objection(each) is None for each in answers]),
+        fits=("subject", [estimator.objection(answer) is None for answer in answers]),
     )
     subjects = subjects.assign_coords(prior.space.coords | {"learner": list(prior.families)})
     return Inference(
@@ -328,13 +328,13 @@ def _fitted(
     able = functools.lru_cache(1)(functools.partial(usable, library))
     for i, design in enumerate(designs):
         times = smooth[smooth <= data.last(i)] / data.last(i)
-        found = best_fit(
+        fitted = best_fit(
             library, lab, able(design.end) * (chances + 1e-12), data.of(i), design, times
         )
         setups.append(
-            (found.setup.network[0], found.setup.metric[0], found.setup.end[0] / data.last(i))
+            (fitted.setup.network[0], fitted.setup.metric[0], fitted.setup.end[0] / data.last(i))
         )
-        for kind, curve in found.curves.items():
+        for kind, curve in fitted.curves.items():
             curves[kind][i, : len(times)] = curve
     networks, metrics, paces = map(np.array, zip(*setups, strict=True))
     gamma, eta = np.where(family[networks], np.nan, prior.space.rules(library.place[networks]))
@@ -349,9 +349,9 @@ def _fitted(
     variables: dict[str, object] = {name: ("subject", values) for name, values in best.items()}
     time = "epoch" if shared else "record"
     for kind, given in data.values.items():
-        own, dims = (slice(None), ("pair",)) if kind == "rdms" else (0, ())
-        variables[kind] = ("subject", time, *dims), given[..., own]
-        variables[f"fitted_{kind}"] = ("subject", "fitted_epoch", *dims), curves[kind][..., own]
+        entries, dims = (slice(None), ("pair",)) if kind == "rdms" else (0, ())
+        variables[kind] = ("subject", time, *dims), given[..., entries]
+        variables[f"fitted_{kind}"] = ("subject", "fitted_epoch", *dims), curves[kind][..., entries]
     epochs = data.times if shared else (("subject", time), data.times)
     return xr.Dataset(
         variables, {"subject": data.subjects, "epoch": epochs, "fitted_epoch": smooth}

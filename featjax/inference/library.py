@@ -144,13 +144,13 @@ class Observer:
     def timed(self, draws: Draws) -> tuple[float, float]:
         """The seconds to compile, and those for each weight of a network in each epoch."""
         rows = np.arange(self.chunk_size) % len(draws.seed)
-        found = []
+        seconds = []
         for ticks in 1, 1, 4:
             began = time.process_time()
             epochs = np.full(len(rows), ticks * _TICKS)
             self(draws.take(rows)._replace(epochs=epochs, horizon=1e-4 * epochs))
-            found.append(time.process_time() - began)
-        return found[0] - found[1], found[2] / (4 * _TICKS * len(rows) * self.weights)
+            seconds.append(time.process_time() - began)
+        return seconds[0] - seconds[1], seconds[2] / (4 * _TICKS * len(rows) * self.weights)
 
     def __call__(self, draws: Draws) -> Arrays:
         """The fields of a `Library`. A chunk is fastest if its networks need about the same
@@ -161,20 +161,20 @@ class Observer:
         for rows in (np.flatnonzero(simulated == x) for x in np.unique(simulated)):
             chunks += np.split(rows, range(self.chunk_size, len(rows), self.chunk_size))
         for rows in chunks:
-            own = draws.take(rows)
-            epochs = _RECORDS * math.ceil(own.epochs.max() / _TICKS)
-            numbers = self._prior.numbers(self._kind, own)
-            rate = own.horizon / epochs[-1]
+            chunk = draws.take(rows)
+            epochs = _RECORDS * math.ceil(chunk.epochs.max() / _TICKS)
+            numbers = self._prior.numbers(self._kind, chunk)
+            rate = chunk.horizon / epochs[-1]
             if isinstance(self._kind.learner.rule, ContrastiveHebbian):
                 numbers["eta"] = numbers["eta"] * rate / self._prior.rate
             with np.errstate(all="ignore"):  # Divergence is a result.
                 run = self._by_simulator if simulated[rows[0]] else self._by_trainer
-                behaviour, layers = run(own, numbers, rate, epochs)
+                behaviour, layers = run(chunk, numbers, rate, epochs)
                 for number, patterns in enumerate(layers):
                     about = {"kind": self._number, "layer": number}
                     parts.append(
                         _summary(behaviour, patterns[:, :, self._prior.items])
-                        | {"place": own.place, "scale": own.scale, "horizon": own.horizon}
+                        | {"place": chunk.place, "scale": chunk.scale, "horizon": chunk.horizon}
                         | {name: np.full(len(rate), value) for name, value in about.items()}
                     )
         return Library.joined(parts)._asdict()
@@ -219,14 +219,14 @@ class Observer:
         )
         simulator.warm_up(self.chunk_size)
         cells = numbers["gamma"], numbers["eta"], self._start_seeds(draws), rate, draws.scale
-        found = simulator(Cells(*cells))
-        layers = [found[name].astype("f4", copy=False) for name in kept]
+        simulated = simulator(Cells(*cells))
+        layers = [simulated[name].astype("f4", copy=False) for name in kept]
         if dynamics != "steady":
             inputs = task.inputs.astype("f4")
             _, *layers = itertools.accumulate((w.mT for w in layers), np.matmul, initial=inputs)
         *hidden, outputs = layers
         behaviour = readouts(task, outputs)
-        behaviour[..., 0] = found[error] / np.sum(task.targets**2)
+        behaviour[..., 0] = simulated[error] / np.sum(task.targets**2)
         return behaviour, hidden
 
     def _variables(self, model: nn.Module, draws: Draws) -> PyTree:
@@ -297,13 +297,13 @@ def stored_bytes(prior: Prior) -> int:
 
 def _parts(prior: Prior, cache: Path) -> list[tuple[Path, int, slice]]:
     """Each file, its kind, and which of that kind's networks it holds."""
-    found = []
+    parts = []
     for kind, count in enumerate(prior.counts):
         size = _CHUNK * -(-count // (_CHUNK * _PARTS))
         for start in range(0, count, size):
             path = prior.folder(cache) / f"{kind:03d}-{start:07d}.npz"
-            found.append((path, kind, slice(start, min(start + size, count))))
-    return found
+            parts.append((path, kind, slice(start, min(start + size, count))))
+    return parts
 
 
 def missing(prior: Prior, cache: Path) -> int:
@@ -333,9 +333,9 @@ def seconds(priors: Sequence[Prior], cache: Path) -> float:
             observer = Observer(prior, kind)
             if way not in costs:
                 costs[way] = observer.timed(draws)
-            start, each = costs[way]
+            start, per_weight = costs[way]
             rows = np.r_[tuple(rows for _, rows in group)]
-            total += start + each * observer.weights * draws.epochs[rows].sum()
+            total += start + per_weight * observer.weights * draws.epochs[rows].sum()
     return total
 
 
@@ -362,11 +362,11 @@ def _read(prior: Prior, cache: Path, progress: bool) -> Library:
         path, kind, rows = parts[span[0]]
         if stored := atomic.read_arrays(path):
             return stored, 0
-        found = Observer(prior, kind)(_draws(prior, kind).take(rows))
-        atomic.write_arrays(path, found)
-        return found, rows.stop - rows.start
+        simulated = Observer(prior, kind)(_draws(prior, kind).take(rows))
+        atomic.write_arrays(path, simulated)
+        return simulated, rows.stop - rows.start
 
-    found = []
+    pieces = []
     with contextlib.ExitStack() as stack:
         if left:
             require_room(cache, stored_bytes(prior) * left / total, "the library")
@@ -374,6 +374,6 @@ def _read(prior: Prior, cache: Path, progress: bool) -> Library:
         label = "library" if left and progress else None
         counter = stack.enter_context(bar(label, total, total - left, "networks"))
         for _, (arrays, fresh) in engine.in_order(work, len(parts)):
-            found.append(arrays)
+            pieces.append(arrays)
             counter.update(fresh)
-    return Library.joined(found)
+    return Library.joined(pieces)

@@ -123,7 +123,7 @@ class Lab:
     def record(
         self, library: Library, setups: Setups, design: Design, rng: np.random.Generator
     ) -> Recorded:
-        found = {}
+        recorded = {}
         for kind, times in design.times:
             places = np.interp(setups.end[:, None] * times, TIMES, np.arange(len(TIMES)))
             if kind == "rdms":
@@ -136,8 +136,8 @@ class Lab:
             values += size.astype("f4")[:, None, None] * _drift(
                 values.shape, setups.correlation, rng
             )
-            found[kind] = _counted(values, setups, design, rng) if kind == "accuracy" else values
-        return found
+            recorded[kind] = _counted(values, setups, design, rng) if kind == "accuracy" else values
+        return recorded
 
     def _rdms(
         self, library: Library, setups: Setups, places: np.ndarray, rng: np.random.Generator
@@ -153,22 +153,24 @@ class Lab:
         patterns = (_at(library.roots, networks, places) * size).take(entry, axis=-1)
         gram = patterns @ patterns
         # A correlation centres each pattern. In a mixture of the units, the mean is about 0.
-        own = (setups.metric == METRICS.index("correlation")) & (setups.neurons == 0)
-        means = _at(library.means, networks[own], places[own]) * size[own]
-        gram[own] -= means[..., None] * means[..., None, :]
+        is_centred = (setups.metric == METRICS.index("correlation")) & (setups.neurons == 0)
+        means = _at(library.means, networks[is_centred], places[is_centred]) * size[is_centred]
+        gram[is_centred] -= means[..., None] * means[..., None, :]
         mixed = setups.neurons > 0
         gram[mixed] = _sampled(patterns[mixed], setups.take(mixed), rng)
 
         i, j = (x[list(self.pairs)] for x in np.triu_indices(items, 1))
         lengths = np.diagonal(gram, axis1=-2, axis2=-1)
         products = gram.reshape(*places.shape, -1).take(i * items + j, axis=-1)
-        found = lengths.take(i, axis=-1) + lengths.take(j, axis=-1) - 2 * products
+        distances = lengths.take(i, axis=-1) + lengths.take(j, axis=-1) - 2 * products
         plain = setups.metric == 0
         angular = setups.metric >= METRICS.index("correlation")
-        found[plain] = np.sqrt(np.maximum(found[plain], 0))
+        distances[plain] = np.sqrt(np.maximum(distances[plain], 0))
         lengths = np.sqrt(np.maximum(lengths[angular], 1e-30))
-        found[angular] = np.clip(1 - products[angular] / lengths[..., i] / lengths[..., j], 0, 2)
-        return found
+        distances[angular] = np.clip(
+            1 - products[angular] / lengths[..., i] / lengths[..., j], 0, 2
+        )
+        return distances
 
 
 def lasting(library: Library, networks: np.ndarray) -> np.ndarray:
@@ -226,8 +228,8 @@ def _sampled(patterns: np.ndarray, setups: Setups, rng: np.random.Generator) -> 
     identity = np.eye(patterns.shape[-1], dtype="f4")
     mixing = _drift(patterns.shape, 1.0 - setups.resampled, rng)
     mixed = patterns @ (identity + spread * 0.5**0.5 * mixing)
-    own, with_signal = (_drift(patterns.shape, setups.correlation, rng) for _ in range(2))
-    half = spread * noise * (patterns @ with_signal + noise * 0.5**0.5 * own)
+    independent, with_signal = (_drift(patterns.shape, setups.correlation, rng) for _ in range(2))
+    half = spread * noise * (patterns @ with_signal + noise * 0.5**0.5 * independent)
     floor = setups.biased[:, None, None, None] * noise**2 * identity
     return mixed @ mixed.mT + half + half.mT + floor
 

@@ -147,11 +147,11 @@ def train(
     )
 
     def loss(weights: PyTree, x: Array, family: Array, cell: Array) -> Array:
-        logits, own, along = _forward(weights, x, shape)
+        logits, log_density, along = _forward(weights, x, shape)
         for i, logs in enumerate(along):
-            own += jnp.sum(logs * jax.nn.one_hot(cell[:, i], shape[i])[:, None], axis=-1)
+            log_density += jnp.sum(logs * jax.nn.one_hot(cell[:, i], shape[i])[:, None], axis=-1)
         which = optax.softmax_cross_entropy_with_integer_labels(logits, family % (families + 1))
-        return jnp.mean(which - (family == 0) * jax.nn.logsumexp(own, axis=-1))
+        return jnp.mean(which - (family == 0) * jax.nn.logsumexp(log_density, axis=-1))
 
     def step(state: PyTree, batch: PyTree) -> tuple[PyTree, None]:
         changes, moments = optimizer.update(jax.grad(loss)(state[0], *batch), state[1], state[0])

@@ -105,12 +105,12 @@ class RuleSpace:
     def cell(self, gamma: float, eta: float) -> tuple[int, int] | None:
         """The cell that holds this rule; None if it lies outside them all."""
         edges = self.rules(np.repeat(np.arange(max(self.shape) + 1)[:, None] - 0.5, 2, axis=1))
-        found = []
-        for value, own, size in zip((gamma, eta), edges, self.shape, strict=True):
-            if not own[0] - 1e-12 <= value <= own[size] + 1e-12:
+        indices = []
+        for value, axis_edges, size in zip((gamma, eta), edges, self.shape, strict=True):
+            if not axis_edges[0] - 1e-12 <= value <= axis_edges[size] + 1e-12:
                 return None
-            found.append(int(np.searchsorted(own[1:size], value)))
-        return found[0], found[1]
+            indices.append(int(np.searchsorted(axis_edges[1:size], value)))
+        return indices[0], indices[1]
 
 
 def _between(centres: np.ndarray, places: np.ndarray) -> np.ndarray:
@@ -266,13 +266,13 @@ class Prior:
     def numbers(self, kind: Kind, draws: Draws) -> dict[str, np.ndarray]:
         """Each network's value of each of the rule's numbers."""
         ranges = numbers_of(kind.learner.rule)
-        found = {}
+        drawn = {}
         for (name, given), uniform in zip(ranges.items(), draws.numbers.T, strict=True):
             values = np.ravel(given)
-            found[name] = values[(uniform * len(values)).astype(int)]
+            drawn[name] = values[(uniform * len(values)).astype(int)]
         if not kind.family:
-            found["gamma"], found["eta"] = self.space.rules(draws.place)
-        return found
+            drawn["gamma"], drawn["eta"] = self.space.rules(draws.place)
+        return drawn
 
     @property
     def settings(self) -> Json:
@@ -461,7 +461,7 @@ def _usual_kinds(
         names = [checks.choice("activation, for this task,", activation, names)]
     known = None if hidden is None else settings.hidden_widths(hidden)
     members = _built_in_members()
-    families = tuple(dict.fromkeys(each.family for each in members))
+    families = tuple(dict.fromkeys(group.family for group in members))
     kinds = []
     for each, name in itertools.product(members, names):
         counts = _of_known_widths(each, members, name, known) if known else each.counts
@@ -476,16 +476,16 @@ def _usual_kinds(
 
 
 def _of_known_widths(
-    own: _Members, members: Sequence[_Members], activation: str, known: tuple[int, ...]
+    group: _Members, members: Sequence[_Members], activation: str, known: tuple[int, ...]
 ) -> dict[tuple[int, ...], int]:
     """Its networks of that depth, all with those widths; or a few, if its family has none."""
 
-    def count(each: _Members) -> int:
-        return sum(n for x, n in each.counts.items() if (len(x) > 1) == (len(known) > 1))
+    def count(other: _Members) -> int:
+        return sum(n for x, n in other.counts.items() if (len(x) > 1) == (len(known) > 1))
 
-    kin = [x for x in members if x.family == own.family and activation in x.activations]
-    found = count(own) if any(map(count, kin)) else _FEWEST_OF_A_FAMILY
-    return {known: found} if found else {}
+    kin = [x for x in members if x.family == group.family and activation in x.activations]
+    networks = count(group) if any(map(count, kin)) else _FEWEST_OF_A_FAMILY
+    return {known: networks} if networks else {}
 
 
 def _spans_plane(rule: Rule) -> bool:
@@ -514,15 +514,17 @@ def _given_kinds(
     kinds = []
     digests = []
     checks.distinct("The list of families", families)
-    for family, own in enumerate([members, *([x] for x in others.values())]):
-        for learner in own:
+    for family, family_learners in enumerate([members, *([x] for x in others.values())]):
+        for learner in family_learners:
             if learner.learning_rate is not None:
                 raise InputError(
                     f"The learner {families[family]!r} has a learning_rate, which is for single "
                     "trials. Leave it out; infer's own learning_rate gives a known rate."
                 )
             scales = init_scale if learner.init_scale is None else learner.init_scale
-            share = 1 / 16 if family else 1 / len(own) / (16 if learner.hidden[1:] else 1)
+            share = (
+                1 / 16 if family else 1 / len(family_learners) / (16 if learner.hidden[1:] else 1)
+            )
             kind = Kind(family, learner, _scales(learner.hidden, scales), share)
             widths = *learner.hidden, len(task.properties)
             bias = not kind.is_linear_settling

@@ -64,7 +64,7 @@ class Recordings(NamedTuple):
         shares = np.round(self.times_of(subject) / last, 4)
         counted = self.trials is not None and "accuracy" in rows
         return Design(
-            tuple((kind, tuple(shares[own].tolist())) for kind, own in rows.items()),
+            tuple((kind, tuple(shares[kind_rows].tolist())) for kind, kind_rows in rows.items()),
             tuple(map(int, self.trials[subject, rows["accuracy"]])) if counted else (),  # type: ignore[index]
             None if horizon is None else round(float(last / horizon), 4),
         )
@@ -83,40 +83,40 @@ def checked_recordings(
     names = {}
     pairs = np.zeros(0, int)
     for kind in KINDS:
-        if (own := _padded(given.get(kind))) is None:
+        if (recorded := _padded(given.get(kind))) is None:
             continue
         if kind == "rdms":
-            values[kind], names[kind], pairs = _rdms(task, own, times, items)
+            values[kind], names[kind], pairs = _rdms(task, recorded, times, items)
         else:
-            values[kind], names[kind] = _curves(kind, own, times)
+            values[kind], names[kind] = _curves(kind, recorded, times)
     if not values:
         raise InputError("Give error, accuracy or rdms.")
     first = next((kind for kind in values if names[kind]), next(iter(values)))
     subjects = names[first] or [str(i + 1) for i in range(len(values[first]))]
     checks.distinct("The list of subjects", subjects)
     counts = _trials(trials, values.get("accuracy"))
-    for kind, own in values.items():
-        order = reordering(names[kind], subjects) if names[kind] else list(range(len(own)))
-        if order is None or len(own) != len(subjects):
+    for kind, recorded in values.items():
+        order = reordering(names[kind], subjects) if names[kind] else list(range(len(recorded)))
+        if order is None or len(recorded) != len(subjects):
             a, b = (checks.listing(names[k] or ()) or len(values[k]) for k in (first, kind))
             raise InputError(
                 f"{first} and {kind} must have the same subjects, not {a} and {b}. Fill what a "
                 "subject lacks with NaN."
             )
-        if times.ndim == 2 and (len(times) != len(own) or order != sorted(order)):
+        if times.ndim == 2 and (len(times) != len(recorded) or order != sorted(order)):
             raise InputError(f"epochs must have a row for each subject, in the order of {kind}.")
-        values[kind] = own[order]
+        values[kind] = recorded[order]
         counts = counts[order] if kind == "accuracy" and counts is not None else counts
-    found = Recordings(times, subjects, values, counts, pairs)
+    recordings = Recordings(times, subjects, values, counts, pairs)
     for i, subject in enumerate(subjects):
         whose = f"Subject {subject}'s" if len(subjects) > 1 else "The"
-        for kind, rows in (found.rows(i) or {"recordings": np.zeros(0, int)}).items():
+        for kind, rows in (recordings.rows(i) or {"recordings": np.zeros(0, int)}).items():
             name = f"{whose} {_NAMES.get(kind, kind)}"
             if len(rows) < FEWEST_TIMES:
                 raise InputError(f"{name} must cover {FEWEST_TIMES} times, not {len(rows)}.")
-            if np.isnan(found.times_of(i)[rows]).any():
+            if np.isnan(recordings.times_of(i)[rows]).any():
                 raise InputError(f"{name} has a value where epochs has no time.")
-    return found
+    return recordings
 
 
 def _padded(given: object) -> object:
@@ -128,10 +128,10 @@ def _padded(given: object) -> object:
     if len(set(map(len, given))) < 2:
         return given
     try:
-        each = [np.asarray(x, float) for x in given]
+        arrays = [np.asarray(x, float) for x in given]
         most = max(map(len, given))
-        ends = [np.full((most - len(x), *x.shape[1:]), np.nan) for x in each]
-        return np.array(list(map(np.concatenate, zip(each, ends, strict=True))))
+        ends = [np.full((most - len(x), *x.shape[1:]), np.nan) for x in arrays]
+        return np.array(list(map(np.concatenate, zip(arrays, ends, strict=True))))
     except (TypeError, ValueError):  # The checks that follow name the argument.
         return given
 
@@ -144,8 +144,8 @@ def _times(epochs: object) -> np.ndarray:
         or (times.ndim == 1 and np.isnan(times).any())
     ):
         raise InputError("epochs must be finite times, or a row of them for each subject.")
-    for own in np.atleast_2d(times):
-        require_increasing(own[~np.isnan(own)])
+    for row in np.atleast_2d(times):
+        require_increasing(row[~np.isnan(row)])
     if (times < 0).any():
         raise InputError(
             f"Times count from the start of learning, so none can be {np.nanmin(times):g}."
@@ -221,7 +221,7 @@ def _rdms(
     task: Task, given: object, times: np.ndarray, items: Sequence[str] | None
 ) -> tuple[np.ndarray, list[str] | None, np.ndarray]:
     if isinstance(given, list | tuple) and given and all(hasattr(x, "stimuli") for x in given):
-        given = _stack([as_labelled("rdms", each, "distances") for each in given])
+        given = _stack([as_labelled("rdms", entry, "distances") for entry in given])
     if not isinstance(given, Labelled | xr.DataArray):
         given = checks.array("rdms", given, missing=True)
     bare = isinstance(given, np.ndarray)
@@ -254,10 +254,10 @@ def _rdms(
 def _stack(rdms: Sequence[Labelled]) -> Labelled:
     """RDMs of the same items, in any order, along a new first axis."""
     together = align(rdms)
-    if len({each.shape for each in together}) > 1:
+    if len({source.shape for source in together}) > 1:
         raise InputError("The RDMs in a list must have the same shape.")
     first = together[0]
-    values = np.stack([each.values for each in together])
+    values = np.stack([source.values for source in together])
     return Labelled(
         "rdms", first.kind, values, first.stimuli, {"stack": range(len(rdms)), **first.axes}
     )

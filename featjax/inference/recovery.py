@@ -144,8 +144,8 @@ class Recovery:
 
     def load(self) -> None:
         """Makes or reads the library, the estimators and the fresh learners. Call it first."""
-        for each in self._estimators.values():
-            _ = each.weights
+        for estimator in self._estimators.values():
+            _ = estimator.weights
         parts = list[Arrays]()
         enough = False
         while not enough:
@@ -164,10 +164,10 @@ class Recovery:
 
     def _rows_by_rule(self) -> np.ndarray:
         """(rule, subject). All of a rule's subjects have the same layer recorded."""
-        found = self._learners
-        depth = np.array([len(x.learner.hidden) for x in self._fresh.kinds])[found.kind]
-        rule = np.unique(found.place[:, 0], return_inverse=True)[1]
-        rows = np.flatnonzero(found.layer == rule % depth)
+        learners = self._learners
+        depth = np.array([len(x.learner.hidden) for x in self._fresh.kinds])[learners.kind]
+        rule = np.unique(learners.place[:, 0], return_inverse=True)[1]
+        rows = np.flatnonzero(learners.layer == rule % depth)
         return rows[np.argsort(rule[rows], kind="stable")].reshape(-1, self._fresh.group)
 
     def trial(self, number: int, rng: np.random.Generator) -> Arrays:
@@ -191,9 +191,13 @@ class Recovery:
             return self._record(plain, times, rng)
 
         def scores(subjects: list[Arrays], times: tuple[float, ...], name: str) -> list[float]:
-            found, fits = self._infer(subjects, times, name)
-            own = levels(found.rules)
-            return [own[*place.round().astype(int)], float(np.mean(own < LEVEL)), not fits]
+            pooled, fits = self._infer(subjects, times, name)
+            cell_levels = levels(pooled.rules)
+            return [
+                cell_levels[*place.round().astype(int)],
+                float(np.mean(cell_levels < LEVEL)),
+                not fits,
+            ]
 
         rows = [
             scores([subject(i, noise, times) for i in range(count)], times, name)
@@ -222,48 +226,52 @@ class Recovery:
         is recorded, the `probability`, `plausible` and `learners` of `infer`, and whether it is
         `flagged`; and the first subject's `control_flagged`."""
         pairs = zip(np.asarray(error)[..., None], np.asarray(rdms)[..., self._columns], strict=True)
-        subjects = [dict(zip(RECORDED["both"], own, strict=True)) for own in pairs]
-        found, fits = zip(
+        subjects = [
+            dict(zip(RECORDED["both"], recorded_pair, strict=True)) for recorded_pair in pairs
+        ]
+        pooled, fits = zip(
             *(self._infer(subjects, self._designs[0].times, x) for x in RECORDED), strict=True
         )
         return {
-            "probability": np.array([x.rules for x in found], "f4"),
-            "plausible": np.array([levels(x.rules) < LEVEL for x in found]),
-            "learners": np.array([x.families for x in found]),
+            "probability": np.array([x.rules for x in pooled], "f4"),
+            "plausible": np.array([levels(x.rules) < LEVEL for x in pooled]),
+            "learners": np.array([x.families for x in pooled]),
             "flagged": ~np.array(fits),
             "control_flagged": self._controls(subjects[0], rng),
         }
 
     def _controls(self, recorded: Mapping[str, np.ndarray], rng: np.random.Generator) -> np.ndarray:
-        found = []
+        flagged = []
         for kind, way in CONTROLS.values():
             spoiled = {kind: SPOILERS[way](recorded[kind], rng)}
             name = kind.replace("rdms", "RDMs")
-            found.append(not self._infer([spoiled], self._designs[0].times, name)[1])
-        return np.array(found)
+            flagged.append(not self._infer([spoiled], self._designs[0].times, name)[1])
+        return np.array(flagged)
 
     def _setup(self, network: int, rng: np.random.Generator) -> Setups:
         """It is recorded for as long as it lasts, if it would not have learned by any end that is
         drawn."""
         for end in [None] * _MOST_DRAWS + [lasting(self._learners, np.array([network])).item()]:
-            if len((found := self._lab.draw(self._learners, np.array([network]), end, rng)).end):
+            if len((setup := self._lab.draw(self._learners, np.array([network]), end, rng)).end):
                 break
-        return found
+        return setup
 
     def _record(
         self, setup: Setups, times: tuple[float, ...], rng: np.random.Generator
     ) -> Recorded:
-        found = self._lab.record(self._learners, setup, _design(RECORDED["both"], times), rng)
-        return {kind: values[0] for kind, values in found.items()}
+        recorded = self._lab.record(self._learners, setup, _design(RECORDED["both"], times), rng)
+        return {kind: values[0] for kind, values in recorded.items()}
 
     def _infer(
         self, subjects: Sequence[Mapping[str, np.ndarray]], times: tuple[float, ...], name: str
     ) -> tuple[Pooled, bool]:
         worker.check()
-        own = self._estimators[times, name]
+        estimator = self._estimators[times, name]
         kinds = RECORDED[name]
-        answers = [own.answer({k: x[k] for k in kinds}, _design(kinds, times)) for x in subjects]
-        return pool(own, answers, [""] * len(answers))[:2]
+        answers = [
+            estimator.answer({k: x[k] for k in kinds}, _design(kinds, times)) for x in subjects
+        ]
+        return pool(estimator, answers, [""] * len(answers))[:2]
 
 
 def _design(kinds: Sequence[str], times: tuple[float, ...]) -> Design:

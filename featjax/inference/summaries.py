@@ -66,13 +66,13 @@ class Summary(NamedTuple):
         self, recorded: Recorded, design: Design, rng: np.random.Generator
     ) -> Float[np.ndarray, "recording feature"]:
         count = len(next(iter(recorded.values())))
-        found = []
+        features = []
         times = dict(design.times)
         about = [[design.end or 0, np.log(np.mean(design.trials or 1))]]
         for kind, slots in self.slots.items():
             if kind not in recorded:
                 width = self.basis.shape[1] + 3 if kind == "rdms" else 1
-                found.append(np.zeros((count, slots * width + 1), "f4"))
+                features.append(np.zeros((count, slots * width + 1), "f4"))
                 about.append([0] * (slots + 1))
                 continue
             y = standardise(recorded[kind]) + _DITHER * rng.standard_normal(
@@ -81,9 +81,9 @@ class Summary(NamedTuple):
             roughness = np.log(np.mean(np.diff(y, axis=1) ** 2, axis=(1, 2)))[:, None]
             to_slots = _to_slots(y.shape[1], slots)
             courses = to_slots @ (self._of_rdms(y) if kind == "rdms" else y)
-            found += [courses.reshape(count, -1), roughness]
+            features += [courses.reshape(count, -1), roughness]
             about.append([*to_slots @ times[kind], np.log(y.shape[1])])
-        return np.hstack([*found, np.tile(np.concatenate(about), (count, 1))], dtype="f4")
+        return np.hstack([*features, np.tile(np.concatenate(about), (count, 1))], dtype="f4")
 
     def _of_rdms(self, y: np.ndarray) -> np.ndarray:
         """The components. What they leave is particular to a network, so only its size is kept, and

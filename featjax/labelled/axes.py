@@ -66,10 +66,10 @@ class WithAxes:
             for index in np.ndindex(values.shape[: len(split)])
         ]
 
-    def over_axes(self, values: object, *own: str, **options: Any) -> xr.DataArray:
+    def over_axes(self, values: object, *last_dims: str, **options: Any) -> xr.DataArray:
         """Results for each cell, with any dimensions of their `own` last."""
         return xr.DataArray(
-            values, {k: list(x) for k, x in self.axes.items()}, (*self.axes, *own), **options
+            values, {k: list(x) for k, x in self.axes.items()}, (*self.axes, *last_dims), **options
         )
 
     def changed(self, **changes: Any) -> Self:

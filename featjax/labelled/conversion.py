@@ -54,10 +54,10 @@ def label(
     """
     kind = None if kind is None else checks.choice("kind", kind, KINDS)
     axis = axis if axis is None or isinstance(axis, str) else checks.integer("axis", axis, -32, 32)
-    found = as_labelled("values", values, declared=kind, axis=axis)
+    labelled = as_labelled("values", values, declared=kind, axis=axis)
     if stimuli is None:
-        return found
-    return dataclasses.replace(found, stimuli=Names(texts(checks.names("stimuli", stimuli))))
+        return labelled
+    return dataclasses.replace(labelled, stimuli=Names(texts(checks.names("stimuli", stimuli))))
 
 
 def as_labelled(
@@ -70,8 +70,8 @@ def as_labelled(
     pairs: int | None = None,
 ) -> Labelled:
     """`label`, for the argument `name`. `kinds.kind_of` describes the other arguments."""
-    if (own := unwrapped(value)) is not value:
-        value = own.renamed(name)
+    if (inner := unwrapped(value)) is not value:
+        value = inner.renamed(name)
     if isinstance(value, list | tuple) and value and isinstance(value[0], Labelled):
         if len(value) > 1:
             raise InputError(f"{name} is a list of {len(value)}. Choose one, or use pairwise.")
@@ -90,7 +90,7 @@ def as_labelled(
     if isinstance(value, pd.DataFrame):
         rows = _index(value.index)
         columns = _index(value.columns)
-        found = from_table(name, _numbers_of(name, value), rows, columns, axis, **evidence)
+        labelled = from_table(name, _numbers_of(name, value), rows, columns, axis, **evidence)
     else:
         x = checks.array(name, value, missing=True) if np.ma.is_masked(value) else value
         kind = kind_of(name, x := checks.numbers(name, x), **evidence)
@@ -98,21 +98,21 @@ def as_labelled(
             x = x[:, ~np.ma.getmaskarray(value).all(axis=0)]  # Units that are masked throughout.
         if kind != "activations" and x.shape[-1] == pairs:
             axis = -1
-        found = from_array(name, x, kind, axis)
-        if isinstance(value, pd.Series) and not found.is_rdm:
-            found = dataclasses.replace(found, stimuli=_index(value.index))
-    return _with_levels(found, getattr(value, "index", None))
+        labelled = from_array(name, x, kind, axis)
+        if isinstance(value, pd.Series) and not labelled.is_rdm:
+            labelled = dataclasses.replace(labelled, stimuli=_index(value.index))
+    return _with_levels(labelled, getattr(value, "index", None))
 
 
 def activations(name: str, value: object) -> Labelled:
     """Labels a value, and refuses it if it is an RDM."""
-    found = as_labelled(name, value)
-    if found.is_rdm:
+    labelled = as_labelled(name, value)
+    if labelled.is_rdm:
         raise InputError(
-            f"{name} holds {found.kind}, but this needs activations. If it does hold those, say "
+            f"{name} holds {labelled.kind}, but this needs activations. If it does hold those, say "
             "featjax.label(…, 'activations')."
         )
-    return found
+    return labelled
 
 
 def from_array(name: str, x: np.ndarray, kind: str, axis: int | str | None) -> Labelled:
@@ -156,16 +156,16 @@ def from_table(
         x, rows, columns = _whole_triangle(name, x, rows, columns)
     if axis is None and x.shape[1] == evidence.get("pairs"):
         axis = -1
-    found = from_array(name, x, kind, axis)
-    if found.shape:  # A condensed RDM in each row, or in each column.
-        by_row = axis in (1, -1) or (axis is None and found.shape[0] == len(x))
+    labelled = from_array(name, x, kind, axis)
+    if labelled.shape:  # A condensed RDM in each row, or in each column.
+        by_row = axis in (1, -1) or (axis is None and labelled.shape[0] == len(x))
         titles = rows if by_row else columns
-        return dataclasses.replace(found, axes={name: list(titles)}) if titles else found
+        return dataclasses.replace(labelled, axes={name: list(titles)}) if titles else labelled
     if len(x) != x.shape[1]:
-        return found
+        return labelled
     if columns and (not rows or is_numbering(rows)):
         rows = columns
-    return dataclasses.replace(found, stimuli=rows)  # type: ignore[arg-type]
+    return dataclasses.replace(labelled, stimuli=rows)  # type: ignore[arg-type]
 
 
 def _whole_triangle(
@@ -204,10 +204,10 @@ def unit_names(value: object) -> Names | None:
 
 def labels_for(source: Labelled, name: str, labels: object) -> Any:
     """One set of labels in the order of the source's stimuli, if both name them."""
-    if not source.stimuli or not (own := names_of(labels)):
+    if not source.stimuli or not (label_names := names_of(labels)):
         return labels
     values = np.asarray(labels)
-    rows = matching.label_rows(name, own, values.tolist(), source.name, source.stimuli)
+    rows = matching.label_rows(name, label_names, values.tolist(), source.name, source.stimuli)
     return labels if rows is None else values[np.array(rows)]
 
 
@@ -232,15 +232,15 @@ def _index(index: pd.Index) -> Names | None:
     return Names(texts(index.to_flat_index().map(str) if index.nlevels > 1 else index.to_numpy()))
 
 
-def _with_levels(found: Labelled, index: pd.Index) -> Labelled:
+def _with_levels(source: Labelled, index: pd.Index) -> Labelled:
     """The named levels of a pandas index, such as (run, stimulus), describe its rows."""
     if not isinstance(index, pd.MultiIndex):
-        return found
-    axis = next(iter(found.axes), ROWS)
-    if len(index) != (found.shape or (found.count,))[0]:
-        return found
+        return source
+    axis = next(iter(source.axes), ROWS)
+    if len(index) != (source.shape or (source.count,))[0]:
+        return source
     levels = {str(x): texts(index.get_level_values(x)) for x in index.names if x is not None}
-    return dataclasses.replace(found, descriptors={axis: levels})
+    return dataclasses.replace(source, descriptors={axis: levels})
 
 
 def _numbers_of(name: str, table: pd.DataFrame) -> np.ndarray:
@@ -258,13 +258,13 @@ def _numbers_of(name: str, table: pd.DataFrame) -> np.ndarray:
 
 def coordinate(array: xr.DataArray, dim: Hashable) -> Names | None:
     """The dimension's own labels; or, if those only count, any other coordinates that name it."""
-    own = (
+    labels = (
         texts(array[dim].values)
         if dim in array.indexes and array.indexes[dim].nlevels == 1
         else None
     )
-    if own and not is_numbering(own):
-        return Names(own)
+    if labels and not is_numbering(labels):
+        return Names(labels)
     ways = {
         str(key): names
         for key, x in array.coords.items()
@@ -273,7 +273,7 @@ def coordinate(array: xr.DataArray, dim: Hashable) -> Names | None:
     }
     if ways:
         return Names(next(iter(ways.values())), ways)
-    return Names(own) if own else None
+    return Names(labels) if labels else None
 
 
 def roles(
@@ -282,22 +282,22 @@ def roles(
     """The dimension of the stimuli, and those of the units. The rest are kept."""
     dims = list(array.dims)
     if isinstance(axis, int) and -len(dims) <= axis < len(dims):
-        found = [dims[axis]]
+        stimulus_dims = [dims[axis]]
     elif axis is not None:
-        found = [checks.choice("axis", axis, list(map(str, dims)))]
+        stimulus_dims = [checks.choice("axis", axis, list(map(str, dims)))]
     else:
-        found = [d for pattern in STIMULUS_AXES for d in dims if pattern.fullmatch(str(d))]
-    if not found:
+        stimulus_dims = [d for pattern in STIMULUS_AXES for d in dims if pattern.fullmatch(str(d))]
+    if not stimulus_dims:
         others = [dim for dim in dims if not UNITS.fullmatch(str(dim))]
-        found = [dim for dim in others if not is_outer_axis(str(dim))]
+        stimulus_dims = [dim for dim in others if not is_outer_axis(str(dim))]
         if len(dims) <= 2 or all(str(dim).startswith("dim_") for dim in dims):
-            found = [*others, *dims][:1]
-        if len(found) != 1:
+            stimulus_dims = [*others, *dims][:1]
+        if len(stimulus_dims) != 1:
             raise checks.InputError(
                 f"Which of the dimensions of {name} ({checks.listing(dims, 9)}) holds the stimuli? "
                 "Rename it 'stimulus', or name it in featjax.label(…, axis=)."
             )
-    stimulus = found[0]
+    stimulus = stimulus_dims[0]
     rest = [dim for dim in dims if dim != stimulus]
     units = [dim for dim in rest if UNITS.fullmatch(str(dim))]
     later = [dim for dim in dims[dims.index(stimulus) + 1 :] if not is_outer_axis(str(dim))]
@@ -329,7 +329,7 @@ def from_xarray(
         values = array.values.reshape(*array.shape[: array.ndim - len(units)], -1)
         return _from_roles(name, kind, array, values, coordinate(array, stimulus))
     if square is not None:
-        rdms = [pairs.condense(name, each, kind) for each in x.reshape(-1, *x.shape[-2:])]
+        rdms = [pairs.condense(name, matrix, kind) for matrix in x.reshape(-1, *x.shape[-2:])]
         return _from_roles(
             name, kind, square, np.reshape(rdms, (*x.shape[:-2], -1)), rows or columns
         )

@@ -23,8 +23,8 @@ _GROUPS = ("rdm", "pattern", "obs", "time")
 
 def unwrapped(value: Any) -> Any:
     """rsatoolbox's `RDMs`, `Dataset` or fixed model as a `Labelled`, and anything else as it is."""
-    own = getattr(value, "rdm_obj", value)
-    groups = {x: getattr(own, f"{x}_descriptors", None) for x in _GROUPS}
+    inner = getattr(value, "rdm_obj", value)
+    groups = {x: getattr(inner, f"{x}_descriptors", None) for x in _GROUPS}
     if not any(isinstance(lists, dict) for lists in groups.values()):
         return value
     variables = {
@@ -33,7 +33,7 @@ def unwrapped(value: Any) -> Any:
         for key, x in (lists or {}).items()
     }
     variables |= {
-        x: getattr(own, x) for x in ("dissimilarities", "measurements") if hasattr(own, x)
+        x: getattr(inner, x) for x in ("dissimilarities", "measurements") if hasattr(inner, x)
     }
     name = str(getattr(value, "name", "values"))
     return from_rsatoolbox(name, name, variables, None) or value
@@ -49,27 +49,27 @@ def from_rsatoolbox(
         )
         x = np.atleast_2d(x)
         lists = {
-            k: own.ravel().tolist()
-            for k, own in _group(variables, "rdm").items()
-            if own.size == len(x)
+            k: values.ravel().tolist()
+            for k, values in _group(variables, "rdm").items()
+            if values.size == len(x)
         }
         lists.pop("index", None)
         if lists:
-            found = Labelled(name, "distances", x, None, {name: _titles(lists)}, {name: lists})
+            labelled = Labelled(name, "distances", x, None, {name: _titles(lists)}, {name: lists})
         elif len(x) > 1:
-            found = Labelled(name, "distances", x, None, {name: range(1, len(x) + 1)})
+            labelled = Labelled(name, "distances", x, None, {name: range(1, len(x) + 1)})
         else:
-            found = Labelled(name, "distances", x[0])
+            labelled = Labelled(name, "distances", x[0])
     elif "measurements" in variables:
         x = variables["measurements"]
-        found = Labelled(name, "activations", checks.patterns(f"'measurements' in {where}", x))
+        labelled = Labelled(name, "activations", checks.patterns(f"'measurements' in {where}", x))
         if x.ndim == 3:
             times = _group(variables, "time").get("time", np.arange(x.shape[2])).tolist()
-            found = Labelled(name, "activations", np.moveaxis(x, 2, 0), None, {"time": times})
+            labelled = Labelled(name, "activations", np.moveaxis(x, 2, 0), None, {"time": times})
     else:
         return None
     return with_descriptors(
-        where, found, _group(variables, "pattern") | _group(variables, "obs"), names, True
+        where, labelled, _group(variables, "pattern") | _group(variables, "obs"), names, True
     )
 
 
@@ -95,7 +95,7 @@ def groupings(lists: Variables) -> dict[str, np.ndarray]:
 
 def with_descriptors(
     path: object,
-    found: Labelled,
+    source: Labelled,
     lists: Variables,
     names: str | bool | None,
     rsatoolbox: bool = False,
@@ -104,11 +104,11 @@ def with_descriptors(
     rows = {
         key.rpartition(".")[2]: texts(x)
         for key, x in groupings(lists).items()
-        if x.size == found.count == max(x.shape, default=0) and names is not False
+        if x.size == source.count == max(x.shape, default=0) and names is not False
     }
-    stimuli = _stimulus_names(path, lists, found.count, names, rsatoolbox)
+    stimuli = _stimulus_names(path, lists, source.count, names, rsatoolbox)
     return dataclasses.replace(
-        found, stimuli=stimuli, descriptors={**found.descriptors, ROWS: rows}
+        source, stimuli=stimuli, descriptors={**source.descriptors, ROWS: rows}
     )
 
 

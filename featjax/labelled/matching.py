@@ -50,40 +50,44 @@ def spelt_alike(a: Sequence[str], b: Sequence[str]) -> tuple[list[str], list[str
     return best
 
 
-def reordering(own: Sequence[str] | None, wanted: Sequence[str] | None) -> list[int] | None:
+def reordering(given: Sequence[str] | None, wanted: Sequence[str] | None) -> list[int] | None:
     """Where each wanted name is in `own`, if the two hold the same names; otherwise None."""
-    if not own or not wanted or len(own) != len(wanted):
+    if not given or not wanted or len(given) != len(wanted):
         return None
-    own, wanted = spelt_alike(own, wanted)
-    if own == wanted:
-        return list(range(len(own)))
-    place = {name: i for i, name in enumerate(own)}
-    return [place[x] for x in wanted] if len(place) == len(own) and {*own} == {*wanted} else None
+    given, wanted = spelt_alike(given, wanted)
+    if given == wanted:
+        return list(range(len(given)))
+    place = {name: i for i, name in enumerate(given)}
+    return (
+        [place[x] for x in wanted] if len(place) == len(given) and {*given} == {*wanted} else None
+    )
 
 
-def selection(name: str, own: Sequence[str], wanted_name: str, wanted: Sequence[str]) -> list[int]:
+def selection(
+    name: str, available: Sequence[str], wanted_name: str, wanted: Sequence[str]
+) -> list[int]:
     """Where each wanted name is in `own`, which may hold others too."""
-    checks.distinct(name, own)
-    keys, asked = spelt_alike(own, wanted)
+    checks.distinct(name, available)
+    keys, asked = spelt_alike(available, wanted)
     place = {key: i for i, key in enumerate(keys)}
     if lacking := [x for x, key in zip(wanted, asked, strict=True) if key not in place]:
         raise InputError(
             f"{wanted_name} name {checks.listing(map(repr, lacking))}, which {name} lacks. "
-            f"{checks.suggestion(lacking[0], own)}"
+            f"{checks.suggestion(lacking[0], available)}"
         )
-    checks.distinct(wanted_name, [own[place[key]] for key in asked])
+    checks.distinct(wanted_name, [available[place[key]] for key in asked])
     return [place[key] for key in asked]
 
 
 def columns_for(
-    name: str, own: Sequence[str] | None, other_name: str, other: Sequence[str] | None
+    name: str, given: Sequence[str] | None, other_name: str, other: Sequence[str] | None
 ) -> list[int] | None:
     """The columns of `own` in the order of `other`'s; None if they go by position."""
-    if not own or not other or len(own) != len(other):
+    if not given or not other or len(given) != len(other):
         return None
-    order = reordering(own, other)
-    if order is None and not (is_numbering(own) or is_numbering(other)):
-        unmatched = checks.listing(map(repr, sorted(set(own) ^ set(other))))
+    order = reordering(given, other)
+    if order is None and not (is_numbering(given) or is_numbering(other)):
+        unmatched = checks.listing(map(repr, sorted(set(given) ^ set(other))))
         raise InputError(
             f"{other_name} and {name} must name the same columns, once each"
             + (f", but only one of them has {unmatched}." if unmatched else ".")
@@ -103,10 +107,10 @@ def align(sources: Sequence[Labelled], shared: bool = False) -> list[Labelled]:
 
     With `shared`, stimuli that any source lacks are left out.
     """
-    named = [each for each in sources if each.stimuli]
-    if len(named) == len(sources) and all(each.stimuli == named[0].stimuli for each in named):
+    named = [source for source in sources if source.stimuli]
+    if len(named) == len(sources) and all(source.stimuli == named[0].stimuli for source in named):
         return named
-    worded = [each for each in named if not is_numbering(each.stimuli or ())]
+    worded = [source for source in named if not is_numbering(source.stimuli or ())]
     first = [*worded, *named, *sources][0]
     orders = {}
     by_position = []
@@ -137,24 +141,24 @@ def align(sources: Sequence[Labelled], shared: bool = False) -> list[Labelled]:
     rows = zip(*orders.values(), strict=True)
     kept = [row for row, places in enumerate(rows) if None not in places]
     return [
-        each.taken([orders[i][row] or 0 for row in kept] if i in orders else kept)
-        for i, each in enumerate(sources)
+        source.taken([orders[i][row] or 0 for row in kept] if i in orders else kept)
+        for i, source in enumerate(sources)
     ]
 
 
 def in_order_of_names(sources: Sequence[Labelled]) -> list[Labelled]:
     """Aligned sources, so ordered that a draw of stimuli does not depend on the order of rows."""
-    if not all(each.stimuli for each in sources):
+    if not all(source.stimuli for source in sources):
         return list(sources)
     order = by_name(sources[0].stimuli or ())
-    return [each.taken(order) for each in sources]
+    return [source.taken(order) for source in sources]
 
 
 def _confirm_order(named: Labelled, unnamed: Sequence[Labelled]) -> None:
     """Shows the order that unnamed stimuli are taken to have, or refuses if there are two."""
     names = list(named.stimuli or ())
-    whose = checks.listing((each.name for each in unnamed), 2)
-    numbers = [int(found[1]) for x in names if (found := _LAST_NUMBER.search(x))]
+    whose = checks.listing((source.name for source in unnamed), 2)
+    numbers = [int(number[1]) for x in names if (number := _LAST_NUMBER.search(x))]
     counted = list(range(min(numbers, default=0), min(numbers, default=0) + len(names)))
     if numbers != counted == sorted(numbers):
         raise InputError(
@@ -178,7 +182,7 @@ def _size(source: Labelled, after: Labelled | None = None) -> str:
 
 def matching_rows(
     name: str,
-    own: Sequence[str] | None,
+    given: Sequence[str] | None,
     other_name: str,
     other: Sequence[str] | None,
     shared: bool | None = None,
@@ -189,15 +193,17 @@ def matching_rows(
     With `shared`, either may have stimuli that the other lacks; it is None where the user has no
     such option. With `repeats`, a name may be given twice, and its last row is taken.
     """
-    if not own or not other:
+    if not given or not other:
         return None
     lists = [
         (heading, other_heading, *spelt_alike(a, b))
-        for (heading, a), (other_heading, b) in itertools.product(_ways(own), _ways(other))
+        for (heading, a), (other_heading, b) in itertools.product(_ways(given), _ways(other))
     ]
     overlaps = [len(set(a) & set(b)) for *_, a, b in lists]
-    best = [each for each, overlap in zip(lists, overlaps, strict=True) if overlap == max(overlaps)]
-    best = [each for each in best if each[0] == each[1]] or best
+    best = [
+        listed for listed, overlap in zip(lists, overlaps, strict=True) if overlap == max(overlaps)
+    ]
+    best = [listed for listed in best if listed[0] == listed[1]] or best
     orders = {heading: _rows(name, a, other_name, b, shared, repeats) for heading, _, a, b in best}
     first, *others = orders.values()
     if any(order != first for order in others):
@@ -214,36 +220,36 @@ def _ways(names: Sequence[str]) -> list[tuple[str, Sequence[str]]]:
 
 def _rows(
     name: str,
-    own: list[str],
+    given: list[str],
     other_name: str,
     other: list[str],
     shared: bool | None,
     repeats: bool,
 ) -> list[int | None] | None:
-    if own == other:
-        return list(range(len(own)))
-    if unmatched := sorted(set(own) ^ set(other)):
-        numbered = [is_numbering(names) for names in (own, other)]
-        worded = [not all(map(_is_number, names)) for names in (own, other)]
-        only_offset = all(numbered) and len(own) == len(other) and not shared
+    if given == other:
+        return list(range(len(given)))
+    if unmatched := sorted(set(given) ^ set(other)):
+        numbered = [is_numbering(names) for names in (given, other)]
+        worded = [not all(map(_is_number, names)) for names in (given, other)]
+        only_offset = all(numbered) and len(given) == len(other) and not shared
         if only_offset or (any(numbered) and any(worded)):
             return None  # Row numbers name nothing.
-        if any(numbered) and ("0" in own) != ("0" in other):
-            first, second = (name, other_name) if "0" in own else (other_name, name)
+        if any(numbered) and ("0" in given) != ("0" in other):
+            first, second = (name, other_name) if "0" in given else (other_name, name)
             raise InputError(
                 f"{first} counts its stimuli from 0, and {second} may count from 1, so equal "
                 "numbers need not be the same stimulus. Give both the same stimuli in the same "
                 f"order, without shared; or give names that are words, with {_GIVE_NAMES}."
             )
-        if not (common := len(set(own) & set(other))) or not shared:
+        if not (common := len(set(given) & set(other))) or not shared:
             fix = f" To use the {common:,} that both have, set shared=True, or --shared."
             raise InputError(
                 f"{other_name} and {name} must name the same stimuli, but only one of them has "
                 f"{checks.listing(map(repr, unmatched))}.{fix * (common > 2 and shared is False)}"
             )
-    for where, names in () if repeats else ((name, own), (other_name, other)):
+    for where, names in () if repeats else ((name, given), (other_name, other)):
         checks.distinct(f"To be matched by name, stimuli need their own, but {where}", names)
-    place = {stimulus: row for row, stimulus in enumerate(own)}
+    place = {stimulus: row for row, stimulus in enumerate(given)}
     return [place.get(stimulus) for stimulus in other]
 
 
@@ -253,17 +259,17 @@ def _is_number(name: str) -> bool:
 
 def label_rows(
     name: str,
-    own: Sequence[str] | None,
+    given: Sequence[str] | None,
     labels: Sequence[object],
     other_name: str,
     other: Sequence[str] | None,
     shared: bool | None = None,
 ) -> list[int | None] | None:
     """`matching_rows` for labels. A stimulus may be shown again, if it always has one label."""
-    rows = matching_rows(name, own, other_name, other, shared, repeats=True)
-    if own and rows is not None and rows != list(range(len(own))):
+    rows = matching_rows(name, given, other_name, other, shared, repeats=True)
+    if given and rows is not None and rows != list(range(len(given))):
         first: dict[str, object] = {}
-        for stimulus, label in zip(own, labels, strict=False):
+        for stimulus, label in zip(given, labels, strict=False):
             if repr(first.setdefault(stimulus, label)) != repr(label):
                 raise InputError(
                     f"{name} gives {stimulus!r} more than one label, so it cannot be matched with "

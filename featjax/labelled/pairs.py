@@ -21,12 +21,12 @@ def stimuli_in(pairs: int) -> int | None:
 def pairs_of(rows: Sequence[int], stimuli: int) -> np.ndarray:
     """Where the pairs of these stimuli lie in a condensed RDM of them all."""
     order = np.asarray(rows)
-    found = [np.zeros(0, int)]
+    pieces = [np.zeros(0, int)]
     for place, row in enumerate(order[:-1]):
         low = np.minimum(row, order[place + 1 :])
         high = np.maximum(row, order[place + 1 :])
-        found.append(low * (2 * stimuli - low - 3) // 2 + high - 1)
-    return np.concatenate(found)
+        pieces.append(low * (2 * stimuli - low - 3) // 2 + high - 1)
+    return np.concatenate(pieces)
 
 
 def appearance(x: np.ndarray) -> str | None:

@@ -56,8 +56,8 @@ class Labelled(WithAxes):
         checks.instance("name", self.name, str, "text")
         checks.instance("values", self.values, np.ndarray, "a NumPy array")
         checks.instance("axes", self.axes, Mapping, "a dict of labels")
-        own = 1 if self.is_rdm else 2
-        if self.values.ndim < own or self.values.shape[:-own] != self.shape:
+        inner_axes = 1 if self.is_rdm else 2
+        if self.values.ndim < inner_axes or self.values.shape[:-inner_axes] != self.shape:
             raise InputError(f"values has shape {self.values.shape}, but axes has {self.shape}.")
         sizes = {ROWS: self.count} | dict(zip(self.axes, self.shape, strict=True))
         checks.instance("descriptors", self.descriptors, Mapping, "a dict of lists for each axis")

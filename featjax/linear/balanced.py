@@ -65,11 +65,14 @@ def balanced(weights: Sequence[Weights], imbalance: float = 0.0) -> list[np.ndar
       (2.0, 3.0)
     """
     checks.instance("weights", weights, list | tuple, "a list of two (out, in) arrays")
-    own = [checks.array(f"weights[{i}]", w, 2) for i, w in enumerate(weights)]
-    if len(own) != 2 or len(own[0]) != own[1].shape[1]:
+    matrices = [checks.array(f"weights[{i}]", w, 2) for i, w in enumerate(weights)]
+    if len(matrices) != 2 or len(matrices[0]) != matrices[1].shape[1]:
         raise InputError("weights must be W₁ (hidden, input) and W₂ (output, hidden).")
     return [
-        w[0] for w in balance(own[0][None], own[1][None], checks.number("imbalance", imbalance))
+        w[0]
+        for w in balance(
+            matrices[0][None], matrices[1][None], checks.number("imbalance", imbalance)
+        )
     ]
 
 
@@ -186,8 +189,10 @@ def exact_dynamics(
             "The closed form needs W₂ᵀW₂ − W₁W₁ᵀ to be a multiple of I, in the directions that the "
             "inputs span. Start from rules.balanced(weights, imbalance), or use simulate."
         )
-    each = len(x) ** 2 + outputs * (outputs + len(span))
-    machine.require_memory(16 * len(times) * each, "The closed form", "Give fewer epochs.")
+    values_an_epoch = len(x) ** 2 + outputs * (outputs + len(span))
+    machine.require_memory(
+        16 * len(times) * values_an_epoch, "The closed form", "Give fewer epochs."
+    )
     f = np.block([[-lam / 2 * np.eye(inputs), target.T], [target, lam / 2 * np.eye(outputs)]])
     rates, basis = np.linalg.eigh(f)
     rates[np.abs(rates) < 1e-14 * np.abs(rates).max()] = 0
@@ -231,6 +236,8 @@ def exact_dynamics(
     coords = {"epoch": times, "mode": np.arange(1, len(u.T) + 1), "layer": [1, 2]}
     coords |= dict.fromkeys(("item", "other_item"), np.array(task.items))
     coords |= dict.fromkeys(("property", "other_property"), np.array(task.properties))
-    found = {key: (("epoch", *dims.get(key, ())), [row[key] for row in rows]) for key in rows[0]}
+    variables = {
+        key: (("epoch", *dims.get(key, ())), [row[key] for row in rows]) for key in rows[0]
+    }
     # As an attribute, `map` is xarray's method.
-    return xr.Dataset(found | {"map": found["network_map"]}, coords, {"imbalance": lam})
+    return xr.Dataset(variables | {"map": variables["network_map"]}, coords, {"imbalance": lam})

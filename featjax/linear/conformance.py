@@ -37,18 +37,18 @@ class Case:
         cells = self._cells
         simulator = Simulator(self._settings, backend=backend)
         simulator.warm_up(len(cells.seed))
-        found = simulator(cells)
+        simulated = simulator(cells)
         worst = 0.0
         for index, expected in enumerate(self._expected):
-            if found["diverged"][index] != (expected is None):
+            if simulated["diverged"][index] != (expected is None):
                 return np.inf
             if expected is None:  # Its first record stands, and its last ones are missing.
-                error = found["error"][index]
-                weights = found["weights_1"][index]
+                error = simulated["error"][index]
+                weights = simulated["weights_1"][index]
                 if np.isnan([error[0], error[-1], weights[-1].max()]).tolist() != [0, 1, 1]:
                     return np.inf
             for name, values in (expected or {}).items():
-                got = found[name][index]
+                got = simulated[name][index]
                 got = got if len(got) == len(values) else got[-1:]
                 gap = np.abs(got - values).max() / np.abs(values).max()
                 worst = max(worst, np.nan_to_num(gap, nan=np.inf))
@@ -86,13 +86,16 @@ class Case:
 
     def _literal(self, gamma: float, eta: float, seed: int) -> Mapping[str, np.ndarray] | None:
         task = self.task
-        own = self._settings
-        start = gaussian_weights(own.shapes, seed, self.init_scale)
+        settings = self._settings
+        start = gaussian_weights(settings.shapes, seed, self.init_scale)
         train = functools.partial(literal.train, task, start, gamma, eta, self.learning_rate)
-        early, run = (train(n, own.dynamics, own.dt, own.euler_updates) for n in own.snapshots[1:])
+        early, run = (
+            train(n, settings.dynamics, settings.dt, settings.euler_updates)
+            for n in settings.snapshots[1:]
+        )
         if not np.isfinite(run.error[-1]):
             return None
-        recorded = own.recorded_epochs
+        recorded = settings.recorded_epochs
         mapping = functools.reduce(np.matmul, run.weights[::-1])
         snapshots = zip(start, early.weights, run.weights, strict=True)
         return {

@@ -102,11 +102,11 @@ class Hallmarks:
             )
         error = curves.variables[names[0]].transpose(..., "epoch")
         strength = curves.variables[names[1]].transpose(*error.dims, "mode")
-        found = self._measure(error.values, strength.values, curves.epoch.values, literal)
+        measured = self._measure(error.values, strength.values, curves.epoch.values, literal)
         dims = error.dims[:-1]
         coords = {name: x.variable for name, x in curves.coords.items() if {*x.dims} <= {*dims}}
         return xr.Dataset(
-            {name: ((*dims, "level")[: values.ndim], values) for name, values in found.items()},
+            {name: ((*dims, "level")[: values.ndim], values) for name, values in measured.items()},
             coords | {"level": np.arange(1, len(self.modes) + 1)},
             {"illusion_item": self.item, "illusion_property": self.property},
         )

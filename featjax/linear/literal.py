@@ -26,8 +26,8 @@ def hebbian(w: np.ndarray, pre: np.ndarray, eta: float) -> np.ndarray:
     """Equation 12 for every (item, unit, input), then summed over items."""
     h = (w @ pre).T[:, :, None]
     x = pre.T[:, None, :]
-    each = h * (x - h * w) if eta > 0 else h * x / (1 + (w**2).sum(axis=1, keepdims=True))
-    return eta * each.sum(axis=0)
+    term = h * (x - h * w) if eta > 0 else h * x / (1 + (w**2).sum(axis=1, keepdims=True))
+    return eta * term.sum(axis=0)
 
 
 def one_step(

@@ -215,15 +215,15 @@ def _job(
     )
 
 
-def _checked_measures(found: Mapping[str, object] | xr.Dataset) -> xr.Dataset:
-    checks.instance("The result of measure", found, Mapping, "a dict or a Dataset")
-    if not isinstance(found, xr.Dataset):
-        found = xr.Dataset(
-            {k: ("network", x) if isinstance(x, np.ndarray) else x for k, x in found.items()}
+def _checked_measures(measures: Mapping[str, object] | xr.Dataset) -> xr.Dataset:
+    checks.instance("The result of measure", measures, Mapping, "a dict or a Dataset")
+    if not isinstance(measures, xr.Dataset):
+        measures = xr.Dataset(
+            {k: ("network", x) if isinstance(x, np.ndarray) else x for k, x in measures.items()}
         )
-    if pooled := [name for name, x in found.items() if "network" not in x.dims]:
+    if pooled := [name for name, x in measures.items() if "network" not in x.dims]:
         raise checks.InputError(f"measure's {pooled[0]!r} must keep the dimension 'network'.")
-    return found.transpose("network", ...)
+    return measures.transpose("network", ...)
 
 
 def _paired_job(

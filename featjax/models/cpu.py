@@ -41,8 +41,8 @@ def convolve(x: jax.Array, kernel: jax.Array, stride: int, padding: int) -> jax.
     matrix = kernel.transpose(1, 2, 0, 3).reshape(-1, taps * outputs)
     room = max(_CHUNK_VALUES, matrix.size) // (x.shape[1] * width * sum(matrix.shape))
     chunk = max(n for n in range(1, max(room, 1) + 1) if len(x) % n == 0)
-    each = jax.checkpoint(functools.partial(_by_rows, taps, padding), prevent_cse=False)
-    chunks = lax.map(lambda images: each(images, matrix), x.reshape(-1, chunk, *x.shape[1:]))
+    of_chunk = jax.checkpoint(functools.partial(_by_rows, taps, padding), prevent_cse=False)
+    chunks = lax.map(lambda images: of_chunk(images, matrix), x.reshape(-1, chunk, *x.shape[1:]))
     return chunks.reshape(len(x), height, width, outputs)
 
 

@@ -181,23 +181,27 @@ def in_flax(files: Files) -> tuple[nn.Module, PyTree, Preprocessing] | None:
 def _preprocessing(files: Files) -> Preprocessing | None:
     """From timm's or transformers' files; None if they ask for more than a resize and a crop."""
     if files.is_timm:
-        own = files.config.get("pretrained_cfg", files.config)
-        if not set(own) >= _TIMM_KEYS or own.get("crop_mode", "center") != "center":
+        settings = files.config.get("pretrained_cfg", files.config)
+        if not set(settings) >= _TIMM_KEYS or settings.get("crop_mode", "center") != "center":
             return None
-        _, height, width = own["input_size"]
-        resize = math.floor(height / own["crop_pct"])
+        _, height, width = settings["input_size"]
+        resize = math.floor(height / settings["crop_pct"])
         if height != width or resize < height:
             return None
-        return Preprocessing(height, resize, own["interpolation"], own["mean"], own["std"])
-    if own := _read_json(files.folder / "preprocessor_config.json"):
-        kind = own.get("image_processor_type") or own.get("feature_extractor_type", "")
-        size = own.get("size", {})
+        return Preprocessing(
+            height, resize, settings["interpolation"], settings["mean"], settings["std"]
+        )
+    if settings := _read_json(files.folder / "preprocessor_config.json"):
+        kind = settings.get("image_processor_type") or settings.get("feature_extractor_type", "")
+        size = settings.get("size", {})
         size = size.get("shortest_edge", 384) if isinstance(size, dict) else size
-        usual = all(own.get(f"do_{step}", True) for step in ("resize", "rescale", "normalize"))
+        usual = all(settings.get(f"do_{step}", True) for step in ("resize", "rescale", "normalize"))
         # From 384 px, that processor squashes instead.
         if not kind.startswith("ConvNext") or size >= 384 or not usual:
             return None
-        resize = int(size / (own.get("crop_pct") or 0.875))
-        resampling = Image.Resampling(own.get("resample", 2)).name.lower()
-        return Preprocessing(size, resize, resampling, own["image_mean"], own["image_std"], True)
+        resize = int(size / (settings.get("crop_pct") or 0.875))
+        resampling = Image.Resampling(settings.get("resample", 2)).name.lower()
+        return Preprocessing(
+            size, resize, resampling, settings["image_mean"], settings["image_std"], True
+        )
     return None if "model_type" in files.config else Preprocessing()

@@ -147,10 +147,10 @@ def _safetensors(path: Path) -> dict[str, np.ndarray]:
 
 def _pytorch_name(model: nn.Module, key: tuple[str, ...]) -> str:
     _, *modules, leaf = key
-    own = (
+    dotted = (
         _ALEXNET[modules[0]] if isinstance(model, AlexNet) else ".".join(modules).replace("_", ".")
     )
-    return f"{own}.{_LEAVES.get(leaf, leaf)}"
+    return f"{dotted}.{_LEAVES.get(leaf, leaf)}"
 
 
 def _network_order(name: str) -> PyTree:

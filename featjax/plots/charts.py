@@ -42,7 +42,7 @@ def mean_curve(ax: Axes, values: xr.DataArray, along: str, over: str, **line: An
     mean, low, high = intervals(values, over)
     x = values[along].values
     if x.dtype.kind in "OUT":  # As literal text, in which "$" starts no mathematics.
-        x = np.array([str(each).replace("$", r"\$") for each in x])
+        x = np.array([str(label).replace("$", r"\$") for label in x])
     (drawn,) = ax.plot(x, mean, **line)
     ax.fill_between(x, low, high, color=drawn.get_color(), alpha=0.18, linewidth=0)
     return drawn
@@ -121,13 +121,13 @@ def curves(
     shades = style.colours(cmap, SEQUENTIAL)(np.linspace(0, 0.92, len(lines)))
     with style.drawing_in(ax, (3.8, 2.6)) as ax:
         for i, (line, shade) in enumerate(zip(lines, shades, strict=True)):
-            own: style.Look = {"color": shade} if cmap or len(lines) > len(style.COLOURS) else {}
-            own["label"] = style.literal(line[rest[0]].item()) if rest else None
+            colour: style.Look = {"color": shade} if cmap or len(lines) > len(style.COLOURS) else {}
+            colour["label"] = style.literal(line[rest[0]].item()) if rest else None
             if values[x].dtype.kind in "OSUTb":
                 width = 0.7 / len(lines)
-                _points(ax, line, x, over, (i + 0.5) * width - 0.35, width, own)
+                _points(ax, line, x, over, (i + 0.5) * width - 0.35, width, colour)
             else:
-                mean_curve(ax, line, x, over, **own)
+                mean_curve(ax, line, x, over, **colour)
         ax.set(xlabel=label_or("xlabel", xlabel, x), ylabel=label_or("ylabel", ylabel, values.name))
         if rest:
             ax.legend(title=style.literal(rest[0]))

@@ -88,16 +88,20 @@ def comparison_panels(table: xr.Dataset) -> Figure:
         )
         keys: dict[Any, Any] = {}
         for ax, cell in zip(axes.flat, cells[:count], strict=False):
-            own = table.isel(dict(zip(dims, cell, strict=True)))
+            in_cell = table.isel(dict(zip(dims, cell, strict=True)))
             ax.set_title(
                 ", ".join(
-                    style.literal(own[x].item(), 40)
-                    if own[x].dtype.kind in "OUT"
-                    else f"{x} {own[x].item()}"
+                    style.literal(in_cell[x].item(), 40)
+                    if in_cell[x].dtype.kind in "OUT"
+                    else f"{x} {in_cell[x].item()}"
                     for x in dims
                 )
             )
-            _draw(ax, _layers_as_models(own) if by_layer else own, "viridis" if by_layer else None)
+            _draw(
+                ax,
+                _layers_as_models(in_cell) if by_layer else in_cell,
+                "viridis" if by_layer else None,
+            )
             if by_layer:
                 ax.legend(fontsize=6, loc="center left", bbox_to_anchor=(1, 0.5))
             else:
@@ -124,8 +128,12 @@ def _layers_as_models(table: xr.Dataset) -> xr.Dataset:
     depth = table.depth.values if "depth" in table.coords else np.arange(table.sizes["layer"])
     order = np.argsort(depth)[: np.isfinite(depth).sum()]
     name = table.model.item()
-    own = table.drop_vars(["model", "depth"], errors="ignore").rename(layer="model")
-    return own.isel(model=order) if len(order) else own.isel(model=[0]).assign_coords(model=[name])
+    as_models = table.drop_vars(["model", "depth"], errors="ignore").rename(layer="model")
+    return (
+        as_models.isel(model=order)
+        if len(order)
+        else as_models.isel(model=[0]).assign_coords(model=[name])
+    )
 
 
 def _test(table: xr.Dataset) -> xr.DataArray:
@@ -201,21 +209,21 @@ def _bars(ax: Axes, table: xr.Dataset, shades: Sequence[Any]) -> list[tuple[np.n
     states = _states(table.isel(model=best, other_model=best, missing_dims="ignore"))
     width = 0.7 / len(states)
     passed = []
-    for i, own in enumerate(states):
+    for i, in_state in enumerate(states):
         places = np.arange(len(best)) + (i - (len(states) - 1) / 2) * width
-        look: Look = {"alpha": 0.35, "label": style.literal(own.state.item())} if i else {}
+        look: Look = {"alpha": 0.35, "label": style.literal(in_state.state.item())} if i else {}
         charts.bars(
             ax,
             places,
-            np.array([own.mean_score, own.low, own.high]),
+            np.array([in_state.mean_score, in_state.low, in_state.high]),
             color=shades,
             width=width,
             **look,
         )
-        spread = width * (0.12 + np.linspace(0, 0.3, own.sizes["subject"]))
+        spread = width * (0.12 + np.linspace(0, 0.3, in_state.sizes["subject"]))
         dots: Look = {"color": "k", "alpha": 0.4, "markersize": 2.5, "markeredgewidth": 0}
-        ax.plot((places[:, None] + spread).ravel(), own.score.values.ravel(), "o", **dots)
-        passed += list(places[_test(own).values < 0.05])
+        ax.plot((places[:, None] + spread).ravel(), in_state.score.values.ravel(), "o", **dots)
+        passed += list(places[_test(in_state).values < 0.05])
     table = states[0]
     _name_places(ax, table.model.values)
     margin = 0.6 + max(3 - len(best), 0) / 2
@@ -274,21 +282,21 @@ def _lines(
         x = x[order] if np.isfinite(x).any() else np.array([0.0, 1.0])
         few = len(x) < _MOST_POINTS
         name = f" {style.literal(table.model.values[i], 40)}"
-        for control, own in enumerate(_states(table.isel({"model": i, dim: order}))):
+        for control, in_state in enumerate(_states(table.isel({"model": i, dim: order}))):
             if control:
-                ax.plot(x, own.mean_score, "--", color=shade, linewidth=1)
-                dashed = own.state.item()
+                ax.plot(x, in_state.mean_score, "--", color=shade, linewidth=1)
+                dashed = in_state.state.item()
             else:
-                ax.plot(x, own.mean_score, color=shade, marker="o" * few, ms=3, label=name)
+                ax.plot(x, in_state.mean_score, color=shade, marker="o" * few, ms=3, label=name)
                 faint: Look = {"marker": "o" * few, "markersize": 2, "markeredgewidth": 0}
                 faint |= {"linewidth": 0 if few else 0.3, "alpha": 0.45 if few else 0.2}
-                ax.plot(x, own.score.transpose(dim, "subject"), color=shade, **faint)
+                ax.plot(x, in_state.score.transpose(dim, "subject"), color=shade, **faint)
             ax.fill_between(
-                x, own.low, own.high, color=shade, alpha=0.07 if control else 0.16, lw=0
+                x, in_state.low, in_state.high, color=shade, alpha=0.07 if control else 0.16, lw=0
             )
             look: Look = {"marker": "*" if few else "s", "markersize": 5 if few else 2}
             look |= {"color": shade, "alpha": 0.4 if control else 1}
-            marks.append((x[_test(own).values < 0.05], look))
+            marks.append((x[_test(in_state).values < 0.05], look))
     if dashed:
         ax.add_line(
             Line2D([], [], color="k", linestyle="--", linewidth=1, label=style.literal(dashed))

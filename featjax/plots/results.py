@@ -60,10 +60,12 @@ def _features(ax: Axes, data: xr.Dataset, name: str) -> None:
     """Means over the splits, with their range."""
     places = np.arange(data.sizes["layer"])
     for i, feature in enumerate(data.feature.values):
-        own = data.sel(feature=feature)
+        of_feature = data.sel(feature=feature)
         colour = style.COLOURS[i % len(style.COLOURS)]
-        values = np.atleast_2d(own[name])
-        ax.plot(_mean(own[name]), "o-", color=colour, markersize=3, label=style.literal(feature))
+        values = np.atleast_2d(of_feature[name])
+        ax.plot(
+            _mean(of_feature[name]), "o-", color=colour, markersize=3, label=style.literal(feature)
+        )
         ax.fill_between(
             places,
             np.fmin.reduce(values),
@@ -72,8 +74,8 @@ def _features(ax: Axes, data: xr.Dataset, name: str) -> None:
             alpha=0.15,
             linewidth=0,
         )
-        if f"untrained_{name}" in own:
-            ax.plot(_mean(own[f"untrained_{name}"]), "--", color=colour, linewidth=1)
+        if f"untrained_{name}" in of_feature:
+            ax.plot(_mean(of_feature[f"untrained_{name}"]), "--", color=colour, linewidth=1)
     if f"untrained_{name}" in data:
         ax.plot([], [], "k--", linewidth=1, label="untrained")
     _name(ax, data, "x")

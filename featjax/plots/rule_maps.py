@@ -171,8 +171,8 @@ class RuleMap:
             y = self._y.values
             lines = ax.contour(x, y, shown, inside, colors="#222", linewidths=0.7)
             edge: list[Any] = [withStroke(linewidth=1.8, foreground="w")]  # It shows on any colour.
-            for each in (*ax.clabel(lines, fmt=signed, fontsize=7), lines):
-                each.set_path_effects(edge)
+            for artist in (*ax.clabel(lines, fmt=signed, fontsize=7), lines):
+                artist.set_path_effects(edge)
 
     def outline(self, ax: Axes, where: np.ndarray) -> None:
         """Around the cells that are True in `where`, (y, x)."""

@@ -59,13 +59,13 @@ def _choose_layers(outputs: Any, layers: Sequence[str] | None) -> dict[str, Arra
     return {name: known[name] for name in chosen}
 
 
-def _of_network(network: Network, request: Request, own: Preprocessing | None) -> Viewer:
+def _of_network(network: Network, request: Request, preprocessing: Preprocessing | None) -> Viewer:
     layers = request.layers
-    size = own.size if own else request.size
-    if own:
-        network = dataclasses.replace(network, mean=own.mean, std=own.std)
+    size = preprocessing.size if preprocessing else request.size
+    if preprocessing:
+        network = dataclasses.replace(network, mean=preprocessing.mean, std=preprocessing.std)
     # Once the last block has been averaged over space, `post_pool` is the same again.
-    pool = int(own is not None) if request.pool is None else request.pool
+    pool = int(preprocessing is not None) if request.pool is None else request.pool
     repeated = pool == 1 and "all" in (layers or ()) and "post_pool" not in (layers or ())
 
     def show(shown: Network) -> Show:
@@ -82,10 +82,12 @@ def _of_network(network: Network, request: Request, own: Preprocessing | None) -
         fresh = initial_variables(network.model, request.seed, (1, size, size, 3))
         return show(dataclasses.replace(network, variables=fresh))
 
-    words = str(own or f"mean {network.mean}, SD {network.std}")
+    words = str(preprocessing or f"mean {network.mean}, SD {network.std}")
     about = {**network.source, "architecture": repr(network), "preprocessing": words}
     viewer = Viewer(show(network), about, untrained, repeatable=True)
-    return viewer._replace(cut=own.cut, size=own.size) if own else viewer
+    return (
+        viewer._replace(cut=preprocessing.cut, size=preprocessing.size) if preprocessing else viewer
+    )
 
 
 def _of_nnx(module: Any, request: Request, argument: str) -> Viewer:
@@ -98,10 +100,12 @@ def _of_nnx(module: Any, request: Request, argument: str) -> Viewer:
 
 def _of_name(name: str, request: Request) -> Viewer:
     files = hub.locate(name)
-    if found := None if request.texts else hub.in_flax(files):
-        model, variables, own = found
+    if in_flax := None if request.texts else hub.in_flax(files):
+        model, variables, preprocessing = in_flax
         request = request._replace(layers=request.layers or ["all"])
-        viewer = _of_network(Network(model, variables), request, request.preprocessing or own)
+        viewer = _of_network(
+            Network(model, variables), request, request.preprocessing or preprocessing
+        )
     elif files.weights.name != "model.safetensors":
         raise InputError(f"{Path(name)} lies beside another model's config.json. Name that folder.")
     else:

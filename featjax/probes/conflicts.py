@@ -55,10 +55,10 @@ def of_generator(train: Images, rows: np.ndarray, names: Sequence[str], number: 
     while not agree.size or len(np.unique(cues[0, agree])) < classes:
         cues = np.array([places[0], *(rng.permutation(classes)[x] for x in places[1:])])
         agree = np.flatnonzero(np.all(cues == cues[0], axis=0) & (train.items[:, -1] == 0))
-    each = -(-_EXEMPLARS * (train.items[:, -1].max() + 1) * classes // len(agree))
-    extra = with_exemplars(dataset, train.items[agree, :-1], each)
+    renders = -(-_EXEMPLARS * (train.items[:, -1].max() + 1) * classes // len(agree))
+    extra = with_exemplars(dataset, train.items[agree, :-1], renders)
     tested = in_conflict(cues)
-    cues = np.hstack([cues[:, agree].repeat(each, axis=1), cues[:, tested]])
+    cues = np.hstack([cues[:, agree].repeat(renders, axis=1), cues[:, tested]])
     every = np.arange(cues.shape[1])
     outer = RowSplit(every[: len(extra)], every[len(extra) :])
     fold = with_inner(outer, cues[0], Design(every), _INNER_PARTS, rng)
@@ -71,7 +71,7 @@ def of_labels(
     """A fold's training stimuli that agree are learned. All that conflict are tested, unless they
     share a stimulus or a group with those. It is None for a fold that has too few."""
     rng = np.random.default_rng(seed)
-    found = list[Conflict | None]()
+    conflicts = list[Conflict | None]()
     conflicting = False
     for outer, *_ in folds:
         cues = _classes(np.array(list(labels.values())), design, rng)
@@ -86,11 +86,11 @@ def of_labels(
         if tested.any() and np.bincount(stimuli, minlength=classes).min() >= 2:
             split = RowSplit(train, np.flatnonzero(tested))
             fold = with_inner(split, cues[0], design, _INNER_PARTS, rng)
-            found.append(Conflict(None, rows, cues, fold))
+            conflicts.append(Conflict(None, rows, cues, fold))
         else:
-            found.append(None)
-    if any(found):
-        return found
+            conflicts.append(None)
+    if any(conflicts):
+        return conflicts
     advice = " Name two that cross with cues=, or --cues." * (len(labels) > 2)
     cause = (
         "conflict only in the groups in which they agree"

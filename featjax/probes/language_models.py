@@ -81,26 +81,30 @@ class _Reader:
         import transformers
 
         load = transformers.AutoTokenizer.from_pretrained
-        self._tokenizer = own = load(model.name_or_path, trust_remote_code=False)
+        self._tokenizer = tokenizer = load(model.name_or_path, trust_remote_code=False)
         config = model.config.get_text_config()
-        self._most = min(own.model_max_length, getattr(config, "max_position_embeddings", np.inf))
+        self._most = min(
+            tokenizer.model_max_length, getattr(config, "max_position_embeddings", np.inf)
+        )
         self.pooling = request.tokens or "mean"
-        word = own("a", add_special_tokens=False).input_ids
+        word = tokenizer("a", add_special_tokens=False).input_ids
         self._causal = _is_causal(model, word)
         # The first position of a model such as GPT-2 has huge activations, whatever its token.
         # Without a start token there, an RDM would mostly show which texts are one token long.
-        bare = self._causal and own("a").input_ids[:1] == word[:1]
-        self._start = [_start_token(own, config)] if bare else []
+        bare = self._causal and tokenizer("a").input_ids[:1] == word[:1]
+        self._start = [_start_token(tokenizer, config)] if bare else []
         # SigLIP was trained on texts of one length, and attends to their padding.
         self._length = int(self._most) if config.model_type.startswith("siglip") else None
         # To such a model a word is also another token after a space, and far rarer without one.
-        plain = own.tokenize("a")
-        spaced = own.tokenize(" a")
+        plain = tokenizer.tokenize("a")
+        spaced = tokenizer.tokenize(" a")
         self._before, _, self._after = request.template.partition("{}")
         if space := not self._before and plain != spaced and len(plain) == len(spaced):
             self._before = " "
         self.words = (
-            type(own).__name__ + ", after a start token" * bare + ", with a space first" * space
+            type(tokenizer).__name__
+            + ", after a start token" * bare
+            + ", with a space first" * space
         )
 
     def _tokens(self, text: str) -> tuple[list[int], np.ndarray]:
@@ -112,36 +116,36 @@ class _Reader:
             coded = self._tokenizer(filled, return_offsets_mapping=True, verbose=False)
             ids = coded.input_ids
             begins, ends = np.reshape(coded.offset_mapping, (-1, 2)).T
-            own = (ends > len(before)) & (begins < len(before + text)) & (ends > begins)
+            is_text = (ends > len(before)) & (begins < len(before + text)) & (ends > begins)
         else:  # It gives no offsets, so the text is what the empty template lacks.
             ids, empty = (
                 self._tokenizer(x, verbose=False).input_ids for x in (filled, before + after)
             )
-            own = _inserted(ids, empty)
-        return self._start + ids, np.pad(own, (len(self._start), 0))
+            is_text = _inserted(ids, empty)
+        return self._start + ids, np.pad(is_text, (len(self._start), 0))
 
     def check(self, texts: Sequence[str]) -> None:
         if self.pooling == "first" and self._causal:
             raise InputError("This model's first token cannot see the text. Pool by mean or last.")
         for text in texts:
-            ids, own = self._tokens(text)
+            ids, is_text = self._tokens(text)
             if len(ids) > self._most:
                 raise InputError(
                     f"{text[:40]!r}… has {len(ids):,} tokens, and the model takes {self._most:,}."
                 )
-            if not own.any() or self._tokenizer.unk_token_id in np.array(ids)[own]:
+            if not is_text.any() or self._tokenizer.unk_token_id in np.array(ids)[is_text]:
                 raise InputError(f"The model's vocabulary cannot spell {text[:80]!r}.")
 
     def __call__(self, texts: Sequence[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        each = list(map(self._tokens, texts))
-        length = self._length or max(len(x) for x, _ in each)
-        ids, real, weights = np.zeros((3, len(each), length), np.int64)
+        tokenized = list(map(self._tokens, texts))
+        length = self._length or max(len(x) for x, _ in tokenized)
+        ids, real, weights = np.zeros((3, len(tokenized), length), np.int64)
         real += bool(self._length)
         ids += self._tokenizer.pad_token_id or 0
-        for row, (tokens, own) in enumerate(each):
+        for row, (tokens, is_text) in enumerate(tokenized):
             places = {
-                "mean": np.flatnonzero(own),
-                "last": np.flatnonzero(own)[-1],
+                "mean": np.flatnonzero(is_text),
+                "last": np.flatnonzero(is_text)[-1],
                 "first": 0,
                 "all": slice(len(self._start), len(tokens)),
             }

@@ -159,8 +159,8 @@ def probe(
     pool = int(viewer.cut is not None) if pool is None else pool
 
     def rows_of(state: str, batch: Any) -> Activations:
-        own = viewers[state]
-        return pooling.flatten(own.show(batch), len(batch), pool, own.patches)
+        shown_to = viewers[state]
+        return pooling.flatten(shown_to.show(batch), len(batch), pool, shown_to.patches)
 
     def activations(
         state: str, source: Batches, count: int, label: str | None = None
@@ -173,9 +173,9 @@ def probe(
     def of_extra(state: str, images: Images) -> Activations:
         return activations(state, stimuli.drawn(images), len(images))
 
-    for state, own in viewers.items():
-        if not own.repeatable:
-            three = shown.batch(own, slice(3))
+    for state, state_viewer in viewers.items():
+        if not state_viewer.repeatable:
+            three = shown.batch(state_viewer, slice(3))
             show = functools.partial(rows_of, state)
             pooling.require_one_answer(show, three, batch_size, f"{state} model")
     others = () if isinstance(untrained, bool) else viewers
@@ -190,18 +190,20 @@ def probe(
     compared = np.sort(np.random.default_rng(seed).permutation(count)[:_COMPARED])
     for state in viewers:
         if folder and folder.has(state):
-            found = folder.read(state, activations(state, shown.batch, min(batch_size, count)))
+            by_layer = folder.read(state, activations(state, shown.batch, min(batch_size, count)))
         else:
-            found = activations(state, shown.batch, count, state)
+            by_layer = activations(state, shown.batch, count, state)
             if folder:
-                folder.write(state, found, shown.names)
-        read = _decode_layers(found, shown, options, progress).assign_coords(layer=list(found))
+                folder.write(state, by_layer, shown.names)
+        read = _decode_layers(by_layer, shown, options, progress).assign_coords(
+            layer=list(by_layer)
+        )
         extra = functools.partial(of_extra, state)
-        read = read.merge(_reliance(found, shown, extra, options, progress), join="outer")
+        read = read.merge(_reliance(by_layer, shown, extra, options, progress), join="outer")
         prefix = "untrained_" * (state == "untrained")
         results.append(read.rename({x: f"{prefix}{x}" for x in read}))
-        samples += [values[compared] for values in found.values()]
-        del found
+        samples += [values[compared] for values in by_layer.values()]
+        del by_layer
     result = xr.merge(results, compat="equals", join="exact")
     if generated:
         result = result.assign_coords(split=list(numbers))
@@ -264,8 +266,10 @@ def _viewers(model: Any, untrained: Any, request: Request, size: int | None) -> 
 
 def _with_baselines(data: xr.Dataset, shown: Stimuli) -> xr.Dataset:
     classes = [
-        np.unique(shown.labels[x][... if isinstance(own[0], Fold) else np.concatenate(own[0])])
-        for x, own in shown.splits.items()
+        np.unique(
+            shown.labels[x][... if isinstance(splits[0], Fold) else np.concatenate(splits[0])]
+        )
+        for x, splits in shown.splits.items()
     ]
     if not classes:
         return data
@@ -316,7 +320,11 @@ def _decode_layers(
         return xr.Dataset()
     in_folds = isinstance(next(iter(shown.splits.values()))[0], Fold)
     bank = decoding.grid_of(in_folds, **options)
-    labels = range(max(len(own) for own in shown.splits.values())), list(layers), list(shown.labels)
+    labels = (
+        range(max(len(feature_splits) for feature_splits in shown.splits.values())),
+        list(layers),
+        list(shown.labels),
+    )
     coords: dict[str, Any] = dict(
         zip((*_DIMS, *GRID), (*labels, bank.rates, bank.decays), strict=True)
     )
@@ -335,9 +343,9 @@ def _decode_layers(
             )
             best = curves.max(axis=-1).reshape(-1, *grid.shape[3:])
         else:
-            found = [decode(x[a], y[a], x[b], y[b], **options) for a, b in splits]
-            accuracies = np.array([each.held_out_accuracy for each in found])
-            best = np.array([each.grid for each in found])
+            decoded = [decode(x[a], y[a], x[b], y[b], **options) for a, b in splits]
+            accuracies = np.array([result.held_out_accuracy for result in decoded])
+            best = np.array([result.grid for result in decoded])
             tested = np.array([len(b) for _, b in splits])
         sizes[: len(splits), j] = tested
         held_out[: len(splits), i, j] = accuracies
@@ -360,12 +368,15 @@ def _similarities(
     features = [(x[rows, None] == np.unique(x)).astype("f4") for x in shown.labels.values()]
     (matrix,) = layer_similarity.compare_layers([*samples, *features], ["correlation"], None)
     count = len(names)
-    found: dict[str, object] = {"other_layer": names}
+    variables: dict[str, object] = {"other_layer": names}
     for start, prefix in zip(range(0, len(samples), count), ("", "untrained_"), strict=False):
-        own = slice(start, start + count)
-        found[f"{prefix}similarity"] = ("layer", "other_layer"), matrix[own, own]
+        block = slice(start, start + count)
+        variables[f"{prefix}similarity"] = ("layer", "other_layer"), matrix[block, block]
         if features:
-            found[f"{prefix}feature_similarity"] = ("layer", "feature"), matrix[own, len(samples) :]
+            variables[f"{prefix}feature_similarity"] = (
+                ("layer", "feature"),
+                matrix[block, len(samples) :],
+            )
         if prefix:
-            found["similarity_to_untrained"] = "layer", np.diagonal(matrix[:count, own])
-    return found
+            variables["similarity_to_untrained"] = "layer", np.diagonal(matrix[:count, block])
+    return variables

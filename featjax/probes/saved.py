@@ -47,19 +47,19 @@ class SavedActivations:
     def read(self, state: str, first: Activations) -> Activations:
         """What was saved, if it begins with the `first` rows that the model gives now."""
         folder = self._folder / state
-        found = {}
+        by_layer = {}
         files = _files(first)
         if {path.name for path in folder.glob("[!.]*")} != set(files.values()):
             raise self._other_probe_error()
         for name, fresh in first.items():
-            found[name] = (atomic.read_arrays(folder / files[name]) or {}).get(
+            by_layer[name] = (atomic.read_arrays(folder / files[name]) or {}).get(
                 "activations", np.ones(0)
             )
-            own = found[name][: len(fresh)]
+            stored = by_layer[name][: len(fresh)]
             rounding = 1e-4 * np.abs(fresh).max()
-            if own.shape != fresh.shape or not np.allclose(own, fresh, 0, rounding):
+            if stored.shape != fresh.shape or not np.allclose(stored, fresh, 0, rounding):
                 raise self._other_probe_error()
-        return found
+        return by_layer
 
     def write(self, state: str, layers: Activations, names: list[str]) -> None:
         machine.require_disk(sum(x.nbytes for x in layers.values()), self._folder, "folder")

@@ -78,7 +78,7 @@ def from_generator(
     """The paper's splits, which validate on values of the other features that training lacks."""
     size: dict[str, int] = {} if renders is None else {"renders": renders}
     parts = [{x: dataset.split(x, number, **size) for x in dataset.features} for number in splits]
-    items = [each.items for part in parts for split in part.values() for each in split[:2]]
+    items = [images.items for part in parts for split in part.values() for images in split[:2]]
     pool = Images(dataset, np.unique(np.concatenate(items), axis=0))
     places = {tuple(item): row for row, item in enumerate(pool.items.tolist())}
 
@@ -96,7 +96,7 @@ def from_generator(
         ["_".join(map(str, row)) for row in zip(*columns, strict=True)],
         pool.labels,
         sets,
-        {feature: own.max() / own.sum() for feature, own in counts.items()},
+        {feature: by_class.max() / by_class.sum() for feature, by_class in counts.items()},
         drawn(pool),
         repr(dataset),
         f"{len(splits):,} split{'s' * (len(splits) > 1)}",
@@ -130,14 +130,14 @@ def from_user(
     held_out = None if hold_out is None else checks.choice("label to hold out", hold_out, labels)
     divisions = {}
     for name, (classes, (codes,)) in coded.items():
-        own = design
+        feature_design = design
         ignored = name, held_out
         others = {repr(k): x for k, (_, (x,)) in coded.items() if balance and k not in ignored}
         if held_out is not None and held_out != name:
             (new,) = coded[held_out][1]
             _require_crossed(name, classes, codes, held_out, new)
-            own = Design(link_rows(*design.numberings), new)
-        divisions[name] = divide(repr(name), classes, codes, own, count, seed, others)
+            feature_design = Design(link_rows(*design.numberings), new)
+        divisions[name] = divide(repr(name), classes, codes, feature_design, count, seed, others)
     if held_out is not None:
         units += f"; the other labels are tested on new values of {held_out}"
     units += "".join(f"; {name} is {x.caveat}" for name, x in divisions.items() if x.caveat)

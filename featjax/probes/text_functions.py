@@ -69,8 +69,8 @@ class TextFunction:
     def __call__(self, texts: Sequence[str]) -> Layers:
         if self.tokens is None:
             return self._raw(texts)
-        each = [self._raw([text]) for text in texts]
-        return {name: np.stack([self._row(name, x[name]) for x in each]) for name in each[0]}
+        by_text = [self._raw([text]) for text in texts]
+        return {name: np.stack([self._row(name, x[name]) for x in by_text]) for name in by_text[0]}
 
     def _row(self, name: str, values: Any) -> np.ndarray:
         if np.ndim(values) != 3:

@@ -33,8 +33,14 @@ class Preparation(NamedTuple):
     channels: tuple[int, ...] = (0, 1, 2)
 
     @classmethod
-    def of(cls, own: Preprocessing) -> "Preparation":
-        return cls(own.cut, own.size, tuple(own.mean), tuple(own.std), str(own))
+    def of(cls, preprocessing: Preprocessing) -> "Preparation":
+        return cls(
+            preprocessing.cut,
+            preprocessing.size,
+            tuple(preprocessing.mean),
+            tuple(preprocessing.std),
+            str(preprocessing),
+        )
 
     def normalised(self, images: np.ndarray) -> torch.Tensor:
         mean, std = np.array([self.mean, self.std], np.float32)
@@ -131,6 +137,9 @@ def _measured(transform: Callable[[Image.Image], Any], words: str) -> Preparatio
         pixels = np.asarray(transform(image)).transpose(1, 2, 0) * std + mean
         return (255 * pixels[..., channels]).round().clip(0, 255).astype(np.uint8)
 
-    own = tuple(tuple(np.round(x + 0.0, 6).tolist()) for x in (mean, std))
-    words += ", on the middle square" * keeps_shape + f"; {size} px, mean {own[0]}, SD {own[1]}"
-    return Preparation(cut, size, own[0], own[1], words, channels)
+    statistics = tuple(tuple(np.round(x + 0.0, 6).tolist()) for x in (mean, std))
+    words += (
+        ", on the middle square" * keeps_shape
+        + f"; {size} px, mean {statistics[0]}, SD {statistics[1]}"
+    )
+    return Preparation(cut, size, statistics[0], statistics[1], words, channels)

@@ -33,7 +33,9 @@ def of_module(model: torch.nn.Module, request: Request) -> Viewer:
     """It is run once on two pictures of noise, to find its layers and the places of its patches."""
     given = request.preprocessing
     name = type(model).__name__
-    own = Preparation.of(given) if given else torch_loading.preparation_of(model, request.size)
+    preparation = (
+        Preparation.of(given) if given else torch_loading.preparation_of(model, request.size)
+    )
     asked = request.layers or ["all"]
     tokens = _Tokens()
     modules = {key or "output": module for key, module in model.named_modules()}
@@ -42,18 +44,20 @@ def of_module(model: torch.nn.Module, request: Request) -> Viewer:
         for x in asked
         if x != "logits" or x in modules
     }
-    hooked = [module for each in owners.values() for module in each]
-    noise = np.random.default_rng(0).integers(256, size=(2, own.size, own.size, 3), dtype=np.uint8)
-    with refusing(f"This {name} cannot be shown images of {own.size} px."):
-        found, logits = _run(model, own.normalised(noise), hooked, tokens.note)
+    hooked = [module for owner in owners.values() for module in owner]
+    noise = np.random.default_rng(0).integers(
+        256, size=(2, preparation.size, preparation.size, 3), dtype=np.uint8
+    )
+    with refusing(f"This {name} cannot be shown images of {preparation.size} px."):
+        tried, logits = _run(model, preparation.normalised(noise), hooked, tokens.note)
 
     kept: dict[str, str] = {}
     for layer in asked:
         if layer not in owners and logits is None:
             raise InputError(f"This {name} gives no logits.")
-        keys = {key: x for x in owners.get(layer, ()) for key in found.get(x, ())}
+        keys = {key: x for x in owners.get(layer, ()) for key in tried.get(x, ())}
         if layer == "all":  # Position embeddings and the like do not depend on the image.
-            keys = {key: x for key, x in keys.items() if _varies(found[x][key]).any()}
+            keys = {key: x for key, x in keys.items() if _varies(tried[x][key]).any()}
         elif layer in keys:
             keys = {layer: keys[layer]}
         if layer in owners and not keys:
@@ -63,12 +67,17 @@ def of_module(model: torch.nn.Module, request: Request) -> Viewer:
         kept |= keys
 
     def show(module: torch.nn.Module, images: np.ndarray) -> Tensors:
-        found, logits = _run(module, own.normalised(images), kept.values())
-        layers = {k: x for each in found.values() for k, x in each.items() if k in kept}
+        by_layer, logits = _run(module, preparation.normalised(images), kept.values())
+        layers = {
+            k: x
+            for outputs_of_layer in by_layer.values()
+            for k, x in outputs_of_layer.items()
+            if k in kept
+        }
         return layers | ({"logits": logits} if set(asked) - set(owners) else {})
 
-    viewer = with_control(model, show, own.words, request.seed)
-    return viewer._replace(cut=own.cut, size=own.size, patches=tokens.patches)
+    viewer = with_control(model, show, preparation.words, request.seed)
+    return viewer._replace(cut=preparation.cut, size=preparation.size, patches=tokens.patches)
 
 
 def with_control(
@@ -140,8 +149,10 @@ def _tensors(output: object) -> Tensors:
         return {"": output} if output.is_floating_point() else {}
     # The results of transformers are dicts too, but begin with the hidden state.
     if isinstance(output, Mapping) and not hasattr(output, "to_tuple"):
-        each = {f":{k}{end}": x for k, part in output.items() for end, x in _tensors(part).items()}
-        return each if len(each) > 1 else dict(zip([""], each.values(), strict=False))
+        tensors = {
+            f":{k}{end}": x for k, part in output.items() for end, x in _tensors(part).items()
+        }
+        return tensors if len(tensors) > 1 else dict(zip([""], tensors.values(), strict=False))
     parts = list(output.values()) if isinstance(output, Mapping) else output
     return next(filter(None, map(_tensors, parts)), {}) if isinstance(parts, list | tuple) else {}
 
@@ -181,16 +192,16 @@ def _run(
         for module in modules.values() if before else ():
             undo.enter_context(module.register_forward_pre_hook(before))
         output = _call(model, x.to(next(model.parameters(), torch.zeros(()))), undo)
-    found = {
+    by_layer = {
         name: {
-            f"{name}{f'#{number}' * (len(each) > 1)}{end}": values
-            for number, call in enumerate(each, start=1)
+            f"{name}{f'#{number}' * (len(layer_calls) > 1)}{end}": values
+            for number, call in enumerate(layer_calls, start=1)
             for end, values in call.items()
         }
-        for name, each in calls.items()
+        for name, layer_calls in calls.items()
     }
     logits = output.get("logits") if isinstance(output, Mapping) else output
-    return found, copies(logits).get("")
+    return by_layer, copies(logits).get("")
 
 
 def _call(model: Any, x: torch.Tensor, undo: contextlib.ExitStack) -> object:

@@ -144,7 +144,7 @@ def plan(config: ConfigDict) -> Plan:
     def train(
         family: str, start: str, case: Condition, rate: float, seeds: Sequence[int]
     ) -> xr.Dataset:
-        own = families[family]
+        chosen = families[family]
         task = functools.partial(draw, case, width, items, TRAINING)
         phases = [
             Phase(task, head_start, feedback=[0, 1] if case.alone is None else [case.alone]),
@@ -153,8 +153,8 @@ def plan(config: ConfigDict) -> Plan:
         return featjax.fit(
             model,
             phases,
-            own.rule,
-            own.optimizer(optax.sgd),
+            chosen.rule,
+            chosen.optimizer(optax.sgd),
             learning_rate=rate,
             batch_size=size,
             seeds=seeds,
@@ -175,19 +175,21 @@ def plan(config: ConfigDict) -> Plan:
                 if np.isfinite(z).all() and np.ptp(z, axis=0).any():
                     shares[time, i] = [analysis.variance_explained(z, y) for y in features.T]
             accuracy.append(worst_accuracy(outputs, features))
-        found = {
+        variables = {
             "untrained_share": (("seed", "feature"), shares[0]),
             "share": (("seed", "feature"), shares[1]),
             "accuracy": ("seed", accuracy),
             "kernel_distance": ("seed", curves.kernel_distance.values[:, -1]),
             "unsettled": ("seed", mean_unsettled(curves).values),
         }
-        return xr.Dataset(found, {"seed": curves.seed.values, "feature": ["first", "second"]})
+        return xr.Dataset(variables, {"seed": curves.seed.values, "feature": ["first", "second"]})
 
     def cell(family: str, start: str) -> xr.Dataset:
         def run(rate: float, seeds: Sequence[int]) -> xr.Dataset:
-            each = [probe(family, x, train(family, start, x, rate, seeds)) for x in cases.values()]
-            return xr.concat(each, "condition").assign_coords(condition=list(cases))
+            by_case = [
+                probe(family, x, train(family, start, x, rate, seeds)) for x in cases.values()
+            ]
+            return xr.concat(by_case, "condition").assign_coords(condition=list(cases))
 
         pilots = [max(seeds) + 1 + i for i in range(_PILOTS)]
         learned = {}
@@ -227,36 +229,36 @@ def gaps(data: xr.Dataset, name: str = "share") -> xr.DataArray:
 
 
 def _of_enough_seeds(values: np.ndarray) -> analysis.Interval:
-    found = analysis.mean_interval(values)
+    interval = analysis.mean_interval(values)
     enough = np.isfinite(values).sum() >= _FEWEST_SEEDS
-    return found if enough else analysis.Interval(found[0], np.nan, np.nan)
+    return interval if enough else analysis.Interval(interval[0], np.nan, np.nan)
 
 
 def claims(data: xr.Dataset) -> list[Claim]:
     judge = functools.partial(claim, estimate=_of_enough_seeds)
     gap = gaps(data)
-    own, before = (
+    trained, before = (
         x.sel(family=BACKPROP, start=USUAL) for x in (gap, gaps(data, "untrained_share"))
     )
     lead = "its share of the variance, minus the other feature's,"
-    found = [
+    judged = [
         judge(
             claim_id(x, "takes_more"),
             _SOURCE,
             f"The {x} feature takes more of the representation",
             lead,
-            own.loc[x],
+            trained.loc[x],
             above=0,
         )
         for x in BIASES
     ]
-    found += [
+    judged += [
         judge(
             "a_head_start_narrows_the_gap",
             _SOURCE,
             "Training the complex feature first narrows the simple one's lead",
             "the change in that lead",
-            own.loc[COMPLEX_FIRST] - own.loc["simpler"],
+            trained.loc[COMPLEX_FIRST] - trained.loc["simpler"],
             below=0,
         ),
         judge(
@@ -264,24 +266,24 @@ def claims(data: xr.Dataset) -> list[Claim]:
             "Control",
             "Two features that do not differ take equal shares",
             "the gap between them",
-            own.loc[ALIKE],
+            trained.loc[ALIKE],
             within=_SAME,
         ),
     ]
-    found += [
+    judged += [
         judge(
             claim_id(x, "gains_by_learning"),
             "Control",
             f"The {x} feature leads by more than it did before training",
             "the change in its lead",
-            own.loc[x] - before.loc[x],
+            trained.loc[x] - before.loc[x],
             above=0,
         )
         for x in BIASES
     ]
     usual = gap.sel(start=USUAL)
     moved = data.kernel_distance.sel(family=BACKPROP).where(gap.loc[BACKPROP].notnull())
-    found += [
+    judged += [
         judge(
             claim_id(family, f"is near backprop for the {x}"),
             "Extension",
@@ -294,7 +296,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
         for x in BIASES
         if family != BACKPROP
     ]
-    found.append(
+    judged.append(
         judge(
             "the_lazy_start_is_lazier",
             "Control",
@@ -304,7 +306,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
             below=0,
         )
     )
-    return found + [
+    return judged + [
         judge(
             claim_id(x, "leads_alike_from_both_starts"),
             "Extension",
@@ -336,11 +338,11 @@ def figures(data: xr.Dataset) -> dict[str, Figure]:
 
 
 def _shares_figure(data: xr.Dataset) -> Figure:
-    own = data.sel(family=BACKPROP, start=USUAL)
-    own = own.where(own.accuracy >= data.attrs["learned"])
+    backprop = data.sel(family=BACKPROP, start=USUAL)
+    backprop = backprop.where(backprop.accuracy >= data.attrs["learned"])
     figure, (axes,) = plots.panels(1, data.sizes["condition"], (1.8, 2.6), sharey=True)
     for ax, (name, case) in zip(axes, conditions(0, 0, 0).items(), strict=True):
-        one = own.sel(condition=name)
+        one = backprop.sel(condition=name)
         plots.bars(
             ax, [0, 1], plots.intervals(one.share, "seed"), color=plots.COLOURS[:2], width=0.7
         )

@@ -239,10 +239,10 @@ def _xor(data: xr.Dataset) -> Figure:
     figure, axes = plots.panels(2, 2, (2.3, 2.0))
     inputs = data.xor_input.values
     for (code, distances), name in zip(axes, data.xor_solution.values, strict=True):
-        own = data.sel(xor_solution=name)
-        plots.matrix(code, own.xor_code.values.T, name.split(", "), inputs, limit=1.5)
+        solution = data.sel(xor_solution=name)
+        plots.matrix(code, solution.xor_code.values.T, name.split(", "), inputs, limit=1.5)
         code.set(title="Hidden units (dark is on)", xlabel="input x₁x₂")
-        matrix = squareform(own.xor_rdm.values)
+        matrix = squareform(solution.xor_rdm.values)
         image = plots.matrix(distances, matrix, inputs, inputs, limit=1.5)
         distances.set_title("RDM")
     bar = figure.colorbar(image, ax=axes, label="Euclidean distance", shrink=0.6)

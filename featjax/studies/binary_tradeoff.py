@@ -85,18 +85,18 @@ def plan(config: ConfigDict) -> Plan:
     def probe(network: Forward, seed: int) -> Chunk:
         train, test = (examples(network, items, seed, x) for x in (binary.FITTING, binary.TESTING))
         data = binary.independent(items, seed, binary.TESTING)
-        usual, found = (x[1].mean(0) for x in (train, test))
+        usual, on_test = (x[1].mean(0) for x in (train, test))
         return {
             "reliance": binary.reliance(network(data.inputs)[0], data),
-            "decodability": np.stack([each.accuracy(*train, *test, seed) for each in linear]),
-            "majority": np.where(usual > 0.5, found, 1 - found),
+            "decodability": np.stack([decoded.accuracy(*train, *test, seed) for decoded in linear]),
+            "majority": np.where(usual > 0.5, on_test, 1 - on_test),
         }
 
     def final_probe(network: Forward, seed: int) -> Chunk:
         x, y = examples(network, more_items, seed, binary.FITTING)
         test_x, test_y = examples(network, items, seed, binary.TESTING)
         hard = [
-            [each.accuracy(x, y[:, 1], test_x, test_y[:, 1], seed)[0] for each in pair]
+            [items.accuracy(x, y[:, 1], test_x, test_y[:, 1], seed)[0] for items in pair]
             for pair in zip(linear, nonlinear, strict=True)
         ]
         return probe(network, seed) | {"hard_decodability": np.array(hard)}
@@ -215,17 +215,19 @@ def _reliance_claims(data: xr.Dataset) -> list[Claim]:
 
 
 def _decoding_claims(data: xr.Dataset, decoder: str) -> list[Claim]:
-    own = data.sel(decoder=decoder)
+    by_decoder = data.sel(decoder=decoder)
     by = f"By {_decoder_name(data, decoder)},"
     easy, hard, easy_input, hard_input = (
-        own.decodability.sel(target=t) for t in data.target.values
+        by_decoder.decodability.sel(target=t) for t in data.target.values
     )
     # A nonlinear decoder recovers more the longer it trains, so a shorter one is not the paper's.
     steps = data.attrs.get("nonlinear_steps", _PAPERS_NONLINEAR_STEPS)
     shortened = decoder == "paper" and steps < _PAPERS_NONLINEAR_STEPS
     by_nonlinear = f"By a decoder of only {steps:,} steps," if shortened else by
-    untrained = own.dynamics_decodability.isel(step=0)
-    linear, nonlinear = (own.hard_decodability.sel(form=form) for form in ("linear", "nonlinear"))
+    untrained = by_decoder.dynamics_decodability.isel(step=0)
+    linear, nonlinear = (
+        by_decoder.hard_decodability.sel(form=form) for form in ("linear", "nonlinear")
+    )
     return [
         claim(
             f"untrained_favours_easy_{decoder}",
@@ -304,8 +306,8 @@ def _decoder_keys(data: xr.Dataset) -> dict[str, Any]:
 
 def _both_decoders(ax: Axes, values: xr.DataArray, along: str, colour: str) -> None:
     for decoder, line in _LINES.items():
-        own = values.sel(decoder=decoder)
-        plots.mean_curve(ax, own, along, "seed", color=colour, linestyle=line)
+        by_decoder = values.sel(decoder=decoder)
+        plots.mean_curve(ax, by_decoder, along, "seed", color=colour, linestyle=line)
 
 
 def _measure_panels(

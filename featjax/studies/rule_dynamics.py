@@ -155,11 +155,11 @@ def _illusions(setup: Setup, seeds: Sequence[int]) -> Job:
     def measure(curves: xr.Dataset) -> xr.Dataset:
         strength = curves.settled_mode_strength.values
         shares = np.stack([strength[..., x] @ loadings[:, x].T for x in groups], axis=-1)
-        found = {
+        measures = {
             "activation": by_network(strength @ loadings.T, "epoch", "probe"),
             "share": by_network(shares, "epoch", "probe", "level"),
         }
-        return xr.Dataset(found, {"probe": probes}).astype(np.float32)
+        return xr.Dataset(measures, {"probe": probes}).astype(np.float32)
 
     return setup.named_job(measure, _FEEDBACK_RULES, seeds=seeds)
 

@@ -133,7 +133,7 @@ def _song_job(config: ConfigDict) -> Job:
             x, y = jax.random.normal(second, (2, 1, _SONG_WIDTH))
             gradients, _ = _SONG_RULES[rule].update(layers, (), rules.Batch(x, y))
             after = jax.tree.map(lambda w, g: w - _SONG_RATE * g, layers, gradients)
-            old, new = (models.feedforward(each, x)[-1][0] for each in (layers, after))
+            old, new = (models.feedforward(network, x)[-1][0] for network in (layers, after))
             return {"alignment": optax.cosine_similarity(y[0] - old, new - old)}
 
         with jax.default_matmul_precision("highest"):
@@ -162,13 +162,20 @@ def _digits_job(config: ConfigDict, families: Mapping[str, Family]) -> Job:
         from sklearn.datasets import load_digits  # Slow to import.
 
         x, y = load_digits(return_X_y=True)
-        own = families[family]
+        chosen = families[family]
         optimizer = families[family].optimizer(optax.adam)
 
         def fit(split: int, end: int | None, **options: Any) -> xr.Dataset:
             train, val = ((x[part] / 16, y[part]) for part in (slice(split), slice(split, end)))
             return featjax.fit(
-                model, train, own.rule, optimizer, val=val, steps=steps, batch_size=size, **options
+                model,
+                train,
+                chosen.rule,
+                optimizer,
+                val=val,
+                steps=steps,
+                batch_size=size,
+                **options,
             )
 
         # With a seed that the test does not use.
@@ -181,16 +188,16 @@ def _digits_job(config: ConfigDict, families: Mapping[str, Family]) -> Job:
             seeds=seeds,
             record=["update_angle", "target_alignment"],
         )
-        found = {
+        results = {
             "choosing_accuracy": trials.val_accuracy.isel(step=-1, seed=0),
             "rate": rate,
             "accuracy": curves.val_accuracy,
             # The control's rule is backprop, but its hidden layers never move.
-            "update_angle": curves.update_angle.sel(layer=1).mean("step").where(not own.frozen),
+            "update_angle": curves.update_angle.sel(layer=1).mean("step").where(not chosen.frozen),
             "target_alignment": curves.target_alignment.mean("step"),
             "unsettled": mean_unsettled(curves),
         }
-        return _as_dataset(found)
+        return _as_dataset(results)
 
     return _family_job(cell, families, "digits", model, (np.zeros((size, 64)), np.zeros(size)))
 
@@ -206,14 +213,14 @@ def _tree_job(config: ConfigDict, families: Mapping[str, Family]) -> Job:
     small = require.positive("tree.init_scale", config.init_scale)
 
     def cell(family: str) -> xr.Dataset:
-        own = families[family]
-        scale = hidden[0] ** -0.5 if own.frozen else small
+        chosen = families[family]
+        scale = hidden[0] ** -0.5 if chosen.frozen else small
         for rate in grid:
             curves = featjax.fit(
                 model,
                 task,
-                own.rule,
-                own.optimizer(optax.sgd),
+                chosen.rule,
+                chosen.optimizer(optax.sgd),
                 learning_rate=rate,
                 steps=steps,
                 seeds=seeds,
@@ -223,21 +230,21 @@ def _tree_job(config: ConfigDict, families: Mapping[str, Family]) -> Job:
             )
             if (curves.final_error < curves.error.isel(step=0)).all():
                 break
-        found = {
+        results = {
             name: curves[name] for name in ("error", "lag", "stages", "illusion", "final_error")
         }
         # As in the other experiments, the slowest level's time constant is the unit of time.
         tau = len(task.items) / (rate * task.modes.s[-1])
         return _as_dataset(
-            found | {"rate": rate, "time_constant": tau, "unsettled": mean_unsettled(curves)}
+            results | {"rate": rate, "time_constant": tau, "unsettled": mean_unsettled(curves)}
         )
 
     return _family_job(cell, families, "the tree", model, task)
 
 
-def _as_dataset(found: Mapping[str, object]) -> xr.Dataset:
+def _as_dataset(variables: Mapping[str, object]) -> xr.Dataset:
     """The arrays as a Dataset, without their scalar coordinates, which differ."""
-    arrays = {name: xr.DataArray(x).reset_coords(drop=True) for name, x in found.items()}
+    arrays = {name: xr.DataArray(x).reset_coords(drop=True) for name, x in variables.items()}
     return xr.Dataset(arrays).astype(np.float32)
 
 
@@ -256,12 +263,12 @@ def _binary_job(config: ConfigDict, families: Mapping[str, Family], seeds: Seque
         return datasets.binary_features(items, easy, hard, (seed, purpose))
 
     def fit(family: str, seed: int, **options: Any) -> xr.Dataset:
-        own = families[family]
+        chosen = families[family]
         return featjax.fit(
             model,
             data(seed),
-            own.rule,
-            own.optimizer(optax.adam),
+            chosen.rule,
+            chosen.optimizer(optax.adam),
             steps=steps,
             seeds=[seed],
             **options,
@@ -307,22 +314,22 @@ def _binary_job(config: ConfigDict, families: Mapping[str, Family], seeds: Seque
         mine, z = probe_at(own, a)
         theirs, target = probe_at(reference, b)
         before, start = probe_at(reference, 0)
-        found = {
+        variables = {
             f"{prefix}{name}": value
             for prefix, values in {"": mine, "reference_": theirs, "untrained_": before}.items()
             for name, value in zip(_BINARY_MEASURES, values, strict=True)
         }
         for name, patterns in {"similarity": z, "untrained_similarity": start}.items():
-            found[name] = (
+            variables[name] = (
                 np.nan if failed else analysis.rsa(patterns, target, constant="uncorrelated")
             )
         return _as_dataset(
-            found | {"final_accuracy": own.accuracy[-1], "unsettled": mean_unsettled(own)}
+            variables | {"final_accuracy": own.accuracy[-1], "unsettled": mean_unsettled(own)}
         )
 
     def cell(family: str) -> xr.Dataset:
-        found = xr.concat([of_seed(family, seed) for seed in seeds], "seed")
-        return found.assign(rate=rate(family)).assign_coords(seed=seeds)
+        by_seed = xr.concat([of_seed(family, seed) for seed in seeds], "seed")
+        return by_seed.assign(rate=rate(family)).assign_coords(seed=seeds)
 
     return _family_job(cell, families, "Binary Features", model, data(0))
 
@@ -364,12 +371,12 @@ def _vision_job(config: ConfigDict, parameters: ConfigDict) -> Job:
             (images[:], np.unique_inverse(images.labels[target])[1])
             for images in dataset.split(target, split, renders=renders)[:2]
         )
-        own = chosen[family]
+        learner = chosen[family]
         curves = featjax.fit(
             model,
             train,
-            own.rule,
-            own.optimizer(optax.adam),
+            learner.rule,
+            learner.optimizer(optax.adam),
             learning_rate=rate,
             loss=optax.softmax_cross_entropy,
             steps=steps,
@@ -384,7 +391,7 @@ def _vision_job(config: ConfigDict, parameters: ConfigDict) -> Job:
             if curves.diverged and step:
                 return xr.DataArray(np.nan, {"feature": list(dataset.features)})
             variables = training.trained_variables(model, curves.sel(snapshot=step), train[0])
-            found = featjax.probe(
+            probed = featjax.probe(
                 training.Network(model, variables),
                 dataset,
                 layers=f"hidden{len(channels) + 1}",
@@ -393,16 +400,16 @@ def _vision_job(config: ConfigDict, parameters: ConfigDict) -> Job:
                 renders=renders,
                 decoder=decoder,
             )
-            return found.held_out_accuracy.squeeze(["split", "layer"])
+            return probed.held_out_accuracy.squeeze(["split", "layer"])
 
         final = curves.isel(step=-1)
-        found = {
+        results = {
             "decodability": decode(steps),
             "untrained": decode(0),
             "unsettled": mean_unsettled(curves),
         }
         return _as_dataset(
-            found | {"accuracy": final.val_accuracy, "train_accuracy": final.accuracy}
+            results | {"accuracy": final.val_accuracy, "train_accuracy": final.accuracy}
         )
 
     splits = range(require.integer("vision.splits", config.splits, maximum=1000))
@@ -463,10 +470,10 @@ def plan(config: ConfigDict) -> Plan:
 def claims(data: xr.Dataset) -> list[Claim]:
     names = [name for name in data.family.values.tolist() if name != FROZEN]
     parts = _digits_claims, _tree_claims, _binary_claims
-    found = [each for part in parts for name in names for each in part(data, name)]
+    judged = [entry for part in parts for name in names for entry in part(data, name)]
     return [
         *_song_claims(data),
-        *found,
+        *judged,
         *(x for name in data.vision_family.values for x in _vision_claims(data, name)),
     ]
 
@@ -476,9 +483,9 @@ def _subject(family: str) -> str:
 
 
 def _song_claims(data: xr.Dataset) -> list[Claim]:
-    found = []
+    judged = []
     for rule, published in PUBLISHED_OUTPUT.items():
-        found.append(
+        judged.append(
             claim(
                 claim_id(rule, "interference"),
                 _SONG,
@@ -490,7 +497,7 @@ def _song_claims(data: xr.Dataset) -> list[Claim]:
             )
         )
     ours, theirs = xr.align(data.song_alignment, PUBLISHED_ALIGNMENT)
-    found += [
+    judged += [
         claim(
             claim_id(rule, f"alignment_at_depth_{depth}"),
             _SONG,
@@ -506,7 +513,7 @@ def _song_claims(data: xr.Dataset) -> list[Claim]:
     text = "Predictive coding has the higher target alignment"
     measure = "its lead over backprop, averaged over depths,"
     return [
-        *found,
+        *judged,
         claim(
             "predictive_coding_aligns_better",
             _SONG,
@@ -562,19 +569,19 @@ def _tree_claims(data: xr.Dataset, family: str) -> list[Claim]:
 def _binary_claims(data: xr.Dataset, family: str) -> list[Claim]:
     if family == BACKPROP:
         return []
-    own = data.sel(family=family)
+    of_family = data.sel(family=family)
     name = f"At the same training accuracy, {family}"
     texts = {
         "reliance": "relies on the easy feature as backprop does",
         "decodability": "leaves the easy feature as decodable as backprop does",
     }
-    found = [
+    judged = [
         claim(
             claim_id(family, f"has_backprops_{key}"),
             "Binary Features",
             f"{name} {text}",
             f"the difference in {key}",
-            own[f"binary_{key}"] - own[f"binary_reference_{key}"],
+            of_family[f"binary_{key}"] - of_family[f"binary_reference_{key}"],
             within=_SAME_USE,
         )
         for key, text in texts.items()
@@ -583,8 +590,10 @@ def _binary_claims(data: xr.Dataset, family: str) -> list[Claim]:
     measure = "the RSA between the two"
     id = claim_id(family, "has_backprops_geometry")
     return [
-        *found,
-        claim(id, "Binary Features", text, measure, own.binary_similarity, above=_SAME_GEOMETRY),
+        *judged,
+        claim(
+            id, "Binary Features", text, measure, of_family.binary_similarity, above=_SAME_GEOMETRY
+        ),
     ]
 
 
@@ -594,7 +603,7 @@ def change_if_learned(data: xr.Dataset) -> xr.DataArray:
 
 
 def _vision_claims(data: xr.Dataset, family: str) -> list[Claim]:
-    own = data.sel(vision_family=family)
+    of_family = data.sel(vision_family=family)
     target = data.attrs["vision_target"]
     text = f"{_subject(family)} learns {target}, as the next claims assume"
     measure = "its validation accuracy"
@@ -603,7 +612,7 @@ def _vision_claims(data: xr.Dataset, family: str) -> list[Claim]:
         "Trifeature",
         text,
         measure,
-        own.vision_accuracy,
+        of_family.vision_accuracy,
         above=_LEARNED,
     )
     return [learns] + [
@@ -612,7 +621,7 @@ def _vision_claims(data: xr.Dataset, family: str) -> list[Claim]:
             "Trifeature",
             f"Learning {target} by {family} suppresses {feature}",
             "its decodability, minus the untrained network's, in the splits that it learns,",
-            change_if_learned(own).sel(vision_feature=feature),
+            change_if_learned(of_family).sel(vision_feature=feature),
             below=0,
         )
         for feature in data.vision_feature.values
@@ -703,9 +712,9 @@ def _song_figure(data: xr.Dataset) -> Figure:
             *np.c_[[1, 1], data.song_output.loc[rule]], "-o", color=colour, markevery=[1], ms=4
         )
         left.plot(*PUBLISHED_OUTPUT[rule], **ring | {"color": colour})
-        own = data.song_alignment.loc[rule]
+        alignment = data.song_alignment.loc[rule]
         plots.mean_curve(
-            right, own, "song_depth", "song_seed", color=colour, marker="o", ms=4, label=rule
+            right, alignment, "song_depth", "song_seed", color=colour, marker="o", ms=4, label=rule
         )
         published = PUBLISHED_ALIGNMENT.loc[rule]
         right.plot(published.song_depth, published, **ring | {"color": colour})

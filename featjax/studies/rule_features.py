@@ -105,7 +105,7 @@ class Probe(NamedTuple):
         if np.isnan(accuracy) or not np.abs([train, test]).max() < _BLOWN_UP:
             return {name: np.full([2] * len(dims), np.nan) for name, dims in MEASURES.items()}, None
         mean = train.mean(axis=0)
-        x, test_x = ((each - mean) / ((train - mean).std() or 1) for each in (train, test))
+        x, test_x = ((items - mean) / ((train - mean).std() or 1) for items in (train, test))
         return {
             "step": curves.step.values[checkpoint],
             "train_accuracy": accuracy,
@@ -128,7 +128,7 @@ def _compare(history: History, descent: History) -> Chunk:
     """The rule's measures, gradient descent's, and the RSA between them, for both comparisons."""
     last = len(history.accuracy) - 1
     rows = []
-    finite = all(each.at(last)[1] is not None for each in (history, descent))
+    finite = all(run.at(last)[1] is not None for run in (history, descent))
     equal_fit = matched_checkpoints(history.accuracy, descent.accuracy) if finite else (last, last)
     for a, b in (last, last), equal_fit:
         first, x = history.at(a)
@@ -293,8 +293,8 @@ def _with_switches(data: xr.Dataset) -> xr.Dataset:
 def families_of(data: xr.Dataset) -> dict[str, xr.Dataset]:
     """Each further family's results, under the names that the (γ, η) rules' have."""
     names = {x: str(x).removeprefix("family_") for x in data if str(x).startswith("family_")}
-    own = data[list(names)].rename(names)
-    return {name: own.sel(family=name) for name in own.indexes.get("family", ())}
+    renamed = data[list(names)].rename(names)
+    return {name: renamed.sel(family=name) for name in renamed.indexes.get("family", ())}
 
 
 def lead(data: xr.Dataset, name: str) -> xr.DataArray:
@@ -304,24 +304,24 @@ def lead(data: xr.Dataset, name: str) -> xr.DataArray:
 
 
 def claims(data: xr.Dataset) -> list[Claim]:
-    found = []
+    judged = []
     for name, (gamma, eta) in named_rules(data.attrs["focus_eta"]).items():
         subject = f"The {name} rule (γ = {gamma:g}, η = {eta:g})"
-        found += _of_rule(name, subject, data.sel(gamma=gamma, eta=eta))
-    for name, own in families_of(data).items():
-        found += _of_rule(f"family {name}", name[0].upper() + name[1:], own)
-    return found
+        judged += _of_rule(name, subject, data.sel(gamma=gamma, eta=eta))
+    for name, of_family in families_of(data).items():
+        judged += _of_rule(f"family {name}", name[0].upper() + name[1:], of_family)
+    return judged
 
 
 def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
     if "family" not in data.dims:
         return {}
-    own = {
+    columns = {
         "training accuracy": data.family_train_accuracy.sel(comparison=EQUAL, drop=True),
         "share diverged": data.family_diverged,
         "unsettled": data.family_unsettled,
     }
-    means = xr.Dataset(own).mean(["easy", "seed"]).to_dataframe().map(plots.number_text)
+    means = xr.Dataset(columns).mean(["easy", "seed"]).to_dataframe().map(plots.number_text)
     return {"The other families, at the learning rate of the (γ, η) rules": means.reset_index()}
 
 
@@ -396,7 +396,7 @@ def figures(data: xr.Dataset) -> dict[str, Figure]:
 
 
 def _limit(*arrays: xr.DataArray) -> float:
-    return max(0.01, *(np.nan_to_num(np.abs(each.mean("seed"))).max() for each in arrays))
+    return max(0.01, *(np.nan_to_num(np.abs(array.mean("seed"))).max() for array in arrays))
 
 
 @dataclass(frozen=True)
@@ -427,7 +427,7 @@ class _Maps:
             fit[1], gap, "Fit minus GD's, matched", "training accuracy", max(_limit(gap), 0.1)
         )
         self._change(switch[1], later, "Switch minus GD's, matched", "predictivity", _limit(later))
-        leads = [lead(each, "reliance") for each in (self.equal, self.matched)]
+        leads = [lead(comparison, "reliance") for comparison in (self.equal, self.matched)]
         for row, (data, when) in enumerate([(self.equal, ""), (self.matched, ", matched")]):
             title = f"Preference minus GD's{when}"
             self._change(use[row], leads[row], title, "hard ← reliance → easy", _limit(*leads))

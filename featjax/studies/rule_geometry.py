@@ -90,7 +90,7 @@ def plan(config: ConfigDict) -> Plan:
         last = curves.weights_2.values[:, -1, features]
         r = analysis.behaviour_correlation(hidden, task.targets)
         shown = hidden[:, :, items]
-        found = {
+        measures = {
             "final_error": by_network(curves.error.values[:, -1]),
             "behaviour_correlation": by_network(r, "snapshot"),
             "hidden": by_network(shown, "snapshot", "item", "hidden_1"),
@@ -102,7 +102,7 @@ def plan(config: ConfigDict) -> Plan:
                 analysis.inductive_projection(last), "property", "other_property"
             ),
         }
-        return xr.Dataset(found | {"diverged": curves.diverged.variable}, names)
+        return xr.Dataset(measures | {"diverged": curves.diverged.variable}, names)
 
     kept = {"record": ["error"], "snapshots": times, "keep": ["activity_1", "weights_2"]}
     focus = config.focus.gamma, config.focus.eta
@@ -125,7 +125,7 @@ def plan(config: ConfigDict) -> Plan:
         )
 
     def compute(sweep: Callable[[str, Job], xr.Dataset]) -> xr.Dataset:
-        done = {name: sweep(name, each) for name, each in jobs.items()}
+        done = {name: sweep(name, named_job) for name, named_job in jobs.items()}
         data = done["networks"].merge(done["induction"].drop_vars("behaviour_correlation"))
         if "null" in done:
             data = data.merge(prefixed(done["null"], "null"))
@@ -173,14 +173,14 @@ def _induction(
         joined = old + _COPIES * new
         joined /= joined.max(axis=(1, 2), keepdims=True)
         projection = analysis.inductive_projection(hidden[:, :, shown])[:, :, 0]
-        found = {
+        measures = {
             "projection_over_time": by_network(projection, "moment", "other_item"),
             "joined_similarity": by_network(joined[:, shown][:, :, shown], *_ITEM_PAIRS),
             "behaviour_correlation": by_network(
                 analysis.behaviour_correlation(hidden[:, -1], task.targets)
             ),
         }
-        return xr.Dataset(found, labels)
+        return xr.Dataset(measures, labels)
 
     kept = {"record": (), "snapshots": moments, "keep": ["activity_1", "weights_2"]}
     return setup.named_job(measure, learners, "learner", seeds=seeds, **kept)
@@ -379,16 +379,16 @@ def _induction_figure(data: xr.Dataset) -> Figure:
     names = data["item"].values
     epoch = data.attrs["focus_epoch"]
     for row, (left, right) in enumerate(axes):
-        own = data.isel(learner=row, seed=0)
+        of_learner = data.isel(learner=row, seed=0)
         rule = charts.rule_text(*points[row])
         left.axhline(0, color="#bbb", linewidth=0.6)
-        curves = own.projection_over_time.values.T
+        curves = of_learner.projection_over_time.values.T
         for i, (curve, look) in enumerate(zip(curves, _item_looks(data), strict=True)):
             left.plot(data.moment, curve, **look, linewidth=1, markersize=3.5, markevery=(i, 16))
         left.set(title=rule, ylabel=f"projection from {plots.literal(names[0], 18)}")
         charts.mark_if_diverged(left, curves)
         charts.epoch_axis(left, data.attrs["epochs"])
-        image = plots.matrix(right, own.joined_similarity.values, names, names, limit=1)
+        image = plots.matrix(right, of_learner.joined_similarity.values, names, names, limit=1)
         right.set_title(f"With new properties, at epoch {epoch:,}")
     figure.colorbar(image, ax=axes[:, 1], label="similarity / largest", shrink=0.5)
     _item_legend(figure, data, "outside left center")

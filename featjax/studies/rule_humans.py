@@ -72,10 +72,10 @@ CAPTIONS = {
 
 
 def read_ratings(config: ConfigDict, task: Task, method: str) -> analysis.Subjects:
-    found = featjax.read(config.path, config.kind)
-    if patterns := [each.name for each in found if each.kind == "activations"]:
+    rdms = featjax.read(config.path, config.kind)
+    if patterns := [rdm.name for rdm in rdms if rdm.kind == "activations"]:
         raise InputError(f"{patterns[0]} is not a matrix of ratings. If it is, set ratings.kind.")
-    raters = analysis.Subjects(found, method, task.items)
+    raters = analysis.Subjects(rdms, method, task.items)
     if len(raters.rdms) < FEWEST_RATERS or len(raters.rows) < FEWEST_ITEMS:
         raise InputError(
             f"Choosing on one half and scoring on the other needs one RDM from each of "
@@ -145,9 +145,9 @@ def held_out_scores(scores: np.ndarray, rater_halves: np.ndarray) -> np.ndarray:
             for choosing, testing in np.array([(1, 2), (2, 1)]) + 2 * split:
                 usable = chosen & ~np.isnan(scores[:, choosing]).all(axis=0)
                 means = scores[:, choosing][:, usable].sum(axis=1)
-                own = scores[np.nan_to_num(means, nan=-np.inf).argmax(), testing]
-                counted = tested & ~np.isnan(own)
-                total = total + np.where(counted, own, 0)
+                of_best = scores[np.nan_to_num(means, nan=-np.inf).argmax(), testing]
+                counted = tested & ~np.isnan(of_best)
+                total = total + np.where(counted, of_best, 0)
                 times = times + counted
     return total / np.where(times > 0, times, np.nan)
 
@@ -197,8 +197,8 @@ def plan(config: ConfigDict) -> Plan:
     raters = functools.cache(lambda: given or _simulate_raters(config, setup, epochs[-1]))
 
     def score(rdms: np.ndarray) -> np.ndarray:
-        found = raters().scores(rdms.reshape(-1, rdms.shape[-1]), subsets)
-        return found.reshape(*rdms.shape[:-1], len(subsets), count).astype(np.float32)
+        scored = raters().scores(rdms.reshape(-1, rdms.shape[-1]), subsets)
+        return scored.reshape(*rdms.shape[:-1], len(subsets), count).astype(np.float32)
 
     def stages(hidden: np.ndarray, error: np.ndarray) -> list[np.ndarray]:
         """A network's RDM before training, at each of the epochs, and at each level of error."""
@@ -307,9 +307,11 @@ def _maps(trained: xr.DataArray) -> xr.Dataset:
     """Scores on all items, and the rules whose best stage is not below the best of all."""
     score = trained.isel(items=0)
     mean = score.mean("rater").fillna(-np.inf)
-    own = score.isel(stage=mean.argmax("stage")).values
-    best = own[np.unravel_index(mean.max("stage").values.argmax(), own.shape[:2])]
-    p = analysis.over_units(best - own).p_above_zero()
+    at_best_stage = score.isel(stage=mean.argmax("stage")).values
+    best = at_best_stage[
+        np.unravel_index(mean.max("stage").values.argmax(), at_best_stage.shape[:2])
+    ]
+    p = analysis.over_units(best - at_best_stage).p_above_zero()
     tied = analysis.corrected(p, "holm") >= 0.05
     return xr.Dataset({"score": score, "tied": (("gamma", "eta"), tied)})
 
@@ -381,7 +383,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
         RAW: "the raw features are",
         **{x: f"{x} is" for x in data.model.values.tolist()[4:]},
     }
-    found = [
+    judged = [
         claim(
             claim_id("best_rule_beats", name),
             source,
@@ -397,7 +399,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
         text += ". This is not judged, as they agree too little for a noise ceiling"
     gap = best - data.held_out_ceiling.loc["lower"] - data.get("ceiling_influence", 0)
     measure = "its score minus the ceiling's lower bound"
-    found.append(
+    judged.append(
         claim(
             "best_rule_reaches_the_ceiling",
             source,
@@ -408,14 +410,17 @@ def claims(data: xr.Dataset) -> list[Claim]:
         )
     )
     if not simulated:
-        return found
+        return judged
     cell = best_cell(data)
-    own = data.sel(gamma=data.attrs["planted_gamma"], eta=data.attrs["planted_eta"])
+    planted = data.sel(gamma=data.attrs["planted_gamma"], eta=data.attrs["planted_eta"])
     steps = sum(
-        abs(int(data.indexes[x].get_loc(cell[x].item())) - data.indexes[x].get_loc(own[x].item()))
+        abs(
+            int(data.indexes[x].get_loc(cell[x].item()))
+            - data.indexes[x].get_loc(planted[x].item())
+        )
         for x in ("gamma", "eta")
     )
-    text = f"The best cell is the raters' own rule, {rule_text(own.gamma.item(), own.eta.item())}"
+    text = f"The best cell is the raters' own rule, {rule_text(planted.gamma.item(), planted.eta.item())}"
     measure = "the number of grid steps between them"
     exact = claim(
         "best_cell_is_the_planted_rule",
@@ -428,7 +433,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
     )
     text = "The raters' own rule is among a few that cannot be told from the best"
     measure = "the share of such rules, or 1 if it is not one,"
-    share = data.tied.mean().where(own.tied, 1)
+    share = data.tied.mean().where(planted.tied, 1)
     region = claim(
         "finds_the_planted_rule",
         source,
@@ -438,7 +443,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
         below=0.25,
         estimate=analysis.exactly,
     )
-    return [region, exact, *found]
+    return [region, exact, *judged]
 
 
 def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
@@ -463,22 +468,22 @@ def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
         "The best rule at each stage, on all ratings, which flatters it. "
         f"{int(data.tied.sum())} of {data.tied.size} rules cannot be told from the best"
     )
-    found = {
+    by_title = {
         f"Held-out scores; the raters are {data.attrs['raters']}": pd.DataFrame(
             held_out, columns=["model", "score", "low", "high"]
         ),
         heading: pd.DataFrame(by_stage, columns=["stage", "rule", "score", DESCENT]),
     }
     if "family" in data.dims:
-        own = (
+        by_family = (
             data.family_score.mean("rater")
             .to_pandas()
             .assign(rate=data.family_rate, unsettled=data.family_unsettled)
         )
-        found["The other families, on all ratings"] = (
-            own.map(plots.number_text).reset_index().rename_axis(columns=None)
+        by_title["The other families, on all ratings"] = (
+            by_family.map(plots.number_text).reset_index().rename_axis(columns=None)
         )
-    return found
+    return by_title
 
 
 def figures(data: xr.Dataset) -> dict[str, Figure]:

@@ -101,15 +101,16 @@ def plan(config: ConfigDict) -> Plan:
     seed = require.integer("seed", config.seed, 0)
     trials = require.integer("trials", config.trials)
     seeds = require.seeds("seeds", config.seeds)
-    own = config.learners
+    settings = config.learners
     recovery = rules.Recovery(
-        task, designs, trials, seed, metric=own.metric, cache_dir=cache, **config.library
+        task, designs, trials, seed, metric=settings.metric, cache_dir=cache, **config.library
     )
     ranges = [
-        [require.positive(key, x) for x in np.ravel(own[key])] for key in ("init_scale", "speed")
+        [require.positive(key, x) for x in np.ravel(settings[key])]
+        for key in ("init_scale", "speed")
     ]
     metric = require.choice(
-        "metric", own.metric, ("euclidean", "sqeuclidean", "correlation", "cosine")
+        "metric", settings.metric, ("euclidean", "sqeuclidean", "correlation", "cosine")
     )
     recorder = Recorder(
         task, recovery.times, recovery.learning_rate, config.noise[0], metric, *ranges
@@ -126,8 +127,8 @@ def plan(config: ConfigDict) -> Plan:
         return _stack([recovery.trial(trial, rng) for trial, rng in rngs.items()])
 
     def inferred(recording: Recording, rng: np.random.Generator) -> Chunk:
-        found = recovery.infer(recording.error, recording.rdms, rng)
-        return _stack([found | {"learned": np.array(recording.learned)}])
+        inference = recovery.infer(recording.error, recording.rdms, rng)
+        return _stack([inference | {"learned": np.array(recording.learned)}])
 
     def named(cells: Chunk) -> Chunk:
         rule = cells["rule"].item()
@@ -266,12 +267,12 @@ def _outcomes(data: xr.Dataset) -> xr.Dataset:
     held = data.variants_plausible.sel(gamma=gamma, eta=eta, method="nearest").drop_vars(
         ["gamma", "eta"]
     )
-    found = {
+    outcomes = {
         "wrong": ~held & ~data.variants_flagged,
         "flagged": data.variants_flagged,
         "region": data.variants_plausible.mean(["gamma", "eta"]),
     }
-    return xr.Dataset(found).where(data.variants_learned).stack(run=("rule", "seed"))
+    return xr.Dataset(outcomes).where(data.variants_learned).stack(run=("rule", "seed"))
 
 
 def _share_claim(
@@ -298,11 +299,11 @@ def _share_claim(
 
 
 def _claims_on_other_learners(data: xr.Dataset) -> list[Claim]:
-    found = []
+    judged = []
     kinds = "error", "RDMs"
     for variant in data.variant.values.tolist() if "variant" in data.dims else ():
         for recorded in _shown_by(variant):
-            own = _outcomes(data).sel(variant=variant, recorded=recorded)
+            outcomes = _outcomes(data).sel(variant=variant, recorded=recorded)
             for outcome, what in (
                 ("wrong", "it fits, with the rule outside the region,"),
                 ("flagged", "it is flagged"),
@@ -311,29 +312,31 @@ def _claims_on_other_learners(data: xr.Dataset) -> list[Claim]:
                     "seldom", outcome, "from", recorded, "of", re.sub(r"\W+", " ", variant)
                 )
                 statement = f"Given {variant}, the answer from {recorded} is seldom {outcome}"
-                found.append(_share_claim(name, statement, what, own[outcome].values, (0, 0.15)))
+                judged.append(
+                    _share_claim(name, statement, what, outcomes[outcome].values, (0, 0.15))
+                )
     if {"backprop", "random feedback"} <= set(np.ravel(data.get("family", []))):
         pair = data.families_learners.sel(family=["backprop", "random feedback"], recorded=kinds[1])
         taken = pair.sel(learner="random feedback") > pair.isel(learner=0)
         right = (taken == (pair.family == "random feedback")).values.ravel().astype(float)
         statement = "RDMs tell random feedback from backprop"
         what = "the true one's family is the likelier of the two"
-        found.append(
+        judged.append(
             _share_claim("random_feedback_is_told_from_backprop", statement, what, right, (0.8, 1))
         )
-    return found
+    return judged
 
 
 def _shown_by(variant: str) -> tuple[str, ...]:
     """The recordings in which a variant differs from the plainest."""
-    own = VARIANTS[variant]
-    return ("error",) if own.accuracy else ("RDMs",) if own.neurons else ("error", "RDMs")
+    options = VARIANTS[variant]
+    return ("error",) if options.accuracy else ("RDMs",) if options.neurons else ("error", "RDMs")
 
 
 def claims(data: xr.Dataset) -> list[Claim]:
     by_noise = _designs_along(data, "noise")
     usual = data.isel(design=0)
-    found = [
+    judged = [
         _calibration_claim(
             recorded, noise, by_noise.level.sel(recorded=recorded, noise=noise).values < LEVEL
         )
@@ -341,7 +344,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
         for noise in by_noise.noise.values.tolist()
     ]
     region = usual.region
-    found += [
+    judged += [
         claim(
             "rdms_are_informative",
             _SOURCE,
@@ -361,7 +364,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
             above=0,
         ),
     ]
-    found += [
+    judged += [
         claim(
             f"members_are_not_flagged_with_{recorded.lower()}",
             _SOURCE,
@@ -372,8 +375,8 @@ def claims(data: xr.Dataset) -> list[Claim]:
         )
         for recorded in data.recorded.values.tolist()
     ]
-    found += _claims_on_other_learners(data) if "learner" in data.dims else []
-    return found + [
+    judged += _claims_on_other_learners(data) if "learner" in data.dims else []
+    return judged + [
         claim(
             f"flags_{control.lower().replace(' ', '_')}",
             _SOURCE,
@@ -406,7 +409,7 @@ def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
         f"±{_percent(margin)}. {_percent(1 - 1 / data.draws.mean().item())} of the rules that were "
         "drawn were left out, as some of their learners did not learn"
     )
-    found = {heading: designs}
+    by_title = {heading: designs}
     points = {
         dim: xr.DataArray(list(values), {"taken_for": list(NAMED)})
         for dim, values in zip(("gamma", "eta"), zip(*NAMED.values(), strict=True), strict=True)
@@ -415,11 +418,11 @@ def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
     rows = confused.to_series().unstack("taken_for")[list(NAMED)].map(_percent)
     rows = rows.swaplevel().sort_index(level=0, sort_remaining=False)
     heading = "How often a named rule's region (row) holds each named rule (column)"
-    found[heading] = rows.reset_index().rename_axis(columns=None)
+    by_title[heading] = rows.reset_index().rename_axis(columns=None)
     if "prior_level" in data:
         shares = {"region holds the truth": data.prior_level < LEVEL, "flagged": data.prior_flagged}
         rows = xr.Dataset(shares).mean("trial").to_dataframe().map(_percent).reset_index()
-        found["The usual times, with neurons, noise and metrics from the prior too"] = rows
+        by_title["The usual times, with neurons, noise and metrics from the prior too"] = rows
     if "variant" in data.dims:
         runs = _outcomes(data)
         rows = (
@@ -433,12 +436,12 @@ def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
         heading = (
             "Other learners of the named rules. Wrong is to fit with the rule outside the region"
         )
-        found[heading] = rows.loc[shown].reset_index()
+        by_title[heading] = rows.loc[shown].reset_index()
         theirs = data.variants_control_flagged.where(data.variants_learned)
         shares = {"of the prior": data.control_flagged.mean("trial")}
         shares["of those learners"] = theirs.mean(["variant", "rule", "seed"])
         rows = xr.Dataset(shares).to_dataframe().map(_percent).reset_index()
-        found["How often a spoiled recording is flagged"] = rows
+        by_title["How often a spoiled recording is flagged"] = rows
     if "families_learners" in data:
         best = data.families_learners.argmax("learner") == xr.DataArray(
             range(data.sizes["learner"]), {"learner": data.learner.values}
@@ -447,9 +450,9 @@ def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
         rows["flagged"] = data.families_flagged.mean("seed")
         rows["undecided"] = (data.families_learners.max("learner") < LEVEL).mean("seed")
         heading = "The likeliest family, for learners of each. Under 90%, it is undecided"
-        found[heading] = rows.to_dataframe(["family", "recorded"]).map(_percent).reset_index()
+        by_title[heading] = rows.to_dataframe(["family", "recorded"]).map(_percent).reset_index()
     elif "family" in data.dims:
-        found["Where the other families land"] = pd.DataFrame(
+        by_title["Where the other families land"] = pd.DataFrame(
             [
                 (family, recorded, *_landing(data.sel(family=family, recorded=recorded)))
                 for family in data.family.values.tolist()
@@ -457,7 +460,7 @@ def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
             ],
             columns=["family", "recorded", "flagged", "likeliest rule, if not flagged"],
         )
-    return found
+    return by_title
 
 
 def _landing(data: xr.Dataset) -> tuple[str, str]:
@@ -481,19 +484,19 @@ def figures(data: xr.Dataset) -> dict[str, Figure]:
 def _designs_figure(data: xr.Dataset) -> Figure:
     figure, axes = plots.panels(2, 3, (2.7, 2.1), sharex="col", sharey="row")
     for (top, bottom), key in zip(axes.T, _DESIGN, strict=True):
-        own = _designs_along(data, key)
+        along = _designs_along(data, key)
         keys = []
         for recorded, colour in zip(data.recorded.values, plots.COLOURS, strict=False):
-            one = own.sel(recorded=recorded)
+            one = along.sel(recorded=recorded)
             line = {"color": colour, "marker": "o", "ms": 3}
             low, middle, high = 100 * one.region.quantile([0.25, 0.5, 0.75], "trial")
-            keys += top.plot(own[key], middle, label=recorded, **line)
-            top.fill_between(own[key], low, high, color=colour, alpha=0.15, linewidth=0)
-            bottom.plot(own[key], 100 * (one.level < LEVEL).mean("trial"), **line)
+            keys += top.plot(along[key], middle, label=recorded, **line)
+            top.fill_between(along[key], low, high, color=colour, alpha=0.15, linewidth=0)
+            bottom.plot(along[key], 100 * (one.level < LEVEL).mean("trial"), **line)
         bottom.axhspan(85, 95, color="#eee", zorder=0)
         top.set(xscale="log", yscale="log")
         top.set_yticks(*[[0.3, 1, 3, 10, 30, 100]] * 2)
-        bottom.set_xticks(own[key].values, [f"{x:g}" for x in own[key].values])
+        bottom.set_xticks(along[key].values, [f"{x:g}" for x in along[key].values])
         bottom.set_xlabel(_LABELS[key])
         top.minorticks_off()
     axes[0, 0].set_ylabel("90% region, % of rules")

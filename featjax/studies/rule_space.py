@@ -187,7 +187,7 @@ def _thin(config: ConfigDict, cell_operations: float) -> dict[str, object]:
             )
             axes = _axes(config)
     if (shape := _shape(axes)) != asked:
-        before, after = (" x ".join(map(str, each)) for each in (asked, shape))
+        before, after = (" x ".join(map(str, sizes)) for sizes in (asked, shape))
         warnings.warn(
             f"This task is large, so the grid of gamma x eta x seeds is {after}, not {before}. "
             "Set thin_grid=False to keep it whole.",
@@ -269,8 +269,8 @@ def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
 
 def _named_hallmarks(data: xr.Dataset) -> xr.Dataset:
     """The named rules' hallmarks, over (rule, seed)."""
-    found = {name: data[f"named_{name}"] for name in nulls.HALLMARKS if f"named_{name}" in data}
-    return xr.Dataset(found).rename(named_seed="seed")
+    hallmarks = {name: data[f"named_{name}"] for name in nulls.HALLMARKS if f"named_{name}" in data}
+    return xr.Dataset(hallmarks).rename(named_seed="seed")
 
 
 def _by_seed(values: xr.DataArray, region: xr.DataArray | bool = True) -> xr.DataArray:
@@ -527,11 +527,11 @@ def _maps_figure(data: xr.Dataset, plane: plots.RuleMap) -> Figure:
 def _null_maps_figure(data: xr.Dataset, plane: plots.RuleMap, null: plots.RuleMap) -> Figure:
     figure, axes = plots.panels(2, len(nulls.HALLMARKS), (3.4, 2.9))
     for (top, bottom), (name, label) in zip(axes.T, nulls.HALLMARKS.items(), strict=True):
-        own = plane.mean(data[name])
+        observed = plane.mean(data[name])
         shuffled = null.mean(data[f"shuffled_{name}"])
-        both = np.stack([own, shuffled])
+        both = np.stack([observed, shuffled])
         scale = _counts(both) if name == "stages" else {"norm": both}
-        plane.draw(top, own, "This task", label, cmap=_HALLMARK, **scale)
+        plane.draw(top, observed, "This task", label, cmap=_HALLMARK, **scale)
         null.draw(bottom, shuffled, "One shuffled table", label, cmap=_HALLMARK, **scale)
     _add_letters(axes.flat)
     plane.legend(figure)

@@ -83,8 +83,8 @@ def plan(config: ConfigDict) -> Plan:
 
 def claims(data: xr.Dataset) -> list[Claim]:
     data = data.sel(scaling=data.attrs["scaling"], layer=data.attrs["headline_layer"])
-    found = [entry for task in data.task.values for entry in _of_task(data.sel(task=task))]
-    return decodings.worded_for(data, found)
+    judged = [entry for task in data.task.values for entry in _of_task(data.sel(task=task))]
+    return decodings.worded_for(data, judged)
 
 
 def _of_task(data: xr.Dataset) -> list[Claim]:
@@ -96,11 +96,11 @@ def _of_task(data: xr.Dataset) -> list[Claim]:
     change = (data.accuracy - data.untrained_accuracy).sel(feature=other)
     moderate = change.sel(match=slice(None, _MODERATE))
     matches = moderate.match.values
-    found = []
+    judged = []
 
     def add(id: str, statement: str, measure: str, samples: xr.DataArray, **bound: float) -> None:
         text = f"With {target} as the target and {other} correlated, {statement}"
-        found.append(claim(f"{target}_with_{other}_{id}", source, text, measure, samples, **bound))  # type: ignore[arg-type]
+        judged.append(claim(f"{target}_with_{other}_{id}", source, text, measure, samples, **bound))  # type: ignore[arg-type]
 
     add(
         "target_is_enhanced",
@@ -142,15 +142,15 @@ def _of_task(data: xr.Dataset) -> list[Claim]:
             above=0,
         )
         before = data.untrained_accuracy.sel(feature=other).mean().item()
-        last = found[-1]
+        last = judged[-1]
         # With no room to rise, only a clear fall is evidence against the claim.
         if before > 1 - _PRESERVED and last.verdict == "fails" and (last.value or 0) > -_PRESERVED:
             criterion = f"{last.criterion} It was {before:.1%} untrained, and stays at its ceiling."
-            found[-1] = dataclasses.replace(last, verdict="inconclusive", criterion=criterion)
+            judged[-1] = dataclasses.replace(last, verdict="inconclusive", criterion=criterion)
     if "reliance" in data and data.sizes["match"] > 1:
         used = data.reliance.sel(feature=other)
         least, most = data.match.values[[0, -1]]
-        found.append(
+        judged.append(
             claim(
                 f"{target}_with_{other}_correlate_is_used",
                 "Cue conflict",
@@ -161,7 +161,7 @@ def _of_task(data: xr.Dataset) -> list[Claim]:
                 above=0,
             )
         )
-    return found
+    return judged
 
 
 def figures(data: xr.Dataset) -> dict[str, Figure]:
@@ -207,11 +207,11 @@ def _curves(data: xr.Dataset, change: bool) -> Figure:
     keys: dict[str, Line2D] = {}
     for row, layer in zip(axes, data.layer.values, strict=True):
         for panel, task in zip(row, data.task.values, strict=True):
-            own = data.sel(layer=layer, task=task)
-            values = own.accuracy - own.untrained_accuracy if change else own.accuracy
+            of_task = data.sel(layer=layer, task=task)
+            values = of_task.accuracy - of_task.untrained_accuracy if change else of_task.accuracy
             keys |= (drawn := _pair(panel, values))
             for feature in () if change else drawn:
-                level = own.untrained_accuracy.sel(feature=feature).mean().item()
+                level = of_task.untrained_accuracy.sel(feature=feature).mean().item()
                 panel.axhline(level, color=FEATURE_COLOURS[feature], linestyle=":", linewidth=1)
             if change:
                 panel.axhspan(0, 1, color="#F0E442", alpha=0.13, linewidth=0)

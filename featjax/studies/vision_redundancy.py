@@ -72,13 +72,13 @@ def _at_last_epoch(data: xr.Dataset) -> xr.Dataset:
 
 
 def claims(data: xr.Dataset) -> list[Claim]:
-    found = []
+    judged = []
     for pair in data.trained_on.values[1:]:
-        found += _of_pair(data, pair)
-        for each in _of_pair(_at_last_epoch(data), pair)[1:] if "last_accuracy" in data else ():
-            statement = f"{each.statement.rstrip('.')}, at the last epoch."
-            found.append(replace(each, id=f"{each.id}_at_the_last_epoch", statement=statement))
-    return decodings.worded_for(data, found)
+        judged += _of_pair(data, pair)
+        for entry in _of_pair(_at_last_epoch(data), pair)[1:] if "last_accuracy" in data else ():
+            statement = f"{entry.statement.rstrip('.')}, at the last epoch."
+            judged.append(replace(entry, id=f"{entry.id}_at_the_last_epoch", statement=statement))
+    return decodings.worded_for(data, judged)
 
 
 def _of_pair(data: xr.Dataset, pair: str) -> list[Claim]:
@@ -92,7 +92,7 @@ def _of_pair(data: xr.Dataset, pair: str) -> list[Claim]:
     change = accuracy.sel(trained_on=pair) - accuracy.sel(trained_on=UNTRAINED)
     name = f"{first}_{second}"
     when = f"When {first} and {second} both predict the label"
-    found = [
+    judged = [
         claim(
             f"{name}_is_learned",
             "Section 4.1",
@@ -128,7 +128,7 @@ def _of_pair(data: xr.Dataset, pair: str) -> list[Claim]:
     ]
     if "reliance" in data:
         used = data.reliance.sel(trained_on=pair)
-        found.append(
+        judged.append(
             claim(
                 f"{name}_reliance_follows_untrained",
                 "Cue conflict",
@@ -143,17 +143,17 @@ def _of_pair(data: xr.Dataset, pair: str) -> list[Claim]:
     layers = [layer, "fc6"] if second == "shape" and layer == "pool3" else [layer]
     if (data.attrs["architecture"], first) == ("resnet50", "shape"):
         layers = []
-    return found + [
+    return judged + [
         claim(
-            f"{name}_suppresses_{second}_at_{each}",
+            f"{name}_suppresses_{second}_at_{name_of_layer}",
             paper_figure(data, "A.7", "A.8"),
-            f"{when}, {second} falls below its untrained level at {each}",
+            f"{when}, {second} falls below its untrained level at {name_of_layer}",
             "its accuracy, minus the untrained one,",
-            change.sel(feature=second, layer=each),
+            change.sel(feature=second, layer=name_of_layer),
             below=0,
         )
-        for each in layers
-        if each in data.layer.values
+        for name_of_layer in layers
+        if name_of_layer in data.layer.values
     ]
 
 

@@ -97,7 +97,7 @@ class Panel:
 
     def models(self) -> dict[Path, tuple[VisionTraining, Condition]]:
         """The trained networks, by their place in the store."""
-        trained = (each for each in self._networks() if each[1].target != UNTRAINED)
+        trained = (network for network in self._networks() if network[1].target != UNTRAINED)
         return {training.stored_path(task): (training, task) for training, task in trained}
 
     @property
@@ -117,9 +117,9 @@ class Panel:
                 # The control has fresh weights in every run, even beside a pretrained model.
                 source = replace(training, start=None) if task.target == UNTRAINED else training
                 network, history = source.network(task)
-                found = network.activations(images, list(training.units)) if network else {}
+                by_layer = network.activations(images, list(training.units)) if network else {}
                 accuracies.extend([np.fmax.reduce(history["val_accuracy"])] * len(training.units))
-                yield from (found.pop(layer, None) for layer in training.units)
+                yield from (by_layer.pop(layer, None) for layer in training.units)
 
         folder = self.trainings[0].cache
         folder.mkdir(parents=True, exist_ok=True)
@@ -132,7 +132,9 @@ class Panel:
 
     def _label(self, data: xr.Dataset) -> xr.Dataset:
         layers = [
-            f"{each.attrs['architecture']} {x}" for each in self.trainings for x in each.units
+            f"{candidate.attrs['architecture']} {x}"
+            for candidate in self.trainings
+            for x in candidate.units
         ]
         labels = [[task.target for task in self.tasks], np.arange(self.runs), layers]
         coords = dict(zip((*_DIMS, *_OTHER_DIMS), 2 * labels, strict=True))
@@ -161,8 +163,8 @@ class Panel:
         extracting = sum(rates(training).to_extract(count) for training, _ in self._networks())
         layers = tuple(units for training in self.trainings for units in training.units.values())
         sample = min(count, _SAMPLE_STIMULI)
-        each = _comparing_seconds(sample, layers, tuple(self.measures)) * (count / sample) ** 2
-        return extracting + each * len(self.tasks) * self.runs
+        comparing = _comparing_seconds(sample, layers, tuple(self.measures)) * (count / sample) ** 2
+        return extracting + comparing * len(self.tasks) * self.runs
 
 
 @functools.cache
@@ -186,9 +188,11 @@ def plan(config: ConfigDict) -> Plan:
     }
 
     def panel(name: str, kinds: list[str], tasks: list[Condition]) -> Panel:
-        own = [trainings[name, kind] for kind in kinds]
+        panel_trainings = [trainings[name, kind] for kind in kinds]
         renders = require.integer(f"probe_renders.{name}", config["probe_renders"][name], 1, 10_000)
-        return Panel(own, tasks, runs, own[0].dataset.images(renders), measures)
+        return Panel(
+            panel_trainings, tasks, runs, panel_trainings[0].dataset.images(renders), measures
+        )
 
     uncorrelated = {
         name: panel(name, kinds, [Condition(target, 0) for target in (UNTRAINED, *features)])
@@ -204,10 +208,12 @@ def plan(config: ConfigDict) -> Plan:
     }
     # Sweeps name folders, so a user's architecture goes by its number.
     panels = uncorrelated | {
-        f"match_{p!r}_architecture_{kinds.index(kind)}": each
-        for (kind, p), each in correlated.items()
+        f"match_{p!r}_architecture_{kinds.index(kind)}": compared
+        for (kind, p), compared in correlated.items()
     }
-    models = {path: model for each in panels.values() for path, model in each.models().items()}
+    models = {
+        path: model for compared in panels.values() for path, model in compared.models().items()
+    }
     queue = list(models.values())
     cache = trainings[datasets[0], kinds[0]].cache
     training_bytes = max(training.training_bytes() for training in trainings.values())
@@ -221,14 +227,16 @@ def plan(config: ConfigDict) -> Plan:
             {"model": range(len(queue))}, train, working_bytes=training_bytes
         )
     }
-    jobs |= {name: each.job() for name, each in panels.items()}
+    jobs |= {name: compared.job() for name, compared in panels.items()}
 
     def join(results: Results) -> xr.Dataset:
         done = {name: results[name] for name in panels}
         data = _stack({name: done.pop(name) for name in datasets})
         if correlated:
             data = data.merge(_by_match(data, dict(zip(correlated, done.values(), strict=True))))
-        sizes = {f"{name}_stimuli": len(each.stimuli) for name, each in uncorrelated.items()}
+        sizes = {
+            f"{name}_stimuli": len(compared.stimuli) for name, compared in uncorrelated.items()
+        }
         sizes |= {f"{name}_image_size": trainings[name, kinds[0]].dataset.size for name in datasets}
         layers = [kind for kind in kinds for _ in trainings[datasets[0], kind].units]
         return data.assign_coords(architecture=("layer", layers)).assign_attrs(sizes)
@@ -236,16 +244,16 @@ def plan(config: ConfigDict) -> Plan:
     def cache_bytes(missing: list[tuple[VisionTraining, Condition]], left: list[Panel]) -> float:
         kept = sum(training.architecture.weight_bytes for training, _ in missing)
         checkpoints = max((vision.store_bytes(training, 1) for training, _ in missing), default=0)
-        return kept + max([checkpoints, *(each.disk_bytes() for each in left)])
+        return kept + max([checkpoints, *(compared.disk_bytes() for compared in left)])
 
     def workload(finished: Mapping[str, np.ndarray]) -> Workload:
-        left = [each for name, each in panels.items() if not finished[name].all()]
-        needed = {path for each in left for path in each.models()}
+        left = [compared for name, compared in panels.items() if not finished[name].all()]
+        needed = {path for compared in left for path in compared.models()}
         missing = [models[path] for path in needed if not path.exists()]
         workers = jobs["models"].workers
         rates = {id(training): vision.Rates(training, workers) for training in trainings.values()}
         seconds = sum(rates[id(training)].to_train(task) for training, task in missing)
-        seconds += sum(each.seconds(lambda training: rates[id(training)]) for each in left)
+        seconds += sum(compared.seconds(lambda training: rates[id(training)]) for compared in left)
         counts = {"models": (len(models), len(models) - len(missing)), "decoders": (0, 0)}
         return Workload(counts, seconds, cache_bytes(missing, left), workers)
 
@@ -253,9 +261,11 @@ def plan(config: ConfigDict) -> Plan:
         missing = [model for path, model in models.items() if not path.exists()]
         require.room(cache, cache_bytes(missing, list(panels.values())))
 
-    largest = max(len(each.widths) for each in panels.values())
+    largest = max(len(compared.widths) for compared in panels.values())
     size = 8 * len(measures) * (len(datasets) * largest**2 + 4 * len(correlated) * largest * runs)
-    stimuli = " and ".join(f"{len(each.stimuli):,} {name}" for name, each in uncorrelated.items())
+    stimuli = " and ".join(
+        f"{len(compared.stimuli):,} {name}" for name, compared in uncorrelated.items()
+    )
     digests = dict.fromkeys(training.digest for training in trainings.values())
     return Plan(
         summary=f"{counted(len(models), 'model')} in {runs} runs, compared on {stimuli} images",
@@ -278,8 +288,8 @@ def _names_in(config: ConfigDict, key: str) -> list[str]:
 
 def _stack(datasets: Mapping[str, xr.Dataset]) -> xr.Dataset:
     """Navon has no colour task, which is NaN."""
-    tasks = max((each.task.values for each in datasets.values()), key=len)
-    filled = [each.reindex(task=tasks, other_task=tasks) for each in datasets.values()]
+    tasks = max((dataset.task.values for dataset in datasets.values()), key=len)
+    filled = [dataset.reindex(task=tasks, other_task=tasks) for dataset in datasets.values()]
     return xr.concat(filled, "dataset").assign_coords(dataset=list(datasets))
 
 
@@ -287,10 +297,12 @@ def _by_match(data: xr.Dataset, panels: Mapping[tuple[str, float], xr.Dataset]) 
     """Each layer against itself; NaN where an architecture was not trained at a match."""
     matches = sorted({match for _, match in panels})
     parts = []
-    for (_, match), each in panels.items():
-        own = each.similarity.isel(other_layer=xr.Variable("layer", range(each.sizes["layer"])))
-        own = own.drop_vars("other_layer").expand_dims(match=[match])
-        parts.append(own.reindex(match=matches, layer=data.layer))
+    for (_, match), panel in panels.items():
+        within_layers = panel.similarity.isel(
+            other_layer=xr.Variable("layer", range(panel.sizes["layer"]))
+        )
+        within_layers = within_layers.drop_vars("other_layer").expand_dims(match=[match])
+        parts.append(within_layers.reindex(match=matches, layer=data.layer))
     whole = functools.reduce(xr.DataArray.fillna, parts)
     return whole.rename(task="target", other_task="other_target").to_dataset(
         name="correlated_similarity"
@@ -314,13 +326,13 @@ def task_pairs(data: xr.DataArray) -> dict[str, xr.DataArray]:
 
 def layer_pairs(data: xr.DataArray) -> dict[str, xr.DataArray]:
     """The kinds of pair that this run has."""
-    own, other = (
+    first, other = (
         xr.DataArray(data.architecture.values, dims=dim) for dim in ("layer", "other_layer")
     )
     kinds = {
         "same layer": data.layer == data.other_layer,
-        "different layers": (data.layer != data.other_layer) & (own == other),
-        "different architectures": own != other,
+        "different layers": (data.layer != data.other_layer) & (first == other),
+        "different architectures": first != other,
     }
     return {name: mask for name, mask in kinds.items() if mask.any()}
 
@@ -340,25 +352,25 @@ def within_task(
 
 def claims(data: xr.Dataset) -> list[Claim]:
     data = data.isel(measure=0)
-    found = [
+    judged = [
         x for name in data.dataset.values for x in _of_dataset(data.similarity.sel(dataset=name))
     ]
     if "match" in data.dims and (data.match <= _HIGH).any():
-        own = data.correlated_similarity.sel(match=slice(None, _HIGH)).isel(match=-1)
-        same = own.target == own.other_target
-        found.append(
+        correlated = data.correlated_similarity.sel(match=slice(None, _HIGH)).isel(match=-1)
+        same = correlated.target == correlated.other_target
+        judged.append(
             claim(
                 "target_outweighs_correlate",
                 "Fig. A.12",
                 "Similarity follows the target feature, even when another is correlated with it",
-                f"at a match of {own.match.item():g}, the same target's similarity minus that of "
+                f"at a match of {correlated.match.item():g}, the same target's similarity minus that of "
                 "different targets",
-                mean_by_runs(own, same) - mean_by_runs(own, ~same),
+                mean_by_runs(correlated, same) - mean_by_runs(correlated, ~same),
                 above=0,
                 estimate=analysis.bootstrap_runs,
             )
         )
-    return found
+    return judged
 
 
 def _of_dataset(similarity: xr.DataArray) -> list[Claim]:
@@ -450,7 +462,7 @@ def _views_figure(data: xr.Dataset) -> Figure:
     by_task = _by_task(similarity)
     charts.grouped_bars(pairs, by_task, names, {task: _COLOURS[task] for task in names})
     charts.grouped_bars(kinds, estimates, [x.replace(" ", "\n") for x in layers], colours)
-    lowest = min(np.nanmin(each, initial=0) for each in (estimates, by_task))
+    lowest = min(np.nanmin(table, initial=0) for table in (estimates, by_task))
     kinds.set(ylabel=_MEASURES[data.measure.item()], ylim=(1.2 * lowest, None))
     pairs.set_xlabel("one network's task; the colour is the other's")
     size, stimuli = (data.attrs[f"{name}_{key}"] for key in ("image_size", "stimuli"))
@@ -481,13 +493,13 @@ def _correlations_figure(similarity: xr.DataArray) -> Figure:
     figure, ((axes,),) = plots.panels(1, 1, (4.6, 2.5))
     first, second = similarity.target.values
     for a, b in ((first, first), (second, second), (first, second)):
-        own = similarity.sel(target=a, other_target=b).transpose("match", ...)
-        mean, low, high = _estimates([map(mean_by_runs, own)])[:, 0]
+        of_pair = similarity.sel(target=a, other_target=b).transpose("match", ...)
+        mean, low, high = _estimates([map(mean_by_runs, of_pair)])[:, 0]
         colour, label = (
             (FEATURE_COLOURS[a], f"both {a}") if a == b else (plots.COLOURS[3], f"{a} and {b}")
         )
-        axes.plot(own.match, mean, "o-", color=colour, label=label, markersize=3)
-        axes.vlines(own.match, low, high, color=colour, linewidth=0.9)
+        axes.plot(of_pair.match, mean, "o-", color=colour, label=label, markersize=3)
+        axes.vlines(of_pair.match, low, high, color=colour, linewidth=0.9)
     axes.set(xlabel=f"probability that {first} and {second} match")
     axes.set_ylabel(_MEASURES[similarity.measure.item()])
     figure.legend(title="targets", loc="outside right center")
@@ -498,10 +510,10 @@ def _measures_figure(similarity: xr.DataArray) -> Figure:
     shape = similarity.sizes["dataset"], similarity.sizes["measure"]
     figure, axes = plots.panels(*shape, (2.7, 2.4))
     for (row, column), panel in np.ndenumerate(axes):
-        own = similarity.isel(dataset=row, measure=column)
-        tasks = tasks_of(own)
-        image = plots.matrix(panel, _by_task(own)[0], tasks, tasks, limit=1, numbers=True)
-        panel.set_title(f"{own.dataset.item().title()}, {_MEASURES[own.measure.item()]}")
+        in_panel = similarity.isel(dataset=row, measure=column)
+        tasks = tasks_of(in_panel)
+        image = plots.matrix(panel, _by_task(in_panel)[0], tasks, tasks, limit=1, numbers=True)
+        panel.set_title(f"{in_panel.dataset.item().title()}, {_MEASURES[in_panel.measure.item()]}")
     figure.colorbar(image, ax=axes, label="similarity", shrink=0.7)
     return figure
 

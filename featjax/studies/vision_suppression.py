@@ -75,7 +75,7 @@ def _pictures(training: VisionTraining) -> dict[str, object]:
         "examples": (("example", *pixels), train[chosen]),
         "example_labels": (
             ("feature", "example"),
-            [each[chosen] for each in train.labels.values()],
+            [labels[chosen] for labels in train.labels.values()],
         ),
         "value_images": (("feature", "value", *pixels), Images(dataset, items)[:]),
         "value_names": (("feature", "value"), np.array(names)),
@@ -88,8 +88,8 @@ def claims(data: xr.Dataset) -> list[Claim]:
         if data.attrs["dataset"] == "navon"
         else paper_figure(data, "2", "A.2")
     )
-    own = data.sel(scaling=data.attrs["scaling"])
-    trained = [*_trained_claims(own, source), *_layer_claims(own)]
+    in_scaling = data.sel(scaling=data.attrs["scaling"])
+    trained = [*_trained_claims(in_scaling, source), *_layer_claims(in_scaling)]
     if decodings.before(data) != UNTRAINED:
         return decodings.worded_for(data, trained)
     return [*_untrained_claims(data, source), *trained]
@@ -97,22 +97,22 @@ def claims(data: xr.Dataset) -> list[Claim]:
 
 def _untrained_claims(data: xr.Dataset, source: str) -> list[Claim]:
     both = data.sel(trained_on=UNTRAINED)
-    own = both.sel(scaling=data.attrs["scaling"])
+    in_scaling = both.sel(scaling=data.attrs["scaling"])
     layer = data.attrs["headline_layer"]
-    accuracy = own.accuracy.sel(layer=layer)
+    accuracy = in_scaling.accuracy.sel(layer=layer)
     features = data.feature.values.tolist()
-    found = [
+    judged = [
         claim(
             f"untrained_{feature}_above_chance",
             source,
             f"The untrained network already represents {feature}",
             "its held-out accuracy in the worst layer",
-            own.held_out_accuracy.sel(feature=feature).min("layer"),
+            in_scaling.held_out_accuracy.sel(feature=feature).min("layer"),
             above=1 / data.attrs["classes"],
         )
         for feature in features
     ]
-    found += [
+    judged += [
         claim(
             f"untrained_{first}_beats_{second}",
             source,
@@ -125,7 +125,7 @@ def _untrained_claims(data: xr.Dataset, source: str) -> list[Claim]:
     ]
     first, last = data.layer.values[[0, -1]]
     fall = (both.accuracy.sel(layer=first) - both.accuracy.sel(layer=last)).mean("feature")
-    found += [
+    judged += [
         claim(
             f"untrained_falls_through_layers_{scaling}",
             source,
@@ -139,7 +139,7 @@ def _untrained_claims(data: xr.Dataset, source: str) -> list[Claim]:
     ]
     if (data.attrs["architecture"], data.attrs["image_size"], layer) == ("alexnet", 224, "pool3"):
         levels = {"color": CEILING} if "color" in features else dict.fromkeys(features, 0.6)
-        found += [
+        judged += [
             claim(
                 f"untrained_{feature}_reaches_the_papers_level",
                 "Section 3.1",
@@ -150,18 +150,18 @@ def _untrained_claims(data: xr.Dataset, source: str) -> list[Claim]:
             )
             for feature, level in levels.items()
         ]
-    return found
+    return judged
 
 
 def _trained_claims(data: xr.Dataset, source: str) -> list[Claim]:
     layer = data.attrs["headline_layer"]
     data = data.sel(layer=layer)
     before = data.accuracy.sel(trained_on=UNTRAINED)
-    found = []
+    judged = []
     for target in data.trained_on.values[1:]:
         after = data.sel(trained_on=target)
         others = [feature for feature in data.feature.values if feature != target]
-        found.append(
+        judged.append(
             claim(
                 f"{target}_is_enhanced",
                 source,
@@ -171,7 +171,7 @@ def _trained_claims(data: xr.Dataset, source: str) -> list[Claim]:
                 above=0,
             )
         )
-        found += [
+        judged += [
             claim(
                 f"{target}_suppresses_{other}",
                 source,
@@ -182,7 +182,7 @@ def _trained_claims(data: xr.Dataset, source: str) -> list[Claim]:
             )
             for other in others
         ]
-        found.append(
+        judged.append(
             claim(
                 f"{target}_suppresses_only_partly",
                 source,
@@ -192,14 +192,14 @@ def _trained_claims(data: xr.Dataset, source: str) -> list[Claim]:
                 above=1 / data.attrs["classes"],
             )
         )
-    return found
+    return judged
 
 
 def _layer_claims(data: xr.Dataset) -> list[Claim]:
-    found = []
+    judged = []
     for target in data.trained_on.values[1:]:
         after = data.accuracy.sel(trained_on=target)
-        found.append(
+        judged.append(
             claim(
                 f"{target}_is_decodable_everywhere",
                 "Section 3.2",
@@ -212,7 +212,7 @@ def _layer_claims(data: xr.Dataset) -> list[Claim]:
         # The paper says this of AlexNet alone.
         if data.attrs["architecture"] == "alexnet" and data.sizes["layer"] > 1:
             falls = -after.drop_sel(feature=target).mean("feature").diff("layer")
-            found.append(
+            judged.append(
                 claim(
                     f"{target}_leaves_others_falling_by_layer",
                     "Section 3.2",
@@ -222,7 +222,7 @@ def _layer_claims(data: xr.Dataset) -> list[Claim]:
                     above=0,
                 )
             )
-    return found
+    return judged
 
 
 def figures(data: xr.Dataset) -> dict[str, Figure]:
@@ -249,7 +249,9 @@ def _strip(ax: Axes, images: np.ndarray, names: Sequence[str]) -> None:
 
 def _examples(data: xr.Dataset) -> Figure:
     figure, ((axes,),) = plots.panels(1, 1, (8.0, 1.4))
-    _strip(axes, data.examples.values, ["\n".join(each) for each in data.example_labels.values.T])
+    _strip(
+        axes, data.examples.values, ["\n".join(labels) for labels in data.example_labels.values.T]
+    )
     return figure
 
 

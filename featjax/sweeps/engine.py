@@ -177,7 +177,9 @@ def execute(
     sizes = np.diff(starts, append=total)
     stored = parts.stored(total)[starts] if parts else np.zeros(len(starts), bool)
     # Missing chunks are dealt in turn, and so are stored ones, which may prove to be damaged.
-    own = np.where(stored, np.cumsum(stored), np.cumsum(~stored) - 1) % hosts.count == hosts.index
+    is_mine = (
+        np.where(stored, np.cumsum(stored), np.cumsum(~stored) - 1) % hosts.count == hosts.index
+    )
 
     def spans(chosen: np.ndarray) -> Iterator[Span]:
         return ((int(start), int(min(start + chunk_size, total))) for start in starts[chosen])
@@ -209,14 +211,14 @@ def execute(
                 )
 
     warm_up = functools.cache(lambda: job.warm_up(chunk_size))
-    if (own & ~stored).any():
+    if (is_mine & ~stored).any():
         warm_up()
     outputs: Arrays = {}
     labels: Arrays = {}
     names: dict[str, set[str]] = {}
     threads = job.workers
     progress = Progress(
-        label, int(sizes[own].sum()), int(sizes[own & stored].sum()), threads, later_seconds
+        label, int(sizes[is_mine].sum()), int(sizes[is_mine & stored].sum()), threads, later_seconds
     )
     # An experiment's workers fill the cores, on which NumPy's own threads would only spin.
     crowded = parts is not None and min(len(starts), threads) >= machine.cores()
@@ -224,12 +226,12 @@ def execute(
         contextlib.closing(progress),
         threadpool_limits(1, "blas") if crowded else contextlib.nullcontext(),
     ):
-        for span, arrays, fresh in in_threads(finish, spans(own), threads, progress.forecast):
+        for span, arrays, fresh in in_threads(finish, spans(is_mine), threads, progress.forecast):
             keep(span, arrays)
             if fresh:
                 progress.advance(span[1] - span[0])
     if parts:
-        for span in spans(~own):
+        for span in spans(~is_mine):
             keep(span, parts.wait_for(*span))
     return job.finish(_dataset(job, outputs, labels).assign_attrs(chunk_size=chunk_size))
 
@@ -267,16 +269,20 @@ def in_order(
             due += size
 
 
-def _dataset(job: Job, outputs: Arrays, own: Arrays) -> xr.Dataset:
+def _dataset(job: Job, outputs: Arrays, cell_labels: Arrays) -> xr.Dataset:
     variables = {
         name: (
-            (*job.axes, *map(str, job.dims.get(name, own.get(name + DIMS, ())))),
+            (*job.axes, *map(str, job.dims.get(name, cell_labels.get(name + DIMS, ())))),
             array.reshape(*job.grid.shape, *array.shape[1:]),
         )
         for name, array in outputs.items()
     }
     used = {dim for dims, _ in variables.values() for dim in dims}
-    labels = {**job.axes, **{key.removesuffix(LABELS): x for key, x in own.items()}, **job.coords}
+    labels = {
+        **job.axes,
+        **{key.removesuffix(LABELS): x for key, x in cell_labels.items()},
+        **job.coords,
+    }
     return xr.Dataset(variables, {dim: np.asarray(labels[dim]) for dim in labels if dim in used})
 
 

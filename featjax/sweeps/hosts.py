@@ -52,8 +52,8 @@ class Hosts:
             raise checks.InputError(f"Process {checks.listing(failed)} cannot go on, and says why.")
         return result
 
-    def _failures(self, own: bool) -> list[int]:
-        flags = self._exchange(multihost_utils.process_allgather, np.int32(own))
+    def _failures(self, has_failed: bool) -> list[int]:
+        flags = self._exchange(multihost_utils.process_allgather, np.int32(has_failed))
         return np.flatnonzero(flags).tolist()
 
     def _exchange(

@@ -164,16 +164,16 @@ def _plain_job(
         arrays = {name: np.asarray(values)[None] for name, values in results.items()}
         if odd := [name for name, values in arrays.items() if values.dtype.kind not in "biufU"]:
             raise checks.InputError(f"A cell's result {odd[0]!r} must be numbers or text.")
-        own = {name: x for name, x in results.items() if isinstance(x, xr.DataArray)}
+        labelled = {name: x for name, x in results.items() if isinstance(x, xr.DataArray)}
         labels = {
             f"{dim}{engine.LABELS}": np.array(x[dim].values.tolist())
-            for x in own.values()
+            for x in labelled.values()
             for dim in x.indexes
         }
         names = _dimensions(
             arrays,
             cells,
-            {**{key: tuple(map(str, x.dims)) for key, x in own.items()}, **dims},
+            {**{key: tuple(map(str, x.dims)) for key, x in labelled.items()}, **dims},
             coords,
         )
         return arrays | labels | {key + engine.DIMS: np.array(x, str) for key, x in names.items()}

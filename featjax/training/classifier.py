@@ -104,8 +104,10 @@ def channel_statistics(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The exact mean and SD of each channel, in [0, 1], from its histogram."""
     counts = np.zeros((images.shape[-1], 256))
     for start in range(0, len(images), 64):
-        for own, values in zip(counts, np.moveaxis(images[start : start + 64], -1, 0), strict=True):
-            own += np.bincount(values.ravel(), minlength=256)
+        for histogram, values in zip(
+            counts, np.moveaxis(images[start : start + 64], -1, 0), strict=True
+        ):
+            histogram += np.bincount(values.ravel(), minlength=256)
     levels = np.arange(256) / 255
     shares = counts / counts.sum(axis=1, keepdims=True)
     mean = shares @ levels
@@ -331,7 +333,7 @@ def _origin(model: Model, classes: int, recipe: Recipe) -> tuple[nn.Module, Netw
 def _image_sets(
     train: tuple[Pixels, Labels], val: tuple[Pixels, Labels]
 ) -> tuple[np.ndarray, list[ImageSet]]:
-    if not all(isinstance(each, Sequence) and len(each) == 2 for each in (train, val)):
+    if not all(isinstance(pair, Sequence) and len(pair) == 2 for pair in (train, val)):
         raise checks.InputError("train and val must each be a pair, (images, labels).")
     images = checked_images("The images of train", train[0])
     val_images = checked_images("The images of val", val[0])
@@ -377,7 +379,7 @@ def _train(
     """What the store's file of this `kind` holds."""
     if entry and (kept := entry.read(kind, like)):  # Another run has just finished it.
         return kept
-    size = sum(np.prod(each.images.shape, dtype=float) for each in sets)
+    size = sum(np.prod(image_set.images.shape, dtype=float) for image_set in sets)
     machine.require_memory(size, "Holding the images", "Use fewer or smaller images.")
     train, val = (ImageSet(np.asarray(images), labels) for images, labels in sets)
     variables = initial_variables(model, recipe.seed, train.images.shape, recipe.init_gain)

@@ -170,7 +170,7 @@ def _numbers(name: str, chosen: object, names: Sequence[str], count: int) -> np.
     if values.dtype.kind in "UO":
         if not names:
             raise InputError(f"{name} holds names, which only a Task has. Give numbers from 0.")
-        places = {each: i for i, each in enumerate(names)}
+        places = {label: i for i, label in enumerate(names)}
         values = np.array(
             [places[checks.choice(f"name in {name}:", x, places)] for x in values.tolist()]
         )
@@ -262,8 +262,8 @@ class BatchRows:
         items = len(self._lesson.first_items.x)
         if (passes := -((self._left.shape[1] - count) // items)) > 0:
             fresh = np.tile(np.arange(items), (len(self._rngs), passes, 1))
-            for rng, own in zip(self._rngs, fresh, strict=True):
-                rng.permuted(own, axis=1, out=own)
+            for rng, passes_of_seed in zip(self._rngs, fresh, strict=True):
+                rng.permuted(passes_of_seed, axis=1, out=passes_of_seed)
             self._left = np.hstack([self._left, fresh.reshape(len(fresh), -1)], dtype=np.int32)
         rows = self._left[:, :count]
         self._left = self._left[:, count:]

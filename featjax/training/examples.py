@@ -180,9 +180,9 @@ def columns(data: Any) -> list[Any]:
 
 
 def _in_order(
-    name: str, values: Any, own: Sequence[str] | None, wanted: Sequence[str] | None
+    name: str, values: Any, given: Sequence[str] | None, wanted: Sequence[str] | None
 ) -> Any:
-    order = matching.columns_for(name, own, "the task", wanted)
+    order = matching.columns_for(name, given, "the task", wanted)
     return values if order is None or values is None else values[:, order]
 
 
@@ -193,20 +193,20 @@ def _require_shape(name: str, x: Array, items: Batch) -> None:
         )
 
 
-def matched(name: str, own: Batch, given: Examples, items: Batch, task: Examples) -> Batch:
+def matched(name: str, batch: Batch, given: Examples, items: Batch, task: Examples) -> Batch:
     """`own`, which was made from `given`, with the columns and the loss of the task's `items`."""
-    _require_shape(name, own.x, items)
+    _require_shape(name, batch.x, items)
     if given is not task:
         ins, outs = zip(columns(given), columns(task), strict=True)
-        y, feedback = (_in_order(name, x, *outs) for x in (own.y, own.feedback))
-        own = own.replace(x=_in_order(name, own.x, *ins), y=y, feedback=feedback)
-    own = own.replace(objective=items.objective)
-    if own.feedback is not None and _couples_masked_outputs(own):
+        y, feedback = (_in_order(name, x, *outs) for x in (batch.y, batch.feedback))
+        batch = batch.replace(x=_in_order(name, batch.x, *ins), y=y, feedback=feedback)
+    batch = batch.replace(objective=items.objective)
+    if batch.feedback is not None and _couples_masked_outputs(batch):
         raise InputError(
             f"{name} masks only some of an item's outputs, but the loss couples them, as a softmax "
             "does. Mask all of them or none, or use optax.sigmoid_binary_cross_entropy."
         )
-    return own
+    return batch
 
 
 def _couples_masked_outputs(items: Any) -> bool:
@@ -215,15 +215,15 @@ def _couples_masked_outputs(items: Any) -> bool:
     partly = np.flatnonzero(flat.any(axis=1) & ~flat.all(axis=1))
     if items.objective.link is not None or not len(partly):
         return items.objective.link is SOFTMAX.link and bool(len(partly))
-    own = items.take(partly[np.unique(flat[partly], axis=0, return_index=True)[1][:64]])
-    outputs = np.random.default_rng(0).uniform(0.1, 0.9, (3, *own.y.shape))
+    sample = items.take(partly[np.unique(flat[partly], axis=0, return_index=True)[1][:64]])
+    outputs = np.random.default_rng(0).uniform(0.1, 0.9, (3, *sample.y.shape))
     y = outputs[0]
     outputs = outputs[1:]
     # The masked targets are 0 in training, and a loss may leave such outputs out by itself.
-    y = np.where(own.feedback, y, 0)
-    gradient = jax.jit(jax.grad(lambda outputs: own.objective.each(outputs, y).sum()))
-    a, b = (np.asarray(gradient(np.where(own.feedback, outputs[0], x))) for x in outputs)
-    return not np.allclose(a[own.feedback], b[own.feedback], 1e-4, 1e-6, equal_nan=True)
+    y = np.where(sample.feedback, y, 0)
+    gradient = jax.jit(jax.grad(lambda outputs: sample.objective.each(outputs, y).sum()))
+    a, b = (np.asarray(gradient(np.where(sample.feedback, outputs[0], x))) for x in outputs)
+    return not np.allclose(a[sample.feedback], b[sample.feedback], 1e-4, 1e-6, equal_nan=True)
 
 
 def extras(

@@ -228,9 +228,9 @@ def _require_one_task(lessons: list[Lesson]) -> None:
     for lesson in lessons:
         if None not in lesson.items:
             raise InputError("record can follow the modes of one task, not of one for each seed.")
-        own = lesson.first_items
-        same = np.array_equal(own.x, first.x) and np.array_equal(own.y, first.y)
-        if own.feedback is not None or not same:
+        items = lesson.first_items
+        same = np.array_equal(items.x, first.x) and np.array_equal(items.y, first.y)
+        if items.feedback is not None or not same:
             raise InputError(
                 "record can follow the modes of one task, with feedback on every output. Give each "
                 "phase the whole task, and choose its items with order."
@@ -253,7 +253,7 @@ def _with_baselines(
     if "accuracy" not in curves:
         return curves
     shares = [
-        [measures.commonest_share(x, kinds[0]) for x in own.items.values()] for own in lessons
+        [measures.commonest_share(x, kinds[0]) for x in lesson.items.values()] for lesson in lessons
     ]
     table = np.array(np.broadcast_arrays(*shares))[_lesson_numbers(lessons, curves.step.values)]
     by_seed = any(None not in lesson.items for lesson in lessons)
@@ -271,8 +271,8 @@ def _with_phases(curves: xr.Dataset, lessons: list[Lesson]) -> xr.Dataset:
         )
     # A test phase has no targets, and a loss of 0 would say that it was learned.
     tests = [
-        all(x.feedback is not None and not x.feedback.any() for x in own.items.values())
-        for own in lessons
+        all(x.feedback is not None and not x.feedback.any() for x in lesson.items.values())
+        for lesson in lessons
     ]
     scored = xr.Variable("step", ~np.array(tests)[numbers])
     return curves.assign({name: curves[name].where(scored) for name in ("loss", "error")})

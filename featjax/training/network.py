@@ -31,9 +31,9 @@ def checked_images(name: str, images: Any) -> Any:
     """`images`, which may be rendered or read on demand, if they are uint8 and NHWC."""
     first = np.asarray(images[:1]) if hasattr(images, "shape") and images.shape else None
     if first is None or first.dtype != np.uint8 or first.ndim != 4 or not first.size:
-        found = type(images).__name__ if first is None else f"{first.dtype} {images.shape}"
+        given = type(images).__name__ if first is None else f"{first.dtype} {images.shape}"
         raise checks.InputError(
-            f"{name} must be a uint8 array of (image, height, width, channel), not {found}."
+            f"{name} must be a uint8 array of (image, height, width, channel), not {given}."
         )
     return images
 
@@ -76,8 +76,8 @@ def named_layers(
 
 def chosen_layers(asked: Sequence[str], known: Collection[str], whole: Sequence[str]) -> list[str]:
     """The layers that were asked for, where "all" stands for the `whole` list."""
-    each = (whole if x == "all" else [checks.choice("layer", x, known)] for x in asked)
-    return list(dict.fromkeys(name for names in each for name in names))
+    by_request = (whole if x == "all" else [checks.choice("layer", x, known)] for x in asked)
+    return list(dict.fromkeys(name for names in by_request for name in names))
 
 
 @programs.tuned_jit(static_argnums=(0, 1))
@@ -173,17 +173,17 @@ class Network:
         self, images: Pixels, layers: str | Sequence[str] | None = None
     ) -> dict[str, np.ndarray]:
         """The usual layers or these, as float32 (image, unit). "all" and "logits" may be named."""
-        found: dict[str, np.ndarray] = {}
+        by_layer: dict[str, np.ndarray] = {}
         for rows, (_, named) in self.batches(images, layers):
-            if not found:
+            if not by_layer:
                 units = {name: values[0].size for name, values in named.items()}
                 count = np.shape(images)[0]
                 size = 4 * count * sum(units.values())
                 machine.require_memory(size, "Holding these activations", "Ask for fewer layers.")
-                found = {name: machine.aligned_array((count, n)) for name, n in units.items()}
-            for name, values in found.items():
+                by_layer = {name: machine.aligned_array((count, n)) for name, n in units.items()}
+            for name, values in by_layer.items():
                 values[rows] = np.reshape(named[name], (-1, values.shape[1]))[: len(values[rows])]
-        return found
+        return by_layer
 
     @functools.cached_property
     def digest(self) -> str:
@@ -202,14 +202,17 @@ def pretrained(name: str | os.PathLike[str]) -> Network:
     `name` is one on Hugging Face, perhaps with `@revision`; or a folder, or a file of weights.
     """
     name = str(checks.instance("name", name, str | os.PathLike, "a hub name or a path"))
-    if not (found := hub.in_flax(files := hub.locate(name))):
+    if not (in_flax := hub.in_flax(files := hub.locate(name))):
         raise checks.InputError(
             f"{name} is no plain ResNet in one safetensors file, with plain preprocessing. Only "
             "those can be fine-tuned; `probe` takes any model."
         )
-    model, variables, own = found
-    source = {"commit": files.commit, "preprocessing": f"mean {own.mean}, SD {own.std}"}
-    return Network(model, variables, own.mean, own.std, source)
+    model, variables, preprocessing = in_flax
+    source = {
+        "commit": files.commit,
+        "preprocessing": f"mean {preprocessing.mean}, SD {preprocessing.std}",
+    }
+    return Network(model, variables, preprocessing.mean, preprocessing.std, source)
 
 
 class Architecture:

@@ -75,17 +75,17 @@ def _activation(function: object) -> Mapping[str, float] | None:
     if isinstance(function, LeakyRectifier):
         return {"activation": _LEAKY, "negative_slope": float(function.negative_slope)}
     known = (None, _LINEAR), (jax.nn.relu, _RECTIFIER), (jnp.tanh, _TANH)
-    return next(({"activation": kind} for each, kind in known if function is each), None)
+    return next(({"activation": kind} for candidate, kind in known if function is candidate), None)
 
 
 def _is_dense(layer: stack.Layer) -> bool:
-    own = layer.module
-    if not isinstance(own, stack.Applied):
-        return own is stack.affine
-    if type(own.module) is not nn.Dense or own.before:
+    applied = layer.module
+    if not isinstance(applied, stack.Applied):
+        return applied is stack.affine
+    if type(applied.module) is not nn.Dense or applied.before:
         return False
-    starts = {name: getattr(own.module, name) for name in ("kernel_init", "bias_init", "name")}
-    return own.module == nn.Dense(own.module.features, own.module.use_bias, **starts)
+    starts = {name: getattr(applied.module, name) for name in ("kernel_init", "bias_init", "name")}
+    return applied.module == nn.Dense(applied.module.features, applied.module.use_bias, **starts)
 
 
 def _first_changes(optimizer: Optimizer, gradients: PyTree, params: PyTree) -> PyTree:

@@ -110,10 +110,10 @@ def describe(
         name: {**_images(images), "labels": digest(np.ascontiguousarray(labels, "<i8"))}
         for name, (images, labels) in {"train": train, "val": val}.items()
     }
-    own = plain(model)
+    described = plain(model)
     if type(model) not in _BUILT_IN:
-        own["computation"] = computation(model, train[0].shape[1:])
-    return {"recipe_version": RECIPE_VERSION, "model": own, **recipe, **sets}
+        described["computation"] = computation(model, train[0].shape[1:])
+    return {"recipe_version": RECIPE_VERSION, "model": described, **recipe, **sets}
 
 
 def weights_digest(variables: PyTree) -> str:

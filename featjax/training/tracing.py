@@ -121,7 +121,7 @@ def plain(value: object, depth: int = 0) -> PyTree:
         return [array.shape, str(array.dtype), digest(array.tobytes())]
     if depth < _DEEPEST:
         if isinstance(value, Mapping):
-            return {str(key): inner(each) for key, each in value.items()}
+            return {str(key): inner(member) for key, member in value.items()}
         if isinstance(value, tuple | list):
             return list(map(inner, value))
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
@@ -178,8 +178,8 @@ def _lines(value: object) -> Iterator[str]:
                 yield from _lines(step.params[key])
         yield named(value.outvars)
     elif isinstance(value, tuple | list):
-        for each in value:
-            yield from _lines(each)
+        for member in value:
+            yield from _lines(member)
     elif not callable(value):
         yield re.sub(r"0x[0-9a-f]+|\bat \S+:\d+", "", repr(value))
 

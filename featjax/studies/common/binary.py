@@ -63,7 +63,7 @@ def matched_checkpoints(first: np.ndarray, second: np.ndarray) -> tuple[int, int
     """
     level = min(first[-1], second[-1])
     last = len(first) - 1
-    a, b = (last - int(np.abs(each - level)[::-1].argmin()) for each in (first, second))
+    a, b = (last - int(np.abs(run - level)[::-1].argmin()) for run in (first, second))
     return a, b
 
 
@@ -148,12 +148,14 @@ class MlpTraining:
             variables = trained_variables(model, snapshot, np.zeros((1, 32)))
             return probe(lambda x: jax.device_get(_forward(model, variables, x)), seed)
 
-        found = [[probe_at(seed, step) for step in steps] for seed in seeds]
+        by_seed = [[probe_at(seed, step) for step in steps] for seed in seeds]
         scores = {
             "train_loss": curves.loss.values / outputs,
             "train_accuracy": curves.accuracy.values,
         }
-        return scores | {k: np.array([[x[k] for x in row] for row in found]) for k in found[0][0]}
+        return scores | {
+            k: np.array([[x[k] for x in row] for row in by_seed]) for k in by_seed[0][0]
+        }
 
 
 def by_group(cells: Chunk, axis: str, work: Callable[..., Chunk]) -> Chunk:

@@ -118,9 +118,9 @@ class Decoders:
             for name in ("grid", "held_out", *RELIANCE)
         }
         for scaling in self.scalings(task) if network else ():
-            found = self._decoded(network, task.split, scaling)
-            arrays["grid"][SCALINGS.index(scaling)] = found.grid_accuracy
-            arrays["held_out"][SCALINGS.index(scaling)] = found.held_out_accuracy
+            decoded = self._decoded(network, task.split, scaling)
+            arrays["grid"][SCALINGS.index(scaling)] = decoded.grid_accuracy
+            arrays["held_out"][SCALINGS.index(scaling)] = decoded.held_out_accuracy
         if network and task.correlate:
             followed = self.training.reliance(network, task).reindex(feature=coords["feature"])
             arrays |= dict(zip(RELIANCE, followed.to_dataarray().values, strict=True))
@@ -212,7 +212,7 @@ def plan(
         name: list(itertools.starmap(task_of, itertools.product(*axes.values())))
         for name, (axes, task_of) in designs.items()
     }
-    every = [task for own in tasks.values() for task in own]
+    every = [task for sweep_tasks in tasks.values() for task in sweep_tasks]
     models = vision.distinct_models(training, every)
 
     def grids(tasks: Sequence[Condition]) -> int:
@@ -232,7 +232,7 @@ def plan(
         ]
         needed = vision.distinct_models(training, left)
         missing = [task for path, task in needed.items() if not path.exists()]
-        workers = min(each.workers for each in jobs.values())
+        workers = min(sweep.workers for sweep in jobs.values())
         rates = vision.Rates(training, workers)
         seconds = 0.0
         if left:
@@ -294,11 +294,11 @@ def worded_for(data: xr.Dataset, claims: Sequence[Claim]) -> list[Claim]:
     """Claims about an untrained network, as they are to be read of this run's."""
     return [
         replace(
-            each,
-            statement=each.statement.replace(UNTRAINED, before(data)),
-            criterion=each.criterion.replace(UNTRAINED, before(data)),
+            claim,
+            statement=claim.statement.replace(UNTRAINED, before(data)),
+            criterion=claim.criterion.replace(UNTRAINED, before(data)),
         )
-        for each in claims
+        for claim in claims
     ]
 
 
@@ -374,11 +374,11 @@ def training_figure(data: xr.Dataset) -> Figure:
         1, len(targets), (max(2.4, 4.4 / len(targets)), 2.2), sharey=True
     )
     for panel, target in zip(axes, targets, strict=True):
-        own = data.sel(trained_on=target).transpose("epoch", ...)
-        val = own.val_accuracy.values
+        history = data.sel(trained_on=target).transpose("epoch", ...)
+        val = history.val_accuracy.values
         colour = plots.COLOURS[3]
         keys = [
-            panel.plot(data.epoch, own.train_accuracy, color="#aaa", label="training")[0],
+            panel.plot(data.epoch, history.train_accuracy, color="#aaa", label="training")[0],
             panel.plot(data.epoch, val, color=colour, label="validation")[0],
             charts.baseline(panel, 1 / data.attrs["classes"], "chance"),
         ]

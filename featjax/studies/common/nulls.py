@@ -66,8 +66,8 @@ def job(
 
     def work(cells: Chunk) -> Chunk:
         table = cells["table"].item()
-        found = dataclasses.replace(build(setup.shuffled(table), [table]), chunk_size=size).run()
-        return {name: found[name].squeeze("seed").values[None] for name in names}
+        result = dataclasses.replace(build(setup.shuffled(table), [table]), chunk_size=size).run()
+        return {name: result[name].squeeze("seed").values[None] for name in names}
 
     return Job(
         {"table": range(setup.null_tables)},
@@ -97,7 +97,7 @@ def prediction_interval(samples: np.ndarray, other: np.ndarray | None = None) ->
     return analysis.Interval(mean, mean - margin, mean + margin)
 
 
-def findings(data: xr.Dataset, own: xr.Dataset, learners: Mapping[str, str]) -> list[Claim]:
+def findings(data: xr.Dataset, observed: xr.Dataset, learners: Mapping[str, str]) -> list[Claim]:
     """Whether the task has structure, and if so which measures exceed the shuffled tables'.
 
     Args:
@@ -117,12 +117,12 @@ def findings(data: xr.Dataset, own: xr.Dataset, learners: Mapping[str, str]) -> 
     )
     if structure.verdict != "holds":  # Then a difference in a hallmark can only be chance.
         return [structure]
-    found = [structure]
+    judged = [structure]
     for label, subject in learners.items():
         for name, words in _FINDINGS.items():
             if f"null_{name}" in data:
-                real, null = (_values_of(label, x) for x in (own[name], data[f"null_{name}"]))
-                found.append(
+                real, null = (_values_of(label, x) for x in (observed[name], data[f"null_{name}"]))
+                judged.append(
                     claim(
                         f"{label.replace(' ', '_')}_{name}_exceeds_shuffled",
                         source,
@@ -133,10 +133,12 @@ def findings(data: xr.Dataset, own: xr.Dataset, learners: Mapping[str, str]) -> 
                         estimate=functools.partial(prediction_interval, other=real),
                     )
                 )
-    return found
+    return judged
 
 
-def table(data: xr.Dataset, own: xr.Dataset, titles: Mapping[str, str]) -> dict[str, pd.DataFrame]:
+def table(
+    data: xr.Dataset, observed: xr.Dataset, titles: Mapping[str, str]
+) -> dict[str, pd.DataFrame]:
     """Each learner's mean on the task, beside the shuffled tables'."""
     names = [name for name in titles if f"null_{name}" in data]
     if not names:
@@ -147,7 +149,7 @@ def table(data: xr.Dataset, own: xr.Dataset, titles: Mapping[str, str]) -> dict[
         null = data[f"null_{name}"]
         for label in null[null.dims[1]].values.tolist():
             mean, low, high = prediction_interval(_values_of(label, null))
-            real = analysis.mean_interval(_values_of(label, own[name])).value
+            real = analysis.mean_interval(_values_of(label, observed[name])).value
             span = "" if np.isnan(low) else f"{plots.number_text(low)} to {plots.number_text(high)}"
             rows.append(
                 (titles[name], label, plots.number_text(real), plots.number_text(mean), span)
@@ -172,7 +174,7 @@ def _standard_score(spectrum: xr.DataArray | None, shuffled: np.ndarray) -> anal
     return analysis.Estimate(score, error, np.array(count - 1)).interval()
 
 
-def figures(data: xr.Dataset, own: xr.Dataset, titles: Mapping[str, str]) -> dict[str, Figure]:
+def figures(data: xr.Dataset, observed: xr.Dataset, titles: Mapping[str, str]) -> dict[str, Figure]:
     """`own` holds the task's measures, over the null's dimension of learners and seed."""
     names = [name for name in titles if f"null_{name}" in data]
     if not names:
@@ -182,7 +184,7 @@ def figures(data: xr.Dataset, own: xr.Dataset, titles: Mapping[str, str]) -> dic
     for panel, name in zip(axes[0, 1:], names, strict=True):
         null = data[f"null_{name}"]
         dim = null.dims[1]
-        for values, offset, colour in ((own[name], -0.17, _OWN), (null, 0.17, _NULL)):
+        for values, offset, colour in ((observed[name], -0.17, _OWN), (null, 0.17, _NULL)):
             points = values.sel({dim: null[dim]}).transpose(..., dim).values
             rows = (
                 np.arange(null.sizes[dim]) + offset + np.linspace(-0.1, 0.1, len(points))[:, None]
@@ -201,11 +203,11 @@ def figures(data: xr.Dataset, own: xr.Dataset, titles: Mapping[str, str]) -> dic
 
 
 def _spectrum_panel(ax: Axes, data: xr.Dataset) -> None:
-    own = data.spectrum[:_SHOWN_MODES]
+    spectrum = data.spectrum[:_SHOWN_MODES]
     null = data.null_spectrum[:, :_SHOWN_MODES]
-    modes = np.arange(1, len(own) + 1)
+    modes = np.arange(1, len(spectrum) + 1)
     ax.fill_between(modes, null.min("shuffle"), null.max("shuffle"), color=_NULL, linewidth=0.8)
-    ax.plot(modes, own, "o-", color=_OWN, markersize=3, linewidth=0.8)
+    ax.plot(modes, spectrum, "o-", color=_OWN, markersize=3, linewidth=0.8)
     ax.set(xlabel="mode", ylabel="singular value, centred", ylim=(0, None))
     ax.set_title(f"Modes above the null: {data.attrs['modes_above_null']}")
     ax.xaxis.set_major_locator(MaxNLocator(5, integer=True))

@@ -104,9 +104,11 @@ class Recorder:
             epochs = np.round(self.times * max(least, 100)).astype(int)
         steps = np.unique([0, *epochs]).tolist()
         layers = len(variant.hidden)
-        found = run(epochs=steps[-1], snapshots=steps, record_every=steps).squeeze(["gamma", "eta"])
+        curves = run(epochs=steps[-1], snapshots=steps, record_every=steps).squeeze(
+            ["gamma", "eta"]
+        )
         names = measure, f"activity_{rng.integers(layers) + 1}", f"activity_{layers + 1}"
-        error, hidden, outputs = (found[name].values for name in names)
+        error, hidden, outputs = (curves[name].values for name in names)
         return self._recorded(error, hidden, outputs, np.searchsorted(steps, epochs), variant, rng)
 
     def of_family(
