@@ -139,8 +139,10 @@ def _require_enough_of_each(
 ) -> None:
     def rare(sizes: np.ndarray) -> str:
         too_rare = [repr(x) for x in classes[sizes < FEWEST].tolist()]
-        return f"{checks.listing(too_rare)} {'has' if len(too_rare) == 1 else 'have'}" * bool(
-            too_rare
+        return (
+            f"{checks.listing(too_rare)} {'has' if len(too_rare) == 1 else 'have'}"
+            if too_rare
+            else ""
         )
 
     if which := rare(np.bincount(np.unique([codes, design.stimulus], axis=1)[0])):

@@ -128,11 +128,11 @@ def crossnobis(
         warnings.warn(
             f"{lacking:,} pairs of conditions share under 2 runs, and are NaN.", stacklevel=2
         )
-    found = (
+    rdm = (
         total[above] / np.where(together > 1, together * (together - 1), np.nan) / channels
     ).view(NamedRdm)
-    found.stimuli = Names(texts(names))
-    return found
+    rdm.stimuli = Names(texts(names))
+    return rdm
 
 
 def _means(x: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:

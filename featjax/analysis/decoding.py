@@ -439,8 +439,10 @@ def _split_activations(values: Sequence[object]) -> list[Labelled]:
                 f"train_x has {units:,} units and {source.name} has {source.values.shape[-1]:,}. "
                 "Both need the same units, as columns."
             )
-        own = conversion.unit_names(values[i])
-        if (order := matching.columns_for(source.name, own, "train_x", first)) and own != first:
+        unit_names = conversion.unit_names(values[i])
+        if (
+            order := matching.columns_for(source.name, unit_names, "train_x", first)
+        ) and unit_names != first:
             by_split[i] = dataclasses.replace(source, values=source.values[..., order])
     return by_split
 

@@ -63,9 +63,11 @@ def mds(patterns: Activity, dimensions: int = 2, starts: int = 10, seed: int = 0
 
     def fitted(start: np.ndarray) -> Embedding:
         points = _smacof(start, distances, disparities)
-        found = pdist(points)
-        stress = np.linalg.norm(found - disparities(found)) / np.linalg.norm(found)
-        return Embedding(points * np.linalg.norm(distances) / np.linalg.norm(found), float(stress))
+        between = pdist(points)
+        stress = np.linalg.norm(between - disparities(between)) / np.linalg.norm(between)
+        return Embedding(
+            points * np.linalg.norm(distances) / np.linalg.norm(between), float(stress)
+        )
 
     first = _principal(stacked, dimensions) / distances.max()
     others = rng.standard_normal((starts - 1, *first.shape))

@@ -103,7 +103,8 @@ def encode(
     coords: dict[str, object] = {
         "response": names if names and len(names) == count else range(count)
     }
-    coords |= {"stimulus": list(encoder.names)} if encoder.names else {}
+    if encoder.names:
+        coords["stimulus"] = list(encoder.names)
     dealt = {key: ("stimulus", x) for key, x in zip(_FOLDS, encoder.division, strict=False)}
     return xr.Dataset(table | dealt, coords, {"units": str(encoder.design)})
 
@@ -175,7 +176,7 @@ class Encoder:
         if len(self._outer) < 2 or min(tested, trained) < 3:
             raise InputError(
                 f"features has {design}, too few for {folds:,} folds of at least 3 rows."
-                + " If the rows are no series, give neighbours=0." * bool(design.neighbours)
+                + (" If the rows are no series, give neighbours=0." if design.neighbours else "")
             )
         self._inner = [_inner_splits(design.taken(x.train), folds, rng) for x in self._outer]
         widths = self.x.values.shape[-1], self.y.values.shape[-1]

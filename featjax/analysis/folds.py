@@ -133,9 +133,9 @@ class Design(NamedTuple):
         return np.isin(self.stimulus, self.stimulus[near])
 
     def __str__(self) -> str:
-        trials = f"{len(self.stimulus):,} trials of " * (self.stimuli < len(self.stimulus))
-        groups = f" in {self.groups:,} groups" * (self.group is not None)
-        series = f", as a series with {self.neighbours:,} neighbours" * bool(self.neighbours)
+        trials = f"{len(self.stimulus):,} trials of " if self.stimuli < len(self.stimulus) else ""
+        groups = f" in {self.groups:,} groups" if self.group is not None else ""
+        series = f", as a series with {self.neighbours:,} neighbours" if self.neighbours else ""
         return f"{trials}{self.stimuli:,} stimuli{groups}{series}"
 
 

@@ -329,7 +329,7 @@ def by_model(given: Sequence[Source], listed: bool, names: Sequence[str] | None)
         given = [x.renamed(x.name, names) if x in free else x for x in given]
     models = []
     for source in given:
-        model_axes = ("model", "models", *[source.name] * (not listed and names is None))
+        model_axes = ("model", "models", *([source.name] if not listed and names is None else []))
         split = [axis for axis in source.axes if axis in model_axes][:1]
         if split:
             as_text = list(map(str, source.axes[split[0]]))

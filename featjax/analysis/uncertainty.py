@@ -253,9 +253,9 @@ def over_runs(matrix: np.ndarray, same_runs: bool = True) -> Estimate:
         return plain
     jackknives = []
     variance = noise / len(values)
-    for own, size in zip(sets, sizes, strict=True):
-        left = np.maximum(len(values) - counts[own], 1)
-        jackknives.append((size - 1) * np.var(sums[own] / left))
+    for in_set, size in zip(sets, sizes, strict=True):
+        left = np.maximum(len(values) - counts[in_set], 1)
+        jackknives.append((size - 1) * np.var(sums[in_set] / left))
         variance += max(
             jackknives[-1] - noise * (size - 1) * np.mean(1 / left - 1 / len(values)), 0
         )

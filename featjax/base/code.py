@@ -95,10 +95,10 @@ def _neighbours(path: Path) -> dict[str, list[Path]]:
     files = [path]
     for file in files:  # It grows as it is read.
         for name in sorted(_imported_names(file) - {*files_by_name, path.stem, "featjax"}):
-            own = [*path.parent.glob(f"{name}.py"), *sorted(path.parent.glob(f"{name}/**/*.py"))]
-            if own:
-                files_by_name[name] = own
-                files += own
+            paths = [*path.parent.glob(f"{name}.py"), *sorted(path.parent.glob(f"{name}/**/*.py"))]
+            if paths:
+                files_by_name[name] = paths
+                files += paths
     return files_by_name
 
 

@@ -42,7 +42,8 @@ def main(options: argparse.Namespace) -> None:
     failed = []
     for name, case in itertools.islice(conformance.cases().items(), _CASES):
         agrees, words = _agreement(case)
-        failed += [] if agrees else [name]
+        if not agrees:
+            failed.append(name)
         if options.benchmark:
             _print_row(f"Equations: {name}, {case.dtype}", words, "", "", "")
         else:
@@ -54,7 +55,7 @@ def main(options: argparse.Namespace) -> None:
 
 def _agreement(case: conformance.Case) -> tuple[bool, str]:
     try:
-        place = " on the host" * devices.needs_host(case.dtype == "float64")
+        place = " on the host" if devices.needs_host(case.dtype == "float64") else ""
     except InputError:
         return True, "not run: this device lacks float64"
     mismatch = case.mismatch(choose_backend)

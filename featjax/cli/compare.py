@@ -74,7 +74,7 @@ def main(options: Namespace) -> None:
             cells = list(analysis.bootstrap_stimuli(values[a], values[b], **how, **sampling))
         scores.append([a, b, *cells])
     table = pd.DataFrame(
-        scores, columns=["a", "b", method, *["low", "high"] * bool(options.bootstrap)]
+        scores, columns=["a", "b", method, *(["low", "high"] if options.bootstrap else [])]
     )
 
     given = all(array.is_rdm for array in everything)

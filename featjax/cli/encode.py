@@ -7,6 +7,7 @@ from featjax.cli import evaluate
 
 def main(options: Namespace) -> None:
     encoder = {"folds": options.folds, "neighbours": options.neighbours}
-    encoder |= {"groups": False} if options.groups == "none" else {}
+    if options.groups == "none":
+        encoder["groups"] = False
     passed = {"method": "encoding", "encoder": encoder, "resample": options.resample}
     evaluate.run(options, "encoding", "activations", **passed)

@@ -81,7 +81,8 @@ def run(options: Namespace, stem: str, data_kind: str | None, **passed: Any) -> 
         [(source, file_options | kind) for source, file_options in of_data], options.data_axes
     )
     passed |= {key: getattr(options, key) for key in _SHARED.split()}
-    passed |= {"controls": _flat(_each_file(of_controls))} if of_controls else {}
+    if of_controls:
+        passed["controls"] = _flat(_each_file(of_controls))
     table = _with_times(analysis.evaluate(models, data, **passed), times, options.time_unit)
 
     scores = _rows(table[[x for x in _COLUMNS if x in table]])
@@ -200,7 +201,11 @@ def _rows(table: xr.Dataset) -> pd.DataFrame:
     """A row for each cell in which the first variable has a value."""
     first = next(iter(table))
     dims = list(table[first].dims)
-    names = [*dims, *["depth"] * ("depth" in table.coords and first == "mean_score"), *table]
+    names = [
+        *dims,
+        *(["depth"] if "depth" in table.coords and first == "mean_score" else []),
+        *table,
+    ]
     return table.to_dataframe(dims).reset_index()[names].dropna(subset=first)
 
 
@@ -214,7 +219,7 @@ def _pairs(table: xr.Dataset) -> pd.DataFrame:
 def _show(table: xr.Dataset, scores: pd.DataFrame, tests: pd.DataFrame) -> None:
     about = table.attrs
     count = table.sizes["subject"]
-    scans = f", each the mean of {about['scans']:g} RDMs" * (about["scans"] > 1)
+    scans = f", each the mean of {about['scans']:g} RDMs" if about["scans"] > 1 else ""
     people = f"{count} subject{'s' * (count > 1)}{scans}"
     over = about["resample"].replace("both", "subjects and stimuli")
     print(f"{about['method']}, {about['stimuli']:,} stimuli, {people}")

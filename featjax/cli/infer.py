@@ -51,7 +51,7 @@ def main(options: Namespace) -> None:
     outputs = Outputs("infer", {}, paths)
     config = defaults.semantic_task(0)
     config["path"] = options.task
-    for key in "long", "names", "columns", "missing", *["sheet"] * bool(options.task):
+    for key in "long", "names", "columns", "missing", *(["sheet"] if options.task else []):
         config[key] = tuple(x) if isinstance(x := getattr(options, key), list) else x
     config["rescale_targets"] = not options.keep_scale
     task, _, factor = linear.read_task(config, to_keep="Add --keep_scale")
@@ -94,18 +94,20 @@ def _gather(files: list[str], task: Task, layout: Layout) -> dict[str, Any]:
     pairs = math.comb(len(task.items), 2)
     # By subject and then by kind, the values at each time.
     subjects: dict[str, dict[str, dict[float, np.ndarray]]] = collections.defaultdict(dict)
-    for file, own in read.items():
+    for file, in_file in read.items():
         try:
             checked = checked_recordings(
-                task, own.times, own.values, own.values.get("trials"), own.items
+                task, in_file.times, in_file.values, in_file.values.get("trials"), in_file.items
             )
         except InputError as error:
             raise InputError(f"{file}: {error}") from None
         names = checked.subjects
         what = " and ".join(checked.values).replace("rdms", "RDMs")
-        times = f"{'up to ' * (len(names) > 1)}{counted(own.times.shape[-1], 'time')}"
+        times = f"{'up to ' * (len(names) > 1)}{counted(in_file.times.shape[-1], 'time')}"
         inputs.say(f"{file}: {what} of {counted(len(names), 'subject')}, at {times}")
-        if "subject" not in next(iter(own.values.values())).coords and len(set(kinds)) < len(kinds):
+        if "subject" not in next(iter(in_file.values.values())).coords and len(set(kinds)) < len(
+            kinds
+        ):
             stem = Path(file).stem if len(set(stems)) == len(stems) else file
             names = [stem] if len(names) == 1 else [f"{stem} {name}" for name in names]
         for i, name in enumerate(names):
@@ -141,8 +143,8 @@ def _as_arguments(
     arguments = dict[str, Any]()
     for kind in dict.fromkeys(kind for by_kind in subjects.values() for kind in by_kind):
         values = np.full((len(times), max(map(len, times)), pairs if kind == "rdms" else 1), np.nan)
-        for i, own in enumerate(x.get(kind, {}) for x in subjects.values()):
-            for time, value in own.items():
+        for i, at_time in enumerate(x.get(kind, {}) for x in subjects.values()):
+            for time, value in at_time.items():
                 values[i, bisect.bisect_left(times[i], time)] = value
         array = xr.DataArray(values, {"subject": list(subjects)}, ("subject", "time", "pair"))
         arguments[kind] = array if kind == "rdms" else array[..., 0]

@@ -105,13 +105,13 @@ def with_distinct_names(paths: Sequence[str], files: list[list[Labelled]]) -> li
     """Repeated names are told apart by their file, and then by a number."""
     counts = collections.Counter(array.name for arrays in files for array in arrays)
     named: dict[str, Labelled] = {}
-    for source, found in zip(paths, files, strict=True):
+    for source, in_file in zip(paths, files, strict=True):
         path = Path(sources.file_of(source))
-        for each in found:
-            name = each.name
+        for held in in_file:
+            name = held.name
             if counts[name] > 1 and len(files) > 1:
                 name = str(path) if name == path.stem else f"{path}:{name}"
             options = itertools.chain([name], (f"{name} ({n})" for n in itertools.count(2)))
             name = next(option for option in options if option not in named)
-            named[name] = each.renamed(name)
+            named[name] = held.renamed(name)
     return list(named.values())

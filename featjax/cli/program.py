@@ -245,7 +245,7 @@ def _run_reporting_errors(action: Callable[[], None], resumable: bool = True) ->
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="replace")  # Not every console can print γ.
     try:
-        advice = " Finished work is kept: repeat the command to resume." * resumable
+        advice = " Finished work is kept: repeat the command to resume." if resumable else ""
         with stoppable(advice), warnings.catch_warnings():
             warnings.showwarning = _show_warning
             warnings.simplefilter("always", checks.Note)

@@ -52,7 +52,7 @@ def timing(workload: Workload) -> Timing:
     compiling: list[float] = []
 
     def listen(event: str, duration_secs: float, **_: object) -> None:
-        compiling.extend([duration_secs] * (event == _COMPILED))
+        compiling.extend([duration_secs] if event == _COMPILED else [])
 
     jax.monitoring.register_event_duration_secs_listener(listen)
     try:

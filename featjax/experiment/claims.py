@@ -198,7 +198,8 @@ def _unstack(samples: ArrayLike) -> ArrayLike:
 def measurement_text(claim: Claim) -> str:
     """The value, its interval, and what it rests on."""
     units = "" if claim.n is None else f", n = {claim.n:,} {claim.unit}{'s' * (claim.n != 1)}"
-    units += f" ({claim.missing:,} more missing)" * (claim.missing > 0)
+    if claim.missing > 0:
+        units += f" ({claim.missing:,} more missing)"
     if claim.value is None:
         return f"no data{units}"
     if claim.interval is None:

@@ -149,7 +149,7 @@ def run(
             machine.require_disk(disk_bytes(plan, folder), folder.path)
         return named, resolved, folder, plan
 
-    found, resolved, folder, plan = hosts.together(checked)
+    chosen, resolved, folder, plan = hosts.together(checked)
 
     def sweep(name: str, job: Job) -> xr.Dataset:
         label = name if hosts.count == 1 else f"{name} (the first of {hosts.count} processes)"
@@ -165,13 +165,13 @@ def run(
 
     def say(text: str) -> None:
         if progress:
-            print(f"{found.name}: {text}", file=sys.stderr)
+            print(f"{chosen.name}: {text}", file=sys.stderr)
 
     seconds: dict[str, float] = {}
-    is_users = found.source is not None
-    inputs = reuse.Inputs(found.code, found.opened, say)
+    is_users = chosen.source is not None
+    inputs = reuse.Inputs(chosen.code, chosen.opened, say)
 
-    with folder.held_for_run(found, resolved, plan.digest, hosts):
+    with folder.held_for_run(chosen, resolved, plan.digest, hosts):
         say(plan.summary)
         finished = hosts.from_first(hosts.first and folder.has_results())
         if not finished:
@@ -185,14 +185,14 @@ def run(
                 say(f"about {duration_text(sum(seconds.values()))} to go in all")
         # A user's results are joined again from their cells, since any step may have been edited.
         if is_users or not finished:
-            with found.opened.watching() if is_users else contextlib.nullcontext():
+            with chosen.opened.watching() if is_users else contextlib.nullcontext():
                 data = plan.results(sweep)
             keep = folder.require_results if finished else folder.write_results
             hosts.together(lambda: keep(data) if hosts.first else None)
             del data
         if not hosts.first:
-            return once_visible(lambda: _open(folder, found, stored_claims=False))
-        result = _open(folder, found, stored_claims=False)
+            return once_visible(lambda: _open(folder, chosen, stored_claims=False))
+        result = _open(folder, chosen, stored_claims=False)
         if is_users or not _is_published(folder, result.claims):
             _publish(folder, result)
     return result

@@ -129,12 +129,12 @@ def _header(
     start = max(range(min(len(rows), _HEADER_ROWS)), key=fit)
     columns = []
     for heading in headings:
-        found = matches(heading, rows[start])
-        if len(found) > 1:
-            raise InputError(f"{path} has {len(found)} columns headed {heading!r}. Rename them.")
-        if not found:
+        matching = matches(heading, rows[start])
+        if len(matching) > 1:
+            raise InputError(f"{path} has {len(matching)} columns headed {heading!r}. Rename them.")
+        if not matching:
             checks.choice(f"column in {path}, for {option},", heading, rows[start].cells)
-        columns += found
+        columns += matching
     return start, columns
 
 

@@ -177,13 +177,13 @@ def _chosen_columns(
         header = ["", *header]  # R leaves the corner out.
     width = max(len(header), *(len(row.cells) for row in body))
     columns = list[int]()
-    for each in asked:
-        sides = [each] if each in header else [end.strip() for end in each.split(":", 1)]
+    for wanted in asked:
+        sides = [wanted] if wanted in header else [end.strip() for end in wanted.split(":", 1)]
         first, *_, last = (
             _column(path, header, width, x, "columns") for x in (sides[0], sides[-1])
         )
         if last < first:
-            raise InputError(f"In {path}, the range of columns {each!r} runs backward.")
+            raise InputError(f"In {path}, the range of columns {wanted!r} runs backward.")
         columns += range(first, last + 1)
     checks.distinct("The list of columns, counted from 1,", [j + 1 for j in columns])
     limit.check(path, len(body), len(columns))
@@ -422,7 +422,11 @@ def numbers(
     def refuse(texts: set[str], problem: str) -> InputError:
         row, j = next((row, j) for row in body for j in columns if row.cells[j] in texts)
         cause = f"holds {row.cells[j][:40]!r}, {problem}" if row.cells[j] else "is empty"
-        fix = " If such cells stand for a number, give it as missing=." * (row.cells[j] in MISSING)
+        fix = (
+            " If such cells stand for a number, give it as missing=."
+            if row.cells[j] in MISSING
+            else ""
+        )
         return InputError(f"{place(row, j)} {cause}. Every value must be a plain number.{fix}")
 
     grid = [[row.cells[j] for j in columns] for row in body]

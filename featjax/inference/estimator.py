@@ -146,13 +146,13 @@ class Estimator:
         families = (softmax(family_power * family + offsets) + 1e-100) * self.weights["odds"]
         return Pooled(families / families.sum(), rules)
 
-    def _learn(self, found: Library) -> Arrays:
+    def _learn(self, simulated: Library) -> Arrays:
         prior = self._prior
-        count = len(found.kind)
-        family = np.array([kind.family for kind in prior.kinds])[found.kind]
-        network = np.unique(found.place[:, 0], return_inverse=True)[1]  # Of each layer's row.
+        count = len(simulated.kind)
+        family = np.array([kind.family for kind in prior.kinds])[simulated.kind]
+        network = np.unique(simulated.place[:, 0], return_inverse=True)[1]  # Of each layer's row.
         held_out = np.random.default_rng(0).permutation(network.max() + 1)[network] % _HELD_OUT == 0
-        learners = usable(found, min(design.end or 0 for design in self._designs) or None)
+        learners = usable(simulated, min(design.end or 0 for design in self._designs) or None)
         for number, name in enumerate(prior.families):
             if all(np.any(learners & (family == number) & (held_out == x)) for x in (0, 1)):
                 continue
@@ -163,19 +163,19 @@ class Estimator:
                     "or a larger init_scale; or leave learning_rate unknown."
                 )
         # The plane has the most to learn. Calibration then gives each family its own odds.
-        chance = learners * np.array([kind.weight for kind in prior.kinds])[found.kind]
+        chance = learners * np.array([kind.weight for kind in prior.kinds])[simulated.kind]
         totals = np.bincount(family, chance)
         chance *= (
             np.where(family == 0, np.count_nonzero(totals), 1) / np.where(totals, totals, 1)[family]
         )
-        cell = np.round(found.place).astype(np.int32)
+        cell = np.round(simulated.place).astype(np.int32)
 
         def setups(among: np.ndarray, design: Design, rng: np.random.Generator) -> Setups:
             drawn = rng.choice(count, 3 * _BATCH, p=chance * among / (chance @ among))
-            return self._lab.draw(found, drawn, design.end, rng).take(slice(_BATCH))
+            return self._lab.draw(simulated, drawn, design.end, rng).take(slice(_BATCH))
 
         def recorded(drawn: Setups, design: Design, rng: np.random.Generator) -> Recorded:
-            return self._lab.record(found, drawn, design, rng)
+            return self._lab.record(simulated, drawn, design, rng)
 
         rng = np.random.default_rng(0)
         basis = np.zeros((0, 0), "f4")

@@ -345,7 +345,8 @@ def _fitted(
         "best_init_scale": library.scale[networks],
         "epochs_per_time": paces * library.horizon[networks] / prior.rate,
     }
-    best |= {"best_metric": np.array(METRICS)[metrics]} if "rdms" in data.values else {}
+    if "rdms" in data.values:
+        best["best_metric"] = np.array(METRICS)[metrics]
     variables: dict[str, object] = {name: ("subject", values) for name, values in best.items()}
     time = "epoch" if shared else "record"
     for kind, given in data.values.items():

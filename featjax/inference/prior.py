@@ -463,13 +463,15 @@ def _usual_kinds(
     members = _built_in_members()
     families = tuple(dict.fromkeys(group.family for group in members))
     kinds = []
-    for each, name in itertools.product(members, names):
-        counts = _of_known_widths(each, members, name, known) if known else each.counts
-        for widths, count in counts.items() if name in each.activations else ():
-            learner = Learner(each.rule, widths, ACTIVATIONS[name], frozen=each.frozen)
+    for member, name in itertools.product(members, names):
+        counts = _of_known_widths(member, members, name, known) if known else member.counts
+        for widths, count in counts.items() if name in member.activations else ():
+            learner = Learner(member.rule, widths, ACTIVATIONS[name], frozen=member.frozen)
             # A frozen layer of tiny weights passes nothing on.
-            scales = _scales(widths, init_scale, needs_large=each.frozen)
-            kinds.append(Kind(families.index(each.family), learner, scales, count, step=each.step))
+            scales = _scales(widths, init_scale, needs_large=member.frozen)
+            kinds.append(
+                Kind(families.index(member.family), learner, scales, count, step=member.step)
+            )
     # A narrower prior has more networks of the kinds that are left, unless those are deep and slow.
     total = max(sum(kind.share for kind in kinds), _MOST / (1 if len(known or ()) > 1 else 4))
     return families, [dataclasses.replace(x, share=x.share / total) for x in kinds]

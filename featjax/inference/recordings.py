@@ -186,11 +186,13 @@ def _by_subject(
             f"epochs has {count} times, but {name} has {len(axes.get(time, [0]))}. Its shape "
             f"must be ([subject,] time{', pair' * (name == 'rdms')}), with NaN for a missing time."
         )
-    own = np.asarray(axes[time])
-    numbered = own.dtype.kind not in "iuf" or is_numbering(list(map(str, own.tolist())))
+    along = np.asarray(axes[time])
+    numbered = along.dtype.kind not in "iuf" or is_numbering(list(map(str, along.tolist())))
     labelled = _is_time(time) and not numbered and times.ndim == 1
-    if labelled and not np.allclose(own * times[-1], times * own[-1]):
-        raise InputError(f"The {time} of {name}, {checks.listing(own, 4)}, does not match epochs.")
+    if labelled and not np.allclose(along * times[-1], times * along[-1]):
+        raise InputError(
+            f"The {time} of {name}, {checks.listing(along, 4)}, does not match epochs."
+        )
     others = [dim for dim in dims if dim != time and len(axes[dim]) > 1]
     if len(others) > 1:
         raise InputError(f"{name} may have subjects and times, but has {checks.listing(dims)}.")

@@ -114,17 +114,17 @@ def align(sources: Sequence[Labelled], shared: bool = False) -> list[Labelled]:
     first = [*worded, *named, *sources][0]
     orders = {}
     by_position = []
-    for i, each in enumerate(sources):
-        if each is not first:
-            order = matching_rows(each.name, each.stimuli, first.name, first.stimuli, shared)
+    for i, array in enumerate(sources):
+        if array is not first:
+            order = matching_rows(array.name, array.stimuli, first.name, first.stimuli, shared)
             if order is None:
-                by_position.append(each)
+                by_position.append(array)
             else:
                 orders[i] = order
-    for each in by_position:
-        if (each.count or -each.values.shape[-1]) != (first.count or -first.values.shape[-1]):
+    for array in by_position:
+        if (array.count or -array.values.shape[-1]) != (first.count or -first.values.shape[-1]):
             raise InputError(
-                f"{first.name} has {_size(first)} and {each.name} has {_size(each, first)}. They "
+                f"{first.name} has {_size(first)} and {array.name} has {_size(array, first)}. They "
                 "must be the same stimuli, in the same order unless both name them."
             )
     if by_position and worded:

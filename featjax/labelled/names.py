@@ -81,7 +81,7 @@ def texts(values: Any) -> list[str]:
 
 def is_numbering(names: Sequence[str]) -> bool:
     """Whether they are consecutive row numbers, as pandas and R write, or a `Task` makes up."""
-    stem = "item " * names[0].startswith("item ")
+    stem = "item " if names[0].startswith("item ") else ""
     first = names[0].removeprefix(stem)
     return first.isdecimal() and all(x == f"{stem}{i}" for i, x in enumerate(names, int(first)))
 

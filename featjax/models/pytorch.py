@@ -108,7 +108,7 @@ def read_tensors(path: Path) -> dict[str, np.ndarray]:
     renamed = {}
     headed = any(name.startswith("resnet.") for name in tensors)
     for name, tensor in tensors.items():
-        for pattern, new in (*_RENAMES, *[(r"^classifier\.1", "fc")] * headed):
+        for pattern, new in (*_RENAMES, *([(r"^classifier\.1", "fc")] if headed else [])):
             name = re.sub(pattern, new, name)
         if not name.endswith("num_batches_tracked"):
             renamed[name] = tensor

@@ -76,7 +76,7 @@ def comparison_panels(table: xr.Dataset) -> Figure:
     others = sorted(_axes_of(table), key=lambda x: (not TIME.fullmatch(x), x != "layer"))
     along = [x for x in others if x == "layer" or not REGION.fullmatch(x)][:1]
     by_layer = "layer" in others and along != ["layer"]
-    dims = ["model"] * by_layer + [x for x in others if x not in (*along, "layer")]
+    dims = (["model"] if by_layer else []) + [x for x in others if x not in (*along, "layer")]
     if not dims:
         return comparison(table).figure  # type: ignore[return-value]
     cells = list(itertools.product(*(range(table.sizes[dim]) for dim in dims)))
@@ -110,8 +110,8 @@ def comparison_panels(table: xr.Dataset) -> Figure:
             ax.remove()
         if keys:
             figure.legend(handles=keys.values(), loc="outside upper center", ncols=2 * columns)
-        note = _caption(table) + f" The first {count} of {len(cells)} panels." * (
-            count < len(cells)
+        note = _caption(table) + (
+            f" The first {count} of {len(cells)} panels." if count < len(cells) else ""
         )
         figure.supxlabel(textwrap.fill(note, 85 * columns), fontsize=7.5)
     return figure
@@ -146,7 +146,8 @@ def _caption(table: xr.Dataset) -> str:
     about = table.attrs
     count = table.sizes.get("subject", 1)
     words = f"n = {count} subject{'s' * (count != 1)}, {about.get('stimuli', 0):,} stimuli."
-    words += " Faint marks are subjects." * (count > 1)
+    if count > 1:
+        words += " Faint marks are subjects."
     if table.low.notnull().any():
         over = about.get("resample", "subjects").replace("both", "subjects and stimuli")
         how = _CORRECTIONS.get(about.get("correction", ""))
@@ -191,7 +192,7 @@ def _draw(ax: Axes, table: xr.Dataset, cmap: str | Colormap | None) -> None:
     ax.update_datalim([(ax.dataLim.x0, low - (high - low) * 1.2 * step * (len(marks) + 1))])
     ax.autoscale_view()
     method = _METHODS.get(table.attrs.get("method", ""), "score")
-    ax.set_ylabel("partial " * ("controls" in table.attrs) + method)
+    ax.set_ylabel(("partial " if "controls" in table.attrs else "") + method)
 
 
 def _states(table: xr.Dataset) -> list[xr.Dataset]:
@@ -287,8 +288,19 @@ def _lines(
                 ax.plot(x, in_state.mean_score, "--", color=shade, linewidth=1)
                 dashed = in_state.state.item()
             else:
-                ax.plot(x, in_state.mean_score, color=shade, marker="o" * few, ms=3, label=name)
-                faint: Look = {"marker": "o" * few, "markersize": 2, "markeredgewidth": 0}
+                ax.plot(
+                    x,
+                    in_state.mean_score,
+                    color=shade,
+                    marker=("o" if few else ""),
+                    ms=3,
+                    label=name,
+                )
+                faint: Look = {
+                    "marker": ("o" if few else ""),
+                    "markersize": 2,
+                    "markeredgewidth": 0,
+                }
                 faint |= {"linewidth": 0 if few else 0.3, "alpha": 0.45 if few else 0.2}
                 ax.plot(x, in_state.score.transpose(dim, "subject"), color=shade, **faint)
             ax.fill_between(

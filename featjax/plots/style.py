@@ -117,4 +117,4 @@ def power(value: float) -> str:
         return "0"
     exponent = str(round(math.log10(abs(value))))
     magnitude = "1" if exponent == "0" else f"10{exponent.translate(_SUPERSCRIPTS)}"
-    return "−" * int(value < 0) + magnitude
+    return ("−" if value < 0 else "") + magnitude

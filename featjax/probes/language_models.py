@@ -43,7 +43,8 @@ def of_module(model: Any, request: Request) -> Viewer:
             f"block_{i}" if i else "embeddings": x for i, x in enumerate(output.hidden_states)
         }
         known = {k: torch.einsum("nt,ntu->nu", weights, x.float()) for k, x in states.items()}
-        known |= {} if embedding is None else {"text_embedding": embedding}
+        if embedding is not None:
+            known["text_embedding"] = embedding
         return {x: known[x] for x in chosen_layers(request.layers or ["all"], known, list(known))}
 
     viewer = with_control(model, show, reader.words, request.seed)
@@ -103,8 +104,8 @@ class _Reader:
             self._before = " "
         self.words = (
             type(tokenizer).__name__
-            + ", after a start token" * bare
-            + ", with a space first" * space
+            + (", after a start token" if bare else "")
+            + (", with a space first" if space else "")
         )
 
     def _tokens(self, text: str) -> tuple[list[int], np.ndarray]:

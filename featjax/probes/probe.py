@@ -200,7 +200,7 @@ def probe(
         )
         extra = functools.partial(of_extra, state)
         read = read.merge(_reliance(by_layer, shown, extra, options, progress), join="outer")
-        prefix = "untrained_" * (state == "untrained")
+        prefix = "untrained_" if state == "untrained" else ""
         results.append(read.rename({x: f"{prefix}{x}" for x in read}))
         samples += [values[compared] for values in by_layer.values()]
         del by_layer

@@ -139,7 +139,6 @@ def _measured(transform: Callable[[Image.Image], Any], words: str) -> Preparatio
 
     statistics = tuple(tuple(np.round(x + 0.0, 6).tolist()) for x in (mean, std))
     words += (
-        ", on the middle square" * keeps_shape
-        + f"; {size} px, mean {statistics[0]}, SD {statistics[1]}"
-    )
+        ", on the middle square" if keeps_shape else ""
+    ) + f"; {size} px, mean {statistics[0]}, SD {statistics[1]}"
     return Preparation(cut, size, statistics[0], statistics[1], words, channels)

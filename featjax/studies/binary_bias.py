@@ -116,7 +116,7 @@ def _last_two_layers(rule: rules.Rule, layers: list[models.Layer], x: jax.Array)
 
 
 def plan(config: ConfigDict) -> Plan:
-    names = [BACKPROP] * (BACKPROP not in config.families) + list(config.families)
+    names = ([BACKPROP] if BACKPROP not in config.families else []) + list(config.families)
     families = choose_families("families", names, config.rules)
     width = require.integer("inputs", config.inputs, 2, 1000)
     cases = conditions(

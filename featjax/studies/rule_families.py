@@ -293,7 +293,7 @@ def _binary_job(config: ConfigDict, families: Mapping[str, Family], seeds: Seque
     def of_seed(family: str, seed: int) -> xr.Dataset:
         probe = binary.independent(2 * shown, seed, binary.TESTING)  # Half to fit a decoder.
         reference = train(BACKPROP, seed, probe.inputs)
-        own = reference if family == BACKPROP else train(family, seed, probe.inputs)
+        family_curves = reference if family == BACKPROP else train(family, seed, probe.inputs)
 
         def probe_at(curves: xr.Dataset, checkpoint: int) -> tuple[list[float], np.ndarray]:
             z, y = (curves[f"activity_{len(hidden) + i}"].values[checkpoint] for i in (0, 1))
@@ -305,13 +305,13 @@ def _binary_job(config: ConfigDict, families: Mapping[str, Family], seeds: Seque
             reliance = np.mean((y[:, 0] > 0.5) == probe.easy)
             return [curves.accuracy.values[checkpoint], reliance, decoded], z[shown:]
 
-        failed = own.diverged or reference.diverged
+        failed = family_curves.diverged or reference.diverged
         a, b = (
             (-1, -1)
             if failed
-            else matched_checkpoints(own.accuracy.values, reference.accuracy.values)
+            else matched_checkpoints(family_curves.accuracy.values, reference.accuracy.values)
         )
-        mine, z = probe_at(own, a)
+        mine, z = probe_at(family_curves, a)
         theirs, target = probe_at(reference, b)
         before, start = probe_at(reference, 0)
         variables = {
@@ -324,7 +324,11 @@ def _binary_job(config: ConfigDict, families: Mapping[str, Family], seeds: Seque
                 np.nan if failed else analysis.rsa(patterns, target, constant="uncorrelated")
             )
         return _as_dataset(
-            variables | {"final_accuracy": own.accuracy[-1], "unsettled": mean_unsettled(own)}
+            variables
+            | {
+                "final_accuracy": family_curves.accuracy[-1],
+                "unsettled": mean_unsettled(family_curves),
+            }
         )
 
     def cell(family: str) -> xr.Dataset:
@@ -757,7 +761,8 @@ def _suppression_figure(data: xr.Dataset) -> Figure:
     figure, ((ax,),) = plots.panels(1, 1, (6.4, 2.6))
     kinds = dict(zip(["untrained", *names], [_GREY, *plots.COLOURS * 2], strict=False))
     features = [
-        x + " (target)" * (x == data.attrs["vision_target"]) for x in data.vision_feature.values
+        x + (" (target)" if x == data.attrs["vision_target"] else "")
+        for x in data.vision_feature.values
     ]
     charts.grouped_bars(
         ax,

@@ -269,7 +269,7 @@ def plan(config: ConfigDict) -> Plan:
     points = len(gamma) * len(eta) + len(families)
     networks = len(easy) * len(training.seeds) * points
     kept = 8 * len(steps) * (points + 3) * (widths[1:] @ (widths[:-1] + 1.0))
-    others = f" and {len(families)} more rule{'s' * (len(families) > 1)}," * bool(families)
+    others = f" and {len(families)} more rule{'s' * (len(families) > 1)}," if families else ""
     return Plan(
         summary=f"{len(gamma)} gamma x {len(eta)} eta{others} x {len(easy)} predictivities x "
         f"{counted(len(training.seeds), 'seed')}: {networks:,} networks of "

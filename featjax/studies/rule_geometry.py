@@ -314,7 +314,7 @@ def _mds_figure(data: xr.Dataset) -> Figure:
         paths = paths / (np.abs(paths).max() or 1)
         for path, look in zip(paths.transpose(1, 2, 0), looks, strict=True):
             panel.plot(*path, **look, linewidth=0.8, markersize=4, markevery=[len(paths) - 1])
-        note = f"stress {float(cell.stress):.2f}" + ", diverged" * bool(cell.diverged)
+        note = f"stress {float(cell.stress):.2f}" + (", diverged" if cell.diverged else "")
         panel.text(0.03, 0.03, note, transform=panel.transAxes, fontsize=6.5, color="#555")
         panel.set(xticks=[], yticks=[], xlim=(-1.15, 1.15), ylim=(-1.25, 1.05), aspect="equal")
         panel.spines[:].set(visible=True, color="#bbb")

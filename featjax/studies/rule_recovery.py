@@ -375,7 +375,8 @@ def claims(data: xr.Dataset) -> list[Claim]:
         )
         for recorded in data.recorded.values.tolist()
     ]
-    judged += _claims_on_other_learners(data) if "learner" in data.dims else []
+    if "learner" in data.dims:
+        judged += _claims_on_other_learners(data)
     return judged + [
         claim(
             f"flags_{control.lower().replace(' ', '_')}",

@@ -124,8 +124,8 @@ def plan(config: ConfigDict) -> Plan:
             *TRAINED,
             "weight_norm",
             "update_norm",
-            *["nudged_error"] * twins,
-            *["free_activity"] * settles,
+            *(["nudged_error"] if twins else []),
+            *(["free_activity"] if settles else []),
         ],
         "snapshots": [setup.epochs],
         "keep": [f"{'free_' * settles}activity_{len(setup.hidden)}"],
@@ -228,17 +228,19 @@ def _eta(config: ConfigDict) -> np.ndarray:
 
 def _measure(setup: Setup, curves: xr.Dataset, with_curves: bool = False) -> dict[str, xr.Variable]:
     """A chunk's measures; `with_curves`, its error and each level's strength too."""
-    found = (setup.measure_with_curves if with_curves else setup.measure)(curves)
+    measured = (setup.measure_with_curves if with_curves else setup.measure)(curves)
     contrastive, hebbian, total = curves.update_norm.values[:, -1, 0].T
     still = _STILL * math.sqrt(setup.hallmarks.learned[0])
     first, *_, last = curves.weight_norm.values.sum(axis=1, dtype=np.float64).T
     (hidden,) = (x.values[:, 0] for x in curves.values() if "snapshot" in x.dims)
     r = analysis.behaviour_correlation(hidden, setup.task.targets)
-    measures = {str(name): x.variable for name, x in found.items()} | {
+    measures = {str(name): x.variable for name, x in measured.items()} | {
         "update_balance": by_network(_balance(contrastive, hebbian, total, still)),
         "weight_balance": by_network(_balance(first, last, first + last, 0)),
         # Where nothing was learned, the hidden activity is vanishing and its pattern means nothing.
-        "behaviour_correlation": by_network(np.where(np.isnan(found.plateaus.values), np.nan, r)),
+        "behaviour_correlation": by_network(
+            np.where(np.isnan(measured.plateaus.values), np.nan, r)
+        ),
     }
     if "nudged_error" in curves:
         gap = np.abs(curves.nudged_error.values - curves.settled_error.values).max(axis=1)

@@ -257,7 +257,7 @@ def _with_baselines(
     ]
     table = np.array(np.broadcast_arrays(*shares))[_lesson_numbers(lessons, curves.step.values)]
     by_seed = any(None not in lesson.items for lesson in lessons)
-    same = dict.fromkeys(["seed"] * (not by_seed) + ["step"] * (len(lessons) == 1), 0)
+    same = dict.fromkeys((["seed"] if not by_seed else []) + ["step"] * (len(lessons) == 1), 0)
     return curves.assign(baseline_accuracy=xr.Variable(("seed", "step"), table.T).isel(same))
 
 

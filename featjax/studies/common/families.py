@@ -90,7 +90,8 @@ def check_families(
     for name, family in families.items():
         with require.explained(f"The rule {family.source or name} cannot run on {where}"):
             digest = training.check_rule(model, batch, family.rule, loss)
-        digests += [digest] * bool(family.source)
+        if family.source:
+            digests.append(digest)
     return "".join(digests)
 
 

@@ -319,7 +319,7 @@ class Setup:
     def summary(self) -> str:
         """The end of a run's summary."""
         if not self.spectrum:
-            return f"; {self.task!r}" * bool(self.digest)
+            return f"; {self.task!r}" if self.digest else ""
         return (
             f"; {self.task!r}, with {counted(self.spectrum.modes_above, 'mode')} above the "
             f"shuffled null, beside {counted(self.null_tables, 'shuffled table')}"

@@ -126,7 +126,7 @@ class Recorder:
         steps = np.unique([0, *epochs])
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*had not settled")
-            found = featjax.fit(
+            fitted = featjax.fit(
                 model,
                 self.task,
                 family.rule,
@@ -139,7 +139,7 @@ class Recorder:
                 snapshots=steps,
                 stimuli=self.task.inputs,
             )
-        curves = found.error.values, found.activity_1.values, found.activity_2.values
+        curves = fitted.error.values, fitted.activity_1.values, fitted.activity_2.values
         return self._recorded(*curves, np.searchsorted(steps, epochs), variant, rng)
 
     def _recorded(
