@@ -336,9 +336,9 @@ def by_model(given: Sequence[Source], listed: bool, names: Sequence[str] | None)
             source = source.changed(axes={**source.axes, split[0]: as_text})
         models += source.unstacked(split) if split else [source]
     checks.distinct("The names of models", [model.name for model in models])
-    for each in models:
-        if taken := {"model", "other_model", "subject"} & set(each.axes):
+    for model in models:
+        if taken := {"model", "other_model", "subject"} & set(model.axes):
             raise InputError(
-                f"The model {each.name} cannot have an axis {taken.pop()!r}. Rename it."
+                f"The model {model.name} cannot have an axis {taken.pop()!r}. Rename it."
             )
     return models

@@ -69,7 +69,7 @@ def run(options: Namespace, stem: str, data_kind: str | None, **passed: Any) -> 
     if "--plot" not in paths or is_written(figure, command):
         beside.append(figure)
     output.refuse_inputs("--out", beside, files)
-    outputs = Outputs(command, paths, beside)
+    outputs = Outputs(command, paths, tuple(beside))
     plot = paths.get("--plot", figure)
 
     # One state's layers stay models, so that every two of them are compared.

@@ -144,8 +144,8 @@ class Recovery:
 
     def load(self) -> None:
         """Makes or reads the library, the estimators and the fresh learners. Call it first."""
-        for estimator in self._estimators.values():
-            _ = estimator.weights
+        for by_design in self._estimators.values():
+            _ = by_design.weights
         parts = list[Arrays]()
         enough = False
         while not enough:

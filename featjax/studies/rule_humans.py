@@ -420,7 +420,8 @@ def claims(data: xr.Dataset) -> list[Claim]:
         )
         for x in ("gamma", "eta")
     )
-    text = f"The best cell is the raters' own rule, {rule_text(planted.gamma.item(), planted.eta.item())}"
+    rule = rule_text(planted.gamma.item(), planted.eta.item())
+    text = f"The best cell is the raters' own rule, {rule}"
     measure = "the number of grid steps between them"
     exact = claim(
         "best_cell_is_the_planted_rule",

@@ -363,8 +363,8 @@ def claims(data: xr.Dataset) -> list[Claim]:
                 "target_outweighs_correlate",
                 "Fig. A.12",
                 "Similarity follows the target feature, even when another is correlated with it",
-                f"at a match of {correlated.match.item():g}, the same target's similarity minus that of "
-                "different targets",
+                f"at a match of {correlated.match.item():g}, the same target's similarity minus "
+                "that of different targets",
                 mean_by_runs(correlated, same) - mean_by_runs(correlated, ~same),
                 above=0,
                 estimate=analysis.bootstrap_runs,
