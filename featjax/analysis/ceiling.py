@@ -33,7 +33,7 @@ class Agreement(NamedTuple):
 
     @classmethod
     def of(cls, data: np.ndarray, measure: Measure) -> "Agreement":
-        """From (subject, pair)."""
+        """Measures the agreement of subjects whose RDMs are (subject, pair)."""
         pools = scoring.pools(data, measure.method)
         lower, upper = (scoring.own_scores(pool, data, measure)[0] for pool in pools)
         agreement = cls(lower, upper, *dependence(data, measure), np.nan, False)
@@ -49,7 +49,7 @@ class Agreement(NamedTuple):
         return agreement._replace(reliability=reliability, suffices=suffices)
 
     def bounds(self) -> tuple[float, float]:
-        """NaN if there is no ceiling."""
+        """The lower and the upper bound, which are NaN if there is no ceiling."""
         if not self.suffices:
             return np.nan, np.nan
         lower, upper = (uncertainty.over_units(x).mean for x in (self.lower, self.upper))

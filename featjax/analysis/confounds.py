@@ -28,7 +28,7 @@ def confounds(
 
 
 def _associated(a: np.ndarray, b: np.ndarray, given: np.ndarray | None = None) -> bool:
-    """By Pearson's χ², summed over the values of `given`."""
+    """Whether two labels go together, by Pearson's χ² summed over the values of `given`."""
     given = 0 * a if given is None else given
     statistic = 0.0
     freedom = 0
@@ -64,7 +64,10 @@ def is_finer(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def weights(codes: np.ndarray, strata: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Over these rows, every combination has the same total. The mean is 1, and others have 0."""
+    """A weight for each row, so that every combination has the same total over these rows.
+
+    The weights' mean is 1, and other rows get 0.
+    """
     cells = cells_of(codes[rows], strata[rows])
     row_weights = np.zeros(len(codes))
     row_weights[rows] = len(rows) / (cells.max() + 1) / np.bincount(cells)[cells]

@@ -60,7 +60,7 @@ def _best_sum(parts: Float[np.ndarray, "part pair"], target: np.ndarray) -> np.n
 
 
 def _splines(values: np.ndarray, most: int) -> Float[np.ndarray, "term pair"]:
-    """Up to `most` functions of the values. With a constant, they span every straight line."""
+    """A spline basis of up to `most` functions. With a constant, they span every straight line."""
     from scipy.interpolate import BSpline  # Slow to import.
 
     levels = np.unique(values)

@@ -12,7 +12,7 @@ import numpy as np
 
 from featjax.analysis import confounds, decoder_bank
 from featjax.analysis.decoder_bank import DecoderGrid, LabelledRows
-from featjax.analysis.folds import Design, RowSplit
+from featjax.analysis.folds import RowDesign, RowSplit
 from featjax.base import checks
 from featjax.base.checks import InputError
 
@@ -29,7 +29,9 @@ _UNITS = {
 
 
 class Fold(NamedTuple):
-    """`outer` has the rows that train and test. `inner` divides its training rows again.
+    """One fold.
+
+    `outer` has the rows that train and test, and `inner` divides its training rows again.
 
     `strata` has each row's combination of the labels that are held constant, if any are.
     """
@@ -49,7 +51,7 @@ class Division(NamedTuple):
     """
 
     folds: list[Fold]
-    design: Design
+    design: RowDesign
     majority: float
     caveat: str
 
@@ -58,7 +60,7 @@ class Division(NamedTuple):
         return f"{self.design}, {self.caveat}" if self.caveat else str(self.design)
 
 
-class Scores(NamedTuple):
+class FoldScores(NamedTuple):
     """The result of cross-validation, with an entry for each fold.
 
     Attributes:
@@ -77,7 +79,7 @@ def divide(
     name: str,
     classes: np.ndarray,
     codes: np.ndarray,
-    design: Design,
+    design: RowDesign,
     count: int,
     seed: int,
     others: Mapping[str, np.ndarray] | None = None,
@@ -135,7 +137,7 @@ def _require_exceptions(trouble: str, codes: np.ndarray, folds: list[Fold], coun
 
 
 def _require_enough_of_each(
-    name: str, classes: np.ndarray, codes: np.ndarray, design: Design
+    name: str, classes: np.ndarray, codes: np.ndarray, design: RowDesign
 ) -> None:
     def rare(sizes: np.ndarray) -> str:
         too_rare = [repr(x) for x in classes[sizes < FEWEST].tolist()]
@@ -163,7 +165,7 @@ def _require_enough_of_each(
 def with_inner(
     outer: RowSplit,
     codes: np.ndarray,
-    design: Design,
+    design: RowDesign,
     count: int,
     rng: np.random.Generator,
     kinds: np.ndarray | None = None,
@@ -183,7 +185,7 @@ def checkpoints(epochs: int) -> np.ndarray:
     return np.unique(np.ceil(epochs / 2 ** np.arange(_CHECKPOINTS)).astype(int))
 
 
-def scores(x: np.ndarray, codes: np.ndarray, folds: list[Fold], grid: DecoderGrid) -> Scores:
+def scores(x: np.ndarray, codes: np.ndarray, folds: list[Fold], grid: DecoderGrid) -> FoldScores:
     """Cross-validates (row, unit) against class numbers. Each fold's training rows set the
     scale."""
     recipe = grid.recipe._replace(classes=int(codes.max()) + 1)
@@ -226,7 +228,7 @@ def scores(x: np.ndarray, codes: np.ndarray, folds: list[Fold], grid: DecoderGri
         curves.append(accuracy[weighting] / len(inner.test))
     sizes = np.array([len(x.outer.test) for x in folds])
     # A balanced accuracy is an estimate, which chance can put a little below 0.
-    return Scores(np.clip(accuracies, 0, 1), sizes, np.clip(curves, 0, 1), answers)
+    return FoldScores(np.clip(accuracies, 0, 1), sizes, np.clip(curves, 0, 1), answers)
 
 
 def _weights(codes: np.ndarray, strata: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
@@ -236,7 +238,7 @@ def _weights(codes: np.ndarray, strata: np.ndarray | None, rows: np.ndarray) -> 
 
 
 def _credit(codes: np.ndarray, strata: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
-    """(row, answer): how much of a right answer each counts for."""
+    """How much of a right answer each answer counts for, as (row, answer)."""
     if strata is None:
         return _weights(codes, None, rows)[:, None] * (codes[:, None] == np.arange(codes.max() + 1))
     return confounds.credit(codes, strata, rows) * len(rows)

@@ -11,7 +11,7 @@ from featjax.base.shapes import Labels
 
 
 def in_conflict(cues: np.ndarray) -> np.ndarray:
-    """For (feature, stimulus) answers, whether no two features call for the same one."""
+    """Whether no two features call for the same answer. `cues` is (feature, stimulus)."""
     ordered = np.sort(cues, axis=0)
     return np.all(ordered[1:] != ordered[:-1], axis=0)
 

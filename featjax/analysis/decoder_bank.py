@@ -208,7 +208,7 @@ def _trained(
 
 
 def _logits(recipe: BankRecipe, layers: BankLayers, x: np.ndarray | jax.Array) -> jax.Array:
-    """(class, decoder, stimulus)."""
+    """Every decoder's logits, as (class, decoder, stimulus)."""
     (weights, bias), *rest = layers
     bias = bias * math.sqrt(x.shape[1]) if recipe.wide_bias else bias
     z = jnp.einsum("ogi,ni->ogn", weights, x, precision="highest") + bias

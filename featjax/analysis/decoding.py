@@ -237,7 +237,7 @@ def decode(
     return results.get(None, results)
 
 
-def _neighbours(design: division.Design, source: Labelled, codes: np.ndarray) -> int:
+def _neighbours(design: division.RowDesign, source: Labelled, codes: np.ndarray) -> int:
     """Groups are held out whole, and no drift passes between them."""
     if design.groups > 1:
         return 0
@@ -270,7 +270,7 @@ def grid_of(
     scale: bool | str = "units",
     seed: int = 0,
 ) -> DecoderGrid:
-    """`decode`'s options for the decoders, checked."""
+    """Checks `decode`'s options for the decoders, and gives their grid."""
     recipe = BankRecipe(
         0,
         checks.choice("optimizer", optimizer, optim.NAMES),
@@ -328,7 +328,7 @@ def _coords(grid: DecoderGrid, epochs: np.ndarray) -> dict[str, np.ndarray]:
 def _decode_splits(
     xs: list[np.ndarray],
     label_sets: CodedLabels,
-    val_design: division.Design,
+    val_design: division.RowDesign,
     grid: DecoderGrid,
 ) -> dict[Hashable, Decoding]:
     each_rate, each_decay = grid.settings
@@ -378,8 +378,11 @@ def bank_bytes(units: int, stimuli: int, settings: int, classes: int, hidden: in
     return 4.0 * settings * (hidden + classes) * (6 * units + 3 * stimuli)
 
 
-def _halves(codes: np.ndarray, design: division.Design, seed: int) -> np.ndarray:
-    """(stimulus, half), with each class shared evenly, and a stimulus's repeats in one half."""
+def _halves(codes: np.ndarray, design: division.RowDesign, seed: int) -> np.ndarray:
+    """Divides the stimuli in two, as (stimulus, half).
+
+    Each class is shared evenly, and a stimulus's repeats stay in one half.
+    """
     design = design.for_classes(codes)
     return design.folds(2, np.random.default_rng([seed, 2]), codes)[0][:, None] == np.arange(2)
 

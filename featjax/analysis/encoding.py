@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from featjax.analysis import over_axes, series
-from featjax.analysis.folds import Design, RowSplit, copies, design_of, is_code
+from featjax.analysis.folds import RowDesign, RowSplit, copies, design_of, is_code
 from featjax.base import checks, machine
 from featjax.base.checks import InputError
 from featjax.base.shapes import Labels
@@ -111,7 +111,7 @@ def encode(
 
 def _aligned(
     features: object, responses: object, groups: object, shared: bool, neighbours: int | None
-) -> tuple[Labelled, Labelled, Design]:
+) -> tuple[Labelled, Labelled, RowDesign]:
     x = conversion.activations("features", features)
     y = series.with_row_numbers(conversion.activations("responses", responses))
     x, y = align([x, y], checks.flag("shared", shared))
@@ -186,13 +186,16 @@ class Encoder:
         )
 
     def fit(self, i: over_axes.Index = (), j: over_axes.Index = ()) -> Encoding:
-        """For one cell of the features' other axes, and one of the responses'."""
+        """Cross-validates one cell of the features' other axes against one of the responses'."""
         return self.fit_each([self.y.values.shape[-1]], i, j)[0]
 
     def fit_each(
         self, widths: Sequence[int], i: over_axes.Index = (), j: over_axes.Index = ()
     ) -> list[Encoding]:
-        """The same for several subjects, whose responses lie side by side and are so many."""
+        """Fits several subjects at once.
+
+        Their responses lie side by side, and `widths` counts each one's.
+        """
         x = checks.patterns(self.x.name, self.x.at(i)).astype(np.float64)
         y = checks.patterns(self.y.name, self.y.at(j)).astype(np.float64)
         predicted = np.empty(y.shape)
@@ -219,9 +222,12 @@ class Encoder:
         return [of_subject(slice(*pair)) for pair in itertools.pairwise(ends)]
 
 
-def _detrended(values: np.ndarray, design: Design) -> np.ndarray:
-    """Less each group's line through time. Across a stretch, a slow drift follows the line between
-    the training rows on its two sides, and so would predictions from anything else that drifts."""
+def _detrended(values: np.ndarray, design: RowDesign) -> np.ndarray:
+    """Subtracts each group's line through time.
+
+    Across a stretch, a slow drift follows the line between the training rows on its two sides, and
+    so would predictions from anything else that drifts.
+    """
     assert design.place is not None
     group = 0 * design.place if design.group is None else design.group
     left = values.copy()
@@ -240,7 +246,7 @@ def _refuse_unclear_copies(x: Labelled) -> None:
         )
 
 
-def _inner_splits(design: Design, folds: int, rng: np.random.Generator) -> list[RowSplit] | None:
+def _inner_splits(design: RowDesign, folds: int, rng: np.random.Generator) -> list[RowSplit] | None:
     """The splits that choose a penalty; None where leaving one row out is right."""
     if design.independent or (design.groups == 1 and design._replace(group=None).independent):
         return None
@@ -278,7 +284,7 @@ class _Ridge:
         return self._mean + self._onto(new) @ (self._loadings / (self.squares[:, None] + penalty))
 
     def errors(self, new: np.ndarray, true: np.ndarray, penalties: np.ndarray) -> np.ndarray:
-        """Squared and summed over the new rows, (penalty, response)."""
+        """The squared error summed over the new rows, as (penalty, response)."""
         onto = self._onto(new)
         true = true - self._mean
         residuals = (

@@ -58,7 +58,7 @@ class EncodingScores:
     def __call__(
         self, rows: np.ndarray, subjects: Sequence[Labelled | None]
     ) -> tuple[Scores, np.ndarray, int]:
-        """For these rows of the features, in any shape. A missing model or subject scores NaN.
+        """Scores these rows of the features, in any shape. A missing model or subject scores NaN.
 
         It gives the scores; those of each response; and the fewest independent units of any fit.
         """

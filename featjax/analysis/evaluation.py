@@ -25,8 +25,8 @@ from featjax.analysis import subjects as reading
 from featjax.analysis.ceiling import Agreement
 from featjax.analysis.encoding_scores import EncodingScores
 from featjax.analysis.moments import RDM_METHODS, WHITENED_METHODS
-from featjax.analysis.rdm_scores import Comparison
-from featjax.analysis.resampled_scores import Draws
+from featjax.analysis.rdm_scores import SubjectRdms
+from featjax.analysis.resampled_scores import Resamples
 from featjax.analysis.resampling import Sampling
 from featjax.analysis.score_tests import MOST_PAIRED, Results, Tests
 from featjax.analysis.scoring import Measure
@@ -179,7 +179,7 @@ def evaluate(
 
 
 class _Request(NamedTuple):
-    """Those of `evaluate`'s arguments that both of its paths use."""
+    """The arguments of `evaluate` that both of its paths use."""
 
     method: str
     resample: str | None
@@ -226,7 +226,7 @@ class _Design:
             )
 
     def table(self, results: Callable[[Tests, tuple[int, ...]], Results]) -> xr.Dataset:
-        """`results(tests, index)` gives those of one cell of the data's own axes."""
+        """Makes the whole table. `results(tests, index)` scores one cell of the data's own axes."""
         request = self._request
         cells = []
         for index in np.ndindex(self.outer.shape):
@@ -280,13 +280,13 @@ def _of_rdms(
     stack = layouts.stack_models(sources, how.metric)
     fixed = layouts.stack_controls(held, how.metric, stack.shape[1])
     rdms = layouts.without_gaps(rdms, np.vstack([stack, fixed]) if len(fixed) else stack)
-    draws = Draws.of(stimuli, request.resamples, request.seed) if sampling.resamples else None
+    draws = Resamples.of(stimuli, request.resamples, request.seed) if sampling.resamples else None
     folds = np.random.default_rng(request.seed).permutation(stimuli) % reweighting.FOLDS
     uncut = {"state", axis, "model" if design.paired or partition else None}
 
     def results(tests: Tests, index: tuple[int, ...]) -> Results:
         subjects = rdms.values[index].astype(np.float64, copy=False)
-        comparison = Comparison(subjects, request.method, fixed, draws, folds if axis else None)
+        comparison = SubjectRdms(subjects, request.method, fixed, draws, folds if axis else None)
         of_block = functools.partial(comparison.results, stack)
         scored = _in_blocks(of_block, tests, uncut, count * sampling.resamples)
         return (
@@ -346,7 +346,10 @@ def _cells(rdms: xr.DataArray) -> np.ndarray:
 
 
 def _sampling(request: _Request, subjects: int, stimuli: int, has_enough: bool) -> Sampling:
-    """`has_enough` says whether there are enough stimuli to resample them by default."""
+    """Chooses what the tests generalise over.
+
+    `has_enough` says whether there are enough stimuli to resample them by default.
+    """
     usual = "stimuli" if subjects == 1 else "both" if has_enough else "subjects"
     given = usual if request.resample is None else request.resample
     over = checks.choice("value of resample", given, resampling.RESAMPLED)
@@ -388,8 +391,10 @@ def _checked_axis(reweight: str, rows: xr.DataArray, rdms: xr.DataArray, stimuli
 def _in_blocks(
     results: Callable[[Tests], Results], tests: Tests, whole: Collection[str | None], size: int
 ) -> Results:
-    """For some of the models at a time, if each has `size` resampled scores. The axes in `whole`
-    are compared within themselves, and so are not cut."""
+    """Scores a block of models at a time, if each has `size` resampled scores.
+
+    The axes in `whole` are compared within themselves, and so are not cut.
+    """
     rows = tests.rows
     dim = max((x for x in rows.dims if x not in whole), key=rows.sizes.__getitem__, default=None)
     if dim is None or rows.size * size <= _BLOCK_VALUES:
@@ -461,7 +466,8 @@ class Subjects:
         self.rows = np.array(rows)
 
     def scores(self, models: np.ndarray, subsets: np.ndarray) -> np.ndarray:
-        """(model, subset, subject), from (model, pair). A model with any NaN scores NaN."""
+        """Scores (model, pair) RDMs, as (model, subset, subject). A model with any NaN scores
+        NaN."""
         return scoring.scores(models, self.rdms, self._measure, _pairs_in(subsets)).swapaxes(0, 1)
 
     def ceiling(self, subsets: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ class RowSplit(NamedTuple):
     test: np.ndarray
 
 
-class Design(NamedTuple):
+class RowDesign(NamedTuple):
     """What the rows have in common, as whole numbers.
 
     Attributes:
@@ -65,11 +65,11 @@ class Design(NamedTuple):
         rows = len(self.stimulus)
         return self.stimuli == rows and self.groups in (0, rows) and not self.neighbours
 
-    def taken(self, rows: np.ndarray) -> "Design":
+    def taken(self, rows: np.ndarray) -> "RowDesign":
         group, place = (None if x is None else x[rows] for x in (self.group, self.place))
-        return Design(self.stimulus[rows], group, place, self.neighbours)
+        return RowDesign(self.stimulus[rows], group, place, self.neighbours)
 
-    def for_classes(self, codes: np.ndarray) -> "Design":
+    def for_classes(self, codes: np.ndarray) -> "RowDesign":
         """Where each class is one stimulus, the question is which stimulus was shown, and its
         repeats must be on both sides."""
         pairs = np.unique([self.stimulus, codes], axis=1).shape[1]
@@ -122,7 +122,7 @@ class Design(NamedTuple):
         return row_splits
 
     def _near(self, rows: np.ndarray) -> np.ndarray:
-        """In a series: the neighbours of these rows, and the repeats of either."""
+        """The neighbours of these rows in a series, and the repeats of either."""
         if self.place is None or not self.neighbours:
             return np.zeros(len(self.stimulus), bool)
         places = np.sort(self.place[rows])
@@ -173,7 +173,7 @@ def number_names(names: Sequence[str]) -> np.ndarray:
     return np.array([places[name] for name in names])
 
 
-def named_design(*sources: Labelled) -> Design:
+def named_design(*sources: Labelled) -> RowDesign:
     """The repeats that the names and descriptors of aligned sources show."""
     names: list[list[str]] = [x.stimuli for x in sources if x.stimuli]
     names += [
@@ -182,13 +182,14 @@ def named_design(*sources: Labelled) -> Design:
         for k, x in source.row_descriptors.items()
         if STIMULUS.fullmatch(k)
     ]
-    return Design(
+    return RowDesign(
         link_rows(*map(number_names, names)) if names else np.arange(sources[0].count or 0)
     )
 
 
-def design_of(sources: Sequence[Labelled], groups: object) -> Design:
-    """`named_design`, with the copies among the first source's rows as repeats too.
+def design_of(sources: Sequence[Labelled], groups: object) -> RowDesign:
+    """The design that the names give, in which copies among the first source's rows are repeats
+    too.
 
     `groups` has each row's; or is False for none, or None for those of the descriptors.
     """
@@ -201,9 +202,9 @@ def design_of(sources: Sequence[Labelled], groups: object) -> Design:
     if groups is None:
         groups = described.get(grouping(described) or "", False)
     if groups is False:
-        return Design(link_rows(*repeats))
+        return RowDesign(link_rows(*repeats))
     named = next((x for x in sources if x.stimuli), first)
-    return Design(
+    return RowDesign(
         link_rows(*repeats), checks.classes("groups", labels_for(named, "groups", groups), count)[1]
     )
 
@@ -233,7 +234,10 @@ def copies(values: np.ndarray) -> np.ndarray:
 
 
 def _near_copies(values: np.ndarray) -> np.ndarray:
-    """`copies`, joined if they differ by rounding, as one image's features in two batches can."""
+    """Numbers the distinct rows, and joins those that differ only by rounding.
+
+    One image's features in two batches can.
+    """
     _, first, numbers = np.unique(copies(values), return_index=True, return_inverse=True)
     rows = values[(-1,) * (values.ndim - 2)]
     spread = rows[first[:: max(len(first) // 64, 1)]].std(axis=0, dtype=np.float64)

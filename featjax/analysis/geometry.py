@@ -70,7 +70,10 @@ def inductive_projection(patterns: Activity) -> np.ndarray:
 
 
 def patterns_of(name: str, value: object) -> np.ndarray:
-    """(..., item, unit). A labelled value's items are found by name, and a bare one's by place."""
+    """Reads patterns as (..., item, unit).
+
+    A labelled value's items are found by name, and a bare one's by place.
+    """
     if _is_labelled(value):
         value = conversion.activations(name, value).values
     patterns = checks.array(name, value, missing=True)

@@ -72,7 +72,10 @@ class Reading(NamedTuple):
         )
 
     def activations(self, data: object, models: object) -> tuple[xr.DataArray, list["Arrays"]]:
-        """For encoding: the responses as an object array over (..., subject), and each model."""
+        """Reads an encoding's arguments.
+
+        It gives the responses as an object array over (..., subject), and each model.
+        """
         people, rivals = (
             [Arrays.of(key, parts) for key, parts in reading.sources(*named, "activations").items()]
             for named in (("data", data), ("models", models))

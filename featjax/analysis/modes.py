@@ -61,7 +61,8 @@ def decompose(inputs: Rows, targets: Rows) -> Modes:
 def mode_weights(
     first: Weights, last: Weights, modes: Modes, rotation: ArrayLike | None = None
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Both layers in the modes' basis: W̄₁ = Rᵀ W₁ V and W̄₂ = Uᵀ W₂ R (equations 3 and 4).
+    """Rotates both layers into the modes' basis: W̄₁ = Rᵀ W₁ V and W̄₂ = Uᵀ W₂ R (equations 3 and
+    4).
 
     Args:
       first: W₁, (..., hidden, input).

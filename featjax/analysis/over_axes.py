@@ -15,11 +15,13 @@ Index = tuple[int, ...]
 
 
 def for_each_cell(measure: Callable[..., Any], sources: Sequence[Labelled], **inner: Any) -> Any:
-    """`measure(index, ...)`, with an index into each source; a DataArray if they have other axes.
+    """Calls `measure` with an index into each source, for every cell.
+
+    The result is a DataArray if the sources have other axes.
 
     Axes with the same name are paired by their labels, and others are crossed. A cell with no value
-    is NaN: silently if its network diverged, and otherwise with a warning. `own` names the result's
-    own dimensions, with their labels or None.
+    is NaN: silently if its network diverged, and otherwise with a warning. `inner` names the
+    result's own dimensions, with their labels or None.
     """
     if not any(source.axes for source in sources):
         return measure(*[()] * len(sources))

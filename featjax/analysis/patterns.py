@@ -133,7 +133,7 @@ class Patterns:
         return np.sqrt(squared, out=squared) if self.metric == "euclidean" else squared
 
     def rdm(self) -> np.ndarray:
-        """Condensed, in the order of `scipy.spatial.distance.pdist`."""
+        """The condensed RDM, in the order of `scipy.spatial.distance.pdist`."""
         n = self.stimuli
         condensed = np.empty(n * (n - 1) // 2)
         for rows, columns in tiles([self]):

@@ -7,13 +7,13 @@ import numpy as np
 from featjax.analysis import resampled_scores, reweighting, scoring, uncertainty
 from featjax.analysis.ceiling import Agreement
 from featjax.analysis.moments import UNCENTRED_METHODS
-from featjax.analysis.resampled_scores import Draws
+from featjax.analysis.resampled_scores import Resamples
 from featjax.analysis.resampling import Scores
 from featjax.analysis.score_tests import Results, Tests
 from featjax.analysis.scoring import Measure
 
 
-class Comparison:
+class SubjectRdms:
     """The subjects of one cell, such as a region at a time, and how models are scored against them.
 
     Args:
@@ -28,7 +28,7 @@ class Comparison:
         data: np.ndarray,
         method: str,
         controls: np.ndarray,
-        draws: Draws | None,
+        draws: Resamples | None,
         folds: np.ndarray | None,
     ) -> None:
         self._data = data
@@ -56,7 +56,7 @@ class Comparison:
         return Scores(values, self._own_moves(models, data))
 
     def results(self, stack: np.ndarray, tests: Tests) -> Results:
-        """For the RDMs of `stack` that `tests.rows` names."""
+        """Scores and tests the RDMs of `stack` that `tests.rows` names."""
         flat = np.where(np.isnan(self._data), np.nan, 1.0)
         has_chance = self._measure.method in UNCENTRED_METHODS
         targets = [self._data, flat] if has_chance else [self._data]
@@ -105,7 +105,7 @@ class Comparison:
     def _reweighted(
         self, stack: np.ndarray, rows: np.ndarray, targets: list[np.ndarray]
     ) -> tuple[list[Scores], np.ndarray]:
-        """The same for weighted sums over the last axis of `rows`; and the weights."""
+        """Scores weighted sums over the last axis of `rows`, and gives the weights too."""
         assert self._folds is not None
         data = self._data
         shape = *rows.shape[:-1], len(self._data)
@@ -152,7 +152,8 @@ class Comparison:
         return results | {"unique_score": unique.values}
 
     def _shares_of_variance(self, models: np.ndarray) -> Results:
-        """Of a linear fit. 1 − R² is the product of each model's 1 − r², given those before it."""
+        """Divides the variance of a linear fit. 1 − R² is the product of each model's 1 − r², given
+        those before it."""
         measure = self._measure.as_correlation()
         present = ~np.isnan(self._data)
         terms = scoring.pooled_scores(np.where(present.any(axis=0), models, np.nan), measure.method)

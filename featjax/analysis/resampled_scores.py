@@ -20,7 +20,7 @@ _CACHED_VALUES = 2**17
 _FEW_SUMS = 12
 
 
-class Draws(NamedTuple):
+class Resamples(NamedTuple):
     """Resamples of the stimuli, and then random halves of the pairs.
 
     Attributes:
@@ -33,8 +33,8 @@ class Draws(NamedTuple):
     half_count: int
 
     @classmethod
-    def of(cls, stimuli: int, resamples: int, seed: int) -> "Draws":
-        """There are a quarter as many resamples of the pairs."""
+    def of(cls, stimuli: int, resamples: int, seed: int) -> "Resamples":
+        """Draws the resamples. The pairs get a quarter as many as the stimuli."""
         rng = np.random.default_rng(seed)
         pairs = stimuli * (stimuli - 1) // 2
         drawn = rng.multinomial(stimuli, np.full(stimuli, 1 / stimuli), resamples)
@@ -47,7 +47,8 @@ class Draws(NamedTuple):
         return self.stimuli.shape[1] + self.half_count
 
     def weights(self, kept: np.ndarray, most: int) -> Iterator[tuple[slice, np.ndarray]]:
-        """Up to `most` of the `kept` pairs at a time, and their counts as (pair, resample)."""
+        """Yields up to `most` of the `kept` pairs at a time, with their counts as (pair,
+        resample)."""
         first, second = np.triu_indices(len(self.stimuli), 1)
         pairs = np.flatnonzero(kept)
         split = self.stimuli.shape[1]
@@ -77,7 +78,7 @@ class Draws(NamedTuple):
 
 
 def moves(
-    models: np.ndarray, data: np.ndarray, measure: Measure, draws: Draws
+    models: np.ndarray, data: np.ndarray, measure: Measure, draws: Resamples
 ) -> Float[np.ndarray, "resample model subject"]:
     """Each resample's score less the score itself, for `scoring.scores`."""
     shifts = np.full((draws.size, len(models), len(data)), np.nan, np.float32)
@@ -89,9 +90,9 @@ def moves(
 
 
 def own_moves(
-    models: np.ndarray, data: np.ndarray, measure: Measure, draws: Draws
+    models: np.ndarray, data: np.ndarray, measure: Measure, draws: Resamples
 ) -> Float[np.ndarray, "resample subject"]:
-    """The same for `scoring.own_scores`."""
+    """Each resample's score less the score itself, for `scoring.own_scores`."""
     shifts = np.full((draws.size, len(data)), np.nan, np.float32)
     for members, kept in scoring.with_same_pairs(models + data):
         a, b = (_entries(x[members][:, kept], measure, kept) for x in (models, data))
@@ -100,8 +101,10 @@ def own_moves(
 
 
 def _entries(values: np.ndarray, measure: Measure, kept: np.ndarray) -> np.ndarray:
-    """(rdm, entry), whose cosines are the scores. Their mean square is 1, or less by any ties that
-    the measure gives no credit for."""
+    """Vectors, as (rdm, entry), whose cosines are the scores.
+
+    Their mean square is 1, or less by any ties that the measure gives no credit for.
+    """
     z, squares = scoring.sized_vectors(
         scoring.scores_of_each(values, measure.method), measure, kept
     )
@@ -113,9 +116,12 @@ def _entries(values: np.ndarray, measure: Measure, kept: np.ndarray) -> np.ndarr
 
 
 def _moves(
-    a: np.ndarray, b: np.ndarray, measure: Measure, kept: np.ndarray, draws: Draws
+    a: np.ndarray, b: np.ndarray, measure: Measure, kept: np.ndarray, draws: Resamples
 ) -> np.ndarray:
-    """(resample, ...), for entries (..., entry) that broadcast against each other."""
+    """How far the score moves, as (resample, ...).
+
+    `a` and `b` are (..., entry), and broadcast against each other.
+    """
     method = measure.method
     pairs = int(kept.sum())
     shapes = [(), a.shape[:-1], b.shape[:-1], a.shape[:-1], b.shape[:-1]]

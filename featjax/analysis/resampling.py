@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from featjax.analysis import moments, over_axes, patterns, similarity
-from featjax.analysis.resampled_scores import Draws, own_moves
+from featjax.analysis.resampled_scores import Resamples, own_moves
 from featjax.analysis.scoring import Measure
 from featjax.analysis.uncertainty import Estimate, Interval, over_units
 from featjax.base import checks
@@ -102,7 +102,7 @@ class Sampling(NamedTuple):
         return Estimate(mean, error, np.full(mean.shape, self.stimuli - 1))
 
     def shifts(self, scores: Scores) -> np.ndarray:
-        """(..., resample): what other stimuli might add to every subject's score."""
+        """What other stimuli might add to every subject's score, as (..., resample)."""
         moves = _centred(scores.moves[: self.resamples])[0].sum(axis=-1)
         spread = np.maximum(moves.std(axis=0), np.finfo(np.float32).tiny)
         return np.moveaxis(
@@ -230,7 +230,7 @@ def _interval(
     else:
         similarity.require_rdms(stimuli, 20 + resamples / 256)
         a, b = (similarity.distances(x, index, metric, constant) for _, x, index in both)
-        moves = own_moves(a[None], b[None], Measure(method), Draws.of(stimuli, resamples, seed))
+        moves = own_moves(a[None], b[None], Measure(method), Resamples.of(stimuli, resamples, seed))
         estimate = Sampling("stimuli", stimuli, resamples).estimate(Scores(value[None], moves))
     return Interval(*np.clip(estimate.interval(), -(method != "cka"), 1).tolist())
 

@@ -19,7 +19,9 @@ VARIANCE_FACTOR = 2
 
 
 def teachers(subjects: int) -> np.ndarray:
-    """(subject, other): whose data fit the weights for each. A lone subject has only their own.
+    """Whose data fit each subject's weights, as (subject, other).
+
+    A lone subject has only their own.
 
     Two subjects who each fitted the other's weights would have correlated scores, which a t-test
     takes for independent. So each learns from the half that follow it around a circle.
@@ -71,7 +73,10 @@ def predictions(
 
 
 def _non_negative(x: np.ndarray, targets: np.ndarray) -> np.ndarray:
-    """(target, part). One factor of the parts' products serves every target."""
+    """Non-negative least squares, as (target, part).
+
+    One factor of the parts' products serves every target.
+    """
     products = x @ x.T
     ridge = 1e-10 * (np.trace(products) or 1) * np.eye(len(x))
     root = np.linalg.cholesky(products + ridge, upper=True)

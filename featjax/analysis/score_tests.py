@@ -110,7 +110,10 @@ def joined(blocks: list[Results], axis: int) -> Results:
 def table_of(
     cells: list[Results], outer: xr.DataArray, inner: list[str], reweighted: str | None
 ) -> xr.Dataset:
-    """`outer` has the data's own axes, and `inner` the models'."""
+    """Joins the cells' results into a Dataset.
+
+    `outer` has the data's own axes, and `inner` the models'.
+    """
     variables = {}
     for name, first in cells[0].items():
         inner_dims = [*_first_dims(name), *inner, *_last_dims(name, reweighted)]

@@ -24,7 +24,8 @@ class Measure(NamedTuple):
     terms: np.ndarray | None = None
 
     def as_correlation(self) -> "Measure":
-        """One whose square is a share of variance, and whose partial form is 0 by chance."""
+        """The measure whose square is a share of variance, and whose partial form is 0 by
+        chance."""
         return self._replace(method=_CORRELATIONS.get(self.method, self.method))
 
     def linear(self) -> "Measure":
@@ -77,7 +78,9 @@ def pooled_scores(data: np.ndarray, method: str) -> np.ndarray:
 def scores(
     models: np.ndarray, data: np.ndarray, measure: Measure, counts: np.ndarray | None = None
 ) -> np.ndarray:
-    """(weighting, model, subject), from (model, pair), (subject, pair) and (weighting, pair).
+    """Scores each model against each subject, as (weighting, model, subject).
+
+    The arguments are (model, pair), (subject, pair) and (weighting, pair).
 
     A pair is left out where the subject lacks it. A model with any NaN among the rest scores NaN.
     """
@@ -97,7 +100,10 @@ def scores(
 def own_scores(
     models: np.ndarray, data: np.ndarray, measure: Measure, counts: np.ndarray | None = None
 ) -> np.ndarray:
-    """(weighting, subject): each subject against its own model, on the pairs that both have."""
+    """Scores each subject against its own model, as (weighting, subject).
+
+    It uses the pairs that both have.
+    """
     counts = np.ones((1, data.shape[1]), np.uint8) if counts is None else counts
     scored = np.full((len(counts), len(data)), np.nan)
     for members, kept in with_same_pairs(models + data):
@@ -122,8 +128,11 @@ def with_same_pairs(data: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]
 def vectors(
     values: np.ndarray, measure: Measure, kept: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """(rdm, entry), whose cosines are the measure; and their squared lengths before any terms were
-    taken out. `values` are `rdms.scores` of the `kept` pairs."""
+    """Vectors, as (rdm, entry), whose cosines are the measure.
+
+    It also gives their squared lengths before any terms were taken out. `values` are `rdms.scores`
+    of the `kept` pairs.
+    """
     method = measure.method
     count = len(values)
     z = values if measure.terms is None else np.vstack([values, measure.terms[:, kept]])
@@ -142,8 +151,10 @@ def vectors(
 def sized_vectors(
     values: np.ndarray, measure: Measure, kept: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`vectors`, with what the terms leave brought back to the size of the whole; NaN if nothing
-    is left."""
+    """The same vectors, with what the terms leave scaled back to the size of the whole.
+
+    They are NaN if nothing is left.
+    """
     z, squares = vectors(values, measure, kept)
     if measure.terms is not None:
         left = _squares(z)
@@ -162,7 +173,7 @@ def scores_of_each(values: np.ndarray, method: str) -> np.ndarray:
 def _complete(
     models: np.ndarray, data: np.ndarray, measure: Measure, counts: np.ndarray, kept: np.ndarray
 ) -> np.ndarray:
-    """(weighting, model, subject), of RDMs that have all of the `kept` pairs."""
+    """Scores RDMs that have all of the `kept` pairs, as (weighting, model, subject)."""
     method = measure.method
     split = len(models)
     both = scores_of_each(np.vstack([models, data]), method)
@@ -190,7 +201,7 @@ def _complete(
 def _correlations(
     z: np.ndarray, squares: np.ndarray, split: int, counts: np.ndarray, method: str
 ) -> np.ndarray:
-    """Of the first `split` vectors of (weighting, rdm, entry) with the rest."""
+    """Correlates the first `split` vectors of (weighting, rdm, entry) with the rest."""
     total = counts.sum(axis=1, dtype=float)[:, None, None]
     products = z[:, :split] @ z[:, split:].mT / total
     squares = squares[..., None] / total
@@ -221,7 +232,7 @@ class _Order:
         self._ends = None if len(sizes) == len(ranks) else np.cumsum(sizes) - 1
 
     def ranks(self, weights: np.ndarray) -> np.ndarray:
-        """Centred, (weighting, pair). A pair's copies tie with each other."""
+        """The centred ranks, as (weighting, pair). A pair's copies tie with each other."""
         through = weights.take(self._order, axis=1).cumsum(axis=1)
         through = through if self._ends is None else through.take(self._ends, axis=1)
         middle = through - through[:, -1:]

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 from scipy.ndimage import uniform_filter1d
 
-from featjax.analysis.folds import Design
+from featjax.analysis.folds import RowDesign
 from featjax.base import checks
 from featjax.labelled.names import TIME
 from featjax.labelled.values import ROWS, Labelled
@@ -33,7 +33,8 @@ _ROW = "<row>"
 
 
 def with_row_numbers(source: Labelled) -> Labelled:
-    """So that its order can be found again after it has been matched to another's."""
+    """Numbers the rows, so that their order can be found again after they are matched to
+    another's."""
     described = {**source.row_descriptors, _ROW: range(source.count or 0)}
     return dataclasses.replace(source, descriptors={**source.descriptors, ROWS: described})
 
@@ -48,8 +49,9 @@ def _times(sources: Sequence[Labelled]) -> Sequence[object] | None:
     return None
 
 
-def in_time(design: Design, sources: Sequence[Labelled]) -> Design:
-    """With each row's place: by group, and then by any descriptor of time, or else as given."""
+def in_time(design: RowDesign, sources: Sequence[Labelled]) -> RowDesign:
+    """Adds each row's place in time: by group, and then by any descriptor of time, or else as
+    given."""
     rows = np.arange(len(design.stimulus))
     times = _times(sources)
     if times is None:
@@ -63,7 +65,7 @@ def checked_neighbours(neighbours: object) -> int | None:
 
 
 def neighbours(
-    design: Design,
+    design: RowDesign,
     sources: Sequence[Labelled],
     predictors: Iterable[np.ndarray],
     targets: Iterable[np.ndarray],
@@ -90,7 +92,7 @@ def neighbours(
 class _Series:
     """Standardised columns in order of time, less the means of any groups and classes."""
 
-    def __init__(self, values: np.ndarray, design: Design, classes: np.ndarray | None = None):
+    def __init__(self, values: np.ndarray, design: RowDesign, classes: np.ndarray | None = None):
         assert design.place is not None
         order = np.argsort(design.place)
         self._stimulus = design.stimulus[order]
@@ -111,7 +113,7 @@ class _Series:
         return different & (self._group[lag:] == self._group[:-lag])
 
     def _products(self, lag: int) -> np.ndarray:
-        """Their mean is the autocorrelation."""
+        """The products of rows so far apart. Their mean is the autocorrelation."""
         return np.einsum("ij,ij->i", self._z[lag:], self._z[:-lag])[self._comparable(lag)]
 
     def _correlation(self, lag: int) -> float:
@@ -196,7 +198,8 @@ def _errors_of_curve(seen: np.ndarray, unseen: np.ndarray) -> np.ndarray:
 
 
 def _errors_of_steps(seen: np.ndarray, unseen: np.ndarray, most: int) -> np.ndarray:
-    """The same under the best of up to `most` flat stretches, found by binary segmentation."""
+    """Each unseen row's error under the best of up to `most` flat stretches, found by binary
+    segmentation."""
     errors = np.empty(len(seen))
     cuts = list[tuple[float, int, int, int]]()
 

@@ -76,7 +76,7 @@ def between_all(prepared: Sequence[Patterns], method: str) -> np.ndarray:
 
 
 def require_defined(matrix: np.ndarray, names: Sequence[str], method: str) -> np.ndarray:
-    """`matrix`, unless a comparison in it has no value."""
+    """Refuses a matrix in which a comparison has no value, and otherwise returns it."""
     if flat := [
         name
         for name, with_itself in zip(names, np.diag(matrix), strict=True)

@@ -133,7 +133,7 @@ def joined_axes(name: str, parts: Sequence[Labelled]) -> tuple[dict[str, Any], l
 
 
 def rdms_of(source: Labelled, metric: str) -> np.ndarray:
-    """(*axes, pair); NaN for activations that have diverged."""
+    """The condensed RDMs, as (*axes, pair). They are NaN for activations that have diverged."""
     if source.kind == "distances":
         return source.values
     count = source.count or 0
@@ -150,7 +150,8 @@ def rdms_of(source: Labelled, metric: str) -> np.ndarray:
 
 
 def by_subject(given: Sequence[Labelled], metric: str, layout: SubjectLayout) -> xr.DataArray:
-    """(..., subject, pair) from aligned sources, with each subject's scans averaged."""
+    """Averages each subject's scans, and gives (..., subject, pair). The sources must be
+    aligned."""
     labels, cells = subject_cells(given, layout)
     shape = tuple(map(len, labels.values()))
     by_source = (rdms_of(source, metric) for source in given)
@@ -314,8 +315,11 @@ def _parse_titles(titles: list[str]) -> Descriptors | None:
 
 
 def by_model(given: Sequence[Source], listed: bool, names: Sequence[str] | None) -> list[Source]:
-    """One for each model. A lone stack's axis is that of the models if it is called so, or has no
-    name. `names` are for the axes of those that have any."""
+    """Gives one source for each model.
+
+    A lone stack's axis is that of the models if it is called so, or has no name. `names` are for
+    the axes of the sources that have any.
+    """
     probed = [set(_PROBED) <= set(x.axes) for x in given]
     if names is not None and not (all(probed) and list(names) == ["layer"]):
         checks.distinct("model_axes", names)

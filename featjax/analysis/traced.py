@@ -124,7 +124,8 @@ def compare(a: jax.Array, b: jax.Array, method: str) -> jax.Array:
 
 
 def _tau_a(a: jax.Array, b: jax.Array) -> jax.Array:
-    """(concordant − discordant) / all pairs, by one stable sort for each bit of b's ranks."""
+    """Kendall's τₐ, (concordant − discordant) / all pairs, by one stable sort for each bit of b's
+    ranks."""
     count = len(a)
     index = jnp.arange(len(a))
     x, x_end = _bounds(a)
@@ -148,7 +149,8 @@ def _tau_a(a: jax.Array, b: jax.Array) -> jax.Array:
 
 
 def variance_explained(values: Any, members: jax.Array) -> jax.Array:
-    """`members` is (stimulus, class), 1 for a member."""
+    """The share of variance between classes. `members` is (stimulus, class), with 1 for a
+    member."""
     x = _centre(_floats(values).reshape(len(values), -1), axis=0)
     x = x / _power_of_two(x)
     sums = jnp.matmul(members.T.astype(x.dtype), x, precision="highest")

@@ -110,7 +110,7 @@ def mean_interval(samples: ArrayLike) -> Interval:
 
 
 def usual_interval(samples: ArrayLike) -> Interval:
-    """`mean_interval` before any widening, which is what plots draw."""
+    """The interval of `mean_interval` before any widening, which is what plots draw."""
     samples = np.asarray(samples)
     present = samples[~np.isnan(samples)]
     if len(present) < FEWEST_UNITS:

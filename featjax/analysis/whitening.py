@@ -38,7 +38,10 @@ def whitened(x: Float[np.ndarray, "rdm pair"], kept: np.ndarray) -> np.ndarray:
 
 
 def stimulus_weights(kept: np.ndarray) -> scipy.sparse.csr_array:
-    """(pair, stimulus), to resample those entries: a stimulus has its pairs' mean weight."""
+    """Weights for resampling the stimuli's entries, as (pair, stimulus).
+
+    A stimulus has its pairs' mean weight.
+    """
     members = _members(kept)
     return scipy.sparse.csr_array(members / np.maximum(members.sum(axis=0), 1), dtype=np.float32)
 
@@ -52,7 +55,10 @@ def _members(kept: np.ndarray) -> scipy.sparse.csr_array:
 
 
 def centred_twice(xp: ModuleType, rdm: Values) -> Values:
-    """The same for one whole RDM, as a flat square matrix, in NumPy or JAX."""
+    """Whitens one whole RDM by centring it twice, in NumPy or JAX.
+
+    The result is a flat square matrix.
+    """
     stimuli, (i, j) = _ends(len(rdm))
     places = np.zeros((stimuli, stimuli), np.int32)
     places[i, j] = places[j, i] = np.arange(1, len(rdm) + 1)

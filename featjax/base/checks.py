@@ -233,7 +233,7 @@ def classes(name: str, labels: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _is_missing(label: object) -> bool:
-    """None, NaN, or pandas' NA, which is not even unequal to itself."""
+    """Whether a label is None, NaN, or pandas' NA, which is not even unequal to itself."""
     return label is None or not isinstance(same := label == label, bool | np.bool_) or not same
 
 

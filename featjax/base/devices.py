@@ -101,7 +101,9 @@ def _shardings() -> tuple[NamedSharding, ...]:
 
 
 def shard(function: Callable[..., PyTree]) -> jax.stages.Wrapped:
-    """`function(cells, shared)`, jitted. Each device gets its rows of `cells`, and all of `shared`.
+    """Compiles `function(cells, shared)`.
+
+    Each device gets its rows of `cells`, and all of `shared`.
 
     Devices exchange nothing, so each runs its loops at its own pace.
     """
@@ -121,5 +123,5 @@ def upload(cells: PyTree, shared: PyTree, sharded: bool) -> tuple[PyTree, PyTree
 
 
 def resident(array: np.ndarray) -> PyTree:
-    """`array` on this thread's device if that is an accelerator with room, and else as it is."""
+    """Moves an array to this thread's device, if that is an accelerator with room."""
     return jax.device_put(array) if array.nbytes < _DATA_SHARE * memory() else array

@@ -91,7 +91,7 @@ def require_memory(size: float, what: str, fix: str) -> None:
 
 
 def nearest_existing(path: Path) -> Path:
-    """`path`, or the closest of its parents that is there."""
+    """The path itself if it exists, and otherwise the closest of its parents that does."""
     return next(
         ancestor for ancestor in (path, *path.absolute().parents) if os.path.lexists(ancestor)
     )

@@ -49,7 +49,7 @@ def main(options: Namespace) -> None:
 
 
 def run(options: Namespace, stem: str, data_kind: str | None, **passed: Any) -> None:
-    """`stem` names the files that are written."""
+    """Runs the command. `stem` names the files that are written."""
     lists = options.models, options.data, getattr(options, "controls", None) or []
     given = list(itertools.chain(*lists))
     left = zip(given, inputs.options_of(options, given), strict=True)

@@ -83,7 +83,7 @@ def _described(source: str, arrays: list[Labelled]) -> list[Labelled]:
 
 
 def _with_names(source: Labelled, listing: str, even_if_named: bool) -> Labelled:
-    """`listing` is a file with a name on each line."""
+    """Names the stimuli from `listing`, which is a file with a name on each line."""
     if source.stimuli and not is_numbering(source.stimuli) and not even_if_named:
         return source
     path = sources.file_and_names(listing)[0]

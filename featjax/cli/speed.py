@@ -20,7 +20,7 @@ from featjax.training import classifier, network, tracing
 _COMPILED = "/jax/core/compile/backend_compile_duration"
 
 
-class Workload(NamedTuple):
+class TimedWork(NamedTuple):
     """Something to time.
 
     Attributes:
@@ -47,8 +47,8 @@ def seconds(action: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def timing(workload: Workload) -> Timing:
-    """If the first run compiles anything, a second one is timed."""
+def timing(workload: TimedWork) -> Timing:
+    """Times a workload. If the first run compiles anything, a second one is timed."""
     compiling: list[float] = []
 
     def listen(event: str, duration_secs: float, **_: object) -> None:
@@ -86,21 +86,21 @@ def matmul_rate(size: int = 1024) -> float:
     return max(rate, len(matrices) * 8 * 2 * size**3 / blas)
 
 
-def papers_grid(epochs: int = 10_000) -> Workload:
+def papers_grid(epochs: int = 10_000) -> TimedWork:
     """The 77 x 161 rules of Cao et al., with the error recorded every 10 epochs."""
     task = datasets.hierarchy()
     gamma = np.union1d(np.linspace(-1.5, 1.5, 76).round(2), [0])
     magnitudes = np.geomspace(1e-5, 0.8, 80)
     eta = np.concatenate([-magnitudes[::-1], [0], magnitudes])
     networks = len(gamma) * len(eta)
-    return Workload(
+    return TimedWork(
         f"The paper's grid: {networks:,} networks, {epochs:,} epochs",
         6.0 * task.targets.size * 32 * networks * epochs,
         lambda: rules.simulate(task, gamma, eta, epochs=epochs, record=["error"]).backend,
     )
 
 
-def online_grid(rates: int = 256, seeds: int = 64, trials: int = 10_000) -> Workload:
+def online_grid(rates: int = 256, seeds: int = 64, trials: int = 10_000) -> TimedWork:
     """Backpropagation in networks of 12 inputs, 32 rectifiers and 4 outputs, on shared trials."""
     x, y = np.split(np.random.default_rng(0).normal(size=(32, 16)), [12], axis=1)
     run = functools.partial(
@@ -119,10 +119,10 @@ def online_grid(rates: int = 256, seeds: int = 64, trials: int = 10_000) -> Work
     # No error is carried back to the inputs.
     operations = (4.0 * 12 * 32 + 6 * 32 * 4) * rates * seeds * trials
     name = f"Online learning: {rates * seeds:,} networks, {trials:,} trials"
-    return Workload(name, operations, lambda: run().backend)
+    return TimedWork(name, operations, lambda: run().backend)
 
 
-def alexnet_steps(batch: int = 64) -> Workload:
+def alexnet_steps(batch: int = 64) -> TimedWork:
     """Adam steps of the paper's AlexNet. An accelerator makes ten in a call, as training does."""
     model = models.AlexNet(7)
     steps = 1 if devices.on_cpu() else 10
@@ -148,7 +148,7 @@ def alexnet_steps(batch: int = 64) -> Workload:
 
     operations = (3 * sum(forward.values()) - forward["conv1"]) * batch * steps
     name = f"AlexNet at 224 px: {steps} step{'s' * (steps > 1)} of {batch} images"
-    return Workload(name, operations, run, devices=1)
+    return TimedWork(name, operations, run, devices=1)
 
 
 WORKLOADS = papers_grid, online_grid, alexnet_steps

@@ -183,7 +183,10 @@ def labels_by_name(
 
 
 def _images(root: Path, below: PurePosixPath, above: set[Path]) -> Iterator[PurePosixPath]:
-    """`above` has the real folders on the way here, so that a link back to one is not followed."""
+    """Finds the images below a folder.
+
+    `above` has the real folders on the way here, so that a link back to one is not followed.
+    """
     for path in (root / below).iterdir():
         if path.name.startswith((".", "__MACOSX")):
             continue

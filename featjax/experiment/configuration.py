@@ -69,7 +69,7 @@ def resolve(
     config: ConfigDict | Mapping[str, object],
     overrides: Mapping[str, str] | None = None,
 ) -> Json:
-    """`config` as plain nested values, with its keys and types checked.
+    """Gives a config as plain nested values, with its keys and types checked.
 
     A key that it lacks takes the default preset's value, so that configs outlive new keys.
     `overrides` are command-line texts by dotted key.
@@ -138,7 +138,7 @@ def _parse_override(text: str, kind: type) -> Any:
 
 
 def _as_kind(key: str, value: object, kind: type) -> Any:
-    """`value` as JSON holds it, if it is of this kind."""
+    """Converts a value to the form that JSON holds, and refuses one of another kind."""
     if hasattr(value, "__array__"):
         value = np.asarray(value).tolist()
     if kind is tuple and value is not None:

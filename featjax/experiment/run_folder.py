@@ -104,8 +104,10 @@ class RunFolder:
         return header
 
     def with_stored_defaults(self, experiment: NamedExperiment, config: Json) -> Json:
-        """`config`, but for defaults that are newer than this folder's run. Those keep the values
-        under which it began, so that repeating its command resumes it."""
+        """Gives any defaults that are newer than this folder's run the values under which it began.
+
+        So repeating its command resumes it.
+        """
         header = self.read_header() if os.path.isfile(self.config) else {}  # noqa: PTH113
         if not _is_of(header, experiment):
             return config

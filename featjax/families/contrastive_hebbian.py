@@ -74,7 +74,8 @@ def carry_down(layer: Layer, below: Array, above: Array) -> Array:
 
 
 def slope(f: Function | None, a: Array, b: Array) -> ArrayLike:
-    """(f(b) − f(a)) / (b − a), even where a small γ leaves that difference to rounding."""
+    """The slope (f(b) − f(a)) / (b − a), even where a small γ leaves that difference to
+    rounding."""
     if f is None:
         return 1
     if isinstance(f, LeakyRectifier):

@@ -31,7 +31,7 @@ def glorot(shape: tuple[int, ...]) -> float:
 
 
 def random_kernels(layers: Layers, key: Array, scale: Array | float) -> Layers:
-    """`layers` with Gaussian kernels, of `scale` times Glorot's SD."""
+    """The same layers with Gaussian kernels, of `scale` times Glorot's SD."""
     noise = standard_normal(key, layers)
 
     def kernel(w: Array, normal: Array) -> Array:

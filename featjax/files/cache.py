@@ -13,7 +13,8 @@ from featjax.files import atomic
 
 
 def cache_folder(cache_dir: str | os.PathLike[str] | None) -> Path:
-    """`cache_dir`; or FEATJAX_CACHE_DIR; or else featjax's folder in the user's cache."""
+    """The folder for stored work: `cache_dir`, or FEATJAX_CACHE_DIR, or else one in the user's
+    cache."""
     if cache_dir is not None and str(cache_dir):
         return checks.path("cache_dir", cache_dir)
     if given := os.environ.get("FEATJAX_CACHE_DIR"):

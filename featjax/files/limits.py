@@ -50,7 +50,7 @@ def split_names(
 
 
 def readable(path: str | os.PathLike[str], endings: Collection[str], limit: Limit) -> Path:
-    """`path`, if it is a file of a known kind that can be read."""
+    """Refuses a path unless it is a file of a known kind that can be read."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"The source must be a file's path, not {type(path).__name__}.")
     file = Path(path).expanduser()

@@ -30,7 +30,7 @@ def layers(folder: Path) -> dict[str, Path]:
 
 
 def model_name(probe: Path) -> str:
-    """As its results record it, or else the folder's."""
+    """The model's name as the probe's results record it, or else the folder's name."""
     about = {}
     if (results := probe / "layers.nc").is_file():
         with xr.open_dataset(results, engine="h5netcdf") as data:

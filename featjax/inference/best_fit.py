@@ -15,7 +15,10 @@ _SETUPS = 48
 
 
 class BestFit(NamedTuple):
-    """Its one setup, and its curves by kind as (time, value), in the units of the data."""
+    """The one setup that fits best, and its curves by kind.
+
+    They are (time, value), in the units of the data.
+    """
 
     setup: Setups
     curves: dict[str, np.ndarray]

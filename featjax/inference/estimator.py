@@ -70,8 +70,10 @@ def seconds(networks: int) -> float:
 
 
 class Estimator:
-    """For subjects of these designs. It is read from the library's folder, or else made and
-    kept."""
+    """The estimator for subjects of these designs.
+
+    It is read from the library's folder, or else made and kept.
+    """
 
     def __init__(
         self, prior: Prior, lab: Lab, designs: Sequence[Design], cache: Path, progress: bool
@@ -113,7 +115,7 @@ class Estimator:
         return weights
 
     def answer(self, recorded: dict[str, np.ndarray], design: Design) -> Answers:
-        """For one subject's (time, value) recordings."""
+        """Applies the estimator to one subject's recordings, which are (time, value)."""
         batch = {kind: values[None] for kind, values in recorded.items()}
         summary = Summary(self._slots, self.weights["basis"])(
             batch, design, np.random.default_rng(0)
@@ -245,7 +247,10 @@ class Estimator:
 
 
 def _calibration(groups: Answers, family: np.ndarray, cell: np.ndarray) -> Arrays:
-    """`groups` are by (group, member), but their cells by (group, size of group)."""
+    """Finds the powers and the thresholds that calibrate these answers.
+
+    `groups` are by (group, member), but their cells by (group, size of group).
+    """
     doubts = groups.doubts.reshape(-1, 2)
     plane = family == 0
     powers = []

@@ -81,8 +81,11 @@ class Library(NamedTuple):
 
 
 def readouts(task: Task, outputs: np.ndarray) -> Float[np.ndarray, "... readout"]:
-    """Of (..., item, property) outputs. An output is right on its target's side of the middle, and
-    an item is right if its outputs are nearest to its own targets."""
+    """The errors and accuracies of (..., item, property) outputs.
+
+    An output is right on its target's side of the middle, and an item is right if its outputs are
+    nearest to its own targets.
+    """
     targets = task.targets.astype(outputs.dtype)
     error = np.sum((outputs - targets) ** 2, axis=(-2, -1)) / np.sum(targets**2)
     middle = (targets.max() + targets.min()) / 2
@@ -94,7 +97,10 @@ def readouts(task: Task, outputs: np.ndarray) -> Float[np.ndarray, "... readout"
 
 
 def _summary(behaviour: np.ndarray, patterns: np.ndarray) -> Arrays:
-    """From (network, time, readout) and (network, time, item, unit)."""
+    """Compresses networks for the library.
+
+    The arguments are (network, time, readout) and (network, time, item, unit).
+    """
     size = np.abs(patterns).max(axis=(-2, -1))
     # A network whose error has grown a thousandfold is diverging.
     alive = np.logical_and.accumulate((behaviour.max(axis=-1) < 1e3) & np.isfinite(size), axis=1)
@@ -187,8 +193,11 @@ class Observer:
     def _by_simulator(
         self, draws: Draws, numbers: Arrays, rate: np.ndarray, epochs: np.ndarray
     ) -> tuple[np.ndarray, list[np.ndarray]]:
-        """For a linear network without biases. A lab may record the settled activity or the first
-        sweep, so steady networks give the one and Euler's the other."""
+        """Simulates linear networks without biases.
+
+        A lab may record the settled activity or the first sweep, so steady networks give the
+        former, and Euler's the latter.
+        """
         task = self._prior.task
         depth = len(self._widths) - 1
         dynamics = self._kind.learner.rule.dynamics or "one_step"  # type: ignore[attr-defined]
@@ -245,7 +254,10 @@ class Observer:
     def _by_trainer(
         self, draws: Draws, numbers: Arrays, rate: np.ndarray, epochs: np.ndarray
     ) -> tuple[np.ndarray, list[np.ndarray]]:
-        """On the full batch. A step averages over the items, where an epoch sums."""
+        """Trains any networks on the full batch.
+
+        A step averages over the items, where an epoch sums.
+        """
         task = self._prior.task
         learner = self._kind.learner
         count = len(task.items)

@@ -197,7 +197,7 @@ def learns(library: Library, networks: np.ndarray, end: np.ndarray | float) -> n
 
 
 def _at(values: np.ndarray, networks: np.ndarray, places: np.ndarray) -> np.ndarray:
-    """(network, time, value) between the library's records."""
+    """Interpolates between the library's records, and gives (network, time, value)."""
     before = np.minimum(places.astype(int), len(TIMES) - 2)
     first, second = (values[networks[:, None], before + i].astype("f4") for i in (0, 1))
     return first + (places - before).astype("f4")[..., None] * (second - first)
@@ -210,7 +210,7 @@ def _largest(library: Library, setups: Setups) -> np.ndarray:
 
 
 def _drift(shape: tuple[int, ...], correlation: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """(recording, time, ...) standard normal noise, autoregressive over time."""
+    """Standard normal noise that is autoregressive over time, as (recording, time, ...)."""
     noise = rng.standard_normal(shape, "f4")
     kept = correlation.astype("f4").reshape(-1, *[1] * (len(shape) - 2))
     fresh = np.sqrt(1 - kept**2)

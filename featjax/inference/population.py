@@ -16,7 +16,7 @@ from featjax.sweeps.grid import Axes, Grid
 
 _FOLDS, _STEPS = 5, 15
 # As if this many more subjects could have had any parameters, so that no cell is ruled out.
-_STRANGERS = 1.0
+_PSEUDO_COUNT = 1.0
 # A likelihood this far below a subject's best counts for nothing, and would be slow to multiply.
 _LEAST_LOG = -40
 LogLikelihood = Float[np.ndarray, "sequence cell"]
@@ -135,9 +135,9 @@ def fit_population(
         counts = (shares * ((weights / evidence).astype("f4").T @ likelihood)).reshape(-1, *shape)
         for axis in np.flatnonzero(np.greater(shape, 1)):
             counts = scipy.ndimage.convolve1d(counts, [spill, 1 - 2 * spill, spill], axis + 1)
-        shares = counts.reshape(len(shares), -1) + np.float32(_STRANGERS / cells)
+        shares = counts.reshape(len(shares), -1) + np.float32(_PSEUDO_COUNT / cells)
         shares /= shares.sum(axis=1, keepdims=True)
-        steady = (np.sum(used * kept, axis=0) + _STRANGERS / 2) / (
-            used[several].sum(0) + _STRANGERS
+        steady = (np.sum(used * kept, axis=0) + _PSEUDO_COUNT / 2) / (
+            used[several].sum(0) + _PSEUDO_COUNT
         )
     return Population(sample, shares, steady, -total[np.arange(len(total)), sample.fold])

@@ -94,7 +94,7 @@ class _MixtureNetwork(nn.Module):
 
 @functools.partial(jax.jit, static_argnums=2)
 def _forward(weights: PyTree, x: Array, shape: tuple[int, int]) -> Any:
-    """`weights` are flat, as they are stored."""
+    """Runs the network. `weights` are flat, as they are stored."""
     params = {
         f"Dense_{i}": {"kernel": weights[f"kernel_{i}"], "bias": weights[f"bias_{i}"]}
         for i in range(_DEPTH + 1)

@@ -48,7 +48,7 @@ _LEAST_DEEP_SCALE = 0.01
 _RATE = 0.005
 _STRONGEST = math.sqrt(15)
 _TIMES = 6, 64
-# A step, over a quarter of the one that is unstable. Deep networks cost more, and take larger ones.
+# Learning rates, as multiples of `usable_rate`. Deep networks cost more, and so take larger steps.
 _STEP = 1.5
 _DEEP_STEP = 2.5
 _LARGEST_HEBBIAN_STEP = 0.2
@@ -139,8 +139,11 @@ class Kind:
 
     @property
     def weight(self) -> float:
-        """In the prior, of each hidden layer of each of its networks. Deep linear networks of the
-        plane vary the most, and with less weight their rules are too often missed."""
+        """The prior weight of each hidden layer of each of its networks.
+
+        Deep linear networks of the plane vary the most, and with less weight their rules are too
+        often missed.
+        """
         return 2.5 if self.is_linear_settling and len(self.learner.hidden) > 1 else 1.0
 
     @property
@@ -215,7 +218,7 @@ class Prior:
 
     @property
     def counts(self) -> list[int]:
-        """Of each kind's networks."""
+        """How many networks of each kind there are."""
         kinds = collections.Counter(kind.family for kind in self.kinds)
 
         def count(kind: Kind) -> int:
@@ -227,8 +230,11 @@ class Prior:
 
     @property
     def odds(self) -> np.ndarray:
-        """Of each family. The plane holds backprop, contrastive Hebbian learning and several more,
-        so it has a third of the built-in prior."""
+        """The prior odds of each family.
+
+        The plane holds backprop, contrastive Hebbian learning and several more, so it has a third
+        of the built-in prior.
+        """
         others = len(self.families) - 1
         return np.array([others / 2 if self.built_in else 1, *[1] * others])
 
@@ -402,7 +408,9 @@ class _Members(NamedTuple):
 
 
 def _built_in_members() -> list[_Members]:
-    """Those that are slow to simulate are fewer, and come in fewer widths.
+    """The networks of the built-in prior.
+
+    Those that are slow to simulate are fewer, and come in fewer widths.
 
     Equilibrium propagation with prediction errors follows the gradient, so it is the plane's
     (0, 0). Direct feedback is random feedback, unless there are two hidden layers.
@@ -455,7 +463,10 @@ def _usual_kinds(
     init_scale: Numbers | None,
     linear: bool,
 ) -> tuple[tuple[str, ...], list[Kind]]:
-    """`linear` says whether a linear network can learn the task."""
+    """The built-in families, and their kinds.
+
+    `linear` says whether a linear network can learn the task.
+    """
     names = [name for name in ACTIVATIONS if linear or name != "linear"]
     if activation is not None:
         names = [checks.choice("activation, for this task,", activation, names)]
@@ -480,7 +491,10 @@ def _usual_kinds(
 def _of_known_widths(
     group: _Members, members: Sequence[_Members], activation: str, known: tuple[int, ...]
 ) -> dict[tuple[int, ...], int]:
-    """Its networks of that depth, all with those widths; or a few, if its family has none."""
+    """Gives a group's networks of the known depth the known widths.
+
+    If its family has none of that depth, it gets a few.
+    """
 
     def count(other: _Members) -> int:
         return sum(n for x, n in other.counts.items() if (len(x) > 1) == (len(known) > 1))

@@ -46,7 +46,7 @@ class Recordings(NamedTuple):
         return self.times[subject] if self.times.ndim == 2 else self.times
 
     def rows(self, subject: int) -> dict[str, np.ndarray]:
-        """For each kind that this subject has, at which times."""
+        """The times at which this subject has each kind of recording."""
         present = {k: np.flatnonzero(~np.isnan(x[subject, :, 0])) for k, x in self.values.items()}
         return {kind: rows for kind, rows in present.items() if len(rows)}
 
@@ -58,7 +58,10 @@ class Recordings(NamedTuple):
         return max(self.times_of(subject)[rows[-1]] for rows in self.rows(subject).values())
 
     def design(self, subject: int, horizon: float | None = None) -> Design:
-        """`horizon` is the last time of any subject, if the learning rate is known."""
+        """What was recorded of one subject.
+
+        `horizon` is the last time of any subject, if the learning rate is known.
+        """
         rows = self.rows(subject)
         last = self.last(subject)
         shares = np.round(self.times_of(subject) / last, 4)
@@ -77,7 +80,7 @@ def checked_recordings(
     trials: ArrayLike | None = None,
     items: Sequence[str] | None = None,
 ) -> Recordings:
-    """`given` has each of `KINDS`, or None."""
+    """Checks a user's recordings. `given` has each of `KINDS`, or None."""
     times = _times(epochs)
     values = {}
     names = {}
@@ -177,7 +180,10 @@ def _is_time(name: object) -> bool:
 def _by_subject(
     name: str, values: np.ndarray, axes: dict[str, Any], times: np.ndarray
 ) -> tuple[np.ndarray, list[str] | None]:
-    """(subject, time, value), from values whose `axes` are those two, or the time alone."""
+    """Arranges values as (subject, time, value).
+
+    Their `axes` are those first two, or the time alone.
+    """
     dims = list(axes)
     count = times.shape[-1]
     time = next((dim for dim in dims if _is_time(dim)), None) or "".join(dims[-1:])

@@ -163,7 +163,10 @@ class Recovery:
         self._draws = len(rows) / len(self._groups)
 
     def _rows_by_rule(self) -> np.ndarray:
-        """(rule, subject). All of a rule's subjects have the same layer recorded."""
+        """The learners' rows, as (rule, subject).
+
+        All of a rule's subjects have the same layer recorded.
+        """
         learners = self._learners
         depth = np.array([len(x.learner.hidden) for x in self._fresh.kinds])[learners.kind]
         rule = np.unique(learners.place[:, 0], return_inverse=True)[1]
@@ -222,9 +225,13 @@ class Recovery:
         }
 
     def infer(self, error: ArrayLike, rdms: ArrayLike, rng: np.random.Generator) -> Arrays:
-        """From (subject, time) and (subject, time, pair) recordings at the usual `times`: by what
-        is recorded, the `probability`, `plausible` and `learners` of `infer`, and whether it is
-        `flagged`; and the first subject's `control_flagged`."""
+        """Infers from recordings at the usual `times`, which are (subject, time) and (subject,
+        time, pair).
+
+        For each choice of what is recorded, it gives the `probability`, `plausible` and `learners`
+        of `infer`, and whether it is `flagged`. It also gives the first subject's
+        `control_flagged`.
+        """
         pairs = zip(np.asarray(error)[..., None], np.asarray(rdms)[..., self._columns], strict=True)
         subjects = [
             dict(zip(RECORDED["both"], recorded_pair, strict=True)) for recorded_pair in pairs
@@ -249,8 +256,11 @@ class Recovery:
         return np.array(flagged)
 
     def _setup(self, network: int, rng: np.random.Generator) -> Setups:
-        """It is recorded for as long as it lasts, if it would not have learned by any end that is
-        drawn."""
+        """Draws how a network is recorded.
+
+        If it would not have learned by any end that is drawn, it is recorded for as long as it
+        lasts.
+        """
         for end in [None] * _MOST_DRAWS + [lasting(self._learners, np.array([network])).item()]:
             if len((setup := self._lab.draw(self._learners, np.array([network]), end, rng)).end):
                 break
@@ -266,12 +276,12 @@ class Recovery:
         self, subjects: Sequence[Mapping[str, np.ndarray]], times: tuple[float, ...], name: str
     ) -> tuple[Pooled, bool]:
         worker.check()
-        estimator = self._estimators[times, name]
+        trained = self._estimators[times, name]
         kinds = RECORDED[name]
         answers = [
-            estimator.answer({k: x[k] for k in kinds}, _design(kinds, times)) for x in subjects
+            trained.answer({k: x[k] for k in kinds}, _design(kinds, times)) for x in subjects
         ]
-        return pool(estimator, answers, [""] * len(answers))[:2]
+        return pool(trained, answers, [""] * len(answers))[:2]
 
 
 def _design(kinds: Sequence[str], times: tuple[float, ...]) -> Design:

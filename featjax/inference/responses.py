@@ -27,7 +27,7 @@ class ResponseModel:
 
     Attributes:
       width: how many outputs a learner needs for one question.
-      centre, unit: a number is measured from the one, and in the other.
+      centre, unit: responses become (x − centre) / unit.
     """
 
     width: int

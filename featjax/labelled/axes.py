@@ -49,7 +49,10 @@ class WithAxes:
         return re.fullmatch(rf"({re.escape(self.name)}|values|dim)(_\d+)?", axis) is not None
 
     def unstacked(self, axes: Sequence[str] | None = None) -> list[Self]:
-        """One for each label along these axes, by default all, and named after it."""
+        """Splits it into one for each label along these axes, by default all.
+
+        Each is named after its labels.
+        """
         split = list(self.axes if axes is None else axes)
         rest = {axis: labels for axis, labels in self.axes.items() if axis not in split}
         values = np.moveaxis(
@@ -67,7 +70,7 @@ class WithAxes:
         ]
 
     def over_axes(self, values: object, *last_dims: str, **options: Any) -> xr.DataArray:
-        """Results for each cell, with any dimensions of their `own` last."""
+        """Results for each cell, followed by any `last_dims` of their own."""
         return xr.DataArray(
             values, {k: list(x) for k, x in self.axes.items()}, (*self.axes, *last_dims), **options
         )

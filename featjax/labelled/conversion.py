@@ -69,7 +69,10 @@ def as_labelled(
     axis: int | str | None = None,
     pairs: int | None = None,
 ) -> Labelled:
-    """`label`, for the argument `name`. `kinds.kind_of` describes the other arguments."""
+    """Labels the argument called `name`, as `label` does.
+
+    `kinds.kind_of` describes the other arguments.
+    """
     if (inner := unwrapped(value)) is not value:
         value = inner.renamed(name)
     if isinstance(value, list | tuple) and value and isinstance(value[0], Labelled):
@@ -307,7 +310,7 @@ def roles(
 def from_xarray(
     name: str, array: xr.DataArray, axis: int | str | None, **evidence: Any
 ) -> Labelled:
-    """`evidence` is for `kind_of`."""
+    """Labels a DataArray by its dimensions. `evidence` is for `kind_of`."""
     checks.numbers(name, array)
     noted = array.attrs.get("kind")  # By `analysis.rdm`.
     stated = noted if isinstance(noted, str) and noted in KINDS else None
@@ -345,7 +348,8 @@ def from_xarray(
 def _from_roles(
     name: str, kind: str, array: xr.DataArray, values: np.ndarray, stimuli: Names | None
 ) -> Labelled:
-    """`values` keep the array's first dimensions. Other coordinates become descriptors."""
+    """Labels values that keep the array's first dimensions. Other coordinates become
+    descriptors."""
     kept = array.dims[: values.ndim - (2 if kind == "activations" else 1)]
     keys = {dim: str(dim) for dim in kept}
     if kind == "activations":

@@ -42,7 +42,7 @@ def unwrapped(value: Any) -> Any:
 def from_rsatoolbox(
     name: str, where: object, variables: Variables, names: str | bool | None
 ) -> Labelled | None:
-    """Its RDMs or measurements, from variables that are named as in its files."""
+    """Reads rsatoolbox's RDMs or measurements, from variables that are named as in its files."""
     if "dissimilarities" in variables:  # Always RDMs x pairs.
         x = pairs.condensed_stack(
             name, np.atleast_2d(variables["dissimilarities"]), -1, "distances"

@@ -51,7 +51,7 @@ def spelt_alike(a: Sequence[str], b: Sequence[str]) -> tuple[list[str], list[str
 
 
 def reordering(given: Sequence[str] | None, wanted: Sequence[str] | None) -> list[int] | None:
-    """Where each wanted name is in `own`, if the two hold the same names; otherwise None."""
+    """Where each wanted name is in `given`, if the two hold the same names; otherwise None."""
     if not given or not wanted or len(given) != len(wanted):
         return None
     given, wanted = spelt_alike(given, wanted)
@@ -66,7 +66,7 @@ def reordering(given: Sequence[str] | None, wanted: Sequence[str] | None) -> lis
 def selection(
     name: str, available: Sequence[str], wanted_name: str, wanted: Sequence[str]
 ) -> list[int]:
-    """Where each wanted name is in `own`, which may hold others too."""
+    """Where each wanted name is in `available`, which may hold others too."""
     checks.distinct(name, available)
     keys, asked = spelt_alike(available, wanted)
     place = {key: i for i, key in enumerate(keys)}
@@ -82,7 +82,7 @@ def selection(
 def columns_for(
     name: str, given: Sequence[str] | None, other_name: str, other: Sequence[str] | None
 ) -> list[int] | None:
-    """The columns of `own` in the order of `other`'s; None if they go by position."""
+    """The columns of `given` in the order of `other`'s; None if they go by position."""
     if not given or not other or len(given) != len(other):
         return None
     order = reordering(given, other)
@@ -188,7 +188,7 @@ def matching_rows(
     shared: bool | None = None,
     repeats: bool = False,
 ) -> list[int | None] | None:
-    """For each stimulus of `other`, its row in `own`; None if they are to be matched by position.
+    """For each stimulus of `other`, its row in `given`; None if they are to be matched by position.
 
     With `shared`, either may have stimuli that the other lacks; it is None where the user has no
     such option. With `repeats`, a name may be given twice, and its last row is taken.
@@ -265,7 +265,10 @@ def label_rows(
     other: Sequence[str] | None,
     shared: bool | None = None,
 ) -> list[int | None] | None:
-    """`matching_rows` for labels. A stimulus may be shown again, if it always has one label."""
+    """Matches labels to stimuli, as `matching_rows` does.
+
+    A stimulus may be shown again, if it always has one label.
+    """
     rows = matching_rows(name, given, other_name, other, shared, repeats=True)
     if given and rows is not None and rows != list(range(len(given))):
         first: dict[str, object] = {}

@@ -111,7 +111,7 @@ def _refuse_shifted_triangle(name: str, diagonal: np.ndarray, rest: np.ndarray, 
 
 
 def condensed_stack(name: str, x: np.ndarray, axis: int | None, kind: str) -> np.ndarray:
-    """(..., pair), from square matrices or condensed ones in any number of axes."""
+    """Gives (..., pair), from square matrices or condensed ones in any number of axes."""
     if axis is None or appearance(x) == "distances":
         x = np.atleast_1d(x.squeeze())
         square = x.ndim > 1 and x.shape[-1] == x.shape[-2]

@@ -26,7 +26,7 @@ _TOLERANCE = 1e-6
 
 
 def balance(first: np.ndarray, last: np.ndarray, imbalance: ArrayLike) -> list[np.ndarray]:
-    """`balanced`, for networks along a first axis that each have an imbalance."""
+    """Does what `balanced` does, for networks along a first axis that each have an imbalance."""
     _, hidden, inputs = first.shape
     outputs = last.shape[1]
     rank = min(hidden, max(inputs, outputs))
@@ -126,7 +126,8 @@ def _flow(
 
 
 def _kernel_distance(a: np.ndarray, b: np.ndarray, a0: np.ndarray, b0: np.ndarray) -> float:
-    """For the kernel I ⊗ a + b ⊗ I, with a = W₁ᵀW₁ and b = W₂W₂ᵀ, and the first one."""
+    """The distance of the kernel I ⊗ a + b ⊗ I from the first one, where a = W₁ᵀW₁ and b =
+    W₂W₂ᵀ."""
 
     def squared_norm(a: np.ndarray, b: np.ndarray) -> float:
         return len(b) * np.sum(a**2) + len(a) * np.sum(b**2) + 2 * np.trace(a) * np.trace(b)

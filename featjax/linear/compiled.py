@@ -21,7 +21,7 @@ _ARRAYS = (
 
 
 class _Request(ctypes.Structure):
-    """`request` in `kernels/network.h`."""
+    """The struct `request` in `kernels/network.h`."""
 
     _fields_ = (
         *((name, ctypes.c_int64) for name in _INTEGERS.split()),

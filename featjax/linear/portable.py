@@ -95,7 +95,7 @@ class DeviceValues(NamedTuple):
     dt: Array
 
 
-class State(NamedTuple):
+class Carry(NamedTuple):
     """A network's weights, and the norms of its updates summed since the last stop."""
 
     weights: Matrices
@@ -122,20 +122,20 @@ class Trajectory:
     ) -> tuple[Matrices, StopRecords]:
         shared, stops, count = arguments
 
-        def epoch(_: Array, state: State, active: Array | bool) -> State:
+        def epoch(_: Array, state: Carry, active: Array | bool) -> Carry:
             weights, norms = self._epoch(state.weights, network.rule, shared)
             sums = state.update_norms + norms if "update_norm" in self.record else None
-            return loops.select(active, State(weights, sums), state)
+            return loops.select(active, Carry(weights, sums), state)
 
-        def nudge(state: State, index: Array) -> State:
+        def nudge(state: Carry, index: Array) -> Carry:
             nudges = (stops.nudges[index] * push for push in self._swap(shared.pushes))
             return starting([w * (1 + x) for w, x in zip(state.weights, nudges, strict=True)])
 
-        def starting(weights: Matrices) -> State:
+        def starting(weights: Matrices) -> Carry:
             zeros = jnp.zeros(len(TERMS) * (len(weights) - 1) + 1, shared.s.dtype)
-            return State(weights, zeros if "update_norm" in self.record else None)
+            return Carry(weights, zeros if "update_norm" in self.record else None)
 
-        def measure(state: State, *_: object) -> StopRecords:
+        def measure(state: Carry, *_: object) -> StopRecords:
             records = self._measure(state.weights, network.rule, shared)
             if (sums := state.update_norms) is not None:
                 final = sums[-1:]  # The last layer's update is all contrastive.

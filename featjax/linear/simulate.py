@@ -170,7 +170,7 @@ def _job(
     about: Mapping[str, object],
     cells_of: Callable[..., Cells] = Cells,
 ) -> engine.Job:
-    """`cells_of` takes a chunk's values along each axis."""
+    """The sweep over these axes. `cells_of` takes a chunk's values along each axis."""
     count = Grid(axes).size
     _require_memory(count, simulator.worker_bytes(count))
     job = engine.Job(

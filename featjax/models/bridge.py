@@ -170,7 +170,8 @@ class Bridge(nn.Module):
 
 
 def _split(module: Any) -> tuple[Any, ...]:
-    """Its graph, its states in the order of `_COLLECTIONS`, and its random streams."""
+    """Splits a module into its graph, its states in the order of `_COLLECTIONS`, and its random
+    streams."""
     from flax import nnx
 
     module = nnx.clone(module)

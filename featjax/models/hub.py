@@ -179,7 +179,10 @@ def in_flax(files: Files) -> tuple[nn.Module, PyTree, Preprocessing] | None:
 
 
 def _preprocessing(files: Files) -> Preprocessing | None:
-    """From timm's or transformers' files; None if they ask for more than a resize and a crop."""
+    """Reads the preprocessing from timm's or transformers' files.
+
+    It is None if they ask for more than a resize and a crop.
+    """
     if files.is_timm:
         settings = files.config.get("pretrained_cfg", files.config)
         if not set(settings) >= _TIMM_KEYS or settings.get("crop_mode", "center") != "center":

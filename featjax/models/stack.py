@@ -184,7 +184,7 @@ class Applied:
             return modes.apply(self.module, variables, _Chain(self.before)(below), key)
 
     def collections(self) -> dict[str, PyTree]:
-        """Its own part of the model's."""
+        """This module's part of the model's collections."""
         collections = modes.current().collections
         if self.name == _WHOLE:
             return dict(collections)

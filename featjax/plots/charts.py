@@ -137,7 +137,7 @@ def curves(
 def _points(
     ax: Axes, values: xr.DataArray, x: str, over: str, shift: float, width: float, look: style.Look
 ) -> None:
-    """For each condition, the mean with its interval, and beside it the values of the seeds."""
+    """Draws each condition's mean with its interval, and beside it the values of the seeds."""
     mean, low, high = intervals(values, over)
     seeds = values.transpose(x, over).values
     places = np.arange(len(mean)) + shift

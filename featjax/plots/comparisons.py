@@ -69,7 +69,8 @@ def comparison(
 
 
 def comparison_panels(table: xr.Dataset) -> Figure:
-    """`comparison` along time or depth, with a panel for each region or other label, up to 12.
+    """Draws `comparison` along time or depth, with a panel for each region or other label, up to
+    12.
 
     With both time and layers, each model has its own panels, and a line for each layer.
     """

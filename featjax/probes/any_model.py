@@ -91,7 +91,7 @@ def _of_network(network: Network, request: Request, preprocessing: Preprocessing
 
 
 def _of_nnx(module: Any, request: Request, argument: str) -> Viewer:
-    """It sees images in [0, 1], unless it is given a preprocessing."""
+    """Shows an NNX module images in [0, 1], unless it is given a preprocessing."""
     if request.texts:
         raise InputError(f"An NNX module is shown images. For texts, make {argument} a function.")
     model: Any = bridge.as_linen(module)

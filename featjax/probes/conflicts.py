@@ -14,7 +14,7 @@ from featjax.analysis import cross_validation, reliance
 from featjax.analysis.cross_validation import FEWEST, Fold, with_inner
 from featjax.analysis.cue_conflict import in_conflict
 from featjax.analysis.decoder_bank import DecoderGrid
-from featjax.analysis.folds import Design, RowSplit
+from featjax.analysis.folds import RowDesign, RowSplit
 from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.datasets import Images
@@ -61,12 +61,16 @@ def of_generator(train: Images, rows: np.ndarray, names: Sequence[str], number: 
     cues = np.hstack([cues[:, agree].repeat(renders, axis=1), cues[:, tested]])
     every = np.arange(cues.shape[1])
     outer = RowSplit(every[: len(extra)], every[len(extra) :])
-    fold = with_inner(outer, cues[0], Design(every), _INNER_PARTS, rng)
+    fold = with_inner(outer, cues[0], RowDesign(every), _INNER_PARTS, rng)
     return Conflict(extra, rows[tested], cues, fold)
 
 
 def of_labels(
-    labels: Mapping[str, np.ndarray], design: Design, folds: list[Fold], rows: np.ndarray, seed: int
+    labels: Mapping[str, np.ndarray],
+    design: RowDesign,
+    folds: list[Fold],
+    rows: np.ndarray,
+    seed: int,
 ) -> list[Conflict | None]:
     """A fold's training stimuli that agree are learned. All that conflict are tested, unless they
     share a stimulus or a group with those. It is None for a fold that has too few."""
@@ -100,7 +104,7 @@ def of_labels(
     raise InputError(f"The labels {checks.listing(map(repr, labels))} {cause}.{advice}")
 
 
-def _classes(values: np.ndarray, design: Design, rng: np.random.Generator) -> np.ndarray:
+def _classes(values: np.ndarray, design: RowDesign, rng: np.random.Generator) -> np.ndarray:
     """Each (feature, stimulus) value's class, or -1 if it is left unpaired.
 
     Values of one name agree, as a cat's shape and a cat's texture do. Otherwise the commonest

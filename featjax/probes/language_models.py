@@ -76,7 +76,8 @@ def _tower(model: Any) -> Any:
 
 
 class _Reader:
-    """From texts to their tokens, which of those are real, and each one's weight in the pool."""
+    """Turns texts into tokens, and says which of those are real and how much each weighs in the
+    pool."""
 
     def __init__(self, model: Any, request: Request) -> None:
         import transformers

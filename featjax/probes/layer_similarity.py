@@ -25,7 +25,8 @@ def compare_layers(
     measures: Sequence[str],
     folder: Path | None = None,
 ) -> np.ndarray:
-    """`analysis.pairwise` by several measures, for more activations than memory can hold.
+    """Does what `analysis.pairwise` does, by several measures, for more activations than memory can
+    hold.
 
     The result is (measure, representation, representation), with NaN for a representation that is
     None or has diverged. Constant patterns count as uncorrelated with all others.

@@ -21,7 +21,10 @@ def is_square(count: int) -> bool:
 
 
 def after_a_class_token(count: int) -> np.ndarray | None:
-    """For a model that cannot be looked into: a square of patches, after at most one token."""
+    """Takes the tokens for a square of patches after at most one other.
+
+    It serves a model that cannot be looked into.
+    """
     extra = int(not is_square(count))
     return np.arange(count) >= extra if is_square(count - extra) else None
 
@@ -75,7 +78,7 @@ def flatten(outputs: Mapping[str, PyTree], count: int, pool: int, patches: Patch
 
 
 def pool_tokens(x: np.ndarray, side: int, patches: np.ndarray) -> np.ndarray:
-    """Any class token, and then the patches averaged down to `side` x `side`.
+    """Keeps any class token, and averages the patches down to `side` x `side`.
 
     The class token is the first, or else the only one that is no patch.
     """

@@ -363,7 +363,8 @@ def _decode_layers(
 def _similarities(
     samples: list[np.ndarray], shown: Stimuli, rows: np.ndarray, names: np.ndarray
 ) -> dict[str, object]:
-    """`samples` has the model's layers, and then perhaps the control's."""
+    """Compares the layers by RSA. `samples` has the model's layers, and then perhaps the
+    control's."""
     # One-hot patterns are either alike or a fixed distance apart.
     features = [(x[rows, None] == np.unique(x)).astype("f4") for x in shown.labels.values()]
     (matrix,) = layer_similarity.compare_layers([*samples, *features], ["correlation"], None)

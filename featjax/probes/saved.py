@@ -34,7 +34,8 @@ class SavedActivations:
         )
 
     def begin(self, digest: str, states: list[str]) -> None:
-        """`digest` identifies the images, and how they are shown."""
+        """Opens the folder for one probe. `digest` identifies the images, and how they are
+        shown."""
         mark = self._folder / MARK
         others = any((self._folder / state).exists() for state in STATES if state not in states)
         if others or (self._holds_any() and mark.read_text() != digest):

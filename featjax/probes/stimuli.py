@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from featjax.analysis.cross_validation import Fold, divide
-from featjax.analysis.folds import Design, link_rows, number_names
+from featjax.analysis.folds import RowDesign, link_rows, number_names
 from featjax.base import checks, machine
 from featjax.base.checks import InputError, Note
 from featjax.datasets import ImageFolder, Images, Navon, Texts, Trifeature
@@ -119,7 +119,7 @@ def from_user(
     digests = given.names if isinstance(given, Texts) else list(map(outputs.digest, given.paths))
     groups = None if given.groups is None else number_names(given.groups)
     order = np.array(by_name(given.names))
-    design = Design(link_rows(number_names(given.names), number_names(digests)), groups)
+    design = RowDesign(link_rows(number_names(given.names), number_names(digests)), groups)
     units = str(design)
     design = design.taken(order)
     count = min(count, len(digests))
@@ -136,7 +136,7 @@ def from_user(
         if held_out is not None and held_out != name:
             (new,) = coded[held_out][1]
             _require_crossed(name, classes, codes, held_out, new)
-            feature_design = Design(link_rows(*design.numberings), new)
+            feature_design = RowDesign(link_rows(*design.numberings), new)
         divisions[name] = divide(repr(name), classes, codes, feature_design, count, seed, others)
     if held_out is not None:
         units += f"; the other labels are tested on new values of {held_out}"

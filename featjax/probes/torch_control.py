@@ -44,7 +44,8 @@ def untrained(model: torch.nn.Module, seed: int) -> torch.nn.Module | None:
 
 
 def _initialise(module: torch.nn.Module) -> None:
-    """By the architecture's own library if it has one, and otherwise layer by layer."""
+    """Draws fresh weights, by the architecture's own library if it has one, and otherwise layer by
+    layer."""
     shapes = {name: x.shape for name, x in module.state_dict().items()}
     for built in _built_afresh(module):
         # The module may lack a part, such as a pooler, that a new one has.

@@ -61,7 +61,10 @@ def refusing(what: str) -> Iterator[None]:
 
 
 def load(files: Files, kind: str | None = None) -> torch.nn.Module:
-    """`kind` names the class of transformers; by default it is the one that wrote the files."""
+    """Loads a model.
+
+    `kind` names the class of transformers; by default it is the one that wrote the files.
+    """
     require_safe_unpickling(files.folder)
     if files.is_timm:
         import timm
@@ -91,7 +94,8 @@ def _device_for(model: torch.nn.Module) -> str:
 
 
 def preparation_of(model: torch.nn.Module, size: int) -> Preparation:
-    """That of the model's library, or of the first such model inside it; else torchvision's."""
+    """The preprocessing of the model's library, or of the first such model inside it; or else
+    torchvision's."""
     for module in model.modules():
         if is_of_transformers(module):
             import transformers

@@ -30,7 +30,10 @@ def of_files(files: Files, request: Request) -> Viewer:
 
 
 def of_module(model: torch.nn.Module, request: Request) -> Viewer:
-    """It is run once on two pictures of noise, to find its layers and the places of its patches."""
+    """Makes a viewer of a module.
+
+    It is run once on two pictures of noise, to find its layers and the places of its patches.
+    """
     given = request.preprocessing
     name = type(model).__name__
     preparation = (
@@ -83,7 +86,10 @@ def of_module(model: torch.nn.Module, request: Request) -> Viewer:
 def with_control(
     model: torch.nn.Module, show: Callable[..., Tensors], preprocessing: str, seed: int
 ) -> Viewer:
-    """`show(module, batch)` serves both the model and its untrained copy."""
+    """Makes a viewer with a control.
+
+    `show(module, batch)` serves both the model and its untrained copy.
+    """
 
     def untrained() -> Show | None:
         fresh = torch_control.untrained(model, seed)

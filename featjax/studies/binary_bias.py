@@ -68,7 +68,7 @@ CAPTIONS = {
 }
 
 
-class Condition(NamedTuple):
+class BiasCondition(NamedTuple):
     """Two features: their names, the bits of their parities, and how often each is present. The
     feature with the number `alone`, if there is one, has a head start."""
 
@@ -78,20 +78,20 @@ class Condition(NamedTuple):
     alone: int | None = None
 
 
-def conditions(complex_bits: int, matched_bits: int, rare: float) -> dict[str, Condition]:
+def conditions(complex_bits: int, matched_bits: int, rare: float) -> dict[str, BiasCondition]:
     unequal = 1, complex_bits
     matched = matched_bits, matched_bits
     return {
-        "simpler": Condition(("simple", "complex"), unequal),
-        "earlier": Condition(("earlier", "later"), matched, alone=0),
-        "more prevalent": Condition(("common", "rare"), (1, 1), (0.5, rare)),
-        COMPLEX_FIRST: Condition(("simple,\nlater", "complex,\nearlier"), unequal, alone=1),
-        ALIKE: Condition(("one", "the other"), matched),
+        "simpler": BiasCondition(("simple", "complex"), unequal),
+        "earlier": BiasCondition(("earlier", "later"), matched, alone=0),
+        "more prevalent": BiasCondition(("common", "rare"), (1, 1), (0.5, rare)),
+        COMPLEX_FIRST: BiasCondition(("simple,\nlater", "complex,\nearlier"), unequal, alone=1),
+        ALIKE: BiasCondition(("one", "the other"), matched),
     }
 
 
 def draw(
-    condition: Condition, width: int, items: int, purpose: int, seed: int
+    condition: BiasCondition, width: int, items: int, purpose: int, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Inputs of ±1, `width` for each feature, and the two independent features as 0 or 1."""
     rng = np.random.default_rng([seed, purpose])
@@ -142,7 +142,7 @@ def plan(config: ConfigDict) -> Plan:
     digest = check_families(families, "these features", model, example)
 
     def train(
-        family: str, start: str, case: Condition, rate: float, seeds: Sequence[int]
+        family: str, start: str, case: BiasCondition, rate: float, seeds: Sequence[int]
     ) -> xr.Dataset:
         chosen = families[family]
         task = functools.partial(draw, case, width, items, TRAINING)
@@ -164,7 +164,7 @@ def plan(config: ConfigDict) -> Plan:
             snapshots=[0, steps],
         )
 
-    def probe(family: str, case: Condition, curves: xr.Dataset) -> xr.Dataset:
+    def probe(family: str, case: BiasCondition, curves: xr.Dataset) -> xr.Dataset:
         shares = np.full((2, curves.sizes["seed"], 2), np.nan)
         accuracy = []
         for i, seed in enumerate(curves.seed.values.tolist()):

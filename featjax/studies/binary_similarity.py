@@ -204,7 +204,7 @@ def _names(data: xr.Dataset) -> list[str]:
 
 
 def _estimates(data: xr.Dataset, measure: str) -> np.ndarray:
-    """(value and interval, condition, other condition)."""
+    """The mean similarities, as (value and interval, condition, other condition)."""
     pairs = data.similarity.sel(measure=measure).transpose("condition", "other_condition", ...)
     return np.array([list(map(analysis.bootstrap_runs, row)) for row in pairs.values]).transpose(
         2, 0, 1

@@ -8,7 +8,7 @@ from ml_collections.config_dict import placeholder
 
 
 def by(preset: str) -> Callable[..., Any]:
-    """`pick(smoke, quick, paper)`, which gives this preset's value."""
+    """Gives a function `pick(smoke, quick, paper)`, which returns this preset's value."""
     return lambda *values: values[("smoke", "quick", "paper").index(preset)]
 
 

@@ -141,7 +141,8 @@ def claims(data: xr.Dataset) -> list[Claim]:
 
 
 def _likeness_to_shallow(data: xr.Dataset) -> xr.DataArray:
-    """Over the pairs of items, as for the neural-behaviour correlation."""
+    """Correlates the deep network's code with the shallow one's over the pairs of items, as for the
+    neural-behaviour correlation."""
     shallow, deep = (data.sel(network=name) for name in ("shallow", "deep"))
     pairs = xr.DataArray(~np.tri(data.sizes["item"], dtype=bool), dims=("item", "other_item"))
     reference = shallow.similarity.isel(layer=_hidden_layers(shallow) - 1, drop=True)

@@ -39,7 +39,7 @@ from featjax.studies.common.binary import matched_checkpoints
 from featjax.studies.common.families import (
     BACKPROP,
     FROZEN,
-    Family,
+    ChosenFamily,
     best_rate,
     check_families,
     choose_families,
@@ -144,14 +144,17 @@ def _song_job(config: ConfigDict) -> Job:
 
 
 def _family_job(
-    cell: Callable[..., xr.Dataset], families: Mapping[str, Family], *check: Any, **axes: range
+    cell: Callable[..., xr.Dataset],
+    families: Mapping[str, ChosenFamily],
+    *check: Any,
+    **axes: range,
 ) -> Job:
     """A job over the families, once they have passed `check_families(families, *check)`."""
     job = featjax.job(cell, {"family": list(families), **axes})
     return dataclasses.replace(job, digest=check_families(families, *check))
 
 
-def _digits_job(config: ConfigDict, families: Mapping[str, Family]) -> Job:
+def _digits_job(config: ConfigDict, families: Mapping[str, ChosenFamily]) -> Job:
     model = models.dense_stack((*require.integers("digits.hidden", config.hidden), 10))
     grid = rates("digits.rates", config.rates)
     seeds = require.seeds("digits.seeds", config.seeds)
@@ -202,7 +205,7 @@ def _digits_job(config: ConfigDict, families: Mapping[str, Family]) -> Job:
     return _family_job(cell, families, "digits", model, (np.zeros((size, 64)), np.zeros(size)))
 
 
-def _tree_job(config: ConfigDict, families: Mapping[str, Family]) -> Job:
+def _tree_job(config: ConfigDict, families: Mapping[str, ChosenFamily]) -> Job:
     """A layer frozen at tiny weights could learn nothing, so the control starts from large ones."""
     task = datasets.hierarchy()
     hidden = require.integers("tree.hidden", config.hidden)
@@ -248,7 +251,9 @@ def _as_dataset(variables: Mapping[str, object]) -> xr.Dataset:
     return xr.Dataset(arrays).astype(np.float32)
 
 
-def _binary_job(config: ConfigDict, families: Mapping[str, Family], seeds: Sequence[int]) -> Job:
+def _binary_job(
+    config: ConfigDict, families: Mapping[str, ChosenFamily], seeds: Sequence[int]
+) -> Job:
     hidden = require.integers("binary.hidden", config.hidden)
     grid = rates("binary.rates", config.rates)
     model = models.dense_stack((*hidden, 1))

@@ -38,7 +38,7 @@ from featjax import (
 from featjax.studies.common import Chunk, binary, charts, counted, early_steps, linear, prefixed
 from featjax.studies.common.binary import FEATURES, MlpTraining, matched_checkpoints
 from featjax.studies.common.families import (
-    Family,
+    ChosenFamily,
     check_families,
     choose_families,
     claim_id,
@@ -200,7 +200,7 @@ def plan(config: ConfigDict) -> Plan:
     example = training.data(easy[0], 0)
     digest = check_families(families, "Binary Features", training.model, example, _LOSS.function)
 
-    def train(cells: Chunk, family: Family) -> xr.Dataset:
+    def train(cells: Chunk, family: ChosenFamily) -> xr.Dataset:
         seed = cells["seed"].item()
         return featjax.fit(
             training.model,
@@ -224,7 +224,7 @@ def plan(config: ConfigDict) -> Plan:
         )
 
     def of_grid(cells: Chunk) -> Chunk:
-        curves = train(cells, Family(rule(gamma, eta)))
+        curves = train(cells, ChosenFamily(rule(gamma, eta)))
         probe = prober(cells)
 
         def history(gamma: float, eta: float) -> History:
@@ -241,7 +241,7 @@ def plan(config: ConfigDict) -> Plan:
 
     def of_families(cells: Chunk) -> Chunk:
         probe = prober(cells)
-        plain = Family(rules.backprop())
+        plain = ChosenFamily(rules.backprop())
         descent = probe(plain.rule, train(cells, plain))
         rows = []
         for family in families.values():

@@ -128,7 +128,7 @@ def _snapshots(steps: int, times: np.ndarray) -> np.ndarray:
 
 
 def halves(items: int, splits: int, rng: np.random.Generator) -> np.ndarray:
-    """(split, half, item), as booleans."""
+    """Divides the items in two at random, as booleans over (split, half, item)."""
     first = np.array([rng.permutation(items) < items // 2 for _ in range(splits)])
     return np.stack([first, ~first], axis=1)
 

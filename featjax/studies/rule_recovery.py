@@ -31,8 +31,8 @@ from featjax import (
 )
 from featjax.studies.common import Chunk, counted, linear, prefixed
 from featjax.studies.common.charts import rule_text
-from featjax.studies.common.families import Family, check_families, choose_families, claim_id
-from featjax.studies.common.recorded_learners import VARIANTS, Recorder, Recording, Variant
+from featjax.studies.common.families import ChosenFamily, check_families, choose_families, claim_id
+from featjax.studies.common.recorded_learners import VARIANTS, LearnerRecorder, Recording, Variant
 
 NAMED = {name: point for name, point in rules.NAMED.items() if "strong" not in name}
 # The probability that `infer`'s region holds, and what a design of recording varies.
@@ -112,7 +112,7 @@ def plan(config: ConfigDict) -> Plan:
     metric = require.choice(
         "metric", settings.metric, ("euclidean", "sqeuclidean", "correlation", "cosine")
     )
-    recorder = Recorder(
+    recorder = LearnerRecorder(
         task, recovery.times, recovery.learning_rate, config.noise[0], metric, *ranges
     )
     variants = [require.choice("variant", name, VARIANTS) for name in config.variants]
@@ -195,7 +195,7 @@ def plan(config: ConfigDict) -> Plan:
             seconds = recovery.seconds()
             for _ in range(2):  # The first compiles.
                 began = time.process_time()
-                recorder.of_family(Family(rules.backprop()), scale, rng)
+                recorder.of_family(ChosenFamily(rules.backprop()), scale, rng)
             seconds += (
                 _LEARNER_COST
                 * (time.process_time() - began)
@@ -259,8 +259,11 @@ def _calibration_claim(recorded: str, noise: float, held: np.ndarray) -> Claim:
 
 
 def _outcomes(data: xr.Dataset) -> xr.Dataset:
-    """By variant and recording, over the learners that learned: whether each was flagged, and
-    whether it was wrong, which is to fit with the true rule outside the region."""
+    """Whether each learner that learned was flagged, and whether it was wrong, by variant and
+    recording.
+
+    To be wrong is to fit with the true rule outside the region.
+    """
     gamma, eta = (
         xr.DataArray(list(x), {"rule": list(NAMED)}) for x in zip(*NAMED.values(), strict=True)
     )

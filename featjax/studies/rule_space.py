@@ -251,7 +251,8 @@ def _measure(setup: Setup, curves: xr.Dataset, with_curves: bool = False) -> dic
 
 
 def _balance(first: np.ndarray, second: np.ndarray, whole: np.ndarray, least: float) -> np.ndarray:
-    """(first − second) / whole; missing where `whole` does not exceed `least`."""
+    """The share (first − second) / whole, which is missing where `whole` does not exceed
+    `least`."""
     return (first - second) / np.where(whole > least, whole, np.nan)
 
 
@@ -466,7 +467,8 @@ def _transitions(data: xr.Dataset) -> str:
 
 
 def _all_hallmarks(data: xr.Dataset, plane: plots.RuleMap) -> np.ndarray:
-    """By most of a rule's seeds: 0 without all three hallmarks, 1 with, 2 if it also converges."""
+    """Codes each rule by most of its seeds: 0 without all three hallmarks, 1 with, and 2 if it also
+    converges."""
     every = linear.hallmark_count(data) == 3
     kinds = (plane.mean(x) > 0.5 for x in (every, every & _has_converged(data)))
     return np.where(np.isnan(plane.mean(data.plateaus)), np.nan, sum(kinds))

@@ -436,7 +436,7 @@ def figures(data: xr.Dataset) -> dict[str, Figure]:
 
 
 def _estimates(rows: Iterable[Iterable[xr.DataArray]]) -> np.ndarray:
-    """(value and interval, row, column)."""
+    """The mean similarities, as (value and interval, row, column)."""
     return np.array([list(map(analysis.bootstrap_runs, row)) for row in rows]).transpose(2, 0, 1)
 
 

@@ -258,7 +258,8 @@ def in_threads(
 def in_order(
     function: Callable[[Span], T], count: int, size: int = 1, threads: int | None = None
 ) -> Iterator[tuple[Span, T]]:
-    """`function` of each span of `size` up to `count`, run in threads and yielded in turn."""
+    """Runs `function` on each span of `size` up to `count`, in threads, and yields the results in
+    turn."""
     spans = ((start, min(start + size, count)) for start in range(0, count, size))
     early = dict[int, tuple[Span, T]]()
     due = 0

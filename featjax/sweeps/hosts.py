@@ -19,7 +19,10 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Hosts:
-    """This process's place among them. Every process must make the same calls, in order."""
+    """This process's place among the processes of a run.
+
+    Every one must make the same calls, in order.
+    """
 
     index: int = 0
     count: int = 1

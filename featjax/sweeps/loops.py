@@ -45,7 +45,7 @@ def _empty_rows(shapes: PyTree, count: int) -> PyTree:
 def scan_first(
     function: Callable[[PyTree, Array], tuple[PyTree, PyTree]], start: PyTree, count: Array, of: int
 ) -> tuple[PyTree, PyTree]:
-    """`lax.scan` over the first `count` of so many indices."""
+    """Scans over the first `count` of so many indices, as `lax.scan` would."""
 
     def step(index: Array, both: tuple[PyTree, PyTree]) -> tuple[PyTree, PyTree]:
         carry, row = function(both[0], index)

@@ -35,7 +35,7 @@ def pad_cells(cells: PyTree, size: int) -> PyTree:
 
 
 class Program:
-    """`function(cell, shared)` over chunks of cells, compiled once for each set of shapes.
+    """Runs `function(cell, shared)` over chunks of cells. It compiles once for each set of shapes.
 
     GPUs and TPUs round the operands of a product unless they are told its `precision`. A program
     that is `run_once`, or whose work is mostly `elementwise`, gets the CPU's options for that.

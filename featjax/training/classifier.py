@@ -170,7 +170,8 @@ def _scanned_steps(
 def train_steps(
     model: tracing.Static[nn.Module], state: State, stack: ImageSet, statistics: PyTree
 ) -> tuple[State, jax.Array]:
-    """`train_step` on each of a stack of batches. It updates the state's arrays in place."""
+    """Makes a `train_step` for each of a stack of batches. It updates the state's arrays in
+    place."""
     # The program is known by what the model computes, and not by the model in the state.
     after, scores = _scanned_steps(model, state.replace(model=None), stack, statistics)
     return after.replace(model=state.model), scores
@@ -184,7 +185,10 @@ def _steps_at_once(model: nn.Module, count: int) -> int:
 
 
 def batch_rows(images: int, recipe: Recipe, epoch: int) -> np.ndarray:
-    """(step, row). The last batch is filled from the first, so that one program serves all."""
+    """An epoch's rows, as (step, row).
+
+    The last batch is filled from the first, so that one program serves all.
+    """
     order = np.random.default_rng([recipe.seed, epoch]).permutation(images)
     size = min(recipe.batch_size, images)
     return np.resize(order, (-(-images // size), size))
@@ -434,7 +438,7 @@ def _train(
 
 
 def _checkpoint(kept: PyTree, state: State, done: int) -> PyTree:
-    """As the store has it. The rest of a state follows from the recipe."""
+    """A checkpoint as the store has it. The rest of a state follows from the recipe."""
     learned = {"variables": state.variables, "moments": state.optimizer_state}
     return {"kept": kept, "state": learned, "done": np.array(done)}
 

@@ -182,7 +182,7 @@ def predict(state: State, x: ArrayLike) -> Array:
 def start(
     model: nn.Module, variables: PyTree, rule: Rule, optimizer: Optimizer, key: Array, batch: Batch
 ) -> State:
-    """`init` for checked arguments and given weights. `key` is two words."""
+    """Makes the first state, from checked arguments and given weights. `key` is two words."""
     collections = {name: tree for name, tree in variables.items() if name != "params"}
     state = State(
         params=variables["params"],

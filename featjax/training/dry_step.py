@@ -23,7 +23,7 @@ from featjax.training.trainer import Records, Shared, Trainee, Trainer, Untraine
 
 
 class Shapes(NamedTuple):
-    """Those of one network.
+    """The shapes of one network's arrays.
 
     Attributes:
       records: of each of the trainer's measures.

@@ -68,7 +68,10 @@ class EarlierResult:
         return checks.seeds("seeds", np.ravel(self._data.seed) if given is None else given)
 
     def carried_axes(self, axes: Mapping[str, Any], single: Collection[str]) -> Arrays:
-        """Its dimensions that the new grid lacks. On the others, networks are matched by value."""
+        """The result's dimensions that the new grid lacks.
+
+        On the others, networks are matched by value.
+        """
         carried = {}
         for dim in self._dims:
             if dim in axes and dim not in single:

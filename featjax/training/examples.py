@@ -18,7 +18,7 @@ from featjax.labelled import matching
 from featjax.labelled.conversion import unit_names
 from featjax.models import modes
 from featjax.training.initial import Initial, initial
-from featjax.training.measures import Extras, Modes
+from featjax.training.measures import Extras, ModeReaders
 
 Examples = Task | Sequence[ArrayLike]
 # The tangent kernel has a row for each item and output. Items are left out to keep it this small.
@@ -83,7 +83,10 @@ class Reader:
         return ids
 
     def learn_classes(self, tasks: Sequence[Any]) -> None:
-        """Any classes that these give as text take the outputs in alphabetical order."""
+        """Notes any classes that these tasks give as text.
+
+        They take the outputs in alphabetical order.
+        """
         texts = [_text_labels(task) for task in tasks]
         if not self.classes and (given := [labels for labels in texts if labels is not None]):
             labels = np.concatenate(given).astype(object)
@@ -194,7 +197,8 @@ def _require_shape(name: str, x: Array, items: Batch) -> None:
 
 
 def matched(name: str, batch: Batch, given: Examples, items: Batch, task: Examples) -> Batch:
-    """`own`, which was made from `given`, with the columns and the loss of the task's `items`."""
+    """Gives `batch`, which was made from `given`, the columns and the loss of the task's
+    `items`."""
     _require_shape(name, batch.x, items)
     if given is not task:
         ins, outs = zip(columns(given), columns(task), strict=True)
@@ -254,11 +258,11 @@ def _kernel_inputs(items: Batch) -> Array:
     return items.x[np.arange(count) * len(items.x) // count]
 
 
-def _modes(task: Examples, items: Batch) -> Modes:
+def _modes(task: Examples, items: Batch) -> ModeReaders:
     if not np.issubdtype(items.x.dtype, np.floating):
         raise InputError("The modes are those of a linear map, which needs inputs that are floats.")
     if not isinstance(task, Task):
         task = Task(*(np.reshape(rows, (len(rows), -1)) for rows in (items.x, items.y)))
     # uᵀWv, for the linear map W that comes closest to the network on these items.
     left = np.linalg.pinv(task.inputs).T @ task.modes.v
-    return Modes(left.astype(items.y.dtype), task.modes.u.astype(items.y.dtype))
+    return ModeReaders(left.astype(items.y.dtype), task.modes.u.astype(items.y.dtype))

@@ -21,7 +21,7 @@ _FEWEST_TRIED_ITEMS = 16
 
 
 def for_outputs(function: Any, shape: tuple[int, ...]) -> Loss:
-    """`for_targets`, where only the shape of an item's outputs is known."""
+    """Does what `for_targets` does, where only the shape of an item's outputs is known."""
     if known := _known(function):
         return known
     # Rows of probabilities suit every usual loss.

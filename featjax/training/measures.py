@@ -29,8 +29,8 @@ Measure = Callable[..., Array]
 _BLOCK_VALUES = 2**22
 
 
-class Modes(NamedTuple):
-    """They read the modes' strengths from the outputs on the training items."""
+class ModeReaders(NamedTuple):
+    """The matrices that read the modes' strengths from the outputs on the training items."""
 
     left: Float[np.ndarray, "item mode"]
     right: Float[np.ndarray, "output mode"]
@@ -42,7 +42,7 @@ class Extras(NamedTuple):
     val: tuple[Batch, ...] = ()
     stimuli: Array | None = None
     kernel_inputs: Array | None = None
-    modes: Modes | None = None
+    modes: ModeReaders | None = None
 
 
 class Update(NamedTuple):
@@ -75,7 +75,8 @@ def update_angle(state: State, batch: Batch, update: Update | None = None) -> Ar
 
 
 def step_angle(state: State, batch: Batch, update: Update | None = None) -> Array:
-    """The same for the whole change of the weights, with the optimiser and any Hebbian term."""
+    """The degrees, by layer, between the gradient and the whole step, with the optimiser and any
+    Hebbian term."""
     update = update or next_update(state, batch)
     descent = optax.tree.sub(state.layers, update.after.layers)
     return jnp.array(list(map(_angle, descent, update.gradient)))
@@ -90,7 +91,7 @@ def target_alignment(state: State, batch: Batch, update: Update | None = None) -
     return jnp.cos(jnp.radians(degrees))
 
 
-def mode_strength(state: State, outputs: Array, modes: Modes) -> Array:
+def mode_strength(state: State, outputs: Array, modes: ModeReaders) -> Array:
     """The strength of each of the task's modes, in the linear map nearest to the network."""
     return jnp.sum(modes.left * jnp.dot(_answers(state, outputs), modes.right), axis=0)
 
@@ -162,7 +163,7 @@ def _angle(a: PyTree, b: PyTree) -> Float[Array, ""]:
 
 
 def outputs_of(state: State, x: Array) -> Array:
-    """`predict`, a block of items at a time if all would take too much memory."""
+    """Predicts a block of items at a time, if all of them would take too much memory."""
     with core.evaluating(state):
         units = sum(z.size for z in jax.eval_shape(lambda: feedforward(state.layers, x[:1])))
     if len(x) * units <= _BLOCK_VALUES:
@@ -228,7 +229,10 @@ def arguments_of(measure: Measure) -> list[str]:
 
 
 def checked(record: Any) -> tuple[dict[str, Measure], set[str]]:
-    """`fit`'s `record` as functions by name; and which of "hallmarks" and "outputs" it has."""
+    """Reads `fit`'s `record`.
+
+    It gives the functions by name, and which of "hallmarks" and "outputs" were asked for.
+    """
     measures: dict[str, Measure] = {"weight_norm": weight_norm}
     switches = set[str]()
     entries = [record] if isinstance(record, Mapping) else checks.several(record)

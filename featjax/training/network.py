@@ -28,7 +28,7 @@ _BATCH_SIZE = 64
 
 
 def checked_images(name: str, images: Any) -> Any:
-    """`images`, which may be rendered or read on demand, if they are uint8 and NHWC."""
+    """Refuses images that are not uint8 and NHWC. They may be rendered or read on demand."""
     first = np.asarray(images[:1]) if hasattr(images, "shape") and images.shape else None
     if first is None or first.dtype != np.uint8 or first.ndim != 4 or not first.size:
         given = type(images).__name__ if first is None else f"{first.dtype} {images.shape}"
@@ -164,7 +164,7 @@ class Network:
         return bridge.nnx_module(self.model, self.variables, jax.random.key(0))
 
     def logits(self, images: Pixels) -> np.ndarray:
-        """(image, class)."""
+        """The logits, as (image, class)."""
         return np.concatenate([logits for _, (logits, _) in self.batches(images, ())])[
             : np.shape(images)[0]
         ]
@@ -187,7 +187,7 @@ class Network:
 
     @functools.cached_property
     def digest(self) -> str:
-        """Of its weights, its mean and its SD."""
+        """A digest of its weights, its mean and its SD."""
         statistics = [np.asarray(x, np.float32) for x in (self.mean, self.std)]
         return store.weights_digest([self.variables, statistics])
 

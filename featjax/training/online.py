@@ -29,8 +29,8 @@ from featjax.sweeps.programs import Program
 from featjax.training.core import State
 from featjax.training.optimizers import Optimizer
 from featjax.training.trainer import (
+    Advanced,
     ChunkInTraining,
-    Progress,
     Schedule,
     Shared,
     Trainee,
@@ -48,7 +48,7 @@ _KEPT_VALUES = 2**20
 
 
 class _List(ctypes.Structure):
-    """`list` in `kernels/online.c`."""
+    """The struct `list` in `kernels/online.c`."""
 
     _fields_ = (
         *((name, ctypes.c_int64) for name in ("length", "shared")),
@@ -57,7 +57,7 @@ class _List(ctypes.Structure):
 
 
 class _Request(ctypes.Structure):
-    """`request` in `kernels/online.c`."""
+    """The struct `request` in `kernels/online.c`."""
 
     _fields_ = (
         *((name, ctypes.c_int64) for name in ("inputs", "hidden", "outputs", "activation", "link")),
@@ -212,7 +212,7 @@ class Kernel:
         rates = rates_program(trainees.state, None, size)
         train = functools.partial(self._train, trainer, trainees.state.layers, rates, shared)
 
-        def advance(rows: Any, schedule: Schedule) -> Progress:
+        def advance(rows: Any, schedule: Schedule) -> Advanced:
             nonlocal trainees
             kept, scored, outputs = train(trainees, rows, schedule)
             records = None
@@ -220,7 +220,7 @@ class Kernel:
                 records = measure_program((trainees, kept, scored), (shared, schedule), size)
             params = jax.tree.map(lambda x: x[:, schedule.reached - 1].copy(), kept)
             trainees = trainees._replace(state=trainees.state.replace(params=params))
-            return Progress(records, outputs)
+            return Advanced(records, outputs)
 
         return ChunkInTraining(advance, lambda: trainees.state)
 

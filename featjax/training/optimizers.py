@@ -58,7 +58,7 @@ class Optimizer(flax.struct.PyTreeNode):
             )
 
     def without_tracers(self, params: PyTree) -> "Optimizer":
-        """The same, with any traced values that its code has closed over moved to `numbers`.
+        """Moves any traced values that the optimiser's code has closed over into `numbers`.
 
         `optax.sgd(rate)` hides its rate in a function, which could not leave `jit` or `vmap`.
         """

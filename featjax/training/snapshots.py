@@ -84,7 +84,7 @@ def tree_from(arrays: Mapping[str, np.ndarray], field: str, like: PyTree, count:
 
 
 def forms(state: State) -> dict[str, str]:
-    """For each of `ROWS`, words that are equal if one state's can stand for another's."""
+    """Describes each of `ROWS`, in words that are equal if one state's can stand for another's."""
     owners = type(state.rule).__name__, "optimizer", "model"
     return {
         field: " ".join([owner, *suitability.form_of(getattr(state, field))])

@@ -105,7 +105,7 @@ def _name(path: jax.tree_util.KeyPath) -> str:
 def describe(
     model: nn.Module, recipe: Json, train: Sequence[PyTree], val: Sequence[PyTree]
 ) -> Json:
-    """`train` and `val` are (images, class numbers)."""
+    """Describes all that shapes a model. `train` and `val` are (images, class numbers)."""
     sets = {
         name: {**_images(images), "labels": digest(np.ascontiguousarray(labels, "<i8"))}
         for name, (images, labels) in {"train": train, "val": val}.items()

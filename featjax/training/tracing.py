@@ -35,7 +35,10 @@ class Static(Generic[T]):
 
 
 def static(code: T, trace: Callable[[], str]) -> Static[T]:
-    """`trace()` gives a digest of what the code computes, and is called only if that can change."""
+    """Makes code a static argument.
+
+    `trace()` gives a digest of what it computes, and is called only if that can change.
+    """
     return Static(code, code if is_fixed(code) else (repr(code), trace()))
 
 

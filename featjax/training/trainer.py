@@ -103,7 +103,7 @@ class Schedule(NamedTuple):
     reached: Array | np.int32
 
 
-class Progress(NamedTuple):
+class Advanced(NamedTuple):
     """What one call gives.
 
     Attributes:
@@ -123,11 +123,11 @@ class ChunkInTraining(NamedTuple):
       finish: gives the states as they now are.
     """
 
-    advance: Callable[[np.ndarray | None, Schedule], Progress]
+    advance: Callable[[np.ndarray | None, Schedule], Advanced]
     finish: Callable[[], State]
 
 
-class Backend(Protocol):
+class ChunkBackend(Protocol):
     """Another way than JAX's to advance a chunk, for the networks that it suits."""
 
     def __call__(
@@ -167,7 +167,7 @@ class Trainer:
     x64: bool = False
     max_records: int = 128
     outputs: bool = False
-    backend: Backend | None = None
+    backend: ChunkBackend | None = None
     block: int | None = None
     digest: str = ""
 
@@ -319,7 +319,7 @@ class Trainer:
         count = len(trainees.state.key)
         placed, shared = program.upload(trainees, shared, size)
 
-        def advance(rows: np.ndarray | None, schedule: Schedule) -> Progress:
+        def advance(rows: np.ndarray | None, schedule: Schedule) -> Advanced:
             nonlocal placed
             if rows is not None:
                 missing = self._longest_call(shared.items) - rows.shape[-2]
@@ -330,7 +330,7 @@ class Trainer:
             learned, records, outputs = program.run(network, common, size)
             placed = placed._replace(state=placed.state.replace(**learned))
             jax.block_until_ready(learned)  # The caller times this call.
-            progress = Progress(records if schedule.due.any() else None, outputs)
+            progress = Advanced(records if schedule.due.any() else None, outputs)
             return programs.download(progress, count)
 
         def finish() -> State:

@@ -209,7 +209,7 @@ def test_encoding_scores_are_encodes():
 def test_a_resample_is_the_correlation_of_its_repeated_pairs(subjects):
     from featjax.analysis import resampled_scores, scoring
 
-    draws = resampled_scores.Draws.of(12, 8, 0)
+    draws = resampled_scores.Resamples.of(12, 8, 0)
     moves = resampled_scores.moves(A[None], DATA[:subjects], scoring.Measure("pearson"), draws)
     first, second = draws.stimuli.astype(int)[np.array(np.triu_indices(12, 1))]
     counts = np.c_[first * second, np.unpackbits(draws.halves, axis=1, count=2)]

@@ -29,7 +29,7 @@ def test_no_split_shares_a_stimulus_or_a_group(rng):
     for _ in range(100):
         rows = rng.integers(30, 200)
         stimulus, group = (rng.integers(rng.integers(5, rows), size=rows) for _ in range(2))
-        design = folds.Design(stimulus, [None, group, stimulus // 2, group % 3][rng.integers(4)])
+        design = folds.RowDesign(stimulus, [None, group, stimulus // 2, group % 3][rng.integers(4)])
         found = design.splits(design.folds(rng.integers(2, 6), rng))
         assert sorted(np.concatenate([split.test for split in found])) == list(range(rows))
         for train, test in found:

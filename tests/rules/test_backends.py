@@ -108,7 +108,7 @@ def test_the_benchmark_is_one_table(capsys, monkeypatch):
         return jax.jit(lambda: 0)() * 0 or "mine"
 
     small = functools.partial(speed.papers_grid, 1), functools.partial(speed.online_grid, 2, 2, 5)
-    monkeypatch.setattr(speed, "WORKLOADS", (*small, lambda: speed.Workload("Own", 4e8, slow)))
+    monkeypatch.setattr(speed, "WORKLOADS", (*small, lambda: speed.TimedWork("Own", 4e8, slow)))
     monkeypatch.setattr(speed, "matmul_rate", lambda: 1e10)
     monkeypatch.setattr(check, "_CASES", 1)
     cli.main(["check", "--benchmark"])

@@ -6,14 +6,16 @@ import pytest
 import featjax
 from featjax import rules
 from featjax.studies import rule_recovery
-from featjax.studies.common.recorded_learners import Recorder, Variant
+from featjax.studies.common.recorded_learners import LearnerRecorder, Variant
 
 
 def test_a_stored_learner_is_what_infer_says_of_it(smoke, tree):
     result = smoke("rule_recovery")
     config, stored = result.config, result.data.sel(rule="Hebbian", seed=1, recorded="both")
     times, own = np.arange(1, 21) / 20, config.learners
-    recorder = Recorder(tree, times, 0.005, config.noise[0], own.metric, own.init_scale, own.speed)
+    recorder = LearnerRecorder(
+        tree, times, 0.005, config.noise[0], own.metric, own.init_scale, own.speed
+    )
     rng = np.random.default_rng([config.seed, rule_recovery._NAMED, 3, 0, 1])
     error, rdms, _ = recorder.of_point(0, 0.001, Variant(), rng)
     found = rules.infer(tree, times, error, rdms, **config.library)

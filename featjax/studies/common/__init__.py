@@ -13,7 +13,7 @@ Results = Mapping[str, xr.Dataset]
 
 
 def prefixed(data: xr.Dataset, prefix: str, *dims: str) -> xr.Dataset:
-    """`data` with its variables and these dimensions renamed, to share a file with others."""
+    """Renames the variables and these dimensions, so that they can share a file with others."""
     return data.rename({name: f"{prefix}_{name}" for name in [*data.data_vars, *dims]})
 
 

@@ -20,8 +20,11 @@ BACKPROP = "backprop"
 FROZEN = "frozen layer"
 
 
-class Family(NamedTuple):
-    """`frozen` is the control, in which only the last layer learns. A user's has a `source`."""
+class ChosenFamily(NamedTuple):
+    """A family as an experiment runs it.
+
+    `frozen` is the control, in which only the last layer learns. A user's has a `source`.
+    """
 
     rule: rules.Rule
     frozen: bool = False
@@ -33,7 +36,7 @@ class Family(NamedTuple):
         return training.last_layer_only(kind) if self.frozen else kind
 
 
-def choose_families(key: str, names: Sequence[str], config: ConfigDict) -> dict[str, Family]:
+def choose_families(key: str, names: Sequence[str], config: ConfigDict) -> dict[str, ChosenFamily]:
     """The families called `names`, with the parameters of a config's `rules` group.
 
     A user's is listed under the part of its name that follows the colon.
@@ -49,7 +52,7 @@ def choose_families(key: str, names: Sequence[str], config: ConfigDict) -> dict[
         "weight perturbation": {"sigma": config.weight_sigma},
     }
     known = {
-        name: Family(make(**numbers.get(name, {})), frozen)
+        name: ChosenFamily(make(**numbers.get(name, {})), frozen)
         for name, (make, frozen) in rules.FAMILIES.items()
     }
     require.distinct(key, names)
@@ -66,7 +69,7 @@ def choose_families(key: str, names: Sequence[str], config: ConfigDict) -> dict[
         label = name.rpartition(":")[2]
         if (other := taken.setdefault(claim_id(label), name)) != name:
             raise InputError(f"In {key}, {name} could be taken for {other}. Give it another name.")
-        chosen[label] = Family(_users_rule(name), source=name)
+        chosen[label] = ChosenFamily(_users_rule(name), source=name)
     return chosen
 
 
@@ -83,7 +86,7 @@ def _users_rule(name: str) -> rules.Rule:
 
 
 def check_families(
-    families: Mapping[str, Family], where: str, model: nn.Module, batch: Any, loss: Any = None
+    families: Mapping[str, ChosenFamily], where: str, model: nn.Module, batch: Any, loss: Any = None
 ) -> str:
     """Refuses a family that cannot train this model. It gives a digest of the user's rules."""
     digests = []

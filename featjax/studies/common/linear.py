@@ -137,7 +137,10 @@ def shuffle(targets: np.ndarray, seed: int) -> np.ndarray:
 
 
 def spectrum(inputs: np.ndarray | None, targets: np.ndarray, shuffles: int) -> Spectrum:
-    """`inputs` are None if they are orthonormal."""
+    """The task's singular values, beside those of its shuffles.
+
+    `inputs` are None if they are orthonormal.
+    """
 
     def singular_values(y: np.ndarray) -> np.ndarray:
         sigma = y if inputs is None else inputs.T @ y
@@ -222,7 +225,7 @@ class Setup:
         return dataclasses.replace(self, options={**self.options, **options})
 
     def with_task(self, task: Task, **choices: Any) -> "Setup":
-        """`choices` are for `rules.Hallmarks`."""
+        """The same setup on another task. `choices` are for `rules.Hallmarks`."""
         hallmarks = rules.Hallmarks(task, self.hidden, levels=self.levels, **choices)
         return dataclasses.replace(self, hallmarks=hallmarks)
 
@@ -235,7 +238,7 @@ class Setup:
         return other
 
     def job(self, measure: Reduce | None, **options: object) -> Job:
-        """`simulate` as a job, in which a γ or an η that is one number is no dimension."""
+        """Makes a job of `simulate`, in which a γ or an η that is one number is no dimension."""
         arguments = {"record": TRAINED, **self.options, **options}
         job = rules.simulate(self.task, measure=measure, as_job=True, **arguments)
 
@@ -253,7 +256,7 @@ class Setup:
         /,
         **options: object,
     ) -> Job:
-        """The same for rules that are given by name, along `dim`."""
+        """Makes such a job for rules that are given by name, along `dim`."""
         gamma, eta = np.transpose(list(points.values()))
         job = self.job(measure, gamma=gamma, eta=eta, paired=True, **options)
         return job.then(lambda data: data.rename(rule=dim).assign_coords({dim: list(points)}))
@@ -296,8 +299,8 @@ class Setup:
         }
 
     def describe(self, data: xr.Dataset) -> xr.Dataset:
-        """`data` with `attrs`, the task's singular values beside the null's, each rule's γ and η,
-        and each level's mode and learned strength."""
+        """Adds `attrs`, the task's singular values beside the null's, each rule's γ and η, and each
+        level's mode and learned strength."""
         if self.spectrum:
             data = data.assign(
                 spectrum=("centred_mode", self.spectrum.s),

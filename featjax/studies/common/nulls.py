@@ -175,7 +175,10 @@ def _standard_score(spectrum: xr.DataArray | None, shuffled: np.ndarray) -> anal
 
 
 def figures(data: xr.Dataset, observed: xr.Dataset, titles: Mapping[str, str]) -> dict[str, Figure]:
-    """`own` holds the task's measures, over the null's dimension of learners and seed."""
+    """Draws the null.
+
+    `observed` holds the task's measures, over the null's dimension of learners and seed.
+    """
     names = [name for name in titles if f"null_{name}" in data]
     if not names:
         return {}

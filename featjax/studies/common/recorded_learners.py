@@ -13,7 +13,7 @@ from scipy.spatial.distance import pdist
 
 import featjax
 from featjax import datasets, models, rules
-from featjax.studies.common.families import Family
+from featjax.studies.common.families import ChosenFamily
 
 
 class Variant(NamedTuple):
@@ -55,7 +55,7 @@ class Recording(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Recorder:
+class LearnerRecorder:
     """Each learner has its own seed, speed and initial scale.
 
     Attributes:
@@ -82,7 +82,7 @@ class Recorder:
     ) -> Recording:
         if variant.rectified:
             rule = rules.contrastive_hebbian(gamma, eta * len(self.task.items))
-            return self.of_family(Family(rule), _between(_LARGER_SCALES, rng), rng, variant)
+            return self.of_family(ChosenFamily(rule), _between(_LARGER_SCALES, rng), rng, variant)
         deep = len(variant.hidden) > 1
         epochs = self._epochs(rng)
         scale = _between(_LARGER_SCALES if deep else self.init_scale, rng)
@@ -113,7 +113,7 @@ class Recorder:
 
     def of_family(
         self,
-        family: Family,
+        family: ChosenFamily,
         scale: float,
         rng: np.random.Generator,
         variant: Variant = VARIANTS["32 linear units"],

@@ -62,7 +62,7 @@ def config_group(name: str) -> str:
 
 
 def build(name: str, settings: Mapping[str, object], classes: int, size: int) -> Architecture:
-    """`settings` may hold more than the model's options. `size` is the images' side."""
+    """Builds a model. `settings` may hold more than its options, and `size` is the images' side."""
     if is_users(name):
         try:
             built = Architecture(featjax.imported(name, "model")(num_classes=classes), size)
@@ -258,7 +258,8 @@ class VisionTraining:
         return stored_path(model, *self._sets(task), self._recipe(task), self.cache)
 
     def reliance(self, network: Network, task: Condition) -> xr.Dataset:
-        """Of the network's own answers, on new images in which its target and correlate disagree.
+        """Which feature the network's own answers follow, on new images in which its target and
+        correlate disagree.
 
         A correlate calls for the class that it matches in training.
         """
