@@ -1,8 +1,10 @@
+import gc
 import os
 
 import jax
 import pytest
 from helpers import repeats
+from jax.experimental.compilation_cache import compilation_cache
 
 import featjax
 from featjax import kernels
@@ -36,11 +38,27 @@ def own_model_store(tmp_path_factory):
 
 
 @pytest.fixture(scope="session", autouse=True)
-def subprocesses_compile_once(tmp_path_factory):
+def programs_compile_once(tmp_path_factory, worker_id):
+    """The workers, and the processes that they start, compile many of the same programs."""
+    base = tmp_path_factory.getbasetemp()
+    shared = (base if worker_id == "master" else base.parent) / "compiled"
+    settings = {
+        "jax_compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR", str(shared)),
+        "jax_persistent_cache_min_compile_time_secs": 0.03,
+    }
     with pytest.MonkeyPatch.context() as patch:
-        if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
-            patch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("compiled")))
+        for name, value in settings.items():
+            patch.setenv(name.upper(), str(value))
+            jax.config.update(name, value)
+        compilation_cache.reset_cache()  # Collecting the tests has compiled without one.
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def rare_collections():
+    """Tracing makes many small objects, and each full collection walks every imported library."""
+    gc.freeze()
+    gc.set_threshold(50_000, 20, 20)
 
 
 @pytest.fixture(scope="session", autouse=True)
