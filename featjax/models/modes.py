@@ -25,8 +25,12 @@ _SWITCHES = {
     "deterministic": False,
     "use_running_average": False,
 }
-# Flax's own layers that have such a switch, both as an attribute and as their second argument.
-_SWITCH_OF_LAYER = {nn.Dropout: "deterministic", nn.BatchNorm: "use_running_average"}
+# Flax's own layers that have such a switch, both as an attribute and as an argument.
+_SWITCH_OF_LAYER = {
+    nn.Dropout: "deterministic",
+    nn.MultiHeadDotProductAttention: "deterministic",
+    nn.BatchNorm: "use_running_average",
+}
 
 
 class Mode(NamedTuple):
@@ -149,11 +153,15 @@ def _switching(training: bool) -> nn.module.Interceptor:
             return call(*args, **kwargs)
         name = names[0]
         attribute = getattr(layer, name)
-        off = not training or True in [attribute, kwargs.pop(name, None), *args[1:2]]
+        argument = kwargs.pop(name, None)
+        if len(args) > 1 and not isinstance(layer, nn.MultiHeadDotProductAttention):
+            inputs, argument, *rest = args
+            args = inputs, None, *rest
+        off = not training or True in (attribute, argument)
         # Flax refuses a switch that is given twice. This layer is a copy, bound for this pass.
         object.__setattr__(layer, name, off)
         try:
-            return call(*(None if i == 1 else value for i, value in enumerate(args)), **kwargs)
+            return call(*args, **kwargs)
         finally:
             object.__setattr__(layer, name, attribute)
 

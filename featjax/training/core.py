@@ -150,7 +150,8 @@ def train(
 ) -> tuple[State, PyTree]:
     """Makes a step for each batch. It returns the last state, and what was saved.
 
-    `grad` keeps one state for each step, and computes the rest again.
+    `grad` keeps one state for each step, and computes the rest again. Through Adam it needs Optax's
+    `eps_root`, or a weight whose gradient is exactly 0 gives NaN.
 
     Args:
       state: from `init`, or from earlier training.

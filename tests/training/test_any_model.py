@@ -130,6 +130,22 @@ def test_an_embedding_learns_as_a_dense_layer_on_one_hot_inputs(rule):
     xr.testing.assert_allclose(embedded, dense, rtol=1e-4)
 
 
+class Attending(nn.Module):
+    rate: float
+
+    @nn.compact
+    def __call__(self, x):
+        attend = nn.MultiHeadAttention(1, dropout_rate=self.rate, deterministic=False)
+        return nn.Dense(3)(flatten(attend(x, x)))
+
+
+def test_dropout_in_attention_is_on_only_in_updates():
+    x = X.reshape(12, 2, 2)
+    plain, dropping = (fit(Attending(rate), (x, Y), BACKPROP, SGD, steps=1) for rate in (0, 0.5))
+    assert plain.loss[0, 0] == dropping.loss[0, 0]
+    assert abs(plain.loss[0, 1] / dropping.loss[0, 1] - 1) > 1e-3
+
+
 def tied_stack():
     shared = nn.Dense(4)
     return Stack([shared, nn.tanh, shared, nn.tanh, nn.Dense(3)])
