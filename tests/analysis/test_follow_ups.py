@@ -215,3 +215,20 @@ def test_a_resample_is_the_correlation_of_its_repeated_pairs(subjects):
     counts = np.c_[first * second, np.unpackbits(draws.halves, axis=1, count=2)]
     expected = [np.corrcoef(A.repeat(n), DATA[0].repeat(n))[0, 1] for n in counts.T]
     np.testing.assert_allclose(moves[:, 0, 0] + np.corrcoef(A, DATA[0])[0, 1], expected, atol=1e-5)
+
+
+def test_subjects_who_are_encoded_together_get_what_they_would_alone():
+    """The third saw the stimuli in another order, and so cannot share the others' fit."""
+    rng, names = np.random.default_rng(5), np.array([f"stimulus {i}" for i in range(40)])
+    x = rng.normal(size=(40, 6))
+    features, subjects = featjax.label(x, "activations", stimuli=names), {}
+    for name, width in {"a": 3, "b": 5, "c": 4}.items():
+        order = rng.permutation(40) if name == "c" else np.arange(40)
+        y = x[:, :width] + np.arange(width) * rng.normal(size=(40, width))
+        subjects[name] = featjax.label(y[order], "activations", stimuli=names[order])
+    table = evaluate({"model": features}, subjects, "encoding")
+    for name, responses in subjects.items():
+        alone = analysis.encode(features, responses).correlation
+        together = table.response_score.sel(model="model", subject=name).dropna("response")
+        np.testing.assert_allclose(together, alone, 1e-9)
+        assert together[0] > 0.999 > together[-1]  # Only the first has no noise.

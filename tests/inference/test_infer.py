@@ -394,3 +394,10 @@ def test_tabs_beside_numbered_names_and_a_row_of_means(tmp_path):
         error = read_recordings(tmp_path / "rats.tsv").values["error"]
     assert error.subject.values.tolist() == ["rat 1", "rat 2"]
     assert error.values.tolist() == [[1, 0.5, 0.25]] * 2
+
+
+def test_every_family_is_in_the_prior():
+    """Four are there under another name."""
+    named = {group.family for group in featjax.inference.prior._built_in_members()}
+    in_the_plane = {"backprop", "contrastive Hebbian", "equilibrium propagation"}
+    assert set(rules.FAMILIES) - named == {*in_the_plane, "direct feedback"}
