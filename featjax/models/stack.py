@@ -239,6 +239,14 @@ def is_stack(model: nn.Module) -> bool:
     return type(model) is MLP or (bool(_parts(model)) and not is_tied(model))
 
 
+def ignores_mode(model: nn.Module) -> bool:
+    """Whether it is known to compute the same in training as in evaluation."""
+    kinds = {type(part) for part in _parts(model) if isinstance(part, nn.Module)}
+    return type(model) is MLP or bool(
+        kinds and kinds <= {nn.Dense, nn.Conv, nn.Embed, nn.LayerNorm}
+    )
+
+
 def layers_of(model: nn.Module, params: PyTree) -> Layers:
     """The layers of a `Stack`, a `Sequential` or an `MLP`. Any other model is one layer."""
     if not is_stack(model):

@@ -249,7 +249,7 @@ def _propose(
         forward = stack.run(layers, batch.x)
         return batch.loss(forward.outputs), forward._replace(activations={})
 
-    # One pass gives both, which saves a quarter of a large network's time.
+    # One pass gives both, where XLA could not always merge two.
     gradients, forward = jax.grad(loss, has_aux=True)(layers)
     return gradients, rule_state, forward
 
@@ -278,19 +278,24 @@ def training(
         dropout_key = jax.random.fold_in(batch.key, _NEW_STREAM)
         return jax.random.fold_in(dropout_key, zlib.crc32(name.encode()))
 
-    return _running(modes.Mode(state.collections, key_of or usual_key))
+    return _running(state, key_of or usual_key)
 
 
 def evaluating(state: State) -> contextlib.AbstractContextManager[None]:
     """Within it, the state's layers can be called, and are in evaluation mode."""
-    return _running(modes.Mode(state.collections))
+    return _running(state, None)
 
 
 @contextlib.contextmanager
-def _running(mode: modes.Mode) -> Iterator[None]:
+def _running(state: State, key_of: Callable[[str], Array] | None) -> Iterator[None]:
+    mode = modes.Mode(state.collections, key_of)
     # GPUs and TPUs would round the operands of products. A user's own choice is kept.
     precision = jax.config.values["jax_default_matmul_precision"] or "highest"
-    with modes.using(mode), jax.default_matmul_precision(precision):
+    with (
+        modes.using(mode),
+        tracing.apart(state.rule, state.model, mode),
+        jax.default_matmul_precision(precision),
+    ):
         yield
 
 

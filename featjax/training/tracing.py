@@ -9,6 +9,7 @@ import functools
 import inspect
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, ParamSpec, TypeVar
 
 import jax
@@ -19,11 +20,15 @@ from jaxtyping import PyTree
 from featjax.base.checks import InputError
 from featjax.base.shapes import Json
 from featjax.migrations import digest
+from featjax.models.modes import Mode
+from featjax.models.stack import ignores_mode
 
 P = ParamSpec("P")
 T = TypeVar("T")
 _DEEPEST = 8
 _LIBRARIES = ("featjax", "flax", "jax", "jaxlib", "numpy", "optax")
+# Its value is part of the key under which `jit` remembers a trace.
+_mode_of_trace = jax.make_user_context()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -99,6 +104,16 @@ def jit_if_fixed(function: Callable[P, T]) -> Callable[P, T]:
         return (compiled if concrete and is_fixed(code) else function)(*args, **kwargs)
 
     return call
+
+
+def apart(rule: object, model: Any, mode: Mode) -> AbstractContextManager[None]:
+    """Keeps a `jit` within a user's rule from reusing the trace that it made in another mode.
+
+    The mode is no argument of such a function, so it would drop no units, or the same ones.
+    """
+    if is_fixed(type(rule)) or ignores_mode(model) or not (mode.key_of or mode.collections):
+        return nullcontext()
+    return _mode_of_trace(object())
 
 
 def _is_concrete(leaf: object) -> bool:

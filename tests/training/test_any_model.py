@@ -130,6 +130,23 @@ def test_an_embedding_learns_as_a_dense_layer_on_one_hot_inputs(rule):
     xr.testing.assert_allclose(embedded, dense, rtol=1e-4)
 
 
+@pytest.mark.newest
+@pytest.mark.parametrize("layer", [nn.Dropout(0.5), nn.BatchNorm()], ids=["dropout", "norm"])
+def test_a_rule_may_compile_its_own_helper(layer):
+    """Its `init` calls that in evaluation mode, and its `update` in training mode."""
+    gradient = jax.jit(lambda layers, batch: BACKPROP.update(layers, (), batch)[0])
+
+    class Compiling(rules.Rule):
+        def init(self, layers, batch):
+            return gradient(layers, batch)
+
+        def update(self, layers, state, batch):
+            return gradient(layers, batch), state
+
+    model = Stack([layer, nn.Dense(3)])
+    close(*(end(model, (X, Y), rule, SGD).variables for rule in (Compiling(), BACKPROP)))
+
+
 class Attending(nn.Module):
     rate: float
 
