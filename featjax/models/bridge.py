@@ -40,9 +40,9 @@ def as_linen(model: Model) -> nn.Module:
         return Bridge(structure, structure.variables_of(model))
     words = "a Flax module, or a function from nnx.Rngs to an NNX module"
     checks.instance("model", model, Callable, words)
-    from flax import nnx
-
     with checks.explained(f"model must be {words}"):
+        from flax import nnx
+
         abstract = nnx.eval_shape(lambda: model(nnx.Rngs(0)))
     return Bridge(Structure(checks.instance("model", abstract, nnx.Module, words)), model)
 

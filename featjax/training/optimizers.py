@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
+from jax.extend.core import jaxpr_as_fun
 from jaxtyping import PyTree
 from optax.contrib import SAMState, ScheduleFreeState
 
@@ -72,7 +73,10 @@ class Optimizer(flax.struct.PyTreeNode):
             return self
         if not any(isinstance(value, jax.core.Tracer) for value in traced.consts):
             return self
-        return Optimizer(_Traced(traced.jaxpr, jax.tree.structure(shapes)), list(traced.consts))
+        # From JAX 0.12 a trace holds its constants, so a second one takes them as arguments.
+        run = functools.partial(jax.core.eval_jaxpr, traced.jaxpr)
+        program = jax.make_jaxpr(run)(traced.consts, *jax.tree.leaves((params, state, params)))
+        return Optimizer(_Traced(program, jax.tree.structure(shapes)), list(traced.consts))
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,7 +91,7 @@ class _Traced:
             raise InputError("This optimiser belongs to one state. Give a new one.")
 
         def update(*arguments: PyTree) -> PyTree:
-            leaves = jax.core.eval_jaxpr(self.program, constants, *jax.tree.leaves(arguments))
+            leaves = jaxpr_as_fun(self.program)(*constants, *jax.tree.leaves(arguments))
             return jax.tree.unflatten(self.results, leaves)
 
         return optax.GradientTransformation(init, update)
