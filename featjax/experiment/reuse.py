@@ -28,6 +28,7 @@ from featjax.files.opened import OpenedFiles
 from featjax.sweeps import engine
 from featjax.sweeps.engine import Arrays, Job, Parts
 from featjax.sweeps.hosts import ALONE
+from featjax.sweeps.programs import is_key
 
 _NOTE = "inputs.json"
 # Between machines, results agree only to rounding.
@@ -159,7 +160,7 @@ def _parts(value: object, home: str | None, depth: int, seen: dict[int, object])
         yield repr(value).encode()
     elif id(value) not in seen and depth <= _DEEPEST:
         seen[id(value)] = value  # Kept alive, so that nothing else gets its id.
-        if isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):
+        if isinstance(value, jax.Array) and is_key(value):
             value = jax.random.key_data(value)
         if isinstance(value, np.ndarray | jax.Array) and value.dtype != object:
             yield from (

@@ -105,11 +105,7 @@ def checked_settings(
         first = start(first_seed)
         widths = tuple(len(w) for w in first[:-1])
         init_scale = [float(np.sqrt(np.mean(w**2))) for w in first]
-    if checks.choice("dynamics", dynamics, DYNAMICS) == "one_step" and len(widths) > 1:
-        raise InputError(
-            f"one_step dynamics have one hidden layer, not {len(widths)}. "
-            "Use dynamics='euler' or 'steady' for a deeper network."
-        )
+    check_dynamics(dynamics, len(widths))
     known = (*CURVES, NUDGED, *ACTIVITIES)
     record = tuple(dict.fromkeys(checks.choice("record", x, known) for x in checks.several(record)))
     snapshots = _sorted_epochs("snapshots", snapshots, epochs)
@@ -151,6 +147,14 @@ def check_task(task: object) -> None:
         raise InputError(f"task must be a Task(inputs, targets), not {type(task).__name__}.")
     if not len(task.modes.s):
         raise InputError("The task's targets are uncorrelated with its inputs: nothing to learn.")
+
+
+def check_dynamics(dynamics: str, hidden_layers: int) -> None:
+    if checks.choice("dynamics", dynamics, DYNAMICS) == "one_step" and hidden_layers > 1:
+        raise InputError(
+            f"one_step dynamics have one hidden layer, not {hidden_layers}. "
+            "Use dynamics='euler' or 'steady' for a deeper network."
+        )
 
 
 def hidden_widths(hidden: object) -> tuple[int, ...]:

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.datasets import Task
-from featjax.families.contrastive_hebbian import DYNAMICS, contrastive_hebbian
+from featjax.families.contrastive_hebbian import contrastive_hebbian
 from featjax.families.interface import Batch
 from featjax.linear import settings
 from featjax.linear.basis import Basis, Side
@@ -73,11 +73,7 @@ def trajectory(
         if np.ndim(checks.each(checks.number, name, value)):
             raise InputError(f"{name} must be one number. Sweep it with jax.vmap, or by simulate.")
     task, weights = _checked(task, weights)
-    if checks.choice("dynamics", dynamics, DYNAMICS) == "one_step" and len(weights) > 2:
-        raise InputError(
-            f"one_step dynamics have one hidden layer, not {len(weights) - 1}. "
-            "Use dynamics='euler' or 'steady' for a deeper network."
-        )
+    settings.check_dynamics(dynamics, len(weights) - 1)
     checks.each(checks.not_negative, "learning_rate", learning_rate)
     options: dict[str, Any] = {"dynamics": dynamics, "dt": dt, "euler_updates": euler_updates}
     rule = contrastive_hebbian(gamma, eta, **options)  # type: ignore[arg-type]

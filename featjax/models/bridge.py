@@ -151,8 +151,7 @@ class Bridge(nn.Module):
         outputs, activations = modes.split_result(result)
         activations |= modes.by_name(nnx.to_pure_dict(nnx.pop(module, nnx.Intermediate)))
         if train:
-            changed = self.structure.variables_of(module)
-            self._put({name: tree for name, tree in changed.items() if name != "params"})
+            self._put(modes.collections_of(self.structure.variables_of(module)))
         return outputs, activations or of_children
 
     def _initial_variables(self) -> dict[str, PyTree]:

@@ -76,6 +76,11 @@ def current() -> Mode:
     return _mode.get()
 
 
+def collections_of(variables: PyTree) -> dict[str, PyTree]:
+    """A model's variables other than its parameters."""
+    return {name: tree for name, tree in variables.items() if name != "params"}
+
+
 def switches(module: object, training: bool) -> dict[str, bool]:
     """The keyword arguments that tell a module whether it trains."""
     if isinstance(module, tuple(_SWITCH_OF_LAYER)):  # They are intercepted instead.
@@ -93,7 +98,7 @@ def initialise(method: Callable[..., PyTree], module: nn.Module, key: Array, x: 
 def apply(module: nn.Module, variables: PyTree, x: Array, key: Array | None = None) -> Pass:
     """Runs a module. With a `key` it is in training mode, and may change its collections."""
     training = key is not None
-    collections = {name: tree for name, tree in variables.items() if name != "params"}
+    collections = collections_of(variables)
     options: dict[str, Any] = dict(switches(module, training))
     if key is not None:
         # Flax serves any other random stream from that of the parameters, by its module's path.

@@ -126,12 +126,17 @@ def suits_vmap(function: Callable[..., PyTree], cell: PyTree, shared: PyTree) ->
     return all(x.params["feature_group_count"] == 1 for x in convolutions)
 
 
+def is_key(array: Any) -> bool:
+    """Whether it holds JAX's random keys."""
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
 def download(results: PyTree, count: int) -> PyTree:
     """The first `count` cells' results, in NumPy. That has no type for random keys, which a rule
     or an optimiser may keep in its state."""
 
     def each(array: Array) -> Array | np.ndarray:
-        key = jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+        key = is_key(array)
         return (array if key else np.asarray(array))[:count]
 
     return jax.tree.map(each, results)

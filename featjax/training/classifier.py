@@ -134,8 +134,7 @@ def initial_state(model: nn.Module, variables: PyTree, recipe: Recipe, x: Any) -
 
 
 def _with_variables(state: State, variables: PyTree) -> State:
-    collections = dict(variables)
-    return state.replace(params=collections.pop("params"), collections=collections)
+    return state.replace(params=variables["params"], collections=modes.collections_of(variables))
 
 
 def train_step(
@@ -149,9 +148,7 @@ def train_step(
 
     # Stored models and their checkpoints were trained with this stream of dropout.
     def dropout_key(layer: str) -> jax.Array:
-        return jax.random.fold_in(
-            jax.random.wrap_key_data(state.key, impl="threefry2x32"), state.step
-        )
+        return jax.random.fold_in(core.typed_key(state.key), state.step)
 
     state, _, logits = core.learn(state, items, None if is_stack(state.model) else dropout_key)
     return state, jnp.stack([items.loss(logits), (logits.argmax(axis=1) == labels).mean()])

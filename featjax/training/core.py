@@ -76,7 +76,7 @@ class State(flax.struct.PyTreeNode):
 
     def nnx_module(self) -> Any:
         """A new NNX module with these weights, if the model was one. It is in evaluation mode."""
-        return bridge.nnx_module(self.model, self.variables, _typed(self.key))
+        return bridge.nnx_module(self.model, self.variables, typed_key(self.key))
 
 
 def init(
@@ -184,10 +184,9 @@ def start(
     model: nn.Module, variables: PyTree, rule: Rule, optimizer: Optimizer, key: Array, batch: Batch
 ) -> State:
     """Makes the first state, from checked arguments and given weights. `key` is two words."""
-    collections = {name: tree for name, tree in variables.items() if name != "params"}
     state = State(
         params=variables["params"],
-        collections=collections,
+        collections=modes.collections_of(variables),
         rule=rule,
         rule_state=(),
         optimizer=optimizer,
@@ -197,7 +196,7 @@ def start(
         model=bridge.without_source(model),
         loss=batch.objective,
     )
-    batch = batch.replace(key=_typed(key), step=state.step)
+    batch = batch.replace(key=typed_key(key), step=state.step)
     with evaluating(state):
         rule.check(state.layers, batch)
         rule_state = rule.init(state.layers, with_own_answers(rule, state.layers, batch))
@@ -256,7 +255,7 @@ def _propose(
 
 def at_step(state: State, items: Batch) -> Batch:
     """The items, with the number and the random key of the state's next update."""
-    noise_key = jax.random.fold_in(_typed(state.key), _NEW_STREAM)
+    noise_key = jax.random.fold_in(typed_key(state.key), _NEW_STREAM)
     return items.replace(key=jax.random.fold_in(noise_key, state.step), step=state.step)
 
 
@@ -299,5 +298,6 @@ def _running(state: State, key_of: Callable[[str], Array] | None) -> Iterator[No
         yield
 
 
-def _typed(key_words: Array) -> Array:
+def typed_key(key_words: Array) -> Array:
+    """The random key that a state's two words stand for."""
     return jax.random.wrap_key_data(key_words, impl="threefry2x32")

@@ -14,6 +14,7 @@ from featjax.base.checks import InputError
 from featjax.families.numbers import numbers_of
 from featjax.labelled.matching import reordering
 from featjax.sweeps.engine import Arrays
+from featjax.sweeps.programs import is_key
 from featjax.training import held, snapshots, starts, suitability
 from featjax.training.core import State
 from featjax.training.initial import seeds_of
@@ -195,8 +196,7 @@ class EarlierState:
         rows = np.array([self._seeds.index(seed) if self._is_row else 0 for seed in seeds])
 
         def taken(values: Any, like: Any) -> Any:
-            is_key = jax.dtypes.issubdtype(like.dtype, jax.dtypes.prng_key)
-            return values[rows] if is_key else np.asarray(values)[rows].astype(like.dtype)
+            return values[rows] if is_key(like) else np.asarray(values)[rows].astype(like.dtype)
 
         def field_of(name: str, like: PyTree) -> PyTree:
             # The leaves go into the new tree, whose layers may be of an equal but distinct model.

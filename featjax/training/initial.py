@@ -15,7 +15,7 @@ from featjax.base.checks import InputError
 from featjax.models import modes
 from featjax.sweeps import programs
 from featjax.sweeps.programs import Program
-from featjax.training import suitability, tracing
+from featjax.training import core, suitability, tracing
 
 
 def key_words(seeds: Sequence[int] | np.ndarray) -> Any:
@@ -34,7 +34,7 @@ class _Draw:
     real: np.dtype
 
     def __call__(self, words: Array, x: Array) -> PyTree:
-        key = jax.random.wrap_key_data(words, impl="threefry2x32")
+        key = core.typed_key(words)
         return suitability.drawn_variables(self.model, key, x, self.real)
 
 

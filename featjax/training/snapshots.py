@@ -14,6 +14,7 @@ from featjax import migrations
 from featjax.base.checks import InputError
 from featjax.models import stack
 from featjax.models.stack import Layer, Layers
+from featjax.sweeps.programs import is_key
 from featjax.training import suitability
 from featjax.training.core import State
 from featjax.training.trainer import Moment, Records
@@ -46,12 +47,8 @@ def learned(state: State, networks: tuple[int, ...] = ()) -> Records:
     return arrays
 
 
-def _is_key(leaf: Any) -> bool:
-    return jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-
-
 def _plain(leaf: Any) -> Any:
-    return jax.random.key_data(leaf) if _is_key(leaf) else leaf
+    return jax.random.key_data(leaf) if is_key(leaf) else leaf
 
 
 def _is_integer(leaf: Any) -> bool:
@@ -62,7 +59,7 @@ def _is_integer(leaf: Any) -> bool:
 def tree_from(arrays: Mapping[str, np.ndarray], field: str, like: PyTree, count: int) -> PyTree:
     """One of `ROWS` for so many networks, from their arrays. `like` has its shapes in one."""
     leaves, tree = jax.tree.flatten(like)
-    shapes = [jax.eval_shape(_plain, x) if _is_key(x) else x for x in leaves]
+    shapes = [jax.eval_shape(_plain, x) if is_key(x) else x for x in leaves]
     rows = {False: arrays.get(field), True: arrays.get(field + INTEGERS)}
     if rows[True] is None and any(map(_is_integer, shapes)):
         rows[False], rows[True] = migrations.unpacked_state(arrays[field], shapes)
@@ -76,7 +73,7 @@ def tree_from(arrays: Mapping[str, np.ndarray], field: str, like: PyTree, count:
         if not jnp.issubdtype(shape.dtype, jnp.floating):
             values = np.nan_to_num(values)  # The floats of a network that has diverged are NaN.
         values = values.astype(shape.dtype).reshape(count, *shape.shape)
-        if _is_key(leaf):
+        if is_key(leaf):
             kind = jax.random.key_impl(jnp.zeros((), leaf.dtype))
             values = jax.random.wrap_key_data(values, impl=kind)
         restored.append(values)

@@ -17,6 +17,7 @@ from featjax.base.checks import InputError
 from featjax.families.interface import Rule
 from featjax.models import bridge, modes, stack
 from featjax.models.stack import Layers
+from featjax.sweeps.programs import is_key
 from featjax.training.optimizers import Optimizer
 
 # What a model raises on inputs of the wrong shape or type.
@@ -91,7 +92,7 @@ def key_and_words(key: Any) -> tuple[Array, Array]:
     dtype = getattr(key, "dtype", None)
     if dtype == np.uint32 and key.ndim == 1:
         key = jax.random.wrap_key_data(key)
-    elif dtype is None or not jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key) or key.ndim:
+    elif dtype is None or not is_key(key) or key.ndim:
         raise InputError("key must be one random key, such as jax.random.key(0).")
     words = jax.random.key_data(key)
     return key, words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)

@@ -22,6 +22,7 @@ from featjax.base.shapes import Json
 from featjax.migrations import digest
 from featjax.models.modes import Mode
 from featjax.models.stack import ignores_mode
+from featjax.sweeps.programs import is_key
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -134,7 +135,7 @@ def plain(value: object, depth: int = 0) -> PyTree:
     if isinstance(value, float | np.generic):
         return repr(np.asarray(value).item())
     if isinstance(value, np.ndarray | jax.Array):
-        key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+        key = is_key(value)
         array = np.ascontiguousarray(jax.random.key_data(value) if key else value)
         return [array.shape, str(array.dtype), digest(array.tobytes())]
     if depth < _DEEPEST:
