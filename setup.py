@@ -58,6 +58,7 @@ setup(
             "featjax.kernels._kernel",
             [(KERNEL / "kernel.c").as_posix()],
             depends=[path.as_posix() for path in KERNEL.glob("*.[ch]")],
+            libraries=["m"],
             optional=True,  # Without a compiler, featjax uses its portable back end.
             py_limited_api=True,
         )

@@ -1,3 +1,4 @@
+from . import agents as agents
 from . import analysis as analysis
 from . import datasets as datasets
 from . import models as models
@@ -5,8 +6,13 @@ from . import plots as plots
 from . import require as require
 from . import rules as rules
 from . import training as training
+from .agents.interface import Agent as Agent
+from .agents.interface import Free as Free
+from .agents.learner import Learner as Learner
 from .base.checks import InputError as InputError
 from .base.code import imported as imported
+from .behaviour.compare import compare_learners as compare_learners
+from .behaviour.comparison import Comparison as Comparison
 from .experiment.claims import Claim as Claim
 from .experiment.claims import claim as claim
 from .experiment.configuration import get_config as get_config
@@ -20,9 +26,6 @@ from .experiment.runner import run as run
 from .files.cache import cache_folder as cache_folder
 from .files.representations import read as read
 from .files.rsatoolbox import write_rdms as write_rdms
-from .inference.behaviour import compare_learners as compare_learners
-from .inference.comparison import Comparison as Comparison
-from .inference.learners import Learner as Learner
 from .labelled.conversion import label as label
 from .labelled.values import Labelled as Labelled
 from .probes.layer_similarity import compare_layers as compare_layers

@@ -80,6 +80,7 @@ def reference():
 def public():
     for prefix in (
         "",
+        "agents.",
         "analysis.",
         "datasets.",
         "models.",

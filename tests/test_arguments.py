@@ -13,8 +13,9 @@ from helpers import public
 
 import featjax
 from featjax import datasets, models, rules
+from featjax.behaviour import compare
 from featjax.experiment.run_folder import RunFolder
-from featjax.inference import behaviour, library
+from featjax.inference import library
 from featjax.sweeps import engine
 
 RNG = np.random.default_rng(0)
@@ -56,6 +57,8 @@ RECORDS = {
     "models.feedforward", "plots.COLOURS", "plots.DIVERGING", "rules.Batch", "rules.Inference",
     "rules.Loss", "rules.NAMED", "rules.Pace", "rules.Rule", "training.Classifier",
     "training.Recipe", "State", "rules.FAMILIES", "training.MEASURES",
+    "Agent", "agents.Alcove", "agents.Chance", "agents.Design", "agents.LearningCurve",
+    "agents.Logistic", "agents.QLearning", "agents.Trial",
 }  # fmt: skip
 # The parts from which experiments are built take arrays and axes as NumPy and matplotlib do.
 PARTS = {
@@ -222,6 +225,8 @@ def valid(folder):
         "datasets.Texts": {"names": ["a", "b", "c"]},
         "datasets.read_texts": {"file": folder / "texts.txt"},
         "models.Preprocessing": {},
+        "Free": {"guess": 0.5, "low": 0.0, "high": 1.0, "spread": 1.0},
+        "agents.GatedNetwork": {"network": featjax.Learner(rules.backprop())},
         "training.last_layer_only": {"kind": optax.sgd},
         "training.Network": {"model": models.MLP(), "variables": {}},
         "training.train_classifier": {
@@ -259,8 +264,8 @@ def test_wrong_arguments_are_named(name, calls, tmp_path, monkeypatch):
     if name == "rules.infer":
         monkeypatch.setattr(library, "load", lambda *_: 1 / 0)
     if name == "compare_learners":
-        monkeypatch.setattr(behaviour, "Networks", lambda *_: None)
-        monkeypatch.setattr(behaviour, "_Fitter", lambda *_: 1 / 0)
+        agents = compare._agents
+        monkeypatch.setattr(compare, "_agents", lambda *x, **more: agents(*x, **more) and 1 / 0)
     if name == "fit":
         monkeypatch.setattr(engine, "execute", lambda *_, **__: 1 / 0)
     function, good = dict(public())[name], calls[name]

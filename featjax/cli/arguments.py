@@ -139,33 +139,51 @@ def add_behaviour(parser: ArgumentParser) -> None:
     add("--out", default="behaviour", metavar="DIR", help="for the tables and the page (behaviour)")
     add = parser.add_argument_group("the columns").add_argument
     columns: dict[str, Any] = {"type": _words, "metavar": "A,B", "default": ()}
-    add("--subject", required=True, help="who answered", **columns)
-    add("--inputs", required=True, help="what describes the stimulus", **columns)
-    add("--target", required=True, metavar="A", help="the feedback; empty where there was none")
+    add("--subject", required=True, help="who answered; or file, or sub of BIDS", **columns)
+    add("--inputs", help="what describes the stimulus, if there is one", **columns)
+    add("--target", metavar="A", help="the answer that was shown as right, whatever was chosen")
+    add("--reward", metavar="A", help="in place of a target, what the chosen option earned")
     add("--response", required=True, metavar="A", help="the answer; empty where it was missed")
     add("--sequence", help="what tells apart a subject's problems, each learned afresh", **columns)
     add("--order", help="what to sort by; or none, if the rows' order is right", **columns)
     add("--categories", type=_words, metavar="A,B", help="inputs whose numbers are names, or none")
     add("--output", metavar="A", help="which of several questions a trial asks")
-    add("--correct", metavar="A", help="the right answer, if the feedback is noisy or absent")
-    add("--kind", help="of the responses: choices, accept, radians, degrees or numbers")
+    add(
+        "--correct",
+        metavar="A",
+        help="the right answer, if the feedback is noisy, absent or a reward",
+    )
+    add = parser.add_argument_group("the responses").add_argument
+    add("--kind", help="choices, accept, radians, degrees or numbers")
+    add(
+        "--choices",
+        type=_words,
+        metavar="A,B",
+        help="all that could be chosen; None is no response",
+    )
+    add("--period", type=float, help="of angles, such as 180 for orientations")
+    add(
+        "--missing", type=_words, metavar="A,B", help="codes for no response, such as -999; or none"
+    )
     add = parser.add_argument_group("the rows", "Each can be repeated.").add_argument
     rows: dict[str, Any] = {"action": "append", "default": [], "metavar": "COLUMN=VALUES"}
-    add("--select", help="those to keep, as in phase=A,B or block=1:16", **rows)
-    add("--feedback", help="those whose target was shown, if not all", **rows)
+    add("--select", help="those to keep, as in phase=A,B or block=1:16; or all", **rows)
+    add("--feedback", help="those that had feedback, if not all", **rows)
     add = parser.add_argument_group("the comparison").add_argument
     add(
         "--learners",
         type=_words,
         metavar="NAMES",
-        help="built-in families (all), or FILE.py:NAME of a Rule, a Learner or a dict of Learners",
+        help="built-in ones (all), or FILE.py:NAME of an Agent, a Rule or a dict of those",
     )
     add("--by", help="the conditions that have a curve each, in the check of fit", **columns)
     add("--along", metavar="A", help="what the curves run along (the trial)")
-    add("--seeds", type=int, default=4, help="networks for each sequence and setting (4)")
     add(
-        "--recovery", type=int, metavar="N", help="studies from each learner (10 for choices, or 4)"
+        "--habit", action="store_true", help="let all learners repeat their responses to a stimulus"
     )
+    add("--draws", type=int, default=256, help="for each subject, in each repeat of the fit (256)")
+    add("--seeds", type=int, default=4, help="repeats of the fit (4)")
+    add("--recovery", type=int, metavar="N", help="studies from each learner (one small one)")
     add("--seed", type=int, default=0, help="for all that is random (0)")
     add("--cache_dir", metavar="DIR", help="where finished work is kept")
     add = parser.add_argument_group("when a file is unclear").add_argument

@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 
 from featjax import rules
+from featjax.agents.catalogue import named_learners
 from featjax.base.checks import InputError
 from featjax.cli import inputs, output
 from featjax.datasets import Task
@@ -19,7 +20,6 @@ from featjax.files import sources
 from featjax.files.learning_curves import read_recordings
 from featjax.files.outputs import Outputs
 from featjax.files.rows import Layout
-from featjax.inference.learners import named_learners
 from featjax.inference.recordings import checked_recordings
 from featjax.plots import style
 from featjax.studies import defaults
@@ -62,7 +62,7 @@ def main(options: Namespace) -> None:
     inference = rules.infer(
         task,
         **_gather(files, task, layout),
-        learners=None if options.learners is None else named_learners(options.learners),
+        learners=None if options.learners is None else named_learners(options.learners, False),
         **settings,
         gamma=options.gamma,
         eta=options.eta,

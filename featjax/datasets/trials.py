@@ -1,10 +1,11 @@
-"""What people were shown, what they answered and what they were told, trial by trial."""
+"""What subjects were shown, what they answered and what they were told, trial by trial."""
 
-import itertools
+import dataclasses
 import re
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 import pandas as pd
@@ -12,24 +13,24 @@ from jaxtyping import Float, Int
 
 from featjax.base import checks
 from featjax.base.checks import InputError
-from featjax.files.rows import Layout
+from featjax.datasets import trial_answers as answers
+from featjax.datasets import trial_patterns as patterns
+from featjax.datasets.trial_answers import KINDS, TURNS, Coding
+from featjax.datasets.trial_order import in_order, matching, numbered, require_filled
+from featjax.files.rows import USUAL, Layout
 from featjax.files.trial_tables import Source, TrialTable, plain, read_trial_table
-from featjax.labelled.names import natural
 
-KINDS = ("choices", "accept", "radians", "degrees", "numbers")
 Columns = str | Sequence[str]
+# The headings that each argument of `read_trials` names.
+Roles = Mapping[str, list[str]]
 
-_MOST_CHOICES, _MOST_INPUTS, _MOST_OUTPUTS = 64, 2_000, 64
-# More whole numbers than this among the targets may be amounts, and are not taken for choices
-# unasked.
-_PLAIN_CHOICES = 12
-_ACCEPTS = {"1": 1, "yes": 1, "y": 1, "accept": 1, "go": 1}
-_ACCEPTS |= {"0": 0, "-1": 0, "no": 0, "n": 0, "reject": 0, "nogo": 0}
-_COUNTER = re.compile(
-    r"(?i)(trial|block|session|run)s?([ _.]?(no|nr|num(ber)?|n|i|idx|index|count))?|index"
-    r"|.*\.this(trial|rep)?n"
-)
+_MOST_INPUTS = 2_000
+_MOST_INPUT_VALUES = 40_000_000
+_MOST_OUTPUTS = 64
 _IDENTIFIER = re.compile(r".*[a-z](ID|Id)|(?i:(.*[ _.])?(id|stim|stimulus|item|image|object|cue))")
+# PsychoPy writes None or [] for a missed response, and jsPsych null.
+_NO_RESPONSE = "None", "null", "[]"
+_ANSWERS = "target", "correct", "response"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,13 +42,17 @@ class Trials:
       kind: of the responses; one of "choices", "accept", "radians", "degrees" and "numbers".
       subjects: their names. `subject` has each trial's place among them.
       starts: each sequence's first trial, and then the number of trials.
-      inputs: a number as it was read, and a category as a one-hot code.
+      inputs: a number as it was read, and a category as a one-hot code. With no stimulus, it is 1.
       input_column: the column, from 0, that each input comes from.
-      input_names: each column's heading. `categorical` says which of them hold categories.
+      stimulus: a number that trials share if their inputs are the same.
       output: which of the questions each trial asks, from 0.
-      target, correct, response: the feedback, the right answer and the subject's answer, or NaN.
-        A choice is its place in `choices`, an angle is in radians, and 1 accepts.
-      response_name: the heading of the responses' column.
+      target, correct, response: the answer that was shown, the right answer and the subject's
+        answer, or NaN. A choice is its place in `choices`, an angle is in radians, and 1 accepts.
+      reward: what each response earned, or NaN. None if the feedback was the target.
+      period: of an angle, in the table's units.
+      roles: the headings that each argument named.
+      categories: the names of those of each input and of the output, by heading.
+      feedback: the rows that had it, as that argument gave them.
     """
 
     table: TrialTable
@@ -57,47 +62,76 @@ class Trials:
     starts: Int[np.ndarray, " sequence_and_end"]
     inputs: Float[np.ndarray, "trial input"]
     input_column: Int[np.ndarray, " input"]
-    input_names: tuple[str, ...]
-    categorical: tuple[bool, ...]
+    stimulus: Int[np.ndarray, " trial"]
     output: Int[np.ndarray, " trial"]
     target: Float[np.ndarray, " trial"]
     correct: Float[np.ndarray, " trial"]
     response: Float[np.ndarray, " trial"]
-    response_name: str
+    reward: Float[np.ndarray, " trial"] | None
     choices: tuple[str, ...]
+    period: float | None
+    roles: Roles
+    categories: Mapping[str, list[str]]
+    feedback: Mapping[str, object]
 
     def __len__(self) -> int:
         return len(self.subject)
+
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(self.roles["inputs"])
+
+    @property
+    def categorical(self) -> tuple[bool, ...]:
+        """Whether each column of inputs holds categories."""
+        return tuple(name in self.categories for name in self.input_names)
+
+    @property
+    def response_name(self) -> str:
+        return self.roles["response"][0]
 
     @property
     def lengths(self) -> Int[np.ndarray, " sequence"]:
         return np.diff(self.starts)
 
     @property
+    def sequence(self) -> Int[np.ndarray, " trial"]:
+        """Each trial's sequence, from 0."""
+        return np.repeat(np.arange(len(self.lengths)), self.lengths)
+
+    @property
     def position(self) -> Int[np.ndarray, " trial"]:
         """Each trial's place in its sequence, from 0."""
         return np.arange(len(self)) - np.repeat(self.starts[:-1], self.lengths)
 
+    @property
+    def series(self) -> Int[np.ndarray, " trial"]:
+        """A number that trials share if they have the same sequence, stimulus and question."""
+        return _numbers_of_rows(np.c_[self.sequence, self.stimulus, self.output])
+
     def __repr__(self) -> str:
-        shortest, longest = self.lengths.min(), self.lengths.max()
+        shortest = self.lengths.min()
+        longest = self.lengths.max()
         span = f"{shortest:,}" if shortest == longest else f"{shortest:,} to {longest:,}"
-        inputs = [
-            f"{name} ({f'{count} categories' if categorical else 'a number'})"
-            for name, categorical, count in zip(
-                self.input_names, self.categorical, np.bincount(self.input_column), strict=True
-            )
-        ]
-        kind = {
-            "choices": f"choices of {checks.listing(self.choices)}",
-            "accept": "accept or reject",
-        }
-        questions = f", to {self.output.max() + 1} questions" * bool(self.output.any())
-        missed, untaught = np.isnan(self.response).sum(), np.isnan(self.target).sum()
+        counts = {name: f"{len(names)} categories" for name, names in self.categories.items()}
+        inputs = [f"{name} ({counts.get(name, 'a number')})" for name in self.input_names]
+        kind = self.kind
+        if self.choices:
+            kind = f"choices of {checks.listing(self.choices)}"
+        if self.period:
+            kind = f"angles with a period of {self.period:.4g}"
+        if self.output.any():
+            kind += f", to {self.output.max() + 1} questions"
+        feedback = f"the answer in {checks.listing(self.roles['target'])}"
+        if self.reward is not None:
+            feedback = f"rewards from {np.nanmin(self.reward):g} to {np.nanmax(self.reward):g}"
+        missed = np.isnan(self.response).sum()
+        untaught = np.isnan(self.target if self.reward is None else self.reward).sum()
         return (
             f"Subjects: {len(self.subjects):,}. Sequences: {len(self.lengths):,}, "
             f"of {span} trials.\n"
-            f"Inputs: {checks.listing(inputs, 8)}.\n"
-            f"Responses: {len(self) - missed:,} ({kind.get(self.kind, self.kind)}{questions}). "
+            f"Inputs: {checks.listing(inputs, 8) or 'none'}. Feedback: {feedback}.\n"
+            f"Responses: {len(self) - missed:,} ({kind}). "
             f"Missed: {missed:,}. Without feedback: {untaught:,}."
         )
 
@@ -106,12 +140,16 @@ def read_trials(
     source: Source,
     *,
     subject: Columns,
-    inputs: Columns,
-    target: str,
+    inputs: Columns = (),
+    target: str | None = None,
+    reward: str | None = None,
     response: str,
     sequence: Columns = (),
     order: Columns | bool = (),
     kind: str | None = None,
+    choices: Sequence[object] | None = None,
+    period: float | None = None,
+    missing: object = None,
     categories: Columns | None = None,
     output: str | None = None,
     correct: str | None = None,
@@ -124,306 +162,388 @@ def read_trials(
 ) -> Trials:
     """Reads a table with a row for each trial, and prints what it read.
 
-    A trial without a response is learned from, but not scored. One without a target is scored, but
-    not learned from. A row with neither is left out.
+    A trial without a response is learned from, but not scored. One without a target or a reward is
+    scored, but not learned from. A row with neither is left out.
 
     Args:
       source: a .csv, .tsv, .txt or .xlsx file, or a gzipped text file; a list, a folder or a
-        pattern of them; or a DataFrame.
-      subject: the column, or columns, that say who answered.
-      inputs: the columns that describe the stimulus. Text is taken for categories.
-      target: the feedback that followed the response.
+        pattern of them; a BIDS dataset; or a DataFrame.
+      subject: the column, or columns, that say who answered. "file" is each file's name, and "sub",
+        "ses" and "run" are the parts of a BIDS name.
+      inputs: the columns that describe the stimulus, if there is one. Text is taken for categories.
+      target: the answer that was shown as right after the response, whatever the response was.
+      reward: in place of `target`, what the chosen option earned. The others' rewards were unseen.
       response: the subject's answer.
       sequence: the columns that tell apart a subject's problems, each of which is learned afresh.
       order: the columns by which to sort a sequence. By default the rows' order is used, unless it
         is in doubt; False says that it is right.
-      kind: "choices" among the targets; "accept", where the target is the reward for accepting;
-        "radians" or "degrees"; or "numbers". Only choices are recognised without it.
+      kind: "choices"; "accept", where the target is the reward for accepting; "radians" or
+        "degrees"; or "numbers". Only choices are recognised without it.
+      choices: all that could be chosen, if some are never a target. With None among them, an empty
+        cell is the choice of not responding.
+      period: of angles, in the table's units, such as 180 for orientations.
+      missing: the values that stand for no response or no feedback, such as "-" or -999. Empty says
+        that none does.
       categories: the inputs whose numbers name categories. Empty says that none does.
       output: the column that says which of several questions a trial asks.
-      correct: the right answer, if the feedback is noisy or left out on some trials.
+      correct: the right answer, if the feedback is noisy, absent or a reward. No learner sees it.
       select: the rows to keep, as in `{"included": 1, "phase": ["A", "B"]}`. The others are not
-        learned from.
-      feedback: likewise, the rows whose target was shown, if the table has one on other rows too.
+        learned from. Empty says that every row is a trial.
+      feedback: likewise, the rows that had feedback, if the table has some on other rows too.
       separator, encoding, sheet: of the files, if those are unclear.
       quiet: whether to print nothing.
     """
-    roles: dict[str, object] = {"subject": subject, "inputs": inputs, "sequence": sequence}
-    roles["order"] = () if order is False else order
-    roles["categories"] = () if categories is None else categories
-    named = {option: checks.several(x) for option, x in roles.items()}
-    single = {"target": target, "response": response, "output": output, "correct": correct}
-    named |= {option: [x] * (x is not None) for option, x in single.items()}
-    for option, rows in {"select": select, "feedback": feedback}.items():
-        named[option] = list(
-            checks.instance(option, rows, Mapping | None, "a dict by column") or {}
-        )
-    for option in "subject", "inputs", "target", "response":
-        if not named[option]:
-            raise InputError(f"{option} must name a column.")
-    headings = [checks.instance(k, x, str, "a column's heading") for k in named for x in named[k]]
-    layout = Layout(separator=separator, encoding=encoding, sheet=sheet)
-    table = read_trial_table(source, headings, layout)
-    named = {option: [table.heading(option, x) for x in own] for option, own in named.items()}
-    _require_separate_roles(named)
-    (target,), (response,), rows_read = named["target"], named["response"], len(table)
-
-    table = table.take(_matching(table, "select", select or {}))
-    table = table.take(table.filled(target) | table.filled(response))
-    if not table.filled(response).any():
-        raise InputError(f"No row has a response in the column {response!r}.")
-    table, subjects, subject_of, starts = _in_order(table, named, as_it_is=order is False)
-    kind = _kind(table, target) if kind is None else checks.choice("kind", kind, KINDS)
-    choices, answers, responses = _answers(table, kind, [target, *named["correct"]], response)
-    taught = np.where(_matching(table, "feedback", feedback or {}), answers[0], np.nan)
-    if np.isnan(taught).all():
-        raise InputError(f"No trial has feedback in the column {target!r}.")
-    codes, categorical = _inputs(table, named["inputs"], named["categories"], categories is None)
-    shown = np.hstack(codes)
-    asked = numbered(table, named["output"])[0]
-    if asked.max() >= _MOST_OUTPUTS:
-        raise InputError(
-            f"output names {asked.max() + 1:,} questions. The limit is {_MOST_OUTPUTS}."
-        )
-    trials = Trials(
-        table=table,
-        kind=kind,
-        subjects=subjects,
-        subject=subject_of,
-        starts=starts,
-        inputs=shown,
-        input_column=np.repeat(np.arange(len(codes)), [x.shape[1] for x in codes]),
-        input_names=tuple(named["inputs"]),
-        categorical=categorical,
-        output=asked,
-        target=taught,
-        correct=_right_answers(answers, starts, shown, asked),
-        response=responses,
-        response_name=response,
-        choices=choices,
+    roles = _roles(
+        subject=subject,
+        inputs=inputs,
+        sequence=sequence,
+        order=None if order is False else order,
+        categories=categories,
+        target=target,
+        reward=reward,
+        response=response,
+        output=output,
+        correct=correct,
+        select=list(checks.instance("select", select, Mapping | None, "a dict by column") or ()),
+        feedback=list(
+            checks.instance("feedback", feedback, Mapping | None, "a dict by column") or ()
+        ),
     )
-    if not checks.flag("quiet", quiet):
+    kind = _stated_kind(kind, choices, period, rewarded=reward is not None)
+    names = () if choices is None else answers.listed_choices(choices)
+    for code in checks.several(missing):
+        checks.instance("missing", code, str | Real | None, "texts or numbers")
+    checks.flag("quiet", quiet)
+    table = _table(source, roles, Layout(separator=separator, encoding=encoding, sheet=sheet))
+    roles = {option: [table.heading(option, x) for x in named] for option, named in roles.items()}
+    _require_separate_roles(roles)
+    rows_read = len(table)
+
+    table = table.take(matching(table, "select", select or {}))
+    table = _trial_rows(table, roles, names, missing, of_choices=kind in (None, "choices"))
+    table, subjects, subject_of, starts = in_order(table, roles, as_it_is=order is False)
+    levels = _categories(table, roles, unsaid=categories is None)
+    coding = _coding(table, roles, kind, names, period, no_codes=not checks.several(missing))
+    trials = _coded(table, roles, coding, levels, feedback or {}, subjects, subject_of, starts)
+    taught = trials.target if trials.reward is None else trials.reward
+    if np.isnan(taught).all():
+        heading = (roles["target"] or roles["reward"])[0]
+        raise InputError(f"No trial has feedback in the column {heading!r}.")
+    if select is None:
+        patterns.require_one_row_a_trial(
+            table, subject_of, trials.stimulus, taught, trials.response
+        )
+    _require_plain_answers(
+        trials, kind_unsaid=kind is None, listed=bool(names) or missing is not None
+    )
+    if not quiet:
         print(f"Read {len(trials):,} trials from {rows_read:,} rows. {trials}", file=sys.stderr)
     return trials
 
 
-def _require_separate_roles(named: Mapping[str, list[str]]) -> None:
-    checks.distinct("inputs", named["inputs"])
-    (response,) = named["response"]
-    for option in "inputs", "target", "correct", "output", "subject", "sequence", "order":
-        if response in named[option]:
+def read_design(source: Source, like: Trials, payoffs: Sequence[str]) -> Trials:
+    """Reads trials that nobody has answered yet, by the columns and the codes of a study.
+
+    Its rows are in order. The columns of subjects and of sequences may be left out.
+    """
+    roles = dict(like.roles) | {"response": [], "reward": [], "order": [], "payoffs": list(payoffs)}
+    needed = [*roles["inputs"], *roles["target"], *roles["output"], *like.feedback, *payoffs]
+    table = read_trial_table(source, needed, USUAL)
+    if not len(table):
+        raise InputError("design has no rows.")
+    present = {heading.casefold() for heading in table.cells}
+    for option in "subject", "sequence", "correct", "select":
+        roles[option] = [heading for heading in roles[option] if heading.casefold() in present]
+    roles = {option: [table.heading(option, x) for x in named] for option, named in roles.items()}
+    table = _with_blanks(table, roles, like.choices, ())
+    table, subjects, subject, starts = in_order(table, roles, as_it_is=True)
+    levels = {table.heading("inputs", heading): names for heading, names in like.categories.items()}
+    coding = Coding(like.kind, like.choices, like.period)
+    trials = _coded(table, roles, coding, levels, like.feedback, subjects, subject, starts)
+    return dataclasses.replace(trials, reward=None if like.reward is None else trials.response)
+
+
+def _roles(**given: object) -> Roles:
+    roles = {option: [] if x is None else checks.several(x) for option, x in given.items()}
+    for option, headings in roles.items():
+        single = option in (*_ANSWERS, "reward", "output") and given[option] is not None
+        for heading in [given[option]] if single else headings:
+            checks.instance(option, heading, str, "a column's heading")
+    for option in "subject", "response":
+        if not roles[option]:
+            raise InputError(f"{option} must name a column.")
+    if bool(roles["target"]) == bool(roles["reward"]):
+        raise InputError(
+            "Name one column as either target or reward. A target is the right answer, whatever "
+            "was chosen. A reward is what the chosen option earned."
+        )
+    return roles
+
+
+def _stated_kind(kind: str | None, choices: object, period: object, rewarded: bool) -> str | None:
+    if kind is not None:
+        checks.choice("kind", kind, KINDS)
+    elif period is not None:
+        kind = "degrees"
+    if period is not None and kind not in TURNS:
+        raise InputError(f"period is for angles, but kind is {kind!r}.")
+    if (rewarded or choices is not None) and kind not in (None, "choices"):
+        option = "reward" if rewarded else "choices"
+        raise InputError(f"With {option}, a response is a choice. Leave out kind and period.")
+    return "choices" if rewarded else kind
+
+
+def _table(source: Source, roles: Roles, layout: Layout) -> TrialTable:
+    try:
+        return read_trial_table(source, [x for named in roles.values() for x in named], layout)
+    except InputError as error:
+        if not any(f"for trials, {heading!r}" in str(error) for heading in roles["subject"]):
+            raise
+        raise InputError(
+            f"{error} If each file is one subject's, give subject='file', or 'sub' for BIDS names."
+        ) from None
+
+
+def _require_separate_roles(roles: Roles) -> None:
+    checks.distinct("inputs", roles["inputs"])
+    (response,) = roles["response"]
+    for option in "inputs", "target", "reward", "correct", "output", "subject", "sequence", "order":
+        if response in roles[option]:
             raise InputError(
                 f"{response!r} is both the response and in {option}, so it would predict itself."
             )
-    if stray := set(named["categories"]) - set(named["inputs"]):
+    for option in "inputs", "output":
+        if shown := set(roles[option]) & set(roles["reward"]):
+            raise InputError(
+                f"{shown.pop()!r} is in {option}, but is the reward, which follows the response. "
+                "Leave it out."
+            )
+    if stray := set(roles["categories"]) - set(roles["inputs"]):
         raise InputError(f"categories names {stray.pop()!r}, which is not among the inputs.")
 
 
-def _matching(table: TrialTable, option: str, wanted: Mapping[str, object]) -> np.ndarray:
-    """Which rows have one of the wanted values in each of these columns."""
-    kept = np.ones(len(table), bool)
-    for given, values in wanted.items():
-        heading = table.heading(option, given)
-        cells, listed = table.texts(heading), [plain(str(x)) for x in checks.several(values)]
-        present = sorted(set(cells), key=natural)
-        if not isinstance(values, range):
-            for value in listed:
-                checks.choice(f"value of {heading!r}, for {option},", value, present)
-        kept &= pd.Index(cells).isin(listed)
-    if not kept.any():
-        raise InputError(
-            f"No row has all that {option} asks for." if wanted else "There are no rows."
-        )
-    return kept
+def _with_blanks(
+    table: TrialTable, roles: Roles, choices: Sequence[str], missing: object
+) -> TrialTable:
+    """Empties the cells that stand for nothing. If None is a choice, an empty answer is that."""
+    table = table.replaced(table.cells, lambda text: "" if text in _NO_RESPONSE else text)
+    answered = [heading for option in _ANSWERS for heading in roles[option]]
+    if "none" in choices:
+        table = table.replaced(answered, lambda text: text or "none")
+    codes = {plain(str(code)) for code in checks.several(() if missing is None else missing)}
+    return table.replaced([*answered, *roles["reward"]], lambda x: "" if plain(x) in codes else x)
 
 
-def _require_filled(table: TrialTable, heading: str) -> None:
-    if not (filled := table.filled(heading)).all():
-        raise InputError(
-            f"{table.place(int(filled.argmin()), heading)} is empty, but the row has a target or a "
-            "response. Fill it in, or leave such rows out with select."
-        )
+def _trial_rows(
+    raw: TrialTable, roles: Roles, choices: Sequence[str], missing: object, of_choices: bool
+) -> TrialTable:
+    """The rows that have a response or a target."""
+    table = _with_blanks(raw, roles, choices, missing)
+    (response,) = roles["response"]
+    (feedback,) = roles["target"] or roles["reward"]
+    answered = table.filled(response)
+    taught = table.filled(feedback)
+    # Rows of instructions have no stimulus. Without inputs, they have no feedback.
+    shown = np.any([table.filled(heading) for heading in roles["inputs"] or [feedback]], axis=0)
+    if "none" in choices:
+        return table.take(shown & (answered | taught))
+    if not answered.any():
+        raise InputError(f"No row has a response in the column {response!r}.")
+    if roles["reward"]:
+        if missing is None and len(set(table.texts(feedback)[taught & ~answered])) > 1:
+            row = int(np.argmax(taught & ~answered))
+            raise InputError(
+                f"Rewards differ between rows with no response, such as {table.place(row)}. If not "
+                "responding is a choice, list the choices with None among them. If the table has a "
+                "row for each screen, use select. To leave such rows out, give missing='None'."
+            )
+        return table.take(answered)
+    blank = ~answered & ~taught
+    if missing is None and of_choices:
+        written = blank & shown & raw.filled(feedback)
+        if written.any():
+            patterns.refuse_none(table, int(written.argmax()), feedback)
+        patterns.require_no_withheld_answers(table, roles["inputs"], blank, taught, feedback)
+    return table.take(~blank)
 
 
-def numbered(table: TrialTable, headings: Sequence[str]) -> tuple[np.ndarray, list[str]]:
-    """The place of each row among the combinations of these columns' values, and their names.
-
-    They are sorted by name, so that no result depends on the order of the file.
-    """
-    for heading in headings:
-        _require_filled(table, heading)
-    if not headings:
-        return np.zeros(len(table), int), [""]
-    codes, keys = pd.MultiIndex.from_arrays([table.names(x) for x in headings]).factorize()
-    ranked = sorted(range(len(keys)), key=lambda i: (list(map(natural, keys[i])), keys[i]))
-    return np.argsort(ranked)[codes], ["/".join(keys[i]) for i in ranked]
-
-
-def _in_order(
-    table: TrialTable, named: Mapping[str, list[str]], as_it_is: bool
-) -> tuple[TrialTable, tuple[str, ...], np.ndarray, np.ndarray]:
-    """The sorted table, the subjects, each trial's subject, and the sequences' starts."""
-    subject, subjects = numbered(table, named["subject"])
-    checks.distinct("The list of subjects", subjects)
-    sequence = numbered(table, named["subject"] + named["sequence"])[0]
-    for heading in named["order"]:
-        _require_filled(table, heading)
-    keys = [table.numbers(heading) for heading in named["order"]]
-    rows = np.lexsort([*keys[::-1], sequence])
-    table, follows = table.take(rows), np.diff(sequence[rows]) == 0
-    if keys and (tied := follows & ~np.diff(np.array(keys)[:, rows]).any(axis=0)).any():
-        first, second = (table.place(int(tied.argmax()) + i) for i in (0, 1))
-        raise InputError(
-            f"The order is unclear: {first} and {second} are of one sequence, and have the same "
-            f"{' and '.join(named['order'])}. Name a further column in order, sequence or subject."
-        )
-    if not keys and not as_it_is:
-        roles = {x for option in ("subject", "sequence", "inputs", "output") for x in named[option]}
-        counters = [x for x in table.cells if _COUNTER.fullmatch(x) and x not in roles]
-        _require_clear_order(table, counters, follows, np.diff(rows) > 1)
-    starts = np.flatnonzero(np.r_[True, ~follows, True])
-    return table, tuple(subjects), subject[rows], starts
-
-
-def _require_clear_order(
-    table: TrialTable, counters: list[str], follows: np.ndarray, apart: np.ndarray
-) -> None:
-    """Refuses rows whose counters go back, or that lie apart with no counter to join them.
-
-    A counter may start again when another advances, as trials do within blocks. `follows` and
-    `apart` say, of each row after the first, whether it continues a sequence, and from afar.
-    """
-    numeric = [x for x in counters if table.share_of_numbers(x) == 1]
-    steps, undecided = {x: np.diff(table.numbers(x)) for x in numeric}, follows
-    while rising := [x for x, step in steps.items() if not (step[undecided] < 0).any()]:
-        undecided = undecided & ~(steps.pop(rising[0]) > 0)
-    if steps:
-        heading, step = next(iter(steps.items()))
-        row, reason = (undecided & (step < 0)).argmax(), f"{heading!r} goes back"
-    elif (undecided & apart).any():
-        row, reason = (undecided & apart).argmax(), "a subject's rows go on after another's"
-    else:
-        return
-    raise InputError(
-        f"The order is unclear: {reason} at {table.place(int(row) + 1)}. If a new problem or "
-        "person begins there, name its column in sequence or subject. Otherwise name the columns "
-        "to sort by in order, or give order=False (--order=none) if the rows are in order."
-    )
-
-
-def _kind(table: TrialTable, target: str) -> str:
-    if table.share_of_numbers(target) < 0.5:
-        return "choices"
-    values = np.unique(table.numbers(target)[table.filled(target)])
-    if len(values) <= _PLAIN_CHOICES and not (values % 1).any():
-        return "choices"
-    raise InputError(
-        f"The targets in {target!r} are {len(values):,} different numbers. Say what they are with "
-        f"kind, one of: {', '.join(KINDS)}."
-    )
-
-
-def _answers(
-    table: TrialTable, kind: str, targets: list[str], response: str
-) -> tuple[tuple[str, ...], list[np.ndarray], np.ndarray]:
-    """The names of any choices, and as numbers the columns of targets and that of the responses."""
+def _coding(
+    table: TrialTable,
+    roles: Roles,
+    kind: str | None,
+    choices: tuple[str, ...],
+    period: float | None,
+    no_codes: bool,
+) -> Coding:
+    """`no_codes` says that the user has ruled out a code for a missed response."""
+    naming = roles["target"] or roles["response"]
+    kind = kind or ("choices" if choices else answers.kind_of(table, naming[0]))
+    numeric = {"choices": roles["reward"], "accept": roles["target"]}
+    for heading in numeric.get(kind, [x for option in _ANSWERS for x in roles[option]]):
+        if not no_codes:
+            answers.require_no_codes(table, heading)
     if kind == "choices":
-        return _choices(table, targets, response)
-    values = [table.numbers(heading) for heading in targets]
-    if len(np.unique(values[0][table.filled(targets[0])])) == 1:
+        # A right answer that was never shown or chosen is a choice too. A 0 or 1 may be accuracy.
+        right = [x for x in roles["correct"] if not set(table.texts(x)) <= {"0", "1", "-1", ""}]
+        return Coding(kind, choices or answers.choices_in(table, [*naming, *right], no_codes))
+    if len(set(table.texts(naming[0])) - {""}) == 1:
         raise InputError(
-            f"Every target in {targets[0]!r} is the same, so there is nothing to learn."
+            f"Every target in {naming[0]!r} is the same, so there is nothing to learn."
         )
-    if kind == "accept":
-        advice = "which neither accepts nor rejects. Write 1 or yes, and 0 or no."
-        return ("reject", "accept"), values, _coded(table, response, _ACCEPTS, advice)
-    values.append(table.numbers(response))
-    for heading, own in zip([*targets, response], values, strict=True):
-        largest = np.abs(np.nan_to_num(own)).max()
-        if (kind == "radians" and largest > 4 * np.pi) or (
-            kind == "degrees" and largest <= 2 * np.pi
+    if kind in TURNS:
+        angles = [heading for option in _ANSWERS for heading in roles[option]]
+        return Coding(kind, period=answers.period_of(table, kind, angles, period))
+    return Coding(kind, ("reject", "accept") if kind == "accept" else ())
+
+
+def _categories(table: TrialTable, roles: Roles, unsaid: bool) -> dict[str, list[str]]:
+    """The names of the categories in each column that has them. It refuses too many."""
+    levels = {}
+    width = 0
+    for heading in roles["inputs"]:
+        require_filled(table, heading)
+        if (
+            heading in roles["categories"] + roles["output"]
+            or table.share_of_numbers(heading) < 0.5
         ):
-            raise InputError(
-                f"The largest angle in {heading!r} is {largest:.4g}, which is unlike {kind}. All "
-                "columns need the same unit, and a missed response must be empty."
-            )
-    values = [np.radians(own) if kind == "degrees" else own for own in values]
-    return (), values[:-1], values[-1]
-
-
-def _coded(table: TrialTable, heading: str, codes: Mapping[str, int], advice: str) -> np.ndarray:
-    values = pd.Series(table.texts(heading)).map(codes).to_numpy(float)
-    if (unknown := np.isnan(values) & table.filled(heading)).any():
-        row = int(unknown.argmax())
-        raise InputError(
-            f"{table.place(row, heading)} holds {table.cells[heading].iloc[row][:40]!r}, {advice}"
-        )
-    return values
-
-
-def _choices(
-    table: TrialTable, targets: list[str], response: str
-) -> tuple[tuple[str, ...], list[np.ndarray], np.ndarray]:
-    names = sorted({x for heading in targets for x in table.texts(heading)} - {""}, key=natural)
-    if not 2 <= len(names) <= _MOST_CHOICES:
-        raise InputError(
-            f"Choices need 2 to {_MOST_CHOICES} different targets, but {targets[0]!r} has "
-            f"{len(names):,}."
-        )
-    codes = {name: i for i, name in enumerate(names)}
-    accept = "If the target is the reward for accepting, give kind='accept'."
-    advice = (
-        f"which is no target ({checks.listing(names)}). Write the responses as the targets are "
-        f"written, and leave a missed one empty. {accept}"
-    )
-    *answers, responses = (_coded(table, x, codes, advice) for x in [*targets, response])
-    for name, code in codes.items():
-        if np.sum(answers[0] == code) >= 50 and not np.any(responses == code):
-            raise InputError(
-                f"The target {name!r} is common, but is never the response. Write the responses as "
-                f"the targets are written. {accept}"
-            )
-    return tuple(names), answers, responses
-
-
-def _inputs(
-    table: TrialTable, headings: list[str], categories: list[str], unsaid: bool
-) -> tuple[list[np.ndarray], tuple[bool, ...]]:
-    """Each column as (trial, input), and whether it holds categories."""
-    codes, categorical = list[np.ndarray](), list[bool]()
-    for heading in headings:
-        _require_filled(table, heading)
-        categorical.append(heading in categories or table.share_of_numbers(heading) < 0.5)
-        if categorical[-1]:
-            places, names = numbered(table, [heading])
-            if sum(x.shape[1] for x in codes) + len(names) > _MOST_INPUTS:
+            levels[heading] = numbered(table, [heading])[1]
+        elif unsaid and _IDENTIFIER.fullmatch(heading):
+            values = table.numbers(heading)
+            if not (values % 1).any() and len(np.unique(values)) > 2:
                 raise InputError(
-                    f"{heading!r} has {len(names):,} categories, which take an input each. The "
-                    f"limit is {_MOST_INPUTS:,} inputs. Describe the stimuli by their features."
+                    f"The numbers in {heading!r} may name stimuli, or measure them. Give "
+                    f"categories={heading!r} if they are names, and otherwise categories=() "
+                    "(--categories=none)."
                 )
-            codes.append(np.eye(len(names), dtype=np.float32)[places])
-            continue
-        values = table.numbers(heading)
-        whole = not (values % 1).any() and len(np.unique(values)) > 2
-        if unsaid and whole and _IDENTIFIER.fullmatch(heading):
+        width += len(levels.get(heading, [heading]))
+        if width > _MOST_INPUTS or width * len(table) > _MOST_INPUT_VALUES:
             raise InputError(
-                f"The numbers in {heading!r} may name stimuli, or measure them. Give "
-                f"categories={heading!r} if they are names, and otherwise categories=() "
-                "(--categories=none)."
+                f"With {heading!r}, {len(table):,} trials have {width:,} inputs, one for each "
+                f"number or category. The limits are {_MOST_INPUTS:,} inputs, and "
+                f"{_MOST_INPUT_VALUES:,} in all trials. Describe the stimuli by their features, or "
+                "select fewer subjects."
             )
-        codes.append(values[:, None])
-    return codes, tuple(categorical)
+    for heading in roles["output"]:
+        if len(questions := numbered(table, [heading])[1]) > _MOST_OUTPUTS:
+            raise InputError(
+                f"output names {len(questions):,} questions. The limit is {_MOST_OUTPUTS}."
+            )
+        levels[heading] = questions
+    return levels
 
 
-def _right_answers(
-    answers: list[np.ndarray], starts: np.ndarray, inputs: np.ndarray, output: np.ndarray
-) -> np.ndarray:
-    """The column of right answers, or else the target; or else the sequence's last one for that
-    stimulus and question."""
-    known = np.where(np.isnan(answers[-1]), answers[0], answers[-1])
-    for start, stop in itertools.pairwise(starts):
-        if np.isnan(known[start:stop]).any():
-            shown = np.c_[inputs[start:stop], output[start:stop]]
-            stimulus = np.unique(shown, axis=0, return_inverse=True)[1].ravel()
-            known[start:stop] = pd.Series(known[start:stop]).groupby(stimulus).ffill()
-    return known
+def _places(table: TrialTable, heading: str, names: Sequence[str]) -> np.ndarray:
+    require_filled(table, heading)
+    places = pd.Index(names).get_indexer(table.names(heading))
+    if (places < 0).any():
+        row = int(places.argmin())
+        raise InputError(
+            f"{table.place(row, heading)} holds {table.names(heading)[row]!r}, which the study "
+            f"never had. It had {checks.listing(names)}."
+        )
+    return places
+
+
+def _numbers_of_rows(values: np.ndarray) -> np.ndarray:
+    """A number for each row, which equal rows share. They rise with the rows' values."""
+    return pd.DataFrame(values).groupby(list(range(values.shape[1]))).ngroup().to_numpy()
+
+
+def _coded(
+    table: TrialTable,
+    roles: Roles,
+    coding: Coding,
+    levels: Mapping[str, list[str]],
+    feedback: Mapping[str, object],
+    subjects: tuple[str, ...],
+    subject: np.ndarray,
+    starts: np.ndarray,
+) -> Trials:
+    columns = []
+    codes = []
+    for heading in roles["inputs"]:
+        require_filled(table, heading)
+        if heading in levels:
+            columns.append(_places(table, heading, levels[heading]))
+            codes.append(np.eye(len(levels[heading]), dtype=np.float32)[columns[-1]])
+        else:
+            columns.append(table.numbers(heading))
+            codes.append(columns[-1][:, None])
+    if not codes:
+        columns = [np.ones(len(table))]
+        codes = [columns[0][:, None]]
+    output = np.zeros(len(table), int)
+    for heading in roles["output"]:
+        output = _places(table, heading, levels[heading])
+
+    blank = np.full(len(table), np.nan)
+    shown = matching(table, "feedback", feedback)
+    target = coding.targets(table, *roles["target"]) if roles["target"] else blank
+    trials = Trials(
+        table=table,
+        kind=coding.kind,
+        subjects=subjects,
+        subject=subject,
+        starts=starts,
+        inputs=np.hstack(codes),
+        input_column=np.repeat(np.arange(len(codes)), [code.shape[1] for code in codes]),
+        stimulus=_numbers_of_rows(np.column_stack(columns)),
+        output=output,
+        target=np.where(shown, target, np.nan),
+        correct=target,
+        response=coding.responses(table, *roles["response"]) if roles["response"] else blank,
+        reward=np.where(shown, table.numbers(*roles["reward"]), np.nan)
+        if roles["reward"]
+        else None,
+        choices=coding.choices,
+        period=coding.period,
+        roles=roles,
+        categories=levels,
+        feedback=feedback,
+    )
+    right = target
+    for heading in roles["correct"]:
+        _require_right_answers(trials, coding, heading)
+        right = np.where(table.filled(heading), coding.targets(table, heading), target)
+    if trials.reward is None:
+        # On a trial without one, the right answer is the last one for that stimulus and question.
+        right = pd.Series(right).groupby(trials.series).ffill().to_numpy()
+    return dataclasses.replace(trials, correct=right)
+
+
+def _require_right_answers(trials: Trials, coding: Coding, heading: str) -> None:
+    """Refuses a column of accuracy in the place of the right answers."""
+    table = trials.table
+    if not trials.choices or np.isnan(trials.response).all():
+        return
+    codes = {name: i for i, name in enumerate(trials.choices)}
+    if coding.kind == "accept":
+        codes = {"1": 1, "0": 0, "-1": 0}
+    as_answer = pd.Series(table.texts(heading)).map(codes).to_numpy(float)
+    if trials.reward is None:
+        shown = trials.correct
+        if coding.kind == "accept":
+            shown = np.where(np.abs(shown) > 0, shown > 0, np.nan)
+        right = np.where(np.isnan(shown + trials.response), np.nan, shown == trials.response)
+        agrees = as_answer == shown
+    else:
+        paid = trials.reward > (np.nanmin(trials.reward) + np.nanmax(trials.reward)) / 2
+        right = np.where(np.isnan(trials.reward), np.nan, paid)
+        agrees = (as_answer == trials.response) == paid
+    patterns.require_no_accuracy(table, heading, right, agrees)
+
+
+def _require_plain_answers(trials: Trials, kind_unsaid: bool, listed: bool) -> None:
+    """`listed` says that the user has named the choices, or what is missing."""
+    if trials.kind == "numbers":
+        answers.require_one_scale(trials.target, trials.response)
+    if trials.kind != "choices":
+        return
+    if trials.reward is not None:
+        if not listed:
+            answers.require_earning_choices(trials.choices, trials.response, trials.reward)
+        return
+    answers.require_chosen_targets(trials.choices, trials.target, trials.response)
+    if kind_unsaid and trials.choices in (("0", "1"), ("-1", "1")):
+        (heading,) = trials.roles["target"]
+        patterns.require_no_reward_as_target(heading, trials.series, trials.target, trials.response)

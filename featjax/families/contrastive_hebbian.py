@@ -199,9 +199,12 @@ class ContrastiveHebbian(Rule):
 
         def term(layer: Layer, pre: Array, post: Array) -> Layer:
             def change(_: Array, w: Array, correlation: Array) -> Array:
-                oja = correlation - jnp.sum(post.reshape(-1, w.shape[-1]) ** 2, axis=0) * w
-                normalised = correlation / (1 + jnp.sum(w.reshape(-1, w.shape[-1]) ** 2, axis=0))
-                return self.eta * jnp.where(self.eta > 0, oja, normalised)
+                activity = jnp.sum(post.reshape(-1, w.shape[-1]) ** 2, axis=0)
+                norm = jnp.sum(w.reshape(-1, w.shape[-1]) ** 2, axis=0)
+                # Choosing between the rules once for each unit is cheaper than for each weight.
+                gain = self.eta * jnp.where(self.eta > 0, 1, 1 / (1 + norm))
+                decay = self.eta * jnp.where(self.eta > 0, activity, 0)
+                return gain * correlation - decay * w
 
             correlation = jax.grad(lambda layer: jnp.sum(post * layer.drive(pre)))(layer)
             return jax.tree.map(jnp.zeros_like, layer).map_kernels(change, layer, correlation)

@@ -31,6 +31,8 @@ _SEPARATORS = {"tab": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 _ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1251"]
 _LARGE_BYTES = 8_000_000
 _SAMPLE_ROWS = 40
+# jsPsych saves whole pages and drawings in a cell.
+_LONGEST_CELL = 2**27
 # Room for titles, a header and columns of names, until the table itself is found.
 _MARGIN = 100
 _NUMBER = re.compile(r"[+\-−]?([0-9]+[.,]?[0-9]*|[.,][0-9]+)([eE][+\-−]?[0-9]+)?|(?i:true|false)")
@@ -119,6 +121,7 @@ def read_rows(
     """
     if path.suffix.lower() == ".xlsx":
         return _sheet_rows(path, limit, layout, first, suits), ""
+    csv.field_size_limit(_LONGEST_CELL)
     choices = layout.separator or (_DELIMITERS if spaces else _DELIMITERS.replace(" ", ""))
     try:
         text = _text(path, _content(path, limit, choices), layout.encoding)

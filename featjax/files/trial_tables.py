@@ -16,13 +16,16 @@ from featjax.files import rows, sources, tables
 from featjax.files.limits import Limit, readable
 from featjax.files.long_form import read_headed
 from featjax.files.rows import Layout, Row, is_number
-from featjax.labelled.names import tidy
+from featjax.labelled.names import natural, tidy
 
 Source: TypeAlias = str | os.PathLike[str] | Sequence[str | os.PathLike[str]] | pd.DataFrame
 
 _LIMIT = Limit(rows=2_000_000, columns=2_000, values=40_000_000)
-# PsychoPy writes None or [] for a missed response, and jsPsych null.
-_MISSING = tables.MISSING | {"None", "null", "[]"}
+_ENDINGS = (*rows.ENDINGS, ".gz")
+# Files that may hold a subject's trials, and so are never passed over in silence.
+_UNREAD_TABLES = ".xls", ".ods", ".mat", ".sav", ".dta", ".rds", ".parquet", ".dat", ".psydat"
+# A BIDS file's name is made of pairs such as sub-01.
+_ENTITY = re.compile(r"(?:^|_)(sub|ses|task|acq|run)-([A-Za-z0-9]+)(?=[_.])")
 
 
 def plain(text: str) -> str:
@@ -42,6 +45,12 @@ class TrialTable:
 
     def take(self, chosen: np.ndarray) -> "TrialTable":
         return TrialTable(self.cells.iloc[chosen], self.delimiter)
+
+    def replaced(self, headings: Iterable[str], change: Callable[[str], str]) -> "TrialTable":
+        """A copy in which `change` has rewritten each text of these columns."""
+        changed = {name: pd.Categorical(self.texts(name, change)) for name in headings}
+        cells = pd.DataFrame({**self.cells, **changed}, index=self.cells.index)
+        return TrialTable(cells, self.delimiter)
 
     def heading(self, option: str, given: object) -> str:
         """The column that the user means, in any letter case."""
@@ -93,31 +102,66 @@ class TrialTable:
 
 def files_of(source: Source) -> list[Path]:
     given = [source] if isinstance(source, os.PathLike) else checks.several(source)
-    names = [file for each in given for file in sources.expand(str(checks.path("source", each)))]
+    names = [file for each in given for file in _files_in(checks.path("source", each))]
     if not names:
         raise InputError("source names no file.")
     checks.distinct("The list of files", [str(Path(name).resolve()) for name in names])
-    return [readable(name, (*rows.ENDINGS, ".gz"), _LIMIT) for name in names]
+    return [readable(name, _ENDINGS, _LIMIT) for name in names]
+
+
+def _files_in(source: Path) -> list[str]:
+    """A folder's tables, without the scripts and logs beside them; or a BIDS dataset's events."""
+    if not source.is_dir():
+        return sources.expand(str(source))
+    for ending in "events", "beh":
+        if events := [str(path) for path in source.glob(f"sub-*/**/sub-*_{ending}.tsv")]:
+            return sorted(events, key=natural)
+    paths = list(map(Path, sources.expand(str(source))))
+    stems = {path.stem for path in paths if path.suffix.lower() in _ENDINGS}
+    return [
+        str(path)
+        for path in paths
+        if path.suffix.lower() in _ENDINGS
+        or (path.suffix.lower() in _UNREAD_TABLES and path.stem not in stems)
+    ]
+
+
+def _named_columns(paths: Sequence[Path]) -> list[dict[str, str]]:
+    """What each file's name says: `file`, which tells it from the others, and any BIDS entities."""
+    root = os.path.commonpath([path.absolute().parent for path in paths])
+    names = (path.absolute().relative_to(root).as_posix().removesuffix(".gz") for path in paths)
+    return [
+        {"file": name.rpartition(".")[0] or name, **dict(_ENTITY.findall(path.name))}
+        for path, name in zip(paths, names, strict=True)
+    ]
 
 
 def read_trial_table(source: Source, headings: Sequence[str], layout: Layout) -> TrialTable:
-    """Every file must have these `headings`. Its other columns are kept too."""
+    """Every file must have these `headings`, or say them in its name. All columns are kept."""
     if isinstance(source, pd.DataFrame):
         source = source.reset_index(
             [name for name in source.index.names if name not in (None, *source)]
         )
         checks.distinct("The table's header", map(str, source))
         texts = {str(name): x.astype(str).where(x.notna(), "") for name, x in source.items()}
-        parts, delimiter = {"the table": _columns(texts, range(len(source)))}, ""
+        parts = {"the table": _columns(texts, range(len(source)))}
+        delimiter = ""
     else:
-        parts, spelt = {}, dict[str, str]()
-        for path in files_of(source):
-            part, delimiter = _read_file(path, headings, layout)
+        parts = {}
+        spelt: dict[str, str] = {}
+        paths = files_of(source)
+        for path, named in zip(paths, _named_columns(paths), strict=True):
+            needed = [heading for heading in headings if heading.casefold() not in named]
+            part, delimiter = _read_file(path, needed, layout)
+            written = {name.casefold() for name in part}
+            added = {
+                name: [text] * len(part) for name, text in named.items() if name not in written
+            }
+            part = part.join(_columns(added, part.index))
             # The files of one study may differ in the letter case of their headings.
-            own = {name: spelt.get(name.casefold(), name) for name in part}
-            parts[str(path)] = (
-                part.rename(columns=own) if len(set(own.values())) == len(own) else part
-            )
+            spellings = {name: spelt.get(name.casefold(), name) for name in part}
+            distinct = len(set(spellings.values())) == len(spellings)
+            parts[str(path)] = part.rename(columns=spellings) if distinct else part
             spelt = {name.casefold(): name for name in part} | spelt
     cells = pd.concat(parts)
     if len(parts) > 1:
@@ -138,6 +182,6 @@ def _read_file(path: Path, headings: Sequence[str], layout: Layout) -> tuple[pd.
 
 def _columns(texts: Mapping[str, Iterable[str]], numbers: Sequence[int]) -> pd.DataFrame:
     def column(cells: Iterable[str]) -> pd.Categorical:
-        return pd.Categorical(["" if x in _MISSING else x for x in map(str.strip, cells)])
+        return pd.Categorical(["" if x in tables.MISSING else x for x in map(str.strip, cells)])
 
     return pd.DataFrame({name: column(cells) for name, cells in texts.items()}, index=numbers)

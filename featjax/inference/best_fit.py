@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from featjax.inference.library import Library
-from featjax.inference.observation import Design, Lab, Setups
+from featjax.inference.observation import Lab, Setups, Timetable
 from featjax.inference.summaries import standardise
 
 # Many networks are tried in one setup each, and then the best few in many.
@@ -29,7 +29,7 @@ def best_fit(
     lab: Lab,
     chances: np.ndarray,
     recorded: dict[str, np.ndarray],
-    design: Design,
+    design: Timetable,
     times: np.ndarray,
 ) -> BestFit:
     """Networks are tried by their `chances`. The curves are at `times`, as shares of the last."""

@@ -22,7 +22,7 @@ from featjax.files import atomic
 from featjax.files.cache import locked_entry
 from featjax.inference import library, posterior
 from featjax.inference.library import Library
-from featjax.inference.observation import Design, Lab, Recorded, Setups, spoil, usable
+from featjax.inference.observation import Lab, Recorded, Setups, Timetable, spoil, usable
 from featjax.inference.posterior import Answers, Examples
 from featjax.inference.prior import Prior
 from featjax.inference.summaries import MOST_SLOTS, Summary, components, standardise
@@ -76,7 +76,7 @@ class Estimator:
     """
 
     def __init__(
-        self, prior: Prior, lab: Lab, designs: Sequence[Design], cache: Path, progress: bool
+        self, prior: Prior, lab: Lab, designs: Sequence[Timetable], cache: Path, progress: bool
     ) -> None:
         self._prior = prior
         self._lab = lab
@@ -114,7 +114,7 @@ class Estimator:
                 atomic.write_arrays(self._path, weights := self._learn(networks))
         return weights
 
-    def answer(self, recorded: dict[str, np.ndarray], design: Design) -> Answers:
+    def answer(self, recorded: dict[str, np.ndarray], design: Timetable) -> Answers:
         """Applies the estimator to one subject's recordings, which are (time, value)."""
         batch = {kind: values[None] for kind, values in recorded.items()}
         summary = Summary(self._slots, self.weights["basis"])(
@@ -172,11 +172,11 @@ class Estimator:
         )
         cell = np.round(simulated.place).astype(np.int32)
 
-        def setups(among: np.ndarray, design: Design, rng: np.random.Generator) -> Setups:
+        def setups(among: np.ndarray, design: Timetable, rng: np.random.Generator) -> Setups:
             drawn = rng.choice(count, 3 * _BATCH, p=chance * among / (chance @ among))
             return self._lab.draw(simulated, drawn, design.end, rng).take(slice(_BATCH))
 
-        def recorded(drawn: Setups, design: Design, rng: np.random.Generator) -> Recorded:
+        def recorded(drawn: Setups, design: Timetable, rng: np.random.Generator) -> Recorded:
             return self._lab.record(simulated, drawn, design, rng)
 
         rng = np.random.default_rng(0)
@@ -242,7 +242,7 @@ class Estimator:
         calibration = _calibration(answers, family[networks], true_cell)
         return weights | calibration | {"basis": basis, "odds": prior.odds * (totals > 0)}
 
-    def _design(self, number: int) -> Design:
+    def _design(self, number: int) -> Timetable:
         return self._designs[number % len(self._designs)]
 
 

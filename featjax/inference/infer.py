@@ -11,6 +11,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 
+from featjax.agents.learner import Learner
 from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.datasets import Task
@@ -20,8 +21,7 @@ from featjax.files import cache
 from featjax.inference import recordings
 from featjax.inference.best_fit import best_fit
 from featjax.inference.estimator import LEVEL, Estimator, Pooled, levels
-from featjax.inference.learners import Learner
-from featjax.inference.observation import METRICS, Design, Lab, usable
+from featjax.inference.observation import METRICS, Lab, Timetable, usable
 from featjax.inference.posterior import Answers, without_floor
 from featjax.inference.prior import Prior, RuleSpace, paced, prior_of
 from featjax.inference.recordings import Recordings
@@ -282,7 +282,7 @@ def _rules_out(estimator: Estimator, subject: Answers, cell: np.intp) -> bool:
 
 
 def _result(
-    prior: Prior, lab: Lab, estimator: Estimator, data: Recordings, designs: list[Design]
+    prior: Prior, lab: Lab, estimator: Estimator, data: Recordings, designs: list[Timetable]
 ) -> Inference:
     answers = [estimator.answer(data.of(i), design) for i, design in enumerate(designs)]
     pooled, fits, reasons = pool(estimator, answers, data.subjects)
@@ -312,7 +312,7 @@ def _fitted(
     estimator: Estimator,
     pooled: Pooled,
     data: Recordings,
-    designs: list[Design],
+    designs: list[Timetable],
 ) -> xr.Dataset:
     """The data, and each subject's best-fitting network among those that the answer favours."""
     library = estimator.library

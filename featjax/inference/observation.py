@@ -25,7 +25,7 @@ _MOST_CORRELATION = 0.95
 Recorded = dict[str, Float[np.ndarray, "recording time value"]]
 
 
-class Design(NamedTuple):
+class Timetable(NamedTuple):
     """When one subject was recorded.
 
     Attributes:
@@ -121,7 +121,7 @@ class Lab:
         return setups.take(learns(library, networks, setups.end))
 
     def record(
-        self, library: Library, setups: Setups, design: Design, rng: np.random.Generator
+        self, library: Library, setups: Setups, design: Timetable, rng: np.random.Generator
     ) -> Recorded:
         recorded = {}
         for kind, times in design.times:
@@ -235,7 +235,7 @@ def _sampled(patterns: np.ndarray, setups: Setups, rng: np.random.Generator) -> 
 
 
 def _counted(
-    wrong: np.ndarray, setups: Setups, design: Design, rng: np.random.Generator
+    wrong: np.ndarray, setups: Setups, design: Timetable, rng: np.random.Generator
 ) -> np.ndarray:
     """The accuracy of a subject who guesses or lapses at some unknown rates."""
     if not design.trials:

@@ -17,6 +17,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from featjax.agents.catalogue import checked_learners
+from featjax.agents.interface import Free
+from featjax.agents.learner import Learner
 from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.base.shapes import Json
@@ -25,7 +28,6 @@ from featjax.families.catalogue import FAMILIES
 from featjax.families.contrastive_hebbian import ContrastiveHebbian, contrastive_hebbian
 from featjax.families.interface import Numbers, Rule
 from featjax.families.numbers import numbers_of
-from featjax.inference.learners import Learner, checked_learners
 from featjax.linear import pacing, settings
 from featjax.models.stack import Function, dense_stack
 from featjax.sweeps.grid import axis
@@ -338,7 +340,9 @@ def prior_of(
     elif hidden is not None or activation is not None:
         raise InputError("Each of the learners has its own hidden and activation. Leave those out.")
     else:
-        families, kinds, digest = _given_kinds(task, checked_learners(learners), init_scale)
+        families, kinds, digest = _given_kinds(
+            task, checked_learners(learners, Learner), init_scale
+        )
         if ranges := next((x.rule for x in learners.values() if _spans_plane(x.rule)), None):
             if gamma is not None or eta is not None:
                 raise InputError(
@@ -536,6 +540,11 @@ def _given_kinds(
                 raise InputError(
                     f"The learner {families[family]!r} has a learning_rate, which is for single "
                     "trials. Leave it out; infer's own learning_rate gives a known rate."
+                )
+            if learner.threshold is not None or isinstance(learner.init_scale, Free):
+                raise InputError(
+                    f"The learner {families[family]!r} has a threshold or a Free, which only "
+                    "compare_learners uses. Leave it out."
                 )
             scales = init_scale if learner.init_scale is None else learner.init_scale
             share = (

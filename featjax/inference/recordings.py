@@ -13,7 +13,7 @@ from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.datasets import Task
 from featjax.files.learning_curves import require_increasing
-from featjax.inference.observation import Design
+from featjax.inference.observation import Timetable
 from featjax.labelled.conversion import as_labelled
 from featjax.labelled.matching import align, reordering, selection
 from featjax.labelled.names import TIME_OF_LEARNING, is_numbering
@@ -57,7 +57,7 @@ class Recordings(NamedTuple):
     def last(self, subject: int) -> float:
         return max(self.times_of(subject)[rows[-1]] for rows in self.rows(subject).values())
 
-    def design(self, subject: int, horizon: float | None = None) -> Design:
+    def design(self, subject: int, horizon: float | None = None) -> Timetable:
         """What was recorded of one subject.
 
         `horizon` is the last time of any subject, if the learning rate is known.
@@ -66,7 +66,7 @@ class Recordings(NamedTuple):
         last = self.last(subject)
         shares = np.round(self.times_of(subject) / last, 4)
         counted = self.trials is not None and "accuracy" in rows
-        return Design(
+        return Timetable(
             tuple((kind, tuple(shares[kind_rows].tolist())) for kind, kind_rows in rows.items()),
             tuple(map(int, self.trials[subject, rows["accuracy"]])) if counted else (),  # type: ignore[index]
             None if horizon is None else round(float(last / horizon), 4),

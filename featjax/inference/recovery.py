@@ -20,10 +20,10 @@ from featjax.inference.infer import items_and_pairs, metrics_of, pool
 from featjax.inference.observation import (
     METRICS,
     SPOILERS,
-    Design,
     Lab,
     Recorded,
     Setups,
+    Timetable,
     lasting,
     usable,
 )
@@ -284,8 +284,8 @@ class Recovery:
         return pool(trained, answers, [""] * len(answers))[:2]
 
 
-def _design(kinds: Sequence[str], times: tuple[float, ...]) -> Design:
-    return Design(tuple((kind, times) for kind in kinds))
+def _design(kinds: Sequence[str], times: tuple[float, ...]) -> Timetable:
+    return Timetable(tuple((kind, times) for kind in kinds))
 
 
 def _shares(times: int | Sequence[float]) -> tuple[float, ...]:

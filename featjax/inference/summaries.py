@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from jaxtyping import Float
 
-from featjax.inference.observation import Design, Recorded
+from featjax.inference.observation import Recorded, Timetable
 
 MOST_SLOTS = 20
 _MOST_COMPONENTS = 8
@@ -63,7 +63,7 @@ class Summary(NamedTuple):
     basis: np.ndarray
 
     def __call__(
-        self, recorded: Recorded, design: Design, rng: np.random.Generator
+        self, recorded: Recorded, design: Timetable, rng: np.random.Generator
     ) -> Float[np.ndarray, "recording feature"]:
         count = len(next(iter(recorded.values())))
         features = []

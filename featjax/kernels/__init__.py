@@ -5,7 +5,7 @@ import functools
 import importlib.util
 import os
 
-_VERSION = 2
+_VERSION = 3
 VECTOR_BYTES = {"avx512": 64, "avx2": 32, "neon": 16}
 
 

@@ -7,7 +7,7 @@
 #ifndef ADVANCE
 
 /* Raise this, and `_VERSION` in `__init__.py`, with any change to either kernel's `request`. */
-int featjax_version(void) { return 2; }
+int featjax_version(void) { return 3; }
 
 /* The bytes in the widest vector that this CPU and the kernel both have; 0 if there is none. */
 int featjax_vector_bytes(void) {

@@ -105,7 +105,7 @@ class GridRun:
 
     def _choose_chunks(self, trainer: Trainer) -> None:
         """Chooses the back end, the networks in a chunk, and the records in a call."""
-        taught = [items for lesson in self._lessons for items in lesson.items.values()]
+        taught = [lesson.first_items for lesson in self._lessons]
         kernel = online.choose(trainer, self._shapes.state, taught, self._grid.size)
         self._backend = kernel.name if kernel else "portable"
         self._on_host = devices.needs_host(trainer.x64) or kernel is not None

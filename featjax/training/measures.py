@@ -274,10 +274,8 @@ class Recorder:
     batch_size: int | None = None
 
     def __call__(self, moment: Moment) -> Records:
-        state, items, extras, first_params, known_outputs = moment
-        outputs, *val_outputs = known_outputs or [
-            outputs_of(state, batch.x) for batch in (items, *extras.val)
-        ]
+        state, items, extras, first_params = moment
+        outputs, *val_outputs = (outputs_of(state, batch.x) for batch in (items, *extras.val))
         records = scores(outputs, items, self.kind)
         by_set = [
             scores(*pair, self.val_kind) for pair in zip(val_outputs, extras.val, strict=True)

@@ -4,7 +4,7 @@ import functools
 import math
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
 import flax.linen as nn
@@ -79,14 +79,12 @@ class Moment(NamedTuple):
 
     Attributes:
       items: all of the training set, with the key and the number of the next step.
-      known_outputs: on the training items and on each validation set, if a back end has them.
     """
 
     state: State
     items: Batch
     extras: PyTree
     first_params: PyTree = None
-    known_outputs: list[Array] | None = None
 
 
 class Schedule(NamedTuple):
@@ -167,7 +165,7 @@ class Trainer:
     x64: bool = False
     max_records: int = 128
     outputs: bool = False
-    backend: ChunkBackend | None = None
+    backend: ChunkBackend | None = field(default=None, compare=False)
     block: int | None = None
     digest: str = ""
 
@@ -295,7 +293,7 @@ class Trainer:
                 answers = core.predict(state, batch.x)
                 outputs = lax.dynamic_update_index_in_dim(outputs, answers, number - stops[0], 0)
             after, *_ = core.learn(state, batch)
-            return loops.select(active, _learned(after), learned), outputs
+            return loops.select(active, learned_of(after), learned), outputs
 
         def at_stop(carry: PyTree, i: Array, arrived: Array | bool) -> list[Records]:
             now = trainee._replace(state=state_at(stops[i + 1], carry[0]))
@@ -306,7 +304,7 @@ class Trainer:
         if self.outputs:
             like = jax.eval_shape(lambda: core.predict(trainee.state, self.first_batch(items).x))
             outputs = jnp.zeros((longest + 1, *like.shape), like.dtype)
-        first = _learned(trainee.state), outputs
+        first = learned_of(trainee.state), outputs
         block = self.block and min(self.block, longest)
         (learned, outputs), records = loops.through_stops(
             one_step, first, jnp.asarray(stops), schedule.reached, block, at_stop
@@ -334,12 +332,12 @@ class Trainer:
             return programs.download(progress, count)
 
         def finish() -> State:
-            return trainees.state.replace(**programs.download(_learned(placed.state), count))
+            return trainees.state.replace(**programs.download(learned_of(placed.state), count))
 
         return ChunkInTraining(advance, finish)
 
 
-def _learned(state: State) -> dict[str, PyTree]:
+def learned_of(state: State) -> dict[str, PyTree]:
     return {name: getattr(state, name) for name in LEARNED}
 
 

@@ -123,3 +123,161 @@ def test_angles_numbers_and_rewards():
 def test_mistakes_are_named(read, text, options, cause):
     with pytest.raises(InputError, match=cause):
         read(text, **options)
+
+
+def study(rows=400, seed=0):
+    """Subjects who press 1 for one cue and 0 for the other, and are right four times in five."""
+    rng = np.random.default_rng(seed)
+    right = rng.integers(2, size=rows)
+    key = right ^ (rng.random(rows) < 0.2)
+    columns = {"id": np.arange(rows) // 100, "cue": np.array(["x", "y"])[right], "right": right}
+    return pd.DataFrame(columns | {"key": key, "hit": 1 * (key == right)})
+
+
+STUDY = study()
+COLUMNS = {"subject": "id", "inputs": "cue", "target": "right", "response": "key", "quiet": True}
+REWARD = {"target": None, "reward": "hit"}
+SOME = STUDY.index % 9 == 0
+NOISY = STUDY.assign(shown=STUDY.right ^ (study(seed=1).hit == 0))
+RATINGS = STUDY.assign(right=1.5 + 5 * STUDY.right, key=1 + STUDY.index % 7)
+ANGLES = STUDY.assign(right=30.5 + 90 * STUDY.right, key=STUDY.index * 7 % 180)
+GO = STUDY.replace({"right": {0: "None", 1: "space"}, "key": {0: "None", 1: "space"}})
+SIDES = STUDY.replace({"right": {0: "f", 1: "j"}, "key": {0: "f", 1: "j"}})
+NO_GO = {"choices": [None, "space"]}
+
+
+def screens(table, *blanked):
+    """A row for each of several screens, in which these columns are empty."""
+    parts = [table.assign(screen=i, **dict.fromkeys(names)) for i, names in enumerate(blanked)]
+    return pd.concat(parts).sort_index(kind="stable")
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "cause", "advice"),
+    [
+        (STUDY, {"target": "hit"}, "give it as reward", REWARD),
+        (
+            STUDY.assign(Reward=STUDY.right),
+            {"target": "Reward"},
+            "kind='choices'",
+            {"kind": "choices"},
+        ),
+        (STUDY, {"correct": "hit"}, "response == target", {"correct": "right"}),
+        (SIDES, {"correct": "hit"}, "response == target", {"correct": None}),
+        (
+            NOISY,
+            {"target": "shown", "correct": "hit"},
+            "each response was right",
+            {"correct": "right"},
+        ),
+        (
+            STUDY.assign(acc=STUDY.hit),
+            REWARD | {"correct": "acc"},
+            "each response",
+            {"correct": "right"},
+        ),
+        (screens(STUDY, ["key"], []), {}, "with select", {"select": {"screen": 1}}),
+        (screens(STUDY, [], ["key"], ["key"]), {}, "with select", {"select": {"screen": 0}}),
+        (screens(STUDY, [], []), {}, "repeated.*with select", {"select": {"screen": 0}}),
+        (screens(STUDY, ["key"], []), REWARD, "use select", {"select": {"screen": 1}}),
+        (GO, {}, "with None among them", NO_GO),
+        (GO.replace("None", ""), {}, "with None among them", NO_GO),
+        (GO.replace({"right": {"None": "none"}}), {}, "with None for it", NO_GO),
+        (GO, REWARD, "with None among them", NO_GO),
+    ],
+)
+def test_a_table_that_would_mislead_is_refused_and_the_advice_mends_it(
+    table, options, cause, advice
+):
+    with pytest.raises(InputError, match=cause):
+        read_trials(table, **COLUMNS | options)
+    trials = read_trials(table, **COLUMNS | options | advice)
+    np.testing.assert_array_equal(trials.response, STUDY.key)
+    if trials.reward is None:
+        np.testing.assert_array_equal(trials.correct, STUDY.right)
+    else:
+        np.testing.assert_array_equal(trials.reward, STUDY.hit)
+
+
+@pytest.mark.parametrize(
+    ("table", "options", "code"),
+    [
+        (SIDES, {}, "-"),
+        (SIDES.assign(right=SIDES.right.mask(SOME, "-")), {}, "-"),
+        (SIDES, REWARD, "timeout"),
+        (STUDY.assign(key=STUDY.key + 1), REWARD, -1),
+        (STUDY.assign(key=STUDY.key + 1, hit=STUDY.hit.mask(SOME, 0)), REWARD, 0),
+        (RATINGS, {"kind": "numbers"}, -999),
+        (RATINGS, {"kind": "numbers"}, 99),
+        (RATINGS, {"kind": "numbers"}, -1),
+        (ANGLES, {"period": 180}, 999),
+    ],
+)
+def test_a_code_for_no_response_must_be_named(table, options, code):
+    table = table.assign(key=table.key.astype(object).mask(SOME, code))
+    with pytest.raises(InputError, match="list it in missing"):
+        read_trials(table, **COLUMNS | options)
+    trials = read_trials(table, **COLUMNS | options, missing=code)
+    assert np.count_nonzero(~np.isnan(trials.response)) == np.count_nonzero(~SOME)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_sound_tables_of_those_kinds_are_read(seed):
+    table = study(seed=seed)
+    rng = np.random.default_rng(seed)
+    reversing = table.index // 20 % 2
+    sound = [
+        table.assign(right=table.right ^ reversing, key=table.key ^ reversing),
+        table.assign(right=rng.random(400) < 0.8, key=rng.random(400) < 0.5),
+        table.assign(right=rng.random(400) < 0.8, key=rng.random(400) < 0.8),
+        table.assign(key=table.key.mask(rng.random(400) < 0.3)),
+        table.assign(key=table.key.mask(table.index % 100 < 60)),
+        table.assign(key=table.right),
+    ]
+    for rows in sound:
+        assert len(read_trials(rows.assign(truth=rows.right), **COLUMNS, correct="truth")) == 400
+
+
+def test_foils_and_orientations():
+    foils = SIDES.assign(key=SIDES.key.mask(SOME, "k"))
+    with pytest.raises(InputError, match="list all that could in choices"):
+        read_trials(foils, **COLUMNS)
+    assert read_trials(foils, **COLUMNS, choices=["F", "J", "K"]).response[0] == 2
+    with pytest.raises(InputError, match="period=180"):
+        read_trials(ANGLES, **COLUMNS, kind="degrees")
+    np.testing.assert_allclose(
+        read_trials(ANGLES, **COLUMNS, period=180).response, np.radians(2 * ANGLES.key)
+    )
+
+
+def test_a_bandit_has_no_stimulus():
+    trials = read_trials(STUDY, subject="id", reward="hit", response="key", quiet=True)
+    assert trials.inputs.tolist() == [[1]] * 400
+    assert np.isnan(trials.target).all()
+
+
+def test_subjects_may_be_named_only_by_their_files(tmp_path):
+    for name, rows in STUDY.groupby("id"):
+        folder = tmp_path / f"sub-0{name}/beh"
+        folder.mkdir(parents=True)
+        rows = rows.drop(columns="id").assign(page="x" * 200_000 if name else "")[:20]
+        rows.loc[rows.index[1:], "page"] = ""
+        rows.to_csv(folder / f"sub-0{name}_task-a_events.tsv", sep="\t", index=False)
+        rows.to_csv(tmp_path / f"sub-00/p{name}.csv", index=False)
+    for stray in "participants.tsv", "sub-00/p0.psydat", "sub-00/task.py", "sub-00/face.jpg":
+        (tmp_path / stray).write_text("x")
+    bids = read_trials(tmp_path, **COLUMNS | {"subject": "sub"})
+    plain = read_trials(tmp_path / "sub-00", **COLUMNS | {"subject": "file"})
+    assert (bids.subjects, plain.subjects) == (("00", "01", "02", "03"), ("p0", "p1", "p2", "p3"))
+    np.testing.assert_array_equal(bids.response, plain.response)
+    with pytest.raises(InputError, match="subject='file'"):
+        read_trials(tmp_path, **COLUMNS)
+    (tmp_path / "sub-00/p9.xls").write_text("x")
+    with pytest.raises(InputError, match=r"p9\.xls"):
+        read_trials(tmp_path / "sub-00", **COLUMNS | {"subject": "file"})
+
+
+def test_too_many_categories_are_refused_before_they_are_coded():
+    table = study(24_000).assign(cue=lambda x: [f"thing {i % 1854}" for i in x.index])
+    with pytest.raises(InputError, match="1,854 inputs"):
+        read_trials(table, **COLUMNS)

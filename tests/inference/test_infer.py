@@ -18,7 +18,7 @@ import featjax
 from featjax import Learner, cli, models, rules
 from featjax.files.learning_curves import read_recordings
 from featjax.inference import estimator, library, observation
-from featjax.inference.observation import Design, Lab
+from featjax.inference.observation import Lab, Timetable
 from featjax.inference.prior import RuleSpace, prior_of
 
 SMALL = {
@@ -93,7 +93,7 @@ def test_the_library_holds_what_fit_and_scipy_give(tree, learner):
     curves = featjax.fit(
         model, tree, rule, optax.sgd(0.08), steps=768, snapshots=steps, record_every=192, **options
     )
-    design = Design((("error", (0.25, 0.5, 1)), ("rdms", (0.25, 0.5, 1))))
+    design = Timetable((("error", (0.25, 0.5, 1)), ("rdms", (0.25, 0.5, 1))))
     for metric in observation.METRICS:
         lab, rng = Lab(tuple(range(28)), (metric,)), np.random.default_rng(0)
         setups = lab.draw(found, np.array([0]), 1.0, rng).clean()

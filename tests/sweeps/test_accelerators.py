@@ -13,6 +13,7 @@ import optax
 import pandas as pd
 import pytest
 import xarray as xr
+from examples import compare
 from helpers import OPTIONS, TRAIN, VAL
 from jax._src.interpreters import mlir
 from jax.extend.core import jaxpr_as_fun, subjaxprs
@@ -138,10 +139,12 @@ def behaviour(_):
     table = pd.DataFrame({"id": np.arange(len(x)) // 19, "a": x[:, 0], "b": x[:, 1], "c": x[:, 2]})
     roles = {"subject": "id", "inputs": ("a", "b"), "target": "label", "response": "c"}
     trials = read_trials(table.assign(label=table.a), **roles, quiet=True)
-    learner = featjax.Learner(rules.backprop(), learning_rate=[0.1, 1], init_scale=[0.5])
+    learner = featjax.Learner(rules.backprop(), (4,), learning_rate=[0.1, 1], init_scale=[0.5])
     folder = Path(os.environ["FEATJAX_CACHE_DIR"], devices.platform())
-    options = {"seeds": 1, "recovery": 0, "progress": False, "cache_dir": folder}
-    return featjax.compare_learners(trials, {"mine": learner}, **options).loss.to_dataset(name="x")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("FEATJAX_CPU_KERNEL", "0")
+        found = compare(trials, {"mine": learner}, (), draws=32, cache_dir=folder)
+    return found.loss.to_dataset(name="x")
 
 
 def similarities(_):
@@ -160,7 +163,7 @@ def similarities(_):
         (online_fit, 14),
         (settling_fit, 47),
         (decoding, 1),
-        (behaviour, 19),
+        (behaviour, 24),
         (similarities, None),
     ],
 )

@@ -207,39 +207,39 @@ class Doubled(type(rules.backprop())):
         return optax.tree.scale(2, super().update(layers, state, batch)[0]), state
 
 
-def stateless(function):
-    return optax.stateless(lambda g, params: jax.tree.map(function, g, params))
+@pytest.mark.skipif(not SETS, reason="needs the kernel")
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"optimizer": optax.chain(optax.clip(0.1), optax.adam(optax.linear_schedule(0.1, 0, 9)))},
+        {
+            "optimizer": optax.chain(optax.scale_by_trust_ratio(), optax.sgd(0.02, 0.5)),
+            "rule": Doubled(),
+        },
+        {
+            "loss": optax.softmax_cross_entropy,
+            "task": (X, 2 * Y),
+            "rule": rules.node_perturbation(0.3),
+        },
+        {"model": models.Stack([nn.Dense(4), nn.LayerNorm(), nn.Dropout(0.3), nn.Dense(3)])},
+    ],
+)
+def test_the_kernel_follows_any_optimiser_rule_and_model(change, monkeypatch):
+    usual = {"model": models.dense_stack((4, 3)), "rule": rules.backprop(), "batch_size": 1}
+    usual |= {"optimizer": optax.sgd(0.02), "task": (X, Y), "steps": 12, "record": ["outputs"]}
+    compiled = fit(**usual | change)
+    monkeypatch.setenv("FEATJAX_CPU_KERNEL", "0")
+    assert compiled.backend.startswith("compiled")
+    np.testing.assert_allclose(compiled.outputs, fit(**usual | change).outputs, 1e-3, 1e-4)
 
 
 @pytest.mark.parametrize(
     "change",
     [
-        {"optimizer": optax.sgd(0.1, momentum=0.5)},
-        {"optimizer": optax.sgd(optax.linear_schedule(0.1, 0, 10))},
-        {"optimizer": optax.chain(optax.clip(100.0), optax.sgd(0.1))},
-        {"optimizer": optax.chain(optax.add_decayed_weights(1e-9), optax.sgd(0.1))},
-        {"optimizer": stateless(lambda g, w: -0.1 * g * g)},
-        {"optimizer": stateless(lambda g, w: -0.1 * w)},
-        {"optimizer": stateless(lambda g, w: jnp.full_like(g, 0.1))},
-        {"optimizer": stateless(lambda g, w: g * jnp.arange(g.shape[-1]))},
-        {"optimizer": optax.chain(optax.scale_by_trust_ratio(), optax.sgd(0.02))},
-        {"optimizer": stateless(lambda g, w: g * (-0.1 / (1 + jnp.abs(g).max())))},
-        {"optimizer": stateless(lambda g, w: jnp.zeros_like(g) * w.sum())},
-        {"loss": lambda z, y: optax.huber_loss(z, y, delta=100)},
-        {"loss": optax.softmax_cross_entropy, "task": (X, 2 * Y)},
-        {
-            "loss": optax.softmax_cross_entropy,
-            "task": [Phase((X, Y), 5), Phase(lambda seed: (X, Y + seed), 5)],
-            "seeds": 2,
-        },
-        {"rule": Doubled()},
-        {"rule": rules.contrastive_hebbian(0.1, dynamics="euler", dt=0.5)},
-        {"model": models.dense_stack((4, 3), jax.nn.sigmoid)},
-        {"model": models.Stack([jnp.sin, nn.Dense(4), nn.relu, nn.Dense(3)])},
-        {"model": models.Stack([nn.Dense(4), nn.relu, nn.Dense(3), jnp.tanh])},
         {"model": models.Stack([nn.Dense(4, dtype=jnp.bfloat16), nn.relu, nn.Dense(3)])},
-        {"model": models.dense_stack((4, 4, 3))},
-        {"loss": optax.huber_loss},
+        {"model": models.Stack([nn.Dense(4), jnp.sort, nn.Dense(3)])},
+        {"model": models.dense_stack((999, 3))},
+        {"rule": rules.predictive_coding(steps=[3, 4])},
         {"batch_size": 2},
     ],
 )

@@ -1,0 +1,1 @@
+"""Fits agents to subjects' trials, and compares them."""
