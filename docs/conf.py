@@ -25,10 +25,10 @@ napoleon_custom_sections = ["Returns", ("Attributes", "params_style")]
 toc_object_entries_show_parents = "hide"
 
 SECTIONS = {
-    "How to": "own-task own-rule gradients curricula probes evaluate behaviour infer own-model "
-    "vision own-experiment run-folder devices",
+    "How to": "own-task own-rule gradients curricula probes evaluate behaviour own-agent infer "
+    "own-model vision own-experiment run-folder devices",
     "Results": "results feature-results family-results behaviour-results benchmarks",
-    "Methods": "model uncertainty choices",
+    "Methods": "model uncertainty behaviour-method choices",
     "Reference": "api formats ../CHANGELOG architecture ../CONTRIBUTING",
 }
 

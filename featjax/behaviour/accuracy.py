@@ -7,6 +7,8 @@ import scipy.special
 from featjax.analysis import uncertainty
 from featjax.behaviour.study import Study
 
+_LEVEL = 0.01
+
 
 def standard_of(study: Study) -> tuple[np.ndarray, str]:
     """The answer that counts as right on each trial, or NaN; and the name of the mean score."""
@@ -59,5 +61,11 @@ def below_chance(study: Study) -> list[str]:
     by_subject = gains.groupby(subject)
     # The test is of sums against their own size, so that a subject who is always wrong is found.
     z = by_subject.sum() / np.sqrt((gains**2).groupby(subject).sum()).clip(lower=1e-9)
-    p = pd.Series(uncertainty.corrected(scipy.special.ndtr(z.to_numpy()), "fdr"), z.index)
-    return [trials.subjects[i] for i in p.index[p < 0.01]]
+    below = uncertainty.corrected(scipy.special.ndtr(z.to_numpy()), "fdr") < _LEVEL
+    # Where all do a little worse, the group shows what no one subject can.
+    if (
+        len(z) >= uncertainty.FEWEST_UNITS
+        and uncertainty.over_units(-z.to_numpy()).p_above_zero() < _LEVEL
+    ):
+        below = z.to_numpy() < 0
+    return [trials.subjects[i] for i in z.index[below]]

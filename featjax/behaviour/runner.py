@@ -30,6 +30,8 @@ _OPENING, _LEARNING, _RESPONDING = range(3)
 _LEAST_DENSITY = 1e-30
 # The most that the states of the subjects who are run at once may take, and their reports.
 _CHUNK_BYTES = 2**23
+# The trials of all draws in one call of a loop, for which Ctrl-C must wait.
+_CALL_STEPS = 2**22
 
 
 class Sample(NamedTuple):
@@ -204,16 +206,19 @@ class Runner:
 
         `stretch` says which seeds each trial has. It gives a `Report` if it is to `report`.
         """
-        worker.check()
         rows = cohort.rows(subjects, trials)
         segment = stretch[trials.start :][: rows.shape[1]]
         fixed = np.ascontiguousarray(sample.z, REAL).view(np.uint32)
-        words = self.loop(
-            fixed, state, cohort.tables, rows, trials.start, sample.seeds, segment, report
-        )
-        if words is None:
+        together = max(_CALL_STEPS // max(rows.shape[1] * state.shape[2], 1), 1)
+        words: list[Any] = []
+        for first in range(0, len(rows), together):
+            worker.check()
+            runs = slice(first, first + together)
+            given = fixed[runs], state[runs], cohort.tables, rows[runs], trials.start
+            words.append(self.loop(*given, sample.seeds[runs], segment, report))
+        if not report:
             return None
-        results = words.view(REAL)
+        results = np.concatenate(words).view(REAL)
         means, response = np.split(results[:, :, 2:], [self.features], axis=2)
         return Report(results[:, :, 0], results[:, :, 1], means, response)
 

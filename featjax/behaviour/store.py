@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import threading
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -13,6 +14,8 @@ from featjax.sweeps.engine import Arrays
 # Raise this whenever the same trials and program would give another fit.
 _RECIPE = 1
 _MOST_BYTES = 2**28
+# Two learners may be one program, whose threads would share a temporary file.
+_WRITING = threading.Lock()
 
 
 class Store:
@@ -31,7 +34,8 @@ class Store:
                 path.touch()
             return arrays
         arrays = make()
-        atomic.write_arrays(path, arrays)
+        with _WRITING:
+            atomic.write_arrays(path, arrays)
         return arrays
 
     def trim(self) -> None:

@@ -48,13 +48,13 @@ def refuse_none(table: TrialTable, row: int, heading: str) -> None:
 def require_one_row_a_trial(
     table: TrialTable,
     subject: np.ndarray,
-    stimulus: np.ndarray,
+    series: np.ndarray,
     taught: np.ndarray,
     response: np.ndarray,
 ) -> None:
     """Refuses a row for each screen, which would tell a learner the answer before asking for it."""
     answered = ~np.isnan(response)
-    alike = (np.diff(subject) == 0) & (np.diff(stimulus) == 0)
+    alike = np.diff(series) == 0
     has_echo = np.r_[False, alike & ~answered[:-1]] | np.r_[alike & ~answered[1:], False]
     echoes = np.bincount(subject, has_echo & answered)
     counts = np.bincount(subject, answered)

@@ -229,10 +229,8 @@ def read_trials(
     if np.isnan(taught).all():
         heading = (roles["target"] or roles["reward"])[0]
         raise InputError(f"No trial has feedback in the column {heading!r}.")
-    if select is None:
-        patterns.require_one_row_a_trial(
-            table, subject_of, trials.stimulus, taught, trials.response
-        )
+    if select != {}:
+        patterns.require_one_row_a_trial(table, subject_of, trials.series, taught, trials.response)
     _require_plain_answers(
         trials, kind_unsaid=kind is None, listed=bool(names) or missing is not None
     )

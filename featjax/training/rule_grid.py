@@ -20,7 +20,7 @@ from featjax.training.initial import Initial, key_words
 from featjax.training.trainer import Untrained
 
 # About a thousand roundings: a finite difference then keeps three digits.
-_LEAST_STEP = {"float32": 1e-4, "float64": 1e-13}
+LEAST_STEP = {"float32": 1e-4, "float64": 1e-13}
 
 
 def chunk_rule(rule: Rule, cells: Arrays, real: np.dtype, bounded: bool = True) -> Rule:
@@ -63,7 +63,7 @@ class RuleGrid(Grid):
         for name in count_names(rule) & set(axes):
             axes[name] = np.array(checks.integers(name, axes[name], 0))
         for name in rule.differences:
-            if np.abs(axes[name]).min() < (least := _LEAST_STEP[real.name]):
+            if np.abs(axes[name]).min() < (least := LEAST_STEP[real.name]):
                 fix = ", or set dtype='float64'" if real == np.float32 else ""
                 raise checks.InputError(
                     f"In {real.name}, a {name} below {least:g} is lost to rounding. Raise it{fix}."

@@ -234,6 +234,11 @@ def test_reversed_keys_are_named():
     assert "below chance for 3 of the 8 subjects: 5, 6, 7." in " ".join(result.conclusions())
 
 
+def test_reversed_keys_are_found_in_a_group_that_learns_little():
+    table = people.sorting(people.improver, np.full(30, 0.004), trials=48)
+    assert len(compare(read(table.assign(key=1 - table.key)), {}).below_chance) > 15
+
+
 def test_a_group_that_finishes_at_a_criterion_neither_misfits_nor_seems_to_get_worse():
     table = people.sorting(people.improver, 0.03 * np.random.default_rng(0).lognormal(0, 1.2, 60))
     right = (table.key == table.label).groupby(table.id)
@@ -330,6 +335,7 @@ def broken(**methods):
         (broken(evidence=lambda self, params, *_: params["rates"]), "Did you mean 'rate'"),
         (broken(evidence=lambda self, params, *_: params["lapse"]), "parameter of the response"),
         (broken(parameters={"rate": (0, 1)}), "a Free or a number"),
+        ({"learners": {"x": Learner(rules.node_perturbation(1e-7))}}, "lost to rounding"),
         ({"by": "key"}, "is the response"),
         ({"along": "reward"}, "is the reward"),
         ({"by": "fats"}, "fast"),

@@ -178,7 +178,12 @@ def screens(table, *blanked):
         ),
         (screens(STUDY, ["key"], []), {}, "with select", {"select": {"screen": 1}}),
         (screens(STUDY, [], ["key"], ["key"]), {}, "with select", {"select": {"screen": 0}}),
-        (screens(STUDY, [], []), {}, "repeated.*with select", {"select": {"screen": 0}}),
+        (
+            screens(STUDY, [], []),
+            {"select": {"id": range(9)}},
+            "repeated.*with select",
+            {"select": {"screen": 0}},
+        ),
         (screens(STUDY, ["key"], []), REWARD, "use select", {"select": {"screen": 1}}),
         (GO, {}, "with None among them", NO_GO),
         (GO.replace("None", ""), {}, "with None among them", NO_GO),

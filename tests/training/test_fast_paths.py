@@ -13,7 +13,6 @@ from featjax import fit, kernels, models, rules, training
 pytestmark = pytest.mark.newest
 ITEMS, STEPS = 6, 12
 MODEL = models.dense_stack((5, 3))
-# The first of each list suit the kernel.
 OPTIMIZERS = [
     optax.sgd,
     lambda rate: optax.chain(optax.scale(0.5), optax.sgd(rate)),
@@ -73,7 +72,6 @@ def test_fit_follows_a_plain_loop_of_optax(seed):
     rng = np.random.default_rng(seed)
     plain = seed >= len(OPTIMIZERS)
     optimizer = OPTIMIZERS[seed % 2 if plain else seed](0.02)
-    # Only a case that suits the kernel in all else can show a wrong choice.
     kind = seed % 3 + seed % 2 if plain else rng.integers(3)
     targets = rng.integers(2, 4) if plain else rng.integers(2)
     x, y = rng.normal(size=(ITEMS, 4)), TARGETS[targets](rng).astype(float)
