@@ -139,6 +139,7 @@ class Agent:
     and response, after that trial has been predicted.
 
     Example:
+      >>> from featjax import Free
       >>> class Delta(Agent):
       ...     parameters = {"rate": Free(0.2, low=0, high=1)}
       ...

@@ -154,8 +154,8 @@ class Comparison:
     def population(self, learner: str) -> pd.DataFrame:
         """A row for each parameter: its `typical` value in the population, with a 95% interval.
 
-        `informed` is the share of its variance that a subject's trials remove. Below 0.05 the data
-        do not say what the parameter is, and the other columns are NaN.
+        `informed` is the share of its variance that the subjects' trials explain. Below 0.05 the
+        data do not say what the parameter is, and the other columns are NaN.
         """
         _, free, fit = self._of(learner)
         return parameters.population_table(free, fit, self._answered)

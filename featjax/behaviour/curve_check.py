@@ -25,7 +25,8 @@ TOLERANCE = 0.03
 MARGIN = 0.1
 # Once this share of a condition's sequences has ended, those that go on are no fair sample.
 _ENDED = 0.05
-# A sequence that has ended is drawn at its mean score on so many last trials.
+# A sequence that has ended is drawn at its mean score on its last quarter, of at most so many
+# trials.
 _LAST_TRIALS = 16
 
 
@@ -69,6 +70,7 @@ class CurveCheck:
         self._counted = ~np.isnan(trials.response + scores)
         self._cell = np.ravel_multi_index((condition, point, trials.subject), self._shape)
         self._counts = self._sums(np.ones(len(trials)))
+        self._scores = scores
         self._people = self._sums(scores)
 
         lengths = np.repeat(trials.lengths, trials.lengths)
@@ -76,46 +78,35 @@ class CurveCheck:
         ended = by_sequence.groupby(level=0).quantile(_ENDED).to_numpy()
         self._informed = trials.position >= ended[condition]
         self._informed |= trials.reward is not None and study.rewards_by_accuracy is None
-        self._carried, self._carried_counts = self._after_the_ends(trials, condition, point, scores)
+        columns = {"condition": condition, "point": point, "subject": trials.subject}
+        columns |= {"sequence": trials.sequence, "position": trials.position}
+        self._endings = _endings(pd.DataFrame(columns)[self._counted])
 
     def _sums(self, values: np.ndarray) -> Float[np.ndarray, "condition point subject"]:
         counted = self._counted
         sums = np.bincount(self._cell[counted], values[counted], np.prod(self._shape))
         return sums.reshape(self._shape).astype(float)
 
-    def _after_the_ends(
-        self, trials: Trials, condition: np.ndarray, point: np.ndarray, scores: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """The sums and counts with which sequences that have ended stay in the curves as drawn.
+    def _drawn(self, scores: np.ndarray) -> uncertainty.Estimate:
+        """The curves of these scores, in which each sequence that has ended stays at its last.
 
-        Without them, a group would seem to get worse as its best learners finished.
+        Without those, a group would seem to get worse as its best learners finished.
         """
-        sums = np.zeros(self._shape)
-        counts = np.zeros(self._shape)
-        columns = {"condition": condition, "point": point, "sequence": trials.sequence}
-        columns |= {"subject": trials.subject, "score": scores, "position": trials.position}
-        rows = pd.DataFrame(columns)[self._counted]
-        varied = rows.point.nunique() > 1 and rows.position.nunique() > 1
-        if not varied or rows.point.corr(rows.position) < 0.5:  # The points do not run along time.
-            return sums, counts
-        keys = ["condition", "sequence"]
-        ends = rows.groupby(keys).agg(last=("point", "max"), subject=("subject", "first"))
-        ends["score"] = rows.groupby(keys).tail(_LAST_TRIALS).groupby(keys).score.mean()
-        sizes = rows.groupby(["condition", "point", "sequence"]).size()
-        usual = sizes.groupby(["condition", "point"]).max().rename("size").reset_index()
-        later = ends.reset_index().merge(usual).query("point > last")
-        cells = later.condition, later.point, later.subject
-        np.add.at(sums, cells, later["size"] * later.score)
-        np.add.at(counts, cells, later["size"])
-        return sums, counts
-
-    def _drawn(self, sums: np.ndarray) -> uncertainty.Estimate:
-        return uncertainty.over_clusters(sums + self._carried, self._counts + self._carried_counts)
+        sums = self._sums(scores)
+        counts = self._counts.copy()
+        last, later = self._endings
+        if len(later):
+            means = pd.Series(scores[last.index]).groupby(last.ending.to_numpy()).mean()
+            cells = later.condition, later.point, later.subject
+            np.add.at(sums, cells, later["size"] * later.ending.map(means))
+            np.add.at(counts, cells, later["size"])
+        return uncertainty.over_clusters(sums, counts)
 
     def of_learner(self, informed: np.ndarray, simulated: np.ndarray) -> LearnerCurves:
         """From each response's mean features: given the subject's earlier ones, and given none."""
         expected = np.where(self._informed[:, None], informed, simulated)
-        sums = self._sums(self._responses.score(expected, self._correct))
+        scores = self._responses.score(expected, self._correct)
+        sums = self._sums(scores)
         # Both are averaged over trials, since how many a subject has may depend on their responses.
         gap = uncertainty.over_clusters(self._people - sums, self._counts)
         people = uncertainty.over_clusters(self._people, self._counts)
@@ -136,10 +127,10 @@ class CurveCheck:
         doubtful = np.count_nonzero(gap.mean > gap.margin())
         fits = common.any() and within[common].all() and doubtful <= max(1, 0.1 * tested.sum())
         verdict = "misfits" if misfit.any() else "fits" if fits else "undecided"
-        return LearnerCurves(self._drawn(sums).mean, misfit, verdict)
+        return LearnerCurves(self._drawn(scores).mean, misfit, verdict)
 
     def dataset(self, learners: dict[str, LearnerCurves]) -> xr.Dataset:
-        people = self._drawn(self._people)
+        people = self._drawn(self._scores)
         dims = "condition", "point"
         subjects = np.count_nonzero(self._counts, axis=-1)
         margin = np.where(subjects >= uncertainty.FEWEST_UNITS, people.margin(), np.nan)
@@ -157,6 +148,22 @@ class CurveCheck:
         least, most = self._responses.limits
         about = self._names | {"measure": self._measure, "least": least, "most": most}
         return xr.Dataset(variables, self._coords | {"learner": list(learners)}, about)
+
+
+def _endings(rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The last trials of each sequence in each condition; and each point after those, with the
+    `size` that a sequence has there. `ending` numbers them alike in both."""
+    varied = rows.point.nunique() > 1 and rows.position.nunique() > 1
+    if not varied or rows.point.corr(rows.position) < 0.5:  # The points do not run along time.
+        return rows[:0], rows[:0]
+    rows = rows.assign(ending=rows.groupby(["condition", "sequence"]).ngroup())
+    by_ending = rows.groupby("ending")
+    kept = np.minimum(by_ending.point.transform("size") / 4, _LAST_TRIALS)
+    ends = by_ending[["condition", "subject", "point"]].max().rename(columns={"point": "last"})
+    sizes = rows.groupby(["condition", "point", "ending"]).size()
+    usual = sizes.groupby(["condition", "point"]).max().rename("size").reset_index()
+    later = ends.reset_index().merge(usual).query("point > last")
+    return rows[by_ending.cumcount(ascending=False) < kept], later
 
 
 def _points(trials: Trials, along: str | None) -> tuple[np.ndarray, np.ndarray]:

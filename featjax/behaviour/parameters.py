@@ -22,9 +22,10 @@ _LEAST_INFORMED = 0.05
 # Below this share, a test of the parameter would mostly show differences in the others.
 _LEAST_TESTED = 0.25
 _LEAST_LAPSE = 0.06
-# The shape of the population is assumed, and that shifts its centre by a part of what one subject's
-# trials leave open, however many subjects there are. This part gave 95% coverage in simulations.
-_ALLOWANCE = 0.5
+# The population's shape is assumed, and finite draws favour smooth dynamics. Both shift its centre,
+# however many subjects there are, by up to so many SDs of one subject's posterior: the first where
+# the trials say much, and the second where they say little. These come from simulations.
+_ALLOWANCES = 0.5, 2
 # A value is at an edge within this share of its range, and the edge is reported with this share of
 # the subjects.
 _EDGE = 0.05
@@ -110,9 +111,11 @@ def population_table(free: Mapping[str, Free], fit: Fit, answered: np.ndarray) -
     estimate = uncertainty.over_units(z.T)
     said = (informed >= _LEAST_INFORMED) & (answered.sum() >= FEWEST_UNITS)
     (fitted,) = fit.population.mean()
+    weakness = _LEAST_TESTED / np.maximum(informed, _LEAST_INFORMED)
+    allowance = left_open * np.clip(_ALLOWANCES[0] * weakness, *_ALLOWANCES)
     # The fitted mean has the guess's small pull, and the other the noise of undoing it.
-    low = np.minimum(estimate.mean - estimate.margin(), fitted) - _ALLOWANCE * left_open
-    high = np.maximum(estimate.mean + estimate.margin(), fitted) + _ALLOWANCE * left_open
+    low = np.minimum(estimate.mean - estimate.margin(), fitted) - allowance
+    high = np.maximum(estimate.mean + estimate.margin(), fitted) + allowance
     columns = {"typical": fitted, "low": low, "high": high}
     values = {name: np.where(said, values_of(free, x), np.nan) for name, x in columns.items()}
     return pd.DataFrame({"parameter": list(free), **values, "informed": informed})

@@ -30,7 +30,7 @@ def subject_states(study: Study, agent: Agent, fit: Fit, subject: int) -> xr.Dat
         by_name = {
             "_".join(["state", *(jax.tree_util.keystr((x,), simple=True) for x in path)]): leaf
             for path, leaf in leaves
-            if not isinstance(leaf, Design) and not is_key(leaf)
+            if not isinstance(leaf, Design) and not is_key(leaf) and leaf.dtype != np.uint32
         }
         activities = jax.vmap(lambda x: agent.activities(params, state, x))(rows.x[firsts])
         return by_name, agent.evidence(params, state, row.x), activities

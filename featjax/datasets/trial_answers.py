@@ -124,18 +124,19 @@ def choices_in(table: TrialTable, headings: Sequence[str], sure: bool) -> tuple[
 def require_earning_choices(
     choices: Sequence[str], response: np.ndarray, reward: np.ndarray
 ) -> None:
-    """Refuses an odd choice that never earned anything, which is likely a code for a miss."""
+    """Refuses a choice that is more likely a slip of the pen, or a code for a miss."""
     answered = np.count_nonzero(~np.isnan(response))
     for code, name in enumerate(choices):
         earned = reward[response == code]
         rare = len(earned) < 0.2 * answered / len(choices)
         barren = np.all(np.isnan(earned) | (earned == 0) | (earned == np.nanmin(reward)))
-        # Among keys that are numbered from 1, the usual code is 0.
-        suspect = name == "0" if name.isdigit() and int(name) < 9 else rare
-        if suspect and barren and len(choices) > 2:
+        odd = rare and (barren or len(earned) <= 2)
+        if name.isdigit() and int(name) < 9:  # Among keys numbered from 1, the usual code is 0.
+            odd = name == "0" and barren
+        if odd and len(choices) > 2:
             raise InputError(
-                f"The response {name!r} never earns a reward. {_SAY_MISSING}. If it is "
-                "a choice, list all of them in choices."
+                f"The response {name!r} is very rare, or never earns a reward. {_SAY_MISSING}. If "
+                "it is a choice, list all of them in choices."
             )
 
 
@@ -153,7 +154,10 @@ def require_chosen_targets(
 
 def require_no_codes(table: TrialTable, heading: str) -> None:
     """Refuses a number such as −999 that lies apart from a column's others."""
-    values = table.numbers(heading)
+    try:
+        values = table.numbers(heading)
+    except InputError as error:
+        raise InputError(f"{error} {_SAY_MISSING}.") from None
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     nines = np.array([bool(re.fullmatch(r"-9|-?99+[0-9]?", f"{x:g}")) for x in distinct], bool)
     for value, count, is_nines in zip(distinct, counts, nines, strict=True):

@@ -169,7 +169,7 @@ def test_learners_are_recovered_from_plain_loops(loop, rate, true):
             [featjax.label(x, kind="activations", stimuli=hidden.stimulus.values) for x in brains],
             resample="subjects",
         )
-        assert scores.score.item() > 0.7
+        assert scores.score.min() > 0.7
 
 
 class Erratic(Delta):
@@ -243,9 +243,10 @@ def test_a_group_that_finishes_at_a_criterion_neither_misfits_nor_seems_to_get_w
     table = people.sorting(people.improver, 0.03 * np.random.default_rng(0).lognormal(0, 1.2, 60))
     right = (table.key == table.label).groupby(table.id)
     done = right.transform(lambda x: (x.rolling(16).sum() == 16).cummax().shift(fill_value=False))
-    result = compare(read(table[~done]), {}, ["learning curve"])
+    result = compare(read(table[~done]), {}, ["learning curve", "chance"])
+    assert result.curves.simulated.sel(learner="chance").max() < 0.6
     assert result.curves.late.values[0, [0, -1]].tolist() == [False, True]
-    assert result.curves.verdict.item() != "misfits"
+    assert result.curves.verdict[0] != "misfits"
     assert np.diff(result.curves.people).min() > -0.02
     axes = [ax for ax in result.figures()["curves"].axes if ax.get_visible()]
     assert all(0 <= ax.get_ylim()[0] < ax.get_ylim()[1] <= 1 for ax in axes)

@@ -214,6 +214,7 @@ def test_a_table_that_would_mislead_is_refused_and_the_advice_mends_it(
         (STUDY.assign(key=STUDY.key + 1, hit=STUDY.hit.mask(SOME, 0)), REWARD, 0),
         (RATINGS, {"kind": "numbers"}, -999),
         (RATINGS, {"kind": "numbers"}, 99),
+        (RATINGS, {"kind": "numbers"}, "-"),
         (RATINGS, {"kind": "numbers"}, -1),
         (ANGLES, {"period": 180}, 999),
     ],
