@@ -1,6 +1,5 @@
 """What `compare_learners` concludes, about subjects whose truth is known."""
 
-import dataclasses
 import os
 import subprocess
 import sys
@@ -266,17 +265,21 @@ def test_angles_and_numbers(kind):
     table["label"] = 170.5 * table.a + 30
     table["key"] = table.label + RNG.normal(0, 15, len(table))
     gated = featjax.agents.GatedNetwork(Learner(rules.random_feedback(), (8,)))
-    runaway = Learner(rules.backprop(), (), learning_rate=0.9, normalised=False)
-    learners = {"gated": gated, "mine": Delta(), "runaway": runaway}
+    learners = {"gated": gated, "mine": Delta()}
     result = compare(read(table, kind=kind, inputs="a", categories="a"), learners)
     late = table.index % 32 >= 16
     for name in "gated", "mine":
         assert np.abs(result.predictions.sel(learner=name).values - table.label)[late].mean() < 15
     assert result.table().loss.iloc[0] < result.loss.sel(learner="chance").sum() / 256 - 0.5
-    if kind == "numbers":
-        runaway = dataclasses.replace(runaway, learning_rate=1.5)
-        wild = compare(read(table, kind=kind), {"runaway": runaway}, ())
-        assert wild.curves.verdict.item() == "misfits"
+
+
+def test_a_learner_that_runs_away_in_one_subject_misfits():
+    table = people.sorting(people.improver, np.zeros(8), trials=32)
+    table = table.assign(label=table.a + 0.5, key=table.a + 0.5 + RNG.normal(0, 0.1, len(table)))
+    table["c"] = np.where(table.id == 0, 9, 1)
+    result = compare(read(table, kind="numbers"), {"mine": delta(rate=0.3)}, ())
+    assert result.table().gap.item() > 10
+    assert result.curves.verdict.item() == "misfits"
 
 
 def test_the_map_says_when_the_data_do_not():

@@ -13,7 +13,7 @@ from scipy.special import expit, logsumexp, softmax
 import featjax
 from featjax import Free, Learner, kernels, rules
 from featjax.agents import catalogue
-from featjax.behaviour import responses
+from featjax.behaviour import differences, responses
 from featjax.behaviour.portable import PortableLoop
 from featjax.behaviour.runner import Sample
 from featjax.behaviour.study import Study
@@ -84,6 +84,13 @@ def test_initial_weights_are_summed_over_and_the_error_of_that_is_known():
         assert least < error < 2.5 * found.draw_error.item()
     assert few.draw_error < 4 * (few.table().loss[0] - exact)
     assert many.draw_error < 0.002
+
+
+@pytest.mark.parametrize("spread", [1, 2, 3])
+def test_the_excess_of_a_mean_of_lognormal_draws_is_known_roughly(spread):
+    logs = np.random.default_rng(0).normal(-(spread**2) / 2, spread, (1, 4, 2000))
+    excess = np.mean(np.log(4) - logsumexp(logs, axis=1))
+    assert 0.5 < differences.draw_error(logs).total().item() / 2000 / excess < 2.5
 
 
 def test_a_free_parameter_is_summed_over_its_population():
