@@ -275,9 +275,11 @@ def test_angles_and_numbers(kind):
 
 def test_a_learner_that_runs_away_in_one_subject_misfits():
     table = people.sorting(people.improver, np.zeros(8), trials=32)
-    table = table.assign(label=table.a + 0.5, key=table.a + 0.5 + RNG.normal(0, 0.1, len(table)))
-    table["c"] = np.where(table.id == 0, 9, 1)
-    result = compare(read(table, kind="numbers"), {"mine": delta(rate=0.3)}, ())
+    table = table.assign(label=table.a + 0.5, key=table.a + 0.5 + RNG.normal(0, 0.5, len(table)))
+    table["c"] = np.where(table.id == 0, 2.8, 1)
+    fixed = dict.fromkeys(["lapse", "side_bias", "repetition", "trace"], 0)
+    agent = delta(rate=0.3, gain=1, noise=1, **fixed)
+    result = compare(read(table, kind="numbers"), {"mine": agent}, ())
     assert result.table().gap.item() > 10
     assert result.curves.verdict.item() == "misfits"
 
