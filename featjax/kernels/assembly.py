@@ -4,7 +4,7 @@ import collections
 import functools
 import itertools
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,8 @@ from featjax.kernels.graph import OPERATIONS, Graph, UntranslatableError
 SLOT_BYTES = 128
 # An operation, the slot of its result, and its operands' slots.
 Instruction = tuple[str, int, tuple[int, ...]]
+# A sum of products, as the nodes of each term's factors.
+Terms = list[list[int]]
 
 
 class Stage(NamedTuple):
@@ -88,40 +90,64 @@ def _invariant(graph: Graph, needed: Sequence[int], fixed: Collection[int]) -> s
     return invariant
 
 
+def _sums_of_products(
+    graph: Graph, needed: Sequence[int], wanted: Sequence[int], invariant: Collection[int]
+) -> dict[int, Terms | None]:
+    """The nodes that remain if each sum and product absorbs those that only it uses.
+
+    A sum or a product has its terms, and any other node has None.
+    """
+    nodes = graph.nodes
+    uses = collections.Counter(itertools.chain(wanted, *(nodes[x].operands for x in needed)))
+    # A difference is never absorbed, since it may cancel.
+    absorbs = {"add": ("add", "mul"), "mul": ("mul",), "sub": ("mul",)}
+    remaining: dict[int, Any] = {}
+    for number in needed:
+        operation, operands, _ = nodes[number]
+        absorbed = {
+            x
+            for x in operands
+            if nodes[x].operation in absorbs.get(operation, ())
+            and uses[x] == 1
+            and (x in invariant) == (number in invariant)
+        }
+        parts = [remaining.pop(x) if x in absorbed else [[x]] for x in operands]
+        if operation == "add":
+            remaining[number] = [term for terms in parts for term in terms]
+        elif operation == "mul":
+            remaining[number] = [[factor for (term,) in parts for factor in term]]
+        elif operation == "sub" and absorbed:
+            remaining[number] = [parts[0][0], [graph.minus_one, *parts[1][0]]]
+        else:
+            remaining[number] = None
+    return remaining
+
+
 def _fuse(graph: Graph, wanted: Sequence[int], fixed: Collection[int]) -> dict[int, int]:
     """Writes each tree of sums and products as one "dot". It maps each old node to its new one.
 
-    Within a product, the factors that many others share are multiplied first. A weight's update
-    w + rate · (x · δ) then becomes w + (rate · x) · δ, which is one instruction.
+    Within a product, the factors that most other products share are multiplied first. A weight's
+    update w + rate · (x · δ) then becomes w + (rate · x) · δ, which is one instruction.
     """
     needed = graph.needed(wanted)
-    nodes = list(graph.nodes)
-    invariant = _invariant(graph, needed, fixed)
-    uses = collections.Counter(itertools.chain(wanted, *(nodes[x].operands for x in needed)))
-    absorbs = {"add": ("add", "mul"), "mul": ("mul",), "sub": ("mul",)}
-    absorbed = {
-        operand
-        for number in needed
-        for operand in nodes[number].operands
-        if nodes[operand].operation in absorbs.get(nodes[number].operation, ())
-        and uses[operand] == 1
-        and (operand in invariant) == (number in invariant)
-    }
-    invariant.add(graph.minus_one)
+    invariant = _invariant(graph, needed, fixed) | {graph.minus_one}
+    remaining = _sums_of_products(graph, needed, wanted, invariant)
     new = {graph.minus_one: graph.minus_one}
-    # Each absorbed node, as a sum of products of old nodes.
-    waiting: dict[int, list[list[int]]] = {}
 
-    def terms_of(number: int) -> list[list[int]]:
-        return waiting.pop(number) if number in absorbed else [[number]]
+    def splits(factors: list[int]) -> list[tuple[tuple[int, ...], int]]:
+        """Each way to take one factor last."""
+        ordered = sorted(factors, key=lambda x: (x not in invariant, x))
+        return [((*ordered[:i], *ordered[i + 1 :]), last) for i, last in enumerate(ordered)]
+
+    products = (term for terms in remaining.values() for term in terms or () if len(term) > 2)
+    shared = collections.Counter(first for term in products for first, _ in splits(term))
 
     def pair(factors: list[int]) -> tuple[int, int]:
-        *first, last = (
-            new[x] for x in sorted(factors, key=lambda x: (x not in invariant, -uses[x]))
-        )
-        return functools.reduce(functools.partial(graph.apply, "mul"), first, graph.one), last
+        first, last = max(splits(factors), key=lambda x: (invariant.issuperset(x[0]), shared[x[0]]))
+        multiply = functools.partial(graph.apply, "mul")
+        return functools.reduce(multiply, (new[x] for x in first), graph.one), new[last]
 
-    def written(terms: list[list[int]]) -> int:
+    def written(terms: Terms) -> int:
         pairs = list(map(pair, terms))
         plain = [b for a, b in pairs if a == graph.one]
         if len(pairs) == 1:
@@ -132,23 +158,14 @@ def _fuse(graph: Graph, wanted: Sequence[int], fixed: Collection[int]) -> dict[i
             pairs.remove((graph.one, plain[0]))
         return graph.apply("dot", plain[0] if plain else graph.zero, *itertools.chain(*pairs))
 
-    for number in needed:
-        operation, operands, _ = nodes[number]
-        if operation == "add":
-            terms = [term for x in operands for term in terms_of(x)]
-        elif operation == "mul":
-            terms = [[factor for x in operands for factor in terms_of(x)[0]]]
-        elif operation == "sub" and absorbed.intersection(operands):
-            terms = [*terms_of(operands[0]), [graph.minus_one, *terms_of(operands[1])[0]]]
-        else:
-            new[number] = (
-                graph.apply(operation, *(new[x] for x in operands)) if operands else number
-            )
-            continue
-        if number in absorbed:
-            waiting[number] = terms
-        else:
+    for number, terms in remaining.items():
+        operation, operands, _ = graph.nodes[number]
+        if terms:
             new[number] = written(terms)
+        elif operands:
+            new[number] = graph.apply(operation, *(new[x] for x in operands))
+        else:
+            new[number] = number
     return new
 
 
