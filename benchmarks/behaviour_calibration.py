@@ -12,7 +12,7 @@ from scipy.special import expit
 import featjax
 from tests.behaviour import people
 
-STUDIES = 40
+STUDIES = 60
 SUBJECTS = 30
 TRUE = {"learning_rate": expit(-0.5), "side_bias": 0, "repetition": 0, "trace": 0}
 
@@ -23,7 +23,7 @@ def main() -> None:
     typical = []
     covered = []
     verdicts = []
-    for seed in range(1000, 1000 + STUDIES):
+    for seed in range(2000, 2000 + STUDIES):
         rng = np.random.default_rng(seed)
         rates = expit(rng.normal(-0.5, 0.7, SUBJECTS))
         table = people.bandit(rates, 3 * 2.0**group * rng.lognormal(0, 0.3, SUBJECTS), seed=seed)

@@ -199,16 +199,23 @@ class Comparison:
         """Each learner's share of the subjects, if each is one of them (Rigoux et al. 2014).
 
         A row has the `share` and its 95% interval; the probability that it is the largest, plain
-        and protected; and the `omnibus_risk` that all shares are equal. Learners that are alike
-        split their subjects, so name a few that differ. By default it takes all that are ranked.
+        and protected; and the `omnibus_risk` that all shares are equal.
+
+        Learners that are alike would split their subjects, and so make another seem the commonest.
+        By default, each ranked learner therefore `stands_for` any worse ones that no subject tells
+        from it. Those that are named are all kept.
         """
-        names = self.ranked if learners is None else checks.names("learners", learners)
-        checks.distinct("learners", names)
-        if len(names) < 2:
-            raise InputError("learners must name two or more, whose shares are compared.")
-        logs = np.array([self._of(name).fit.log_likelihoods[:, self._answered] for name in names])
+        if learners is None:
+            kin = shares.alike({name: self._of(name).fit.log_likelihoods for name in self.ranked})
+        else:
+            checks.distinct("learners", checks.names("learners", learners))
+            kin = {name: [] for name in learners}
+            if len(kin) < 2:
+                raise InputError("learners must name two or more, whose shares are compared.")
+        logs = np.array([self._of(name).fit.log_likelihoods[:, self._answered] for name in kin])
         result = shares.cautious_shares(-fitting.loss_of(logs), differences.draw_error(logs).excess)
-        rows = pd.DataFrame({"learner": names, **result._asdict(), "subjects": logs.shape[-1]})
+        rows = pd.DataFrame({"learner": list(kin), **result._asdict(), "subjects": logs.shape[-1]})
+        rows["stands_for"] = [", ".join(others) for others in kin.values()]
         return rows.sort_values("share", ascending=False, ignore_index=True)
 
     def states(self, learner: str, subject: object) -> xr.Dataset:

@@ -1,6 +1,7 @@
 """What a fit says of its parameters: in each subject, in the population, and between groups."""
 
-from collections.abc import Iterator, Mapping
+import functools
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +23,9 @@ _LEAST_INFORMED = 0.05
 # Below this share, a test of the parameter would mostly show differences in the others.
 _LEAST_TESTED = 0.25
 _LEAST_LAPSE = 0.06
+# A sure effect of one SD in other parameters may leave so many posterior SDs in this one, even once
+# its first order is undone. This comes from simulations.
+_LEAK = 0.75
 # The population's shape is assumed, and finite draws favour smooth dynamics. Both shift its centre,
 # however many subjects there are, by up to so many SDs of one subject's posterior: the first where
 # the trials say much, and the second where they say little. These come from simulations.
@@ -148,46 +152,28 @@ def by_subject(trials: Trials, of: Any) -> pd.Series:
 def effects(
     free: Mapping[str, Free], fit: Fit, answered: np.ndarray, of: pd.Series
 ) -> pd.DataFrame:
-    z, informed, _ = unshrunk(fit, answered)
+    z, informed, left_open = unshrunk(fit, answered)
     known = answered & of.notna().to_numpy()
-    scaled = z[known] * [parameter.unbounded_spread for parameter in free.values()]
-    values = of[known]
-    levels = sorted(values.unique(), key=lambda level: natural(str(level)))
-    if len(levels) < 2:
-        raise InputError("of must differ between subjects, but it has one value.")
-    if len(levels) > 2 and pd.api.types.is_numeric_dtype(values):
-        if len(values) <= FEWEST_UNITS:
-            raise InputError(
-                f"A slope needs {FEWEST_UNITS + 1} subjects, but of has {len(values)}."
-            )
-        tests = {"slope": (_slope(scaled, checks.array("of", values.to_numpy(float))), len(values))}
-    else:
-        if (sizes := values.value_counts()).min() < FEWEST_UNITS:
-            raise InputError(
-                f"Each group needs {FEWEST_UNITS} subjects, but {sizes.idxmin()!r} has "
-                f"{sizes.min()}."
-            )
-        first, *others = sorted(levels) if pd.api.types.is_numeric_dtype(values) else levels
-        tests = {
-            f"{_text(level)} less {_text(first)}": (
-                _welch(scaled[values == level], scaled[values == first]),
-                sizes[level] + sizes[first],
-            )
-            for level in others
-        }
+    means = pooled_draws(fit)[known].mean(axis=-1)
     testable = informed >= _LEAST_TESTED
     if "lapse" in free:
         # If nobody lapses, its estimates only show how surely each subject's trials rule that out.
         place = list(free).index("lapse")
-        lapses = free["lapse"].value(pooled_draws(fit)[known, place].mean(axis=-1))
-        testable[place] &= np.quantile(lapses, 0.8) > _LEAST_LAPSE
+        testable[place] &= np.quantile(free["lapse"].value(means[:, place]), 0.8) > _LEAST_LAPSE
+    spreads = np.array([parameter.unbounded_spread for parameter in free.values()])
+    deviations = np.diag(fit.population.covariance()[0]) ** 0.5
     rows = []
-    for contrast, (estimate, subjects) in tests.items():
-        estimate = estimate._replace(mean=np.where(testable, estimate.mean, np.nan))
+    for name, (contrast, subjects) in _contrasts(of[known]).items():
+        plain = contrast(means)
+        sure = (np.maximum(np.abs(plain.mean) - plain.margin(), 0) / deviations) ** 2
+        leak = _LEAK * np.sqrt(np.maximum(sure.sum() - sure, 0)) * left_open
+        mean, error, freedom = contrast(z[known])
+        mean = np.where(testable, mean, np.nan)
+        estimate = Estimate(spreads * mean, spreads * np.hypot(error, leak), freedom)
         columns = {
             "parameter": list(free),
             "scale": [parameter.scale for parameter in free.values()],
-            "contrast": contrast,
+            "contrast": name,
             "effect": estimate.mean,
             "low": estimate.mean - estimate.margin(),
             "high": estimate.mean + estimate.margin(),
@@ -200,19 +186,44 @@ def effects(
     return table
 
 
+def _contrasts(values: pd.Series) -> dict[str, tuple[Callable[[np.ndarray], Estimate], int]]:
+    """Each contrast as a function of the subjects' estimates, and how many subjects it has."""
+    numeric = pd.api.types.is_numeric_dtype(values)
+    levels = sorted(values.unique(), key=None if numeric else lambda level: natural(str(level)))
+    if len(levels) < 2:
+        raise InputError("of must differ between subjects, but it has one value.")
+    if numeric and len(levels) > 2:
+        if len(values) <= FEWEST_UNITS:
+            raise InputError(f"A slope needs {FEWEST_UNITS + 1} subjects, not {len(values)}.")
+        covariate = checks.array("of", values.to_numpy(float))
+        return {"slope": (functools.partial(_slope, covariate), len(values))}
+    if (sizes := values.value_counts()).min() < FEWEST_UNITS:
+        raise InputError(
+            f"Each group needs {FEWEST_UNITS} subjects, but {sizes.idxmin()!r} has {sizes.min()}."
+        )
+    first, *others = levels
+    return {
+        f"{_text(level)} less {_text(first)}": (
+            functools.partial(_welch, values == level, values == first),
+            np.count_nonzero(values.isin([level, first])),
+        )
+        for level in others
+    }
+
+
 def _text(level: object) -> str:
     return f"{level:g}" if isinstance(level, float) else str(level)
 
 
-def _welch(a: np.ndarray, b: np.ndarray) -> Estimate:
-    first = uncertainty.over_units(a.T)
-    second = uncertainty.over_units(b.T)
+def _welch(in_first: pd.Series, in_second: pd.Series, y: np.ndarray) -> Estimate:
+    first = uncertainty.over_units(y[in_first].T)
+    second = uncertainty.over_units(y[in_second].T)
     variance = first.error**2 + second.error**2
     freedom = variance**2 / (first.error**4 / first.freedom + second.error**4 / second.freedom)
     return Estimate(first.mean - second.mean, np.sqrt(variance), freedom)
 
 
-def _slope(y: Float[np.ndarray, "subject parameter"], x: np.ndarray) -> Estimate:
+def _slope(x: np.ndarray, y: Float[np.ndarray, "subject parameter"]) -> Estimate:
     """By least squares, with the HC3 standard error, since subjects differ in precision."""
     x = x - x.mean()
     weights = x / np.sum(x**2)

@@ -4,6 +4,7 @@ The shares have a Dirichlet posterior, found by variational Bayes (Stephan et al
 probabilities are protected against the chance that all shares are equal (Rigoux et al. 2014).
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -58,9 +59,30 @@ def shares_of(log_evidence: Float[np.ndarray, "learner subject"]) -> Shares:
     below[np.diag_indices(learners)] = 1
     exceedance = below.prod(axis=0).mean(axis=1)
     exceedance /= exceedance.sum()
-    low, high = special.betaincinv(counts, counts.sum() - counts, [[0.025], [0.975]])
+    ends = special.betaincinv(counts, counts.sum() - counts, [[0.025], [0.975]])
+    low, high = ends if learners > 1 else np.ones((2, 1))
     protected = (1 - risk) * exceedance + risk / learners
     return Shares(counts / counts.sum(), low, high, exceedance, protected, risk)
+
+
+def alike(
+    log_likelihoods: Mapping[str, Float[np.ndarray, "repeat subject"]],
+) -> dict[str, list[str]]:
+    """Each learner that is unlike all before it, and the later ones that are like it.
+
+    Two are alike if a subject's evidence differs between them by no more than a factor of e, and
+    what it differs by between two repeats of the fit.
+    """
+    kin: dict[str, list[str]] = {}
+    for name, logs in log_likelihoods.items():
+        for first, others in kin.items():
+            gaps = logs - log_likelihoods[first]
+            if np.mean(gaps.mean(axis=0) ** 2) <= 1 + gaps.var(axis=0, ddof=1).mean():
+                others.append(name)
+                break
+        else:
+            kin[name] = []
+    return kin
 
 
 def cautious_shares(log_evidence: np.ndarray, shortfall: np.ndarray) -> Shares:

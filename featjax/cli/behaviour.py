@@ -31,7 +31,8 @@ _CAPTIONS = {
     "population of parameters fitted to other subjects. Each dot is a subject.",
     "curves": "Lines are each learner's simulated subjects, and circles the real ones' means. A "
     "cross marks a point that surely differs. Where a line is dotted, each trial is predicted from "
-    "the subject's earlier responses. A sequence that has ended stays at its last score.",
+    "the subject's earlier responses. A sequence that has ended stays at its last score, "
+    "which a criterion makes higher for the subject than for any learner.",
     "recovery": "Each learner was simulated on these trials, as fitted to these subjects, and all "
     "were fitted again. Learners that do not lose to the true one cannot be told from it there.",
     "map": "Where the subjects would lie among the rules of Cao, Summerfield & Saxe, if they "
@@ -89,7 +90,7 @@ def _contents(
     names = found.table().learner
     populations = pd.concat({x: found.population(x) for x in names}, names=["learner", None])
     populations = populations.reset_index("learner")
-    shares = found.shares(found.ranked if len(found.ranked) > 1 else names)
+    shares = found.shares()
     tables = (
         found.table(),
         by_subject.to_dataframe(["learner", "subject"]).reset_index(),

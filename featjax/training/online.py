@@ -38,7 +38,7 @@ from featjax.training.trainer import (
 # The values that one call hands back to be measured.
 _KEPT_VALUES = 2**20
 # JAX is as fast on larger networks.
-_MOST_PARAMETERS = 4_000
+_MOST_PARAMETERS = 1_000
 
 
 def _constant_part(state: State) -> State:

@@ -121,10 +121,11 @@ def test_a_new_design_is_predicted(found):
 
 def test_shares_of_a_mixed_population():
     learners = people.bandit(np.full(18, 0.5), [6] * 12 + [0] * 6)
-    table = compare(
-        read(learners), {"mine": delta(inverse_temperature=6.0, rate=0.5, lapse=0.0)}
-    ).shares()
-    assert table.learner.tolist() == ["mine", "chance"]
+    agent = delta(inverse_temperature=6.0, rate=0.5, lapse=0.0)
+    twin = delta(inverse_temperature=5.99, rate=0.5, lapse=0.0)
+    table = compare(read(learners), {"mine": agent, "twin": twin}).shares()
+    assert table.learner.tolist()[1] == "chance"
+    assert {table.learner[0], table.stands_for[0]} == {"mine", "twin"}
     assert table.share.tolist() == pytest.approx([13 / 20, 7 / 20], abs=0.03)
 
 
