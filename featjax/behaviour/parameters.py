@@ -205,7 +205,7 @@ def _contrasts(values: pd.Series) -> dict[str, tuple[Callable[[np.ndarray], Esti
     return {
         f"{_text(level)} less {_text(first)}": (
             functools.partial(_welch, values == level, values == first),
-            np.count_nonzero(values.isin([level, first])),
+            int(values.isin([level, first]).sum()),
         )
         for level in others
     }
