@@ -26,7 +26,7 @@ class Exemplars(NamedTuple):
 class Alcove(Agent):
     """ALCOVE, by Kruschke's equations 1 to 6, and with his scale for every parameter.
 
-        a_j = exp(−c Σ_i α_i |h_ji − x_i|)          out_k = Σ_j w_kj a_j
+        a_j = exp(−c Σ_i α_i abs(h_ji − x_i))          out_k = Σ_j w_kj a_j
 
     Each choice has an output, which is taught +1 if it is right and −1 if not. That teacher is
     humble: an output past its target has no error. Rewards, angles and numbers are taught as they

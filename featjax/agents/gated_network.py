@@ -29,7 +29,7 @@ class Gated(NamedTuple):
 class GatedNetwork(Agent):
     """Any `Learner`, with a gate on each column of the stimulus, and a memory like ALCOVE's.
 
-        output = network(g · x) + Σ_j w_j exp(−c · mean_i g_i |h_ji − x_i|)
+        output = network(g · x) + Σ_j w_j exp(−c · mean_i g_i abs(h_ji − x_i))
 
     All parts learn from the error of that sum: the network by its own rule, the memory by the delta
     rule, and the gates g by gradient descent. The gates start at 1, and never fall below 0.
