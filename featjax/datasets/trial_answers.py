@@ -107,7 +107,8 @@ def choices_in(table: TrialTable, headings: Sequence[str], sure: bool) -> tuple[
     if not 2 <= len(names) <= _MOST_CHOICES:
         raise InputError(
             f"Choices need 2 to {_MOST_CHOICES} different values, but {headings[0]!r} has "
-            f"{len(names):,}. List them in choices, with None if not responding is one."
+            f"{len(names):,} that are not missing. List them in choices, with None if not "
+            "responding is one."
         )
     negative = [name for name in names if re.fullmatch(r"-\d+", name)]
     # Among 1 and 2, a −1 is a code. Beside 1 alone, or beside −2, it is a choice.
