@@ -346,7 +346,7 @@ def _trial_rows(
     if "none" in choices:
         return table.take(shown & (answered | taught))
     if not answered.any():
-        raise InputError(f"No row has a response in the column {response!r}.")
+        raise InputError(f"Every response in the column {response!r} is empty or missing.")
     if roles["reward"]:
         if missing is None and len(set(table.texts(feedback)[taught & ~answered])) > 1:
             row = int(np.argmax(taught & ~answered))

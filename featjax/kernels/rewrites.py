@@ -73,6 +73,7 @@ REWRITES: dict[str, dict[str, Any]] = {
         "neg": lambda x: -1 * x,
         "sign": lambda x: jnp.where(x > 0, 1, jnp.where(x < 0, -1, x)),
         "is_finite": lambda x: jnp.abs(x) < jnp.inf,
+        "one_minus_square": lambda x, **_: (1 + x) * (1 - x),
         "rsqrt": lambda x, **_: 1 / jnp.sqrt(x),
         "logistic": lambda x, **_: 1 / (1 + jnp.exp(-x)),
         "log1p": lambda x, **_: _log1p(x),
