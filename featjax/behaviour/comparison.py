@@ -286,7 +286,8 @@ class Comparison:
                 subjects = self.intervals().sel(learner=name, parameter=both)
                 typical = self.population(name).set_index("parameter").loc[both]
                 limits = [(free[x].low, free[x].high) for x in both]
-                drawn.setdefault("map", plots.rule_map(subjects, typical, limits))
+                drawn["map"] = plots.rule_map(subjects, typical, limits)
+                break
         return drawn
 
     def __repr__(self) -> str:

@@ -1,8 +1,8 @@
 """Fits an agent to subjects, and scores each by a population that was fitted without them.
 
 The subjects are split in halves. Each half's population is fitted by stochastic EM, and then scores
-the other half. That is repeated with other draws. The repeats are independent, so
-their spread shows the error of having made only so many draws.
+the other half. That is repeated with other draws. The repeats are independent, so their spread
+shows the error of having made only so many draws.
 """
 
 import dataclasses

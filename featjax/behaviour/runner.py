@@ -97,10 +97,6 @@ class Runner:
     def _settled_form(self, like: Inputs) -> Mind:
         """The shapes of the mind, which an update may not change. An integer may become real."""
 
-        def opened(inputs: Inputs) -> Mind:
-            key = key_of(inputs.seed, inputs.number, _OPENING)
-            return self.model.open(self.model.params(inputs.fixed), key, inputs.opening_row)
-
         def updated(inputs: Inputs) -> Mind:
             key = key_of(inputs.seed, inputs.number, _LEARNING)
             return self.model.learn(self.model.params(inputs.fixed), inputs.state, inputs.row, key)
@@ -111,7 +107,7 @@ class Runner:
         def wider(a: Any, b: Any) -> jax.ShapeDtypeStruct:
             return jax.ShapeDtypeStruct(a.shape, a.dtype if is_key(a) else jnp.result_type(a, b))
 
-        form = jax.eval_shape(opened, like)
+        form = jax.eval_shape(self._opened, like)
         while True:
             after = jax.eval_shape(updated, like._replace(state=form))
             pairs = zip(jax.tree.leaves(form), jax.tree.leaves(after), strict=False)
@@ -139,10 +135,12 @@ class Runner:
             lambda x, form: core.typed_key(x) if is_key(form) else x, stored, self._form
         )
 
-    def _open(self, inputs: Inputs) -> PyTree:
+    def _opened(self, inputs: Inputs) -> Mind:
         key = key_of(inputs.seed, inputs.number, _OPENING)
-        mind = self.model.open(self.model.params(inputs.fixed), key, inputs.opening_row)
-        return inputs.state[0], self._stored(mind)
+        return self.model.open(self.model.params(inputs.fixed), key, inputs.opening_row)
+
+    def _open(self, inputs: Inputs) -> PyTree:
+        return inputs.state[0], self._stored(self._opened(inputs))
 
     def _advance(self, inputs: Inputs) -> PyTree:
         model = self.model

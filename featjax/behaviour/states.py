@@ -15,6 +15,7 @@ from featjax.behaviour.study import Study
 from featjax.behaviour.tables import MOST_STIMULI, Row
 from featjax.datasets import Trials
 from featjax.sweeps.programs import is_key
+from featjax.training.trainer import size_of
 
 
 def subject_states(study: Study, agent: Agent, fit: Fit, subject: int) -> xr.Dataset:
@@ -36,7 +37,7 @@ def subject_states(study: Study, agent: Agent, fit: Fit, subject: int) -> xr.Dat
         return by_name, agent.evidence(params, state, row.x), activities
 
     def require_room(shapes: PyTree) -> None:
-        size = 8.0 * sum(leaf.size for leaf in jax.tree.leaves(shapes))
+        size = 8.0 * size_of(shapes)
         machine.require_memory(size, "This subject's states", "Use a smaller agent.")
 
     runner = study.runner(agent)

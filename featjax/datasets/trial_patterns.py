@@ -13,6 +13,8 @@ _LIKE_A_REWARD = re.compile(r"(?i)(.*[ _.])?(reward(ed)?|payoff|points|won|win|a
 _FEWEST = 10
 # A difference of so many standard errors is no accident.
 _SURE = 4
+# All that a column of right and wrong holds.
+ACCURACY_CODES = frozenset({"0", "1", "-1", ""})
 
 
 def _surely_more(a: np.ndarray, b: np.ndarray) -> bool:
@@ -106,7 +108,7 @@ def require_no_accuracy(
     out, if that is read as the right answer. Both are NaN where it did neither.
     """
     texts = table.texts(heading)
-    if not set(texts) <= {"0", "1", "-1", ""}:
+    if not set(texts) <= ACCURACY_CODES:
         return
     known = ~np.isnan(right) & (texts != "")
     as_accuracy = ((texts == "1") == (right == 1))[known]

@@ -382,7 +382,7 @@ def _coding(
             answers.require_no_codes(table, heading)
     if kind == "choices":
         # A right answer that was never shown or chosen is a choice too. A 0 or 1 may be accuracy.
-        right = [x for x in roles["correct"] if not set(table.texts(x)) <= {"0", "1", "-1", ""}]
+        right = [x for x in roles["correct"] if not set(table.texts(x)) <= patterns.ACCURACY_CODES]
         return Coding(kind, choices or answers.choices_in(table, [*naming, *right], no_codes))
     if len(set(table.texts(naming[0])) - {""}) == 1:
         raise InputError(
