@@ -17,7 +17,7 @@ from torch import nn
 from benchmarks.timing import Contender, race
 from featjax.datasets import Trifeature
 from featjax.models import AlexNet, ResNet50, layers
-from featjax.training import classifier, tracing
+from featjax.training import Recipe, epochs, tracing
 from featjax.training.network import initial_variables
 
 CLASSES, BATCH = 7, 64
@@ -38,7 +38,7 @@ def pytorch_alexnet(model: AlexNet, inputs: int) -> nn.Module:
     return network
 
 
-def pytorch_steps(network: nn.Module, stack: classifier.ImageSet) -> Callable[[], None]:
+def pytorch_steps(network: nn.Module, stack: epochs.ImageSet) -> Callable[[], None]:
     optimizer = torch.optim.Adam(network.parameters(), 3e-4, weight_decay=1e-4)
 
     def run() -> None:
@@ -51,23 +51,21 @@ def pytorch_steps(network: nn.Module, stack: classifier.ImageSet) -> Callable[[]
     return run
 
 
-def jax_steps(model: Any, stack: classifier.ImageSet, stock: bool) -> Callable[[], Any]:
+def jax_steps(model: Any, stack: epochs.ImageSet, stock: bool) -> Callable[[], Any]:
     """featjax's steps; or XLA's own convolution and pooling, in one plain step at a time."""
     variables = initial_variables(model, 0, stack.images.shape[1:])
-    state = classifier.initial_state(model, variables, classifier.Recipe(), stack.images[0])
+    state = epochs.initial_state(model, variables, Recipe(), stack.images[0])
     statistics = 0.5, 0.2
-    plain = jax.jit(functools.partial(classifier.train_step), donate_argnums=0)
+    plain = jax.jit(functools.partial(epochs.train_step), donate_argnums=0)
 
     def run() -> Any:
         nonlocal state
         if not stock:
-            state, _ = classifier.train_steps(
-                tracing.Static(model, model), state, stack, statistics
-            )
+            state, _ = epochs.train_steps(tracing.Static(model, model), state, stack, statistics)
             return state
         with mock.patch.object(layers, "uses_cpu_forms", lambda: False):
             for images, labels in zip(*stack, strict=True):
-                state, _ = plain(state, classifier.ImageSet(images, labels), statistics)
+                state, _ = plain(state, epochs.ImageSet(images, labels), statistics)
         return state
 
     return run
@@ -93,7 +91,7 @@ def main() -> None:
     }
     for name, (model, network, size, shape) in cases.items():
         pixels = rng.integers(0, 256, (*shape, size, size, 3), np.uint8)
-        stack = classifier.ImageSet(pixels, rng.integers(0, CLASSES, shape))
+        stack = epochs.ImageSet(pixels, rng.integers(0, CLASSES, shape))
         actions = {
             "featjax": jax_steps(model, stack, False),
             "PyTorch": pytorch_steps(network, stack),

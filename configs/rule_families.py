@@ -47,22 +47,28 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.binary.checkpoints = pick(4, 60, 150)  # To find when two rules fit equally well.
     config.binary.probe_items = pick(64, 512, 512)
 
-    # A small convolutional network learns one feature of Trifeature, by Adam.
+    # A small AlexNet learns a feature of Trifeature, by Adam. Each family takes the rate that does
+    # best on a further split, and is compared with backprop at the same validation accuracy.
     config.vision = ConfigDict()
-    config.vision.families = pick(
-        ("backprop",), *[("backprop", "random feedback", "predictive coding")] * 2
-    )
+    config.vision.families = (
+        "backprop",
+        "random feedback",
+        "sign symmetry",
+        "contrastive Hebbian",
+        "predictive coding",
+    )[: pick(1, None, None)]
     config.vision.target = "shape"
-    config.vision.size = pick(16, 32, 64)
+    config.vision.size = pick(16, 48, 64)
     config.vision.renders = pick(1, 5, 10)
-    config.vision.channels = pick((2,), (16, 32), (16, 32, 64))
-    config.vision.learning_rate = 0.001
-    config.vision.steps = pick(4, 1200, 10_000)
-    config.vision.batch_size = 32
-    # Convolutions make predictive coding unstable at 0.1. `quick` stops well short of equilibrium.
-    config.vision.settling_steps = pick(2, 5, 100)
-    config.vision.settling_dt = pick(0.05, 0.05, 0.02)
+    config.vision.widths = pick((4,) * 5, (16, 16, 32, 32, 32), (32, 32, 64, 64, 64))
+    config.vision.stem = pick((3, 1, 1), (4, 2, 1), (4, 2, 1))
+    config.vision.head_width = pick(8, 128, 256)  # Random feedback needs wide layers.
+    config.vision.rates = pick((0.003,), (1e-4, 3e-4, 1e-3, 3e-3), (3e-5, 1e-4, 3e-4, 1e-3, 3e-3))
+    config.vision.batch_size = pick(64, 7, 7)
+    config.vision.epochs = pick(2, 30, 60)
+    config.vision.settling_epochs = pick(1, 8, 60)  # For the families that settle, which are slow.
+    config.vision.rules = defaults.alexnet_rule_numbers(preset)
     config.vision.splits = pick(1, 5, 5)
-    config.vision.decoder_epochs = pick(1, 20, 100)
+    config.vision.decoder_epochs = pick(1, 40, 100)
 
     return config

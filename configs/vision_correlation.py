@@ -12,12 +12,14 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config = defaults.vision(preset, navon=False, correlated=True)
     pick = defaults.by(preset)
 
+    config.dataset = "trifeature"  # Or your own: "file.py:Class", or a folder of labelled images.
     config.architecture = "alexnet"  # Or "resnet50", a hub ResNet to fine-tune, or "file.py:Class".
-    # Each feature of a pair is the target in turn.
+    # Each feature of a pair is the target in turn. In a dataset that lacks these, the first
+    # feature is paired with each other one.
     config.pairs = ("shape+color", "shape+texture")[: pick(1, 2, 2)]
     config.splits = pick(1, 5, 5)
 
-    # How often the pair matches; 0.1 is independence.
+    # How often the pair matches; 0.1 is independence. These start from your own dataset's level.
     tenths = 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9
     config.alexnet.matches = pick((0.1, 0.5, 0.9), (0.1, 0.5, 0.9), tenths)
     config.resnet50.matches = pick((0.1, 0.9), (0.1, 0.5, 0.9), (0.1, 0.3, 0.5, 0.7, 0.8, 0.9))

@@ -11,7 +11,9 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config = defaults.vision(preset, navon=False, correlated=True)
     pick = defaults.by(preset)
 
+    config.dataset = "trifeature"  # Or your own: "file.py:Class", or a folder of labelled images.
     config.architecture = "alexnet"  # Or "resnet50", a hub ResNet to fine-tune, or "file.py:Class".
+    # In a dataset that lacks these, the first feature is paired with each other one.
     config.pairs = ("shape+color", "shape+texture")
     config.splits = pick(1, 5, 5)
 

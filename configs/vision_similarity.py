@@ -13,17 +13,19 @@ def get_config(preset: str = "quick") -> ConfigDict:
     pick = defaults.by(preset)
 
     config.datasets = ("trifeature", "navon")[: pick(1, 2, 2)]
+    config.dataset = placeholder(str)  # Just one instead, which may be "file.py:Class" or a folder.
     config.architectures = ("alexnet", "resnet50")  # Or a hub ResNet, or "file.py:Class".
     config.runs = pick(2, 5, 5)  # Each has its own split and initial weights, from seed + n.
     # RSA by "correlation" or "euclidean" distance, "spearman" RSA, or "cka". Claims use the first.
     config.measures = ("correlation", "euclidean", "spearman", "cka")[: pick(1, 4, 1)]
 
-    # The images that all networks are shown, for each combination of features.
+    # The images that all networks are shown, for each combination of features. Your own dataset
+    # shows about as many as Trifeature.
     config.probe_renders = ConfigDict()
     config.probe_renders.trifeature = pick(1, 2, 10)
     config.probe_renders.navon = pick(1, 3, 5)
 
-    # More Trifeature networks are trained on each feature of this pair while the two match this
+    # Except on Navon, more networks learn each feature of this pair while the two match this
     # often: as each architecture has it below, unless values are given here; () for none.
     config.pair = "shape+texture"
     config.matches = placeholder(tuple)

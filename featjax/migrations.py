@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from featjax.base.checks import InputError
 from featjax.base.shapes import Json, Pixels
 from featjax.datasets import Images, hierarchy
 
@@ -58,6 +59,11 @@ _BEFORE_TUNING = {
 
 def stored_config(values: Mapping[str, object], keys: Collection[str]) -> dict[str, object]:
     """A run folder's config by dotted key, with the `keys` that are newer than it."""
+    if "vision.channels" in values:
+        raise InputError(
+            "This folder's rule_families trained another convolutional network than today's. "
+            "`featjax report` and `featjax.load` open it if it was finished. Use another workdir."
+        )
     before = _BEFORE_THE_KEY | _BEFORE_THE_KEY_OF_RECOVERY
     return {key: x for key, x in before.items() if key in keys} | dict(values)
 
@@ -87,6 +93,15 @@ def results(data: xr.Dataset) -> xr.Dataset:
         data = data.assign_attrs(papers_task=int(same))
     if "dynamics_easy" in data.attrs and "paper_optimizer" not in data.attrs:
         data = data.assign_attrs(paper_optimizer="sgd")
+    if "headline_layer" in data.attrs and "papers_task" not in data.attrs:
+        chance = 1 / data.attrs["classes"]
+        data = data.assign(
+            chance=xr.full_like(data.feature, chance, float),
+            task_chance=xr.full_like(data.val_accuracy.isel(epoch=0, drop=True), chance),
+        ).assign_attrs(papers_task=1, rule="backprop")
+    if "other_task" in data.dims and "has_task" not in data:
+        has_task = (data.dataset != "navon") | (data.task != "color")
+        data = data.assign(has_task=has_task).assign_attrs(papers_task=1, rule="backprop")
     if "rule" in data.dims and "quasi-predictive" in (names := data.rule.values.tolist()):
         names[names.index("quasi-predictive")] += " coding"
         data = data.assign_coords(rule=names)

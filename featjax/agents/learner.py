@@ -21,7 +21,6 @@ from featjax.models.stack import Function, dense_stack
 from featjax.training import core
 from featjax.training.core import State
 from featjax.training.optimizers import Optimizer
-from featjax.training.rule_grid import LEAST_STEP
 
 _HIDDEN_RATE = Free(0.15, low=0, spread=1.2)
 _READOUT_RATE = Free(0.03, low=0, spread=1.2)
@@ -118,12 +117,10 @@ class Learner(Agent):
         parameters |= {name: ranged(self.init_scale, usual) for name, usual in scales}
         if self.hidden:
             parameters["threshold"] = ranged(self.threshold, _THRESHOLD)
-        least = LEAST_STEP["float32"]
+        numbers.require_differences(self.rule)
         for name, values in numbers.numbers_of(self.rule).items():
             if name in parameters:
                 raise checks.InputError(f"A rule's number cannot be named {name!r}. Rename it.")
-            if name in self.rule.differences and np.abs(values).min() < least:
-                raise checks.InputError(f"A {name} below {least:g} is lost to rounding. Raise it.")
             if np.ptp(values) > 0:
                 parameters[name] = ranged(values, 0)
         return parameters

@@ -252,9 +252,9 @@ def add_decode(parser: ArgumentParser) -> None:
 
 def add_export(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("dataset", help="trifeature or navon")
+    add("dataset", help="trifeature, navon, or your own as FILE.py:CLASS")
     add("folder", metavar="DIR", help="a new or empty folder")
-    add("--size", type=int, default=224, help="the images' side in pixels (224)")
+    add("--size", type=int, help="the images' side in pixels (224, or your class's own)")
     add("--renders", type=int, help="images of each combination (10 for trifeature, 5 for navon)")
     add(
         "--split",
@@ -274,7 +274,7 @@ def add_probe(parser: ArgumentParser) -> None:
         nargs="?",
         default="trifeature",
         metavar="STIMULI",
-        help="trifeature (default), navon, a folder of images, or a .txt file with a text a line",
+        help="trifeature (default), navon, FILE.py:CLASS, a folder of images, or a .txt of texts",
     )
     add("--labels", metavar="FILE[:COLUMNS]", help="by default labels.csv, or else the subfolders")
     add("--separator", help="of the labels: a character, or tab, space, comma or semicolon")

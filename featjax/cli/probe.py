@@ -6,12 +6,15 @@ from pathlib import Path
 import featjax
 from featjax.base.checks import InputError
 from featjax.cli import inputs, output
+from featjax.datasets.catalogue import names_code
 from featjax.files.outputs import Outputs
 from featjax.models import Preprocessing
 
 # A sixth of the paper's grid, which is enough for scaled activations.
 _DECODERS = {"learning_rates": (1e-3, 1e-2, 1e-1), "weight_decays": (0.0, 1e-3)}
 _RENDERS = {"trifeature": 2, "navon": 3}
+# As many as train in those splits of Trifeature.
+_IMAGES = 686
 _COLUMNS = {
     "held_out_accuracy": "held_out",
     "untrained_held_out_accuracy": "untrained",
@@ -34,7 +37,7 @@ def main(options: Namespace) -> None:
     outputs = Outputs("probe", {}, (table, figure, whole))
     splits = options.splits
     decoder = {"epochs": options.epochs}
-    if dataset not in _RENDERS:
+    if dataset not in _RENDERS and not names_code(dataset):
         layout = {key: getattr(options, key) for key in ("separator", "encoding", "sheet", "names")}
         layout["groups"] = False if options.groups == "none" else options.groups
         if Path(dataset).expanduser().is_file():
@@ -48,7 +51,10 @@ def main(options: Namespace) -> None:
     elif options.labels or options.groups:
         raise InputError(f"Labels are for a folder. For one called {dataset}, write ./{dataset}.")
     else:
-        renders = _RENDERS[dataset] if renders is None else renders
+        renders = _RENDERS.get(dataset) if renders is None else renders
+        if names_code(dataset):
+            size = None if options.mean else options.size
+            dataset = featjax.datasets.image_dataset(dataset, size=size, images=_IMAGES)
         splits = 3 if splits is None else splits
         decoder = decoder | _DECODERS
     passed = (

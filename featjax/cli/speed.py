@@ -15,7 +15,7 @@ from threadpoolctl import threadpool_limits
 import featjax
 from featjax import datasets, models, rules
 from featjax.base import devices, machine
-from featjax.training import classifier, network, tracing
+from featjax.training import Recipe, epochs, network, tracing
 
 _COMPILED = "/jax/core/compile/backend_compile_duration"
 
@@ -128,9 +128,9 @@ def alexnet_steps(batch: int = 64) -> TimedWork:
     steps = 1 if devices.on_cpu() else 10
     rng = np.random.default_rng(0)
     pixels = rng.integers(0, 256, (steps, batch, 224, 224, 3), np.uint8)
-    stack = classifier.ImageSet(devices.resident(pixels), rng.integers(7, size=(steps, batch)))
+    stack = epochs.ImageSet(devices.resident(pixels), rng.integers(7, size=(steps, batch)))
     variables = network.initial_variables(model, 0, pixels.shape[1:])
-    state = classifier.initial_state(model, variables, classifier.Recipe(), pixels[0])
+    state = epochs.initial_state(model, variables, Recipe(), pixels[0])
     sides = {"conv1": 55, "conv2": 27, "conv3": 13, "conv4": 13, "conv5": 13}
     forward = {
         name: 2.0 * layer["kernel"].size * sides.get(name, 1) ** 2
@@ -142,7 +142,7 @@ def alexnet_steps(batch: int = 64) -> TimedWork:
     def run() -> str:
         nonlocal state
         with jax.default_matmul_precision("float32"):
-            state, _ = classifier.train_steps(static, state, stack, (0.5, 0.2))
+            state, _ = epochs.train_steps(static, state, stack, (0.5, 0.2))
         jax.block_until_ready(state)
         return "JAX"
 

@@ -1,5 +1,6 @@
-"""Sets of images that are rendered on demand, and the splits made of them."""
+"""Sets of images that are rendered on demand, and what the built-in datasets draw them with."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, Protocol
@@ -10,11 +11,11 @@ from numpy.typing import DTypeLike
 from featjax.base import checks
 from featjax.sweeps import worker
 
-HELD_OUT = 3
+_BLOCK = 256
 
 
 class Renderer(Protocol):
-    """A frozen dataclass whose images depend on its fields and on the item alone."""
+    """Anything whose images depend on its own settings and on the item alone."""
 
     @property
     def size(self) -> int: ...
@@ -42,7 +43,7 @@ class Images:
     def __post_init__(self) -> None:
         if not all(hasattr(self.dataset, name) for name in ("size", "features", "draw")):
             raise checks.InputError(
-                f"dataset must be a Trifeature or a Navon, not {self.dataset!r}."
+                f"dataset must have size, features and draw, not {self.dataset!r}."
             )
         shape = getattr(self.items, "shape", ())
         columns = len(self.dataset.features) + 1
@@ -61,12 +62,19 @@ class Images:
     def shape(self) -> tuple[int, int, int, int]:
         return len(self), self.dataset.size, self.dataset.size, 3
 
+    def digest(self) -> str:
+        """Changes with any of the items, and with any pixel of their images."""
+        total = hashlib.sha256(repr((dict(self.dataset.features), self.items.tolist())).encode())
+        for start in range(0, len(self), _BLOCK):
+            total.update(self[start : start + _BLOCK].data)
+        return total.hexdigest()
+
     def __len__(self) -> int:
         return len(self.items)
 
     def __getitem__(self, rows: int | slice | np.ndarray) -> np.ndarray:
         items = self.items[rows]
-        images = np.empty((*items.shape[:-1], *self.shape[1:]), np.uint8)
+        images = np.zeros((*items.shape[:-1], *self.shape[1:]), np.uint8)
         flat = items.reshape(-1, items.shape[-1]).tolist()
         for item, image in zip(flat, images.reshape(-1, *self.shape[1:]), strict=True):
             worker.check()
@@ -84,40 +92,14 @@ class Split(NamedTuple):
     """One split of a classification task.
 
     Attributes:
-      train, val: the images. Each in `val` has a held-out value of a feature besides the target.
+      train, val: the images. Each in `val` has a held-out value of a feature besides the target, if
+        there is any.
       held_out: each feature's values that training never sees.
     """
 
     train: Images
     val: Images
     held_out: dict[str, tuple[str, ...]]
-
-
-def combinations(dataset: Renderer) -> np.ndarray:
-    """Every combination of the features' values, one a row."""
-    counts = [len(values) for values in dataset.features.values()]
-    return np.indices(counts).reshape(len(counts), -1).T
-
-
-def with_exemplars(dataset: Renderer, rows: np.ndarray, renders: int | np.ndarray) -> Images:
-    """Exemplars 0, 1, ... of each combination. `renders` is one count, or one for each."""
-    counts = np.broadcast_to(renders, len(rows))
-    exemplars = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-    return Images(dataset, np.column_stack([np.repeat(rows, counts, axis=0), exemplars]))
-
-
-def divide(
-    dataset: Renderer, rows: np.ndarray, target: str, held_out: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, dict[str, tuple[str, ...]]]:
-    """Which combinations train and which validate, given each feature's held-out numbers."""
-    names = list(dataset.features)
-    column = names.index(checks.choice("feature", target, names))
-    unseen = (rows[:, :, None] == held_out).any(axis=2)
-    values = {
-        name: tuple(dataset.features[name][i] for i in sorted(numbers))
-        for name, numbers in zip(names, held_out, strict=True)
-    }
-    return ~unseen.any(axis=1), unseen.any(axis=1) & ~unseen[:, column], values
 
 
 def rotate(

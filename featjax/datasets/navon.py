@@ -4,11 +4,10 @@ import functools
 import hashlib
 import io
 import string
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, ClassVar
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -16,7 +15,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from featjax.base import checks
 from featjax.datasets import images
-from featjax.datasets.images import HELD_OUT, Images, Split
+from featjax.datasets.splits import MOST_HELD_OUT, Combinations, FeatureDataset
 
 _LETTERS = tuple(string.ascii_uppercase)
 _POSITIONS = 5
@@ -29,7 +28,7 @@ _IMAGE, _SPLIT = range(2)  # Random streams.
 
 
 @dataclass(frozen=True)
-class Navon:
+class Navon(FeatureDataset):
     """The dataset of Hermann & Lampinen (2020): every two different letters, black on white.
 
     The large letter is turned by up to 45° and moved off centre; the five exemplars move it by 8
@@ -53,9 +52,9 @@ class Navon:
     seed: int = 0
     font_digest: str = field(init=False, repr=False)
 
-    features: ClassVar[Mapping[str, tuple[str, ...]]] = MappingProxyType(
-        {"shape": _LETTERS, "texture": _LETTERS}
-    )
+    shared_exemplars = False
+    _renders = _POSITIONS
+    features = MappingProxyType({"shape": _LETTERS, "texture": _LETTERS})
 
     def __post_init__(self) -> None:
         if self.font is not None:
@@ -82,28 +81,15 @@ class Navon:
             ],
         )
 
-    def _combinations(self) -> np.ndarray:
-        rows = images.combinations(self)
+    def combinations(self) -> Combinations:
+        rows = super().combinations()
         return rows[rows[:, 0] != rows[:, 1]]
 
-    def images(self, renders: int = _POSITIONS) -> Images:
-        """This many exemplars of each of the 650 combinations. They cycle through the positions."""
-        renders = checks.integer("renders", renders, maximum=10_000)
-        return images.with_exemplars(self, self._combinations(), renders)
-
-    def split(self, target: str, number: int = 0, *, renders: int = _POSITIONS) -> Split:
-        """Holds out 3 shapes and 3 textures. Each task validates on the other's held-out letters.
-
-        The training images are the same for both values of `target`.
-        """
-        renders = checks.integer("renders", renders, maximum=10_000)
-        rng = np.random.default_rng([self.seed, _SPLIT, checks.integer("number", number, 0)])
-        # Six different letters, so that every split has as many images.
-        letters = rng.choice(len(_LETTERS), (2, HELD_OUT), replace=False)
-        rows = self._combinations()
-        *parts, held_out = images.divide(self, rows, target, letters)
-        train, val = (images.with_exemplars(self, rows[part], renders) for part in parts)
-        return Split(train, val, held_out)
+    def _orders(self, number: int) -> list[np.ndarray]:
+        rng = np.random.default_rng([self.seed, _SPLIT, number])
+        # Six different letters are held out, so that every split has as many images.
+        held_out = rng.choice(len(_LETTERS), (2, MOST_HELD_OUT), replace=False)
+        return [np.r_[held, np.setdiff1d(range(len(_LETTERS)), held)] for held in held_out]
 
     def draw(self, item: tuple[int, ...], image: np.ndarray) -> None:
         """Fills `image` with one of `Images.items`."""

@@ -2,17 +2,18 @@
 
 import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageDraw
 
 from featjax.base import checks
 from featjax.datasets import images
-from featjax.datasets.images import HELD_OUT, Images, Split
+from featjax.datasets.images import Images
+from featjax.datasets.splits import FeatureDataset
 
 COLORS = {
     "red": (1, 0, 0),
@@ -28,9 +29,8 @@ COLORS = {
 }
 # The side of a shape's box in its mask, a multiple of 3 for the thirds.
 MASK_BOX = 510
-_VALUES = 10
 _GREY = 0.5
-_IMAGE, _SPLIT, _SAMPLE = range(3)  # Random streams.
+_IMAGE = 0  # A random stream.
 
 
 def _round(radii: list[float]) -> np.ndarray:
@@ -109,7 +109,7 @@ TEXTURES: dict[str, Callable[[np.ndarray, np.ndarray, np.random.Generator], np.n
 
 
 @dataclass(frozen=True)
-class Trifeature:
+class Trifeature(FeatureDataset):
     """The dataset of Hermann & Lampinen (2020): 10 shapes x 10 textures x 10 colours.
 
     Shape and texture are each turned by up to 45°, and the shape lies anywhere inside the image.
@@ -132,7 +132,9 @@ class Trifeature:
     period: Any = None
     seed: int = 0
 
-    features: ClassVar[Mapping[str, tuple[str, ...]]] = MappingProxyType(
+    shared_exemplars = False
+    _renders = 10
+    features = MappingProxyType(
         {"shape": tuple(SHAPES), "texture": tuple(TEXTURES), "color": tuple(COLORS)}
     )
 
@@ -151,63 +153,9 @@ class Trifeature:
         seed = checks.integer("seed", self.seed, minimum=0)
         vars(self).update(size=size, box=box, period=period, seed=seed)
 
-    def images(self, renders: int = 100) -> Images:
+    def images(self, renders: int | None = 100) -> Images:
         """This many exemplars of each of the 1,000 combinations."""
-        renders = checks.integer("renders", renders, maximum=10_000)
-        return images.with_exemplars(self, images.combinations(self), renders)
-
-    def split(self, target: str, number: int = 0, *, renders: int = 10) -> Split:
-        """Uncorrelated features, with 3 values of each held out.
-
-        The training images are the same for every `target`. Splits 0 to 4 hold out each value
-        once or twice; any `number` is allowed.
-        """
-        renders = checks.integer("renders", renders, maximum=10_000)
-        rows = images.combinations(self)
-        *parts, held_out = images.divide(self, rows, target, self._held_out(number))
-        train, val = (images.with_exemplars(self, rows[part], renders) for part in parts)
-        return Split(train, val, held_out)
-
-    def correlated_split(
-        self, target: str, pair: Sequence[str], match: float, number: int = 0, *, items: int = 4900
-    ) -> Split:
-        """A split in which two features go together, with the held-out values of `split`.
-
-        Args:
-          target: the feature to classify.
-          pair: the two features. Their n-th values match, as triangle, solid and red do.
-          match: the probability of a match over all ten values; 0.1 is independence. Among the
-            seven that training keeps, it comes to match / (match + 2(1 − match)/3).
-          number: which split.
-          items: training images, and as many to validate.
-        """
-        names = list(self.features)
-        columns = {
-            names.index(checks.choice("feature", name, names)) for name in np.ravel(pair).tolist()
-        }
-        if len(columns) != 2:
-            raise checks.InputError(f"pair must name two different features, not {pair!r}.")
-        match = checks.probability("match", match)
-        items = checks.integer("items", items)
-        rows = images.combinations(self)
-        matched = rows[:, min(columns)] == rows[:, max(columns)]
-        weights = np.where(matched, match, (1 - match) / (_VALUES - 1))
-        *parts, held_out = images.divide(self, rows, target, self._held_out(number))
-        # Systematic sampling gives each combination, and the matches, their share to within one.
-        order = np.lexsort((np.random.default_rng([self.seed, _SAMPLE]).random(len(rows)), matched))
-        sets = []
-        for part in parts:
-            reached = np.cumsum((weights * part)[order])
-            counts = np.empty(len(rows), int)
-            counts[order] = np.diff(np.floor(items * reached / reached[-1] + 0.5), prepend=0)
-            sets.append(images.with_exemplars(self, rows, counts))
-        return Split(sets[0], sets[1], held_out)
-
-    def _held_out(self, number: int) -> np.ndarray:
-        """Matched values, so that correlated and uncorrelated splits keep the same classes."""
-        cycle, place = divmod(checks.integer("number", number, minimum=0), _VALUES // 2)
-        order = np.random.default_rng([self.seed, _SPLIT, cycle]).permutation(_VALUES)
-        return np.tile(np.roll(order, -2 * place)[:HELD_OUT], (len(self.features), 1))
+        return super().images(renders)
 
     def draw(self, item: tuple[int, ...], image: np.ndarray) -> None:
         """Fills `image` with one of `Images.items`."""

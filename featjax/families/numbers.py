@@ -12,6 +12,9 @@ from jax import Array
 from featjax.base import checks
 from featjax.families.interface import Rule
 
+# About a thousand roundings: a finite difference then keeps three digits.
+_LEAST_STEP = {"float32": 1e-4, "float64": 1e-13}
+
 
 @jax.tree_util.register_static
 class Fixed(int):
@@ -73,3 +76,13 @@ def single(rule: Rule) -> Rule:
                 "featjax.fit."
             )
     return rule.replace(**{name: _fixed(getattr(rule, name)) for name in count_names(rule)})
+
+
+def require_differences(rule: Rule, real: str = "float32", or_else: str = "") -> None:
+    """Refuses a finite difference that rounding would swamp."""
+    least = _LEAST_STEP[real]
+    for name in rule.differences:
+        if np.abs(numbers_of(rule)[name]).min() < least:
+            raise checks.InputError(
+                f"In {real}, a {name} below {least:g} is lost to rounding. Raise it{or_else}."
+            )

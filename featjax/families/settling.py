@@ -12,6 +12,9 @@ from jaxtyping import Float, PyTree
 from featjax.families.interface import Batch
 from featjax.families.numbers import Bounded
 
+# The share of its first speed that a network may have left, and yet count as settled.
+SETTLED = 0.05
+
 
 def settle(
     velocity: Callable[[PyTree], PyTree], start: PyTree, dt: ArrayLike, steps: ArrayLike | Bounded

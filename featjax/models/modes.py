@@ -17,6 +17,8 @@ import flax.linen as nn
 from jax import Array
 from jaxtyping import PyTree
 
+# The name of the one layer that stands for a model that is no stack.
+WHOLE = ""
 # The arguments by which Flax models are told that they train, and the value that says so.
 _SWITCHES = {
     "train": True,

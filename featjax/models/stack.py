@@ -17,14 +17,13 @@ from jaxtyping import PyTree
 
 from featjax.base import checks
 from featjax.models import cpu, modes
+from featjax.models.alexnet import LayeredAlexNet
 from featjax.models.bridge import Bridge
 from featjax.models.layers import uses_cpu_forms
 from featjax.models.mlp import MLP
 
 Function = Callable[[Array], Array]
 _GLOROT = nn.initializers.glorot_uniform()
-# The name of the one layer that stands for a model that is no stack.
-_WHOLE = ""
 
 
 class Stack(nn.Module):
@@ -143,7 +142,7 @@ def run(layers: Layers, x: Array) -> modes.Pass:
             x = layer(x)
             continue
         result = layer.module.run(layer.params, x)
-        if layer.name == _WHOLE:
+        if layer.name == modes.WHOLE:
             return result
         x = layer.activate(result.outputs)
         activations |= modes.by_name(result.activations, layer.name)
@@ -154,7 +153,7 @@ def run(layers: Layers, x: Array) -> modes.Pass:
 
 def parameters(layers: Layers) -> PyTree:
     """The model's "params", as Flax has them. It is the inverse of `layers_of`."""
-    if layers[0].name == _WHOLE:
+    if layers[0].name == modes.WHOLE:
         return layers[0].params
     return {layer.name: layer.params for layer in layers if layer.params}
 
@@ -170,7 +169,7 @@ class Applied:
 
     module: nn.Module
     before: tuple[Function, ...] = ()
-    name: str = _WHOLE
+    name: str = modes.WHOLE
 
     def __call__(self, params: PyTree, below: Array) -> Array:
         return self.run(params, below).outputs
@@ -186,7 +185,7 @@ class Applied:
     def collections(self) -> dict[str, PyTree]:
         """This module's part of the model's collections."""
         collections = modes.current().collections
-        if self.name == _WHOLE:
+        if self.name == modes.WHOLE:
             return dict(collections)
         return {name: tree[self.name] for name, tree in collections.items() if self.name in tree}
 
@@ -236,7 +235,7 @@ def _modules_in(value: object) -> Iterator[nn.Module]:
 
 def is_stack(model: nn.Module) -> bool:
     """Whether the model divides into layers that each have their own parameters."""
-    return type(model) is MLP or (bool(_parts(model)) and not is_tied(model))
+    return type(model) in (MLP, LayeredAlexNet) or (bool(_parts(model)) and not is_tied(model))
 
 
 def ignores_mode(model: nn.Module) -> bool:
@@ -248,9 +247,14 @@ def ignores_mode(model: nn.Module) -> bool:
 
 
 def layers_of(model: nn.Module, params: PyTree) -> Layers:
-    """The layers of a `Stack`, a `Sequential` or an `MLP`. Any other model is one layer."""
+    """The layers of a model that `is_stack`. Any other model is one layer."""
     if not is_stack(model):
-        return [Layer(params, Applied(model), name=_WHOLE)]
+        return [Layer(params, Applied(model), name=modes.WHOLE)]
+    if isinstance(model, LayeredAlexNet):
+        return [
+            Layer(params[name], Applied(*stage, name), None if name == "fc8" else nn.relu, name)
+            for name, stage in model.stages().items()
+        ]
     if isinstance(model, MLP):
         names = [f"hidden{i + 1}" for i in range(len(model.hidden))]
         rectifier = LeakyRectifier(model.negative_slope)

@@ -17,12 +17,12 @@ from featjax.analysis.decoder_bank import DecoderGrid
 from featjax.analysis.folds import RowDesign, RowSplit
 from featjax.base import checks
 from featjax.base.checks import InputError
-from featjax.datasets import Images
-from featjax.datasets.images import with_exemplars
+from featjax.datasets import FeatureDataset, Images
 
 # A split has few combinations that agree, so each class is drawn this often for each render.
 _EXEMPLARS = 10
 _INNER_PARTS = 4
+_PAIRINGS = 1000
 
 
 class Conflict(NamedTuple):
@@ -42,23 +42,47 @@ class Conflict(NamedTuple):
         return reliance(answers, tested).to_dataarray().values
 
 
-def of_generator(train: Images, rows: np.ndarray, names: Sequence[str], number: int) -> Conflict:
-    """Each split pairs the values afresh. `rows` has its training images' places in the probe."""
-    dataset = train.dataset
+def most_cues(dataset: FeatureDataset, names: Sequence[str]) -> int:
+    """How many of these features, from the first, can all call for different classes at once."""
+    kept = dict(zip(dataset.features, dataset.training_combinations(0).T, strict=True))
+    classes = np.minimum.accumulate([len(np.unique(kept[name])) for name in names])
+    return int(np.sum(classes > np.arange(len(names))))
+
+
+def of_generator(
+    dataset: FeatureDataset, train: Images, rows: np.ndarray, names: Sequence[str], number: int
+) -> Conflict:
+    """Each split pairs the values afresh. `rows` has its training images' places in the probe.
+
+    There are as many classes as the feature with the fewest values has.
+    """
     rng = np.random.default_rng([len(names), number])
     columns = [list(dataset.features).index(name) for name in names]
-    places = [np.unique_inverse(train.items[:, i]).inverse_indices for i in columns]
-    classes = places[0].max() + 1
-    agree = np.zeros(0, int)
-    cues = np.array(places)
+    combinations = dataset.training_combinations(number)
+    kept = [np.unique(combinations[:, column]) for column in columns]
+    classes = min(map(len, kept))
+
+    def classes_of(items: np.ndarray, pairing: list[np.ndarray]) -> np.ndarray:
+        places = (np.searchsorted(x, items[:, i]) for x, i in zip(kept, columns, strict=True))
+        return np.array([of_place[x] for of_place, x in zip(pairing, places, strict=True)])
+
     # Navon never makes a letter of itself, so some pairings cannot be drawn.
-    while not agree.size or len(np.unique(cues[0, agree])) < classes:
-        cues = np.array([places[0], *(rng.permutation(classes)[x] for x in places[1:])])
-        agree = np.flatnonzero(np.all(cues == cues[0], axis=0) & (train.items[:, -1] == 0))
-    renders = -(-_EXEMPLARS * (train.items[:, -1].max() + 1) * classes // len(agree))
-    extra = with_exemplars(dataset, train.items[agree, :-1], renders)
-    tested = in_conflict(cues)
-    cues = np.hstack([cues[:, agree].repeat(renders, axis=1), cues[:, tested]])
+    for _ in range(_PAIRINGS):
+        first = np.arange(classes) if len(kept[0]) == classes else rng.permutation(len(kept[0]))
+        pairing = [first, *(rng.permutation(len(values)) for values in kept[1:])]
+        cues = classes_of(combinations, pairing)
+        agree = np.all(cues == cues[0], axis=0)
+        if len(np.unique(cues[0, agree])) == classes:
+            break
+    else:
+        raise InputError(
+            f"{dataset.name} has too few combinations for a cue conflict. Give cues=()."
+        )
+    renders = len(train) // len(np.unique(train.items[:, :-1], axis=0))
+    extra = dataset.readout_images(combinations[agree], _EXEMPLARS * renders * classes, number)
+    cues = classes_of(train.items, pairing)
+    tested = in_conflict(cues) & np.all(cues < classes, axis=0)
+    cues = np.hstack([classes_of(extra.items, pairing), cues[:, tested]])
     every = np.arange(cues.shape[1])
     outer = RowSplit(every[: len(extra)], every[len(extra) :])
     fold = with_inner(outer, cues[0], RowDesign(every), _INNER_PARTS, rng)

@@ -4,6 +4,7 @@ import functools
 import hashlib
 import itertools
 import os
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -19,21 +20,30 @@ from featjax.analysis.decoding import GRID, selected_accuracy
 from featjax.base import checks, devices
 from featjax.base.checks import InputError
 from featjax.base.shapes import Json
-from featjax.datasets import ImageFolder, Images, Navon, Texts, Trifeature, read_images, read_texts
+from featjax.datasets import (
+    FeatureDataset,
+    ImageFolder,
+    Images,
+    Texts,
+    image_dataset,
+    read_images,
+    read_texts,
+)
+from featjax.datasets.catalogue import BUILT_IN, names_code
 from featjax.datasets.texts import checked_texts
 from featjax.labelled.names import by_name
 from featjax.labelled.values import Labelled
 from featjax.models import Preprocessing
 from featjax.probes import layer_similarity, pooling, stimuli
 from featjax.probes.any_model import viewer_of
+from featjax.probes.arrays import ImageArray, image_array, is_pixels
 from featjax.probes.pooling import Activations
 from featjax.probes.saved import SavedActivations
 from featjax.probes.stimuli import Batches, Stimuli
 from featjax.probes.viewer import Request, Viewer
 
-Dataset = Trifeature | Navon | ImageFolder | Texts
+Dataset = FeatureDataset | ImageFolder | ImageArray | Texts
 _DIMS = ("split", "layer", "feature")
-_GENERATED: dict[str, type[Trifeature | Navon]] = {"trifeature": Trifeature, "navon": Navon}
 # RSA's cost grows with the square of the images, and its result has settled by this many.
 _COMPARED = 1000
 _SIZE = 224
@@ -47,7 +57,7 @@ _TOKENS = {
 
 def probe(
     function: Any,
-    dataset: Dataset | Sequence[str] | str | os.PathLike[str] | None = None,
+    dataset: Any = None,
     *,
     layers: str | Sequence[str] | None = None,
     pool: int | None = None,
@@ -76,8 +86,11 @@ def probe(
         (image, height, width, RGB), or from a list of texts, to a dict of activations with a row
         for each.
         "FILE.py:NAME" names one of those.
-      dataset: a `Trifeature` (the default) or a `Navon`, or their names; a folder of images; a list
-        of texts, or a file of them; or what `datasets.read_images` or `read_texts` gives.
+      dataset: a `Trifeature` (the default) or a `Navon`, or their names; or your own class with
+        `features` and `draw`, or "FILE.py:NAME". Those get the paper's splits. The rest are
+        cross-validated: a folder of images; `Images`; uint8 `(images, labels)` or `(images, labels,
+        groups)`, where `labels` may be a dict or a table with several; a list of texts, or a file
+        of them; or what `datasets.read_images` or `read_texts` gives.
       layers: their names, among which may be "all" and "logits". By default a `Network`'s usual
         ones, and otherwise all.
       pool: the side to which maps and patches are averaged, or 0 to keep them whole. By default
@@ -87,7 +100,8 @@ def probe(
       size: the images' side, where neither they nor the model set it; by default 224.
       splits: how many of the paper's splits to decode, or their numbers; or how many folds to make
         of your own stimuli.
-      renders: images of each combination of features; by default the paper's.
+      renders: images of each combination of features; by default the paper's, or for your own
+        class enough for a split to be as large as Trifeature's.
       cues: the features to set against each other, or () for none. By default they are all the
         features, if those conflict.
       hold_out: one of your own labels. The others are tested on values of it that training lacks.
@@ -135,7 +149,7 @@ def probe(
     folder = None if save is None else SavedActivations(checks.path("save", save))
 
     data = _dataset(dataset, size)
-    generated = isinstance(data, Trifeature | Navon)
+    generated = isinstance(data, FeatureDataset)
     unsuited: dict[str, object] = {"hold_out": hold_out} if generated else {"renders": renders}
     if isinstance(data, Texts):
         unsuited |= {"pool": pool, "size": size, "preprocessing": preprocessing}
@@ -143,11 +157,13 @@ def probe(
         unsuited |= {"template": template, "tokens": tokens}
     if given := [name for name, value in unsuited.items() if value is not None]:
         raise InputError(f"{checks.listing(given)} cannot be used with {type(data).__name__}.")
-    if isinstance(data, Trifeature | Navon):
+    if isinstance(data, FeatureDataset):
         shown = stimuli.from_generator(data, numbers, renders, cues)
         side = data.size
     else:
-        side = size or _SIZE
+        side = size or (min(data.pixels.shape[1:3]) if isinstance(data, ImageArray) else _SIZE)
+        if isinstance(data, ImageArray) and not size and len(set(data.pixels.shape[1:3])) > 1:
+            warnings.warn(f"The images are cropped to {side} x {side}.", checks.Note, stacklevel=2)
         shown = stimuli.from_user(data, len(numbers), side, seed, cues, hold_out, balance)
     request = Request(names, pool, side, seed, preprocessing)
     if isinstance(data, Texts):
@@ -235,13 +251,19 @@ def probe(
 
 def _dataset(given: Any, size: int | None) -> Dataset:
     given = "trifeature" if given is None else given
-    if isinstance(given, str) and given in _GENERATED:
-        return _GENERATED[given](size or _SIZE)
+    if (isinstance(given, str) and given in BUILT_IN) or names_code(given):
+        return image_dataset(given, size=size)
+    if hasattr(given, "draw") and not isinstance(given, FeatureDataset):
+        return image_dataset(given, size=size)
+    if is_pixels(given):
+        return image_array(given)
+    if isinstance(given, list | tuple) and given and is_pixels(given[0]):
+        return image_array(*given)
     if isinstance(given, str | os.PathLike):
         return read_texts(given) if Path(given).expanduser().is_file() else read_images(given)
     if isinstance(given, list | tuple | np.ndarray | pd.Series | pd.Index):
         return Texts(checked_texts("As a list, dataset", given))
-    words = "a Trifeature, a Navon, a folder of images or a list of texts"
+    words = "a class with features and draw, a folder of images, (images, labels) or texts"
     return checks.instance("dataset", given, Dataset, words)
 
 

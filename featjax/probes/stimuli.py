@@ -12,11 +12,12 @@ from featjax.analysis.cross_validation import Fold, divide
 from featjax.analysis.folds import RowDesign, link_rows, number_names
 from featjax.base import checks, machine
 from featjax.base.checks import InputError, Note
-from featjax.datasets import ImageFolder, Images, Navon, Texts, Trifeature
+from featjax.datasets import FeatureDataset, ImageFolder, Images, Navon, Texts, Trifeature
 from featjax.files import outputs
 from featjax.files.pictures import read_picture
 from featjax.labelled.names import by_name
 from featjax.probes import conflicts
+from featjax.probes.arrays import ImageArray
 from featjax.probes.conflicts import Conflict
 from featjax.probes.viewer import Viewer
 
@@ -70,14 +71,16 @@ def drawn(images: Images) -> Batches:
 
 
 def from_generator(
-    dataset: Trifeature | Navon,
+    dataset: FeatureDataset,
     splits: Sequence[int],
     renders: int | None,
     cues: Sequence[str] | None,
 ) -> Stimuli:
     """The paper's splits, which validate on values of the other features that training lacks."""
-    size: dict[str, int] = {} if renders is None else {"renders": renders}
-    parts = [{x: dataset.split(x, number, **size) for x in dataset.features} for number in splits]
+    parts = [
+        {x: dataset.split(x, number, renders=renders) for x in dataset.features}
+        for number in splits
+    ]
     items = [images.items for part in parts for split in part.values() for images in split[:2]]
     pool = Images(dataset, np.unique(np.concatenate(items), axis=0))
     places = {tuple(item): row for row, item in enumerate(pool.items.tolist())}
@@ -85,9 +88,17 @@ def from_generator(
     def rows(images: Images) -> np.ndarray:
         return np.array([places[tuple(item)] for item in images.items.tolist()])
 
-    cues = _cues(cues, list(dataset.features))
+    named = _cues(cues, list(dataset.features))
+    if named and (most := conflicts.most_cues(dataset, named)) < len(named):
+        cause = f"{checks.listing(named)} have too few values to disagree all at once"
+        if cues is not None:
+            raise InputError(f"The cues {cause}. Name fewer.")
+        named = named[:most]
+        message = f"Reliance is between {checks.listing(named)} only, since {cause}."
+        warnings.warn(message, Note, stacklevel=3)
     columns = *pool.labels.values(), pool.items[:, -1]
-    trains = {number: part["shape"].train for number, part in zip(splits, parts, strict=True)}
+    first = next(iter(dataset.features))
+    trains = {number: part[first].train for number, part in zip(splits, parts, strict=True)}
     sets = {
         x: [(rows(part[x].train), rows(part[x].val)) for part in parts] for x in dataset.features
     }
@@ -98,15 +109,15 @@ def from_generator(
         sets,
         {feature: by_class.max() / by_class.sum() for feature, by_class in counts.items()},
         drawn(pool),
-        repr(dataset),
+        repr(dataset) if type(dataset) in (Trifeature, Navon) else pool.digest(),
         f"{len(splits):,} split{'s' * (len(splits) > 1)}",
-        cues,
-        [conflicts.of_generator(x, rows(x), cues, i) for i, x in trains.items() if cues],
+        named,
+        [conflicts.of_generator(dataset, x, rows(x), named, i) for i, x in trains.items() if named],
     )
 
 
 def from_user(
-    given: ImageFolder | Texts,
+    given: ImageFolder | ImageArray | Texts,
     splits: int,
     size: int,
     seed: int,
@@ -116,7 +127,7 @@ def from_user(
 ) -> Stimuli:
     """Cross-validation: copies of a stimulus, and any groups, stay in one fold."""
     count = checks.integer("With your own stimuli, splits", splits, minimum=2)
-    digests = given.names if isinstance(given, Texts) else list(map(outputs.digest, given.paths))
+    digests = _digests(given)
     groups = None if given.groups is None else number_names(given.groups)
     order = np.array(by_name(given.names))
     design = RowDesign(link_rows(number_names(given.names), number_names(digests)), groups)
@@ -157,6 +168,8 @@ def from_user(
         if isinstance(given, Texts):
             return given.names[chosen]
         cut = viewer.cut or (lambda image: np.asarray(ImageOps.fit(image, (size, size))))
+        if isinstance(given, ImageArray):
+            return np.stack([cut(Image.fromarray(x)) for x in np.asarray(given.pixels[chosen])])
         with ThreadPoolExecutor(machine.cores()) as pool:
             pictures = pool.map(lambda x: cut(read_picture(x, given.white)), given.paths[chosen])
             return np.stack(list(pictures))
@@ -165,6 +178,13 @@ def from_user(
     folds = {name: x.folds for name, x in divisions.items()}
     majority = {name: x.majority for name, x in divisions.items()}
     return Stimuli(given.names, labels, folds, majority, batch, identity, units, named, tests)
+
+
+def _digests(given: ImageFolder | ImageArray | Texts) -> list[str]:
+    """They are equal for copies of one stimulus."""
+    if isinstance(given, ImageFolder):
+        return list(map(outputs.digest, given.paths))
+    return given.names if isinstance(given, Texts) else given.digests()
 
 
 def _require_crossed(

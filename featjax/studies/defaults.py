@@ -96,11 +96,22 @@ def vision(preset: str, *, navon: bool, correlated: bool) -> ConfigDict:
         config.navon.font = placeholder(str)  # A font file, instead of DejaVu Sans Bold.
         config.navon.renders = pick(1, 5, 5)
 
+    # For a dataset of your own, which otherwise takes Trifeature's settings.
+    config.own_dataset = own = ConfigDict()
+    own.images = pick(343, 3430, 3430)  # About how many train in a split.
+    own.size = placeholder(int)  # Instead of your class's; or for a folder, of Trifeature's.
+    own.stride = placeholder(
+        int
+    )  # Of the stem; by default less for images below Trifeature's size.
+    own.labels = placeholder(str)  # A folder's table, or FILE:COLUMN,COLUMN, if not its labels.csv.
+    own.groups = placeholder(str)  # Its column whose images stay on one side of a split, or "none".
+
     # A stem is (kernel, stride, padding), and `pooled` is the side to which pool3 is averaged,
     # with 0 for none. The ResNet of `quick` is 14 layers deep.
     widths = 64, 192, 384, 256, 256
     blocks = pick((1,), (1, 1, 1, 1), (3, 4, 6, 3))
     config.alexnet = ConfigDict({"pooled": pick(0, 0, 6), "learning_rate": pick(1e-3, 1e-3, 3e-4)})
+    config.alexnet.head_width = placeholder(int)  # Of fc6 and fc7; by default 29 for 7 classes.
     config.resnet50 = ConfigDict({"blocks": blocks, "learning_rate": pick(2e-3, 2e-3, 3e-4)})
     alexnet = {
         "widths": pick((4,) * 5, (16, 16, 32, 32, 32), widths),
@@ -126,6 +137,9 @@ def vision(preset: str, *, navon: bool, correlated: bool) -> ConfigDict:
     config.pretrained.epochs = pick(1, 2, 10)
     config.pretrained.batch_size = pick(64, 32, 64)
     config.pretrained.renders = pick(0, 2, 0)
+
+    config.rule = "backprop"  # Or another family, such as "random feedback"; or "file.py:Name".
+    config.rules = alexnet_rule_numbers(preset)
 
     # Adam with coupled decay. The epoch with the best validation accuracy is kept. Your own model
     # takes AlexNet's rate and epochs, unless they are set here.
@@ -181,14 +195,34 @@ def rule_families(preset: str) -> ConfigDict:
         "node perturbation",
         "weight perturbation",
     )[: pick(3, None, None)]
-    config.rules = ConfigDict()
-    config.rules.gamma = 1.0
-    config.rules.predictive_steps = pick(10, 30, 100)
-    config.rules.predictive_dt = 0.1
-    config.rules.equilibrium_steps = pick(10, 40, 300)
-    config.rules.equilibrium_dt = pick(0.2, 0.2, 0.1)
-    config.rules.beta = 0.02
-    config.rules.decay = 0.001
-    config.rules.node_sigma = 0.01
-    config.rules.weight_sigma = 0.001
+    config.rules = rule_numbers(preset)
+    return config
+
+
+def rule_numbers(preset: str) -> ConfigDict:
+    """The parameters of each family, for shallow networks."""
+    config = ConfigDict()
+    pick = by(preset)
+    config.gamma = 1.0  # These four are contrastive Hebbian learning's.
+    config.eta = 0.0
+    config.euler_updates = 99  # With several hidden layers, it settles by Euler's method.
+    config.euler_dt = 0.5
+    config.predictive_steps = pick(10, 30, 100)
+    config.predictive_dt = 0.1
+    config.equilibrium_steps = pick(10, 40, 300)
+    config.equilibrium_dt = pick(0.2, 0.2, 0.1)
+    config.beta = 0.02
+    config.decay = 0.001
+    config.node_sigma = 0.01
+    config.weight_sigma = 0.001
+    return config
+
+
+def alexnet_rule_numbers(preset: str) -> ConfigDict:
+    """The same, for AlexNet's eight layers."""
+    config = rule_numbers(preset)
+    pick = by(preset)
+    config.gamma = 0.003  # Rectifiers are unbounded, so stronger feedback soon runs away.
+    config.euler_updates = pick(16, 16, 99)
+    config.euler_dt = pick(1.0, 1.0, 0.5)
     return config

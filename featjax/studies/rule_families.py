@@ -9,7 +9,6 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import flax.linen as nn
 import jax
 import numpy as np
 import optax
@@ -32,9 +31,8 @@ from featjax import (
     plots,
     require,
     rules,
-    training,
 )
-from featjax.studies.common import binary, charts, counted, early_steps, prefixed
+from featjax.studies.common import binary, counted, early_steps, prefixed, suppression_by_rule
 from featjax.studies.common.binary import matched_checkpoints
 from featjax.studies.common.families import (
     BACKPROP,
@@ -62,15 +60,12 @@ _CHOOSING = 1000
 _TRAINING = 1200
 _BINARY_MEASURES = ("accuracy", "reliance", "decodability")
 _DECODER = analysis.FixedDecoder("adam", 0.05, 300)
-_CLASSES = 7
-_HIDDEN = 64
 _SONG = "Song et al. (2024), Fig. 3"
 # Twice the standard error of the published means of the deepest networks, and a little more.
 _ALIGNMENT_MARGIN = 0.1
 _SAME_ACCURACY = 0.02
 _SAME_USE = 0.05
 _SAME_GEOMETRY = 0.9
-_LEARNED = 0.5
 CAPTIONS = {
     "families": (
         "Every family on every measure, as means over seeds or splits with 95% intervals. The blue "
@@ -87,10 +82,7 @@ CAPTIONS = {
         "published values."
     ),
     "curves": "Each family's learning (black, a line for each seed) beside backprop's mean (blue).",
-    "suppression": (
-        "Each feature decoded from the convnet's last hidden layer, on held-out classes, before "
-        "and after it learns the target. Means over splits, with 95% intervals."
-    ),
+    **suppression_by_rule.CAPTIONS,
 }
 _BLUE = plots.COLOURS[0]
 _GREY = "#999"
@@ -147,10 +139,9 @@ def _family_job(
     cell: Callable[..., xr.Dataset],
     families: Mapping[str, ChosenFamily],
     *check: Any,
-    **axes: range,
 ) -> Job:
     """A job over the families, once they have passed `check_families(families, *check)`."""
-    job = featjax.job(cell, {"family": list(families), **axes})
+    job = featjax.job(cell, {"family": list(families)})
     return dataclasses.replace(job, digest=check_families(families, *check))
 
 
@@ -343,95 +334,6 @@ def _binary_job(
     return _family_job(cell, families, "Binary Features", model, data(0))
 
 
-def _centre(x: jax.Array) -> jax.Array:
-    """Centres each image. On inputs whose mean is not 0, random feedback silences every unit."""
-    return 4 * (x.mean(axis=(1, 2), keepdims=True) - x)
-
-
-def _pool(x: jax.Array) -> jax.Array:
-    return nn.avg_pool(x, (2, 2), (2, 2)).reshape(len(x), -1)
-
-
-def _vision_job(config: ConfigDict, parameters: ConfigDict) -> Job:
-    """Features are decoded from the last hidden layer, on classes that no network has seen."""
-    settling = {"predictive_steps": config.settling_steps, "predictive_dt": config.settling_dt}
-    parameters = ConfigDict({**parameters, **settling})
-    chosen = choose_families("vision.families", config.families, parameters)
-    size = require.integer("vision.size", config.size, 16)
-    dataset = datasets.Trifeature(size, box=0.625 * size - 1, period=max(3.0, size / 12.8))
-    target = require.choice("vision.target", config.target, dataset.features)
-    renders = require.integer("vision.renders", config.renders, maximum=10_000)
-    steps = require.integer("vision.steps", config.steps)
-    rate = require.positive("vision.learning_rate", config.learning_rate)
-    batch_size = require.integer(
-        "vision.batch_size", config.batch_size, maximum=_CLASSES**3 * renders
-    )
-    channels = require.integers("vision.channels", config.channels)
-    layers = (nn.Conv(width, (3, 3) if i else (5, 5), 2) for i, width in enumerate(channels))
-    convolutions = [part for layer in layers for part in (layer, nn.relu)]
-    model = models.Stack(
-        [_centre, *convolutions, _pool, nn.Dense(_HIDDEN), nn.relu, nn.Dense(_CLASSES)]
-    )
-    decoder = {"learning_rates": (0.003, 0.03), "weight_decays": (0.0,), "scale": True}
-    decoder["epochs"] = require.integer("vision.decoder_epochs", config.decoder_epochs)
-
-    def cell(family: str, split: int) -> xr.Dataset:
-        train, val = (
-            (images[:], np.unique_inverse(images.labels[target])[1])
-            for images in dataset.split(target, split, renders=renders)[:2]
-        )
-        learner = chosen[family]
-        curves = featjax.fit(
-            model,
-            train,
-            learner.rule,
-            learner.optimizer(optax.adam),
-            learning_rate=rate,
-            loss=optax.softmax_cross_entropy,
-            steps=steps,
-            batch_size=batch_size,
-            seeds=[split],
-            val=val,
-            record_every=max(steps // 2, 1),
-            snapshots=[0, steps],
-        ).squeeze("seed")
-
-        def decode(step: int) -> xr.DataArray:
-            if curves.diverged and step:
-                return xr.DataArray(np.nan, {"feature": list(dataset.features)})
-            variables = training.trained_variables(model, curves.sel(snapshot=step), train[0])
-            probed = featjax.probe(
-                training.Network(model, variables),
-                dataset,
-                layers=f"hidden{len(channels) + 1}",
-                untrained=False,
-                splits=[split],
-                renders=renders,
-                decoder=decoder,
-            )
-            return probed.held_out_accuracy.squeeze(["split", "layer"])
-
-        final = curves.isel(step=-1)
-        results = {
-            "decodability": decode(steps),
-            "untrained": decode(0),
-            "unsettled": mean_unsettled(curves),
-        }
-        return _as_dataset(
-            results | {"accuracy": final.val_accuracy, "train_accuracy": final.accuracy}
-        )
-
-    splits = range(require.integer("vision.splits", config.splits, maximum=1000))
-    batch = np.zeros((batch_size, size, size, 3), np.uint8), np.zeros(batch_size)
-    loss = optax.softmax_cross_entropy
-    return _family_job(cell, chosen, "Trifeature", model, batch, loss, split=splits)
-
-
-def _vision_bytes(config: ConfigDict) -> float:
-    """A split's training and validation images, as float32 on the host and on the device."""
-    return 16 * 3 * config.size**2 * _CLASSES**3 * config.renders + 4e8
-
-
 def plan(config: ConfigDict) -> Plan:
     # Every family is compared with these two.
     names = [
@@ -440,19 +342,26 @@ def plan(config: ConfigDict) -> Plan:
     ]
     chosen = choose_families("families", names, config.rules)
     seeds = require.seeds("seeds", config.seeds)
+    bench = suppression_by_rule.Bench.of(
+        config.vision, featjax.cache_folder(config.get("cache_dir"))
+    )
     jobs = {
         "song": _song_job(config.song),
         "digits": _digits_job(config.digits, chosen),
         "tree": _tree_job(config.tree, chosen),
         "binary": _binary_job(config.binary, chosen, seeds),
-        "vision": _vision_job(config.vision, config.rules),
+        **bench.jobs(),
     }
 
     def compute(sweep: Callable[[str, Job], xr.Dataset]) -> xr.Dataset:
         with tabulating_unsettled():
             done = {name: sweep(name, job) for name, job in jobs.items()}
         parts = [
-            prefixed(data, name, *(str(x) for x in data.dims if x != "family" or name == "vision"))
+            prefixed(
+                data,
+                name,
+                *(str(x) for x in data.dims if x != "family" or name in ("choosing", "vision")),
+            )
             for name, data in done.items()
         ]
         data = xr.merge(
@@ -471,7 +380,7 @@ def plan(config: ConfigDict) -> Plan:
         f"{len(chosen)} families on digits, the tree and Binary Features "
         f"({counted(len(seeds), 'seed')}), and {len(config.vision.families)} on Trifeature",
         result_bytes=size + 5000,
-        memory_bytes=2 * size + _vision_bytes(config.vision),
+        memory_bytes=2 * size + bench.memory_bytes,
         digest="".join(job.digest for job in jobs.values()),
     )
 
@@ -483,7 +392,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
     return [
         *_song_claims(data),
         *judged,
-        *(x for name in data.vision_family.values for x in _vision_claims(data, name)),
+        *suppression_by_rule.claims(data),
     ]
 
 
@@ -606,43 +515,13 @@ def _binary_claims(data: xr.Dataset, family: str) -> list[Claim]:
     ]
 
 
-def change_if_learned(data: xr.Dataset) -> xr.DataArray:
-    """A network that collapses loses every feature, which is not suppression."""
-    return (data.vision_decodability - data.vision_untrained).where(data.vision_accuracy > _LEARNED)
-
-
-def _vision_claims(data: xr.Dataset, family: str) -> list[Claim]:
-    of_family = data.sel(vision_family=family)
-    target = data.attrs["vision_target"]
-    text = f"{_subject(family)} learns {target}, as the next claims assume"
-    measure = "its validation accuracy"
-    learns = claim(
-        claim_id(family, f"learns_{target}"),
-        "Trifeature",
-        text,
-        measure,
-        of_family.vision_accuracy,
-        above=_LEARNED,
-    )
-    return [learns] + [
-        claim(
-            claim_id(family, f"suppresses_{feature}"),
-            "Trifeature",
-            f"Learning {target} by {family} suppresses {feature}",
-            "its decodability, minus the untrained network's, in the splits that it learns,",
-            change_if_learned(of_family).sel(vision_feature=feature),
-            below=0,
-        )
-        for feature in data.vision_feature.values
-        if feature != target
-    ]
-
-
 def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
-    def table(columns: dict[str, xr.DataArray], dim: str = "family") -> pd.DataFrame:
-        means = {key: x.mean([d for d in x.dims if d != dim]).values for key, x in columns.items()}
+    def table(columns: dict[str, xr.DataArray]) -> pd.DataFrame:
+        means = {
+            key: x.mean([d for d in x.dims if d != "family"]).values for key, x in columns.items()
+        }
         texts = {key: list(map(plots.number_text, values)) for key, values in means.items()}
-        return pd.DataFrame({"family": data[dim].values, **texts})
+        return pd.DataFrame({"family": data.family.values, **texts})
 
     def own(part: str, *names: str) -> dict[str, xr.DataArray]:
         return {name.replace("_", " "): data[f"{part}_{name}"] for name in (*names, "unsettled")}
@@ -661,7 +540,7 @@ def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
         "Digits": table(digits),
         "Tree": table(own("tree", "rate", "final_error", "lag", "stages", "illusion")),
         "Binary Features": table(own("binary", *measures, "similarity", "untrained_similarity")),
-        "Trifeature": table(own("vision", "train_accuracy", "accuracy"), "vision_family"),
+        **suppression_by_rule.tables(data),
     }
 
 
@@ -671,14 +550,18 @@ def figures(data: xr.Dataset) -> dict[str, Figure]:
         "song": _song_figure(data),
         "curves": _curves_figure(data),
     }
-    return drawn | {"suppression": _suppression_figure(data)}
+    return drawn | suppression_by_rule.figures(data)
 
 
 def _families_figure(data: xr.Dataset) -> Figure:
     tau = data.tree_time_constant
     names = data.family.values.tolist()
-    names += [name for name in data.vision_family.values.tolist() if name not in names]
-    change = change_if_learned(data).rename(vision_family="family")
+    names += [
+        x
+        for x in data.vision_family.values.tolist()
+        if x not in (*names, suppression_by_rule.CONTROL)
+    ]
+    change = suppression_by_rule.change_if_learned(data).rename(vision_family="family")
     untrained = [x for x in data.vision_feature.values if x != data.attrs["vision_target"]]
     measures = {
         "Digits\ntest accuracy": data.digits_accuracy.isel(digits_step=-1),
@@ -756,27 +639,6 @@ def _curves_figure(data: xr.Dataset) -> Figure:
             ax.set_ylabel(label)
         for ax in block.flat[len(names) :]:
             ax.remove()
-    return figure
-
-
-def _suppression_figure(data: xr.Dataset) -> Figure:
-    names = data.vision_family.values.tolist()
-    before = data.vision_untrained[:1].assign_coords(vision_family=["untrained"])
-    values = xr.concat([before, data.vision_decodability], "vision_family")
-    figure, ((ax,),) = plots.panels(1, 1, (6.4, 2.6))
-    kinds = dict(zip(["untrained", *names], [_GREY, *plots.COLOURS * 2], strict=False))
-    features = [
-        x + (" (target)" if x == data.attrs["vision_target"] else "")
-        for x in data.vision_feature.values
-    ]
-    charts.grouped_bars(
-        ax,
-        plots.intervals(values.transpose("vision_feature", ...), "vision_split"),
-        features,
-        kinds,
-    )
-    ax.axhline(1 / 7, color="#777", linestyle="--", linewidth=0.9)
-    ax.set_ylabel("decoding accuracy")
     return figure
 
 

@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -17,22 +18,14 @@ from featjax import Claim, Experiment, InputError, Plan, claim, plots
 from featjax.studies.common import charts, decodings, prefixed
 from featjax.studies.common.decodings import (
     CEILING,
-    FEATURE_COLOURS,
     RELIANCE,
     SUBSTANTIAL,
     add_title,
     paper_figure,
     signed_by_mean,
-    tables,
 )
-from featjax.studies.common.vision import (
-    HISTORY,
-    UNTRAINED,
-    Condition,
-    VisionTraining,
-    matches_from,
-    pairs_from,
-)
+from featjax.studies.common.vision import VisionTraining, matches_from
+from featjax.studies.common.vision_data import UNTRAINED, Condition
 
 # The paper's "high correlations" are above this, and it names the highest.
 _MODERATE = 0.7
@@ -55,11 +48,12 @@ _MATCH = "probability of a match"
 def plan(config: ConfigDict) -> Plan:
     training = VisionTraining.of(config)
     splits = decodings.splits_from(config)
-    if not (matches := matches_from(config, config["architecture"])):
+    pairs = training.data.pairs("pairs", config["pairs"])
+    if not (matches := matches_from(config, training, pairs)):
         raise InputError("matches is empty; give at least one probability.")
     roles = {
         f"{target} with {correlate}": (target, correlate)
-        for pair in pairs_from(config)
+        for pair in pairs
         for target, correlate in (pair, pair[::-1])
     }
 
@@ -68,7 +62,10 @@ def plan(config: ConfigDict) -> Plan:
 
     def combine(done: Mapping[str, xr.Dataset]) -> xr.Dataset:
         before = prefixed(
-            done[UNTRAINED].drop_vars([*HISTORY, *RELIANCE, "val_accuracy_by_held_out"]), UNTRAINED
+            done[UNTRAINED].drop_vars(
+                [*training.scores, *RELIANCE, "val_accuracy_by_held_out", "task_chance"]
+            ),
+            UNTRAINED,
         )
         data = done["models"].merge(before, join="exact", compat="equals")
         target, correlate = map(list, zip(*roles.values(), strict=True))
@@ -82,6 +79,8 @@ def plan(config: ConfigDict) -> Plan:
 
 
 def claims(data: xr.Dataset) -> list[Claim]:
+    if not data.attrs["papers_task"]:
+        return []
     data = data.sel(scaling=data.attrs["scaling"], layer=data.attrs["headline_layer"])
     judged = [entry for task in data.task.values for entry in _of_task(data.sel(task=task))]
     return decodings.worded_for(data, judged)
@@ -164,6 +163,27 @@ def _of_task(data: xr.Dataset) -> list[Claim]:
     return judged
 
 
+def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
+    return ({} if data.attrs["papers_task"] else _effects(data)) | decodings.tables(data)
+
+
+def _effects(data: xr.Dataset) -> dict[str, pd.DataFrame]:
+    """What the claims measure, where the paper claims nothing."""
+    data = data.sel(scaling=data.attrs["scaling"], layer=data.attrs["headline_layer"])
+    change = data.accuracy - data.untrained_accuracy
+    of_other = change.sel(feature=data.correlate)
+    rows = decodings.effects_table(
+        {
+            "target's change": change.sel(feature=data.target).transpose("task", "match", "split"),
+            "other's change": of_other,
+            "that, minus the lowest match's": of_other - of_other.isel(match=0, drop=True),
+            "answers that follow the other": data.reliance.sel(feature=data.correlate),
+        }
+    )
+    rows.loc[rows["match"] == data.match[0].item(), "that, minus the lowest match's"] = ""
+    return {decodings.effects_heading(data, "Reliance, and the change in decoding"): rows}
+
+
 def figures(data: xr.Dataset) -> dict[str, Figure]:
     data = data.sel(scaling=data.attrs["scaling"])
     drawn = {"change": _curves(data, change=True), "accuracy": _curves(data, change=False)}
@@ -176,16 +196,17 @@ def _pair(panel: Axes, values: xr.DataArray) -> dict[str, Line2D]:
     """One task's target and correlate against the match. It returns their keys."""
     keys: dict[str, Line2D] = {}
     for feature, dashes in ((values.target.item(), "-"), (values.correlate.item(), "--")):
-        colour = FEATURE_COLOURS[feature]
+        colour = decodings.feature_colours(values.feature.values)[feature]
         line = {"color": colour, "linestyle": dashes, "marker": "o", "ms": 3}
         plots.mean_curve(panel, values.sel(feature=feature), "match", "split", **line)
-        (keys[feature],) = panel.plot([], [], color=colour, label=feature)
+        (keys[feature],) = panel.plot([], [], color=colour, label=plots.literal(feature))
     return keys
 
 
 def _name_tasks(axes: np.ndarray, data: xr.Dataset) -> None:
     for top, bottom, task in zip(axes[0], axes[-1], data.task, strict=True):
-        top.set_title(f"target {task.target.item()}, with {task.correlate.item()}")
+        target, correlate = (plots.literal(x.item(), 12) for x in (task.target, task.correlate))
+        top.set_title(f"target {target}, with {correlate}")
         bottom.set_xlabel(_MATCH)
 
 
@@ -194,7 +215,7 @@ def _reliance(data: xr.Dataset) -> Figure:
     keys: dict[str, Line2D] = {}
     for panel, task in zip(axes[0], data.task.values, strict=True):
         keys |= _pair(panel, data.reliance.sel(task=task))
-        chance = charts.baseline(panel, 1 / data.attrs["classes"], "chance")
+        chance = decodings.chance_line(panel, data.task_chance.sel(task=task))
     axes[0, 0].set(ylabel="share of answers", ylim=(-0.04, 1.04))
     _name_tasks(axes, data)
     plots.legend(figure, [*keys.values(), chance])
@@ -212,12 +233,13 @@ def _curves(data: xr.Dataset, change: bool) -> Figure:
             keys |= (drawn := _pair(panel, values))
             for feature in () if change else drawn:
                 level = of_task.untrained_accuracy.sel(feature=feature).mean().item()
-                panel.axhline(level, color=FEATURE_COLOURS[feature], linestyle=":", linewidth=1)
+                panel.axhline(level, color=drawn[feature].get_color(), linestyle=":", linewidth=1)
             if change:
                 panel.axhspan(0, 1, color="#F0E442", alpha=0.13, linewidth=0)
                 panel.axhspan(-1, 0, color="#D55E00", alpha=0.08, linewidth=0)
-            level = (0, decodings.before(data)) if change else (1 / data.attrs["classes"], "chance")
-            baseline = charts.baseline(panel, *level)
+                baseline = charts.baseline(panel, 0, decodings.before(data))
+            else:
+                baseline = decodings.chance_line(panel, data.chance.sel(feature=list(drawn)))
         row[0].set_ylabel(f"{plots.literal(layer)}\n{'change in ' * change}accuracy")
     axes[0, 0].set_ylim((-0.9, 0.9) if change else (0, 1.04))
     _name_tasks(axes, data)
@@ -230,8 +252,10 @@ def _training(data: xr.Dataset) -> Figure:
     figure, ((axes,),) = plots.panels(1, 1, (5.6, 2.2))
     best = data.val_accuracy.max("epoch")
     for task in data.task.values:
-        plots.mean_curve(axes, best.sel(task=task), "match", "split", marker="o", ms=3, label=task)
-    charts.baseline(axes, 1 / data.attrs["classes"], "chance")
+        plots.mean_curve(
+            axes, best.sel(task=task), "match", "split", marker="o", ms=3, label=plots.literal(task)
+        )
+    decodings.chance_line(axes, data.task_chance)
     axes.set(xlabel=_MATCH, ylabel="validation accuracy", ylim=(0, 1.04))
     figure.legend(loc="outside right center")
     return figure

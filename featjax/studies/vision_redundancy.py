@@ -6,25 +6,27 @@ is measured too. Every interval is over splits.
 """
 
 import functools
+import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 from ml_collections import ConfigDict
 
 from featjax import Claim, Experiment, Plan, claim, plots
-from featjax.studies.common import charts, decodings, prefixed
+from featjax.studies.common import decodings, prefixed
 from featjax.studies.common.decodings import (
-    FEATURE_COLOURS,
     ORDER,
     RELIANCE,
     SUBSTANTIAL,
     paper_figure,
     signed_by_mean,
 )
-from featjax.studies.common.vision import UNTRAINED, Condition, VisionTraining, pairs_from
+from featjax.studies.common.vision import VisionTraining
+from featjax.studies.common.vision_data import UNTRAINED, Condition
 
 _LEARNED = 0.5
 CAPTIONS = {
@@ -44,7 +46,7 @@ CAPTIONS = {
 
 def plan(config: ConfigDict) -> Plan:
     training = VisionTraining.of(config)
-    pairs = {"+".join(pair): pair for pair in pairs_from(config)}
+    pairs = {"+".join(pair): pair for pair in training.data.pairs("pairs", config["pairs"])}
     axes = {"trained_on": [*pairs, UNTRAINED], "split": decodings.splits_from(config)}
 
     def task(name: str, split: int, keep: str = "best") -> Condition:
@@ -73,7 +75,7 @@ def _at_last_epoch(data: xr.Dataset) -> xr.Dataset:
 
 def claims(data: xr.Dataset) -> list[Claim]:
     judged = []
-    for pair in data.trained_on.values[1:]:
+    for pair in data.trained_on.values[1:] if data.attrs["papers_task"] else ():
         judged += _of_pair(data, pair)
         for entry in _of_pair(_at_last_epoch(data), pair)[1:] if "last_accuracy" in data else ():
             statement = f"{entry.statement.rstrip('.')}, at the last epoch."
@@ -157,6 +159,58 @@ def _of_pair(data: xr.Dataset, pair: str) -> list[Claim]:
     ]
 
 
+def _features_of(data: xr.Dataset, pair: str) -> tuple[str, ...]:
+    """A feature's own name may hold a plus."""
+    return next(
+        x for x in itertools.permutations(data.feature.values.tolist(), 2) if "+".join(x) == pair
+    )
+
+
+def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
+    return ({} if data.attrs["papers_task"] else _effects(data)) | decodings.tables(data)
+
+
+def _effects(data: xr.Dataset) -> dict[str, pd.DataFrame]:
+    """What the claims measure, where the paper claims nothing."""
+    data = data.sel(scaling=data.attrs["scaling"], layer=data.attrs["headline_layer"])
+    kept = {"best": data, "last": _at_last_epoch(data)}
+    epochs = xr.concat(
+        [x[["accuracy", *RELIANCE]] for x in kept.values()], pd.Index(list(kept), name="epoch")
+    )
+    before = data.accuracy.sel(trained_on=UNTRAINED, drop=True)
+    by_feature = []
+    leads = []
+    for pair in data.trained_on.values[1:]:
+        first, second = features = list(_features_of(data, pair))
+        after = epochs.sel(trained_on=[pair], feature=features).transpose(
+            "trained_on", "epoch", ...
+        )
+        measures = {
+            "accuracy": after.accuracy,
+            "change by training": after.accuracy - before,
+            "share of answers": after.reliance,
+        }
+        by_feature.append(decodings.effects_table(measures))
+        compared = {
+            "accuracy": after.accuracy,
+            f"accuracy, {decodings.before(data)}": before,
+            "share of answers": after.reliance,
+        }
+        leads.append(
+            decodings.effects_table(
+                {name: x.sel(feature=first) - x.sel(feature=second) for name, x in compared.items()}
+            )
+        )
+    return {
+        decodings.effects_heading(data, "Reliance, and decoding"): pd.concat(
+            by_feature, ignore_index=True
+        ),
+        decodings.effects_heading(data, "The first feature minus the second"): pd.concat(
+            leads, ignore_index=True
+        ),
+    }
+
+
 def figures(data: xr.Dataset) -> dict[str, Figure]:
     drawn = {"decoding": decodings.decoding_figure(data), "change": _change(data)}
     if "last_accuracy" in data:
@@ -178,19 +232,20 @@ def _change(data: xr.Dataset) -> Figure:
 def _reliance(data: xr.Dataset) -> Figure:
     pairs = data.trained_on.values[1:]
     keys = {}
+    colours = decodings.feature_colours(data.feature.values)
     figure, (axes,) = plots.panels(1, len(pairs), (max(2.3, 4.4 / len(pairs)), 2.4), sharey=True)
     both = xr.concat([data.reliance, data.last_reliance], "kept")
     for panel, pair in zip(axes, pairs, strict=True):
-        for feature, offset in zip(pair.split("+"), (-0.2, 0.2), strict=True):
+        for feature, offset in zip(_features_of(data, pair), (-0.2, 0.2), strict=True):
             shares = plots.intervals(both.sel(trained_on=pair, feature=feature), "split")
-            look = {"width": 0.4, "color": FEATURE_COLOURS[feature], "label": feature}
+            look = {"width": 0.4, "color": colours[feature], "label": plots.literal(feature)}
             keys[feature] = plots.bars(panel, np.arange(2) + offset, shares, **look)
-        chance = charts.baseline(panel, 1 / data.attrs["classes"], "chance")
+        chance = decodings.chance_line(panel, data.task_chance.sel(trained_on=pair))
         panel.set_xticks([0, 1], ["best epoch", "last epoch"])
-        panel.set(title=f"trained on {pair}", ylim=(0, 1.02))
+        panel.set(title=f"trained on {plots.literal(pair)}", ylim=(0, 1.02))
     axes[0].set_ylabel("share of answers")
     plots.legend(figure, [*keys.values(), chance])
     return figure
 
 
-experiment = Experiment(plan, claims, figures, captions=CAPTIONS, tables=decodings.tables)
+experiment = Experiment(plan, claims, figures, captions=CAPTIONS, tables=tables)

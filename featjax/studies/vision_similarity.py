@@ -7,11 +7,13 @@ are never compared with each other.
 
 import functools
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.figure import Figure
 from ml_collections import ConfigDict
@@ -31,19 +33,16 @@ from featjax import (
 )
 from featjax.datasets import Images
 from featjax.studies.common import Chunk, Results, charts, counted, vision
-from featjax.studies.common.decodings import FEATURE_COLOURS
-from featjax.studies.common.vision import (
-    DATASETS,
-    UNTRAINED,
-    Condition,
-    VisionTraining,
-    matches_from,
-    pair_from,
-)
+from featjax.studies.common.decodings import effect_text, feature_colours
+from featjax.studies.common.vision import VisionTraining, matches_from
+from featjax.studies.common.vision_data import DATASETS, UNTRAINED, Condition, VisionData
 
 _DIMS = ("task", "run", "layer")
 _OTHER_DIMS = tuple(f"other_{dim}" for dim in _DIMS)
 _SAMPLE_STIMULI = 500
+_TRIFEATURE_COMBINATIONS = 1000
+# What results call a dataset of the user's.
+_OWN = "own"
 # Section 5: similarity between two Trifeature runs, and its 95% interval.
 PAPER = {
     "texture": (0.408, 0.394, 0.420),
@@ -60,6 +59,7 @@ _VIEWS = (
 CAPTIONS = {
     "trifeature": f"Similarity between networks on Trifeature (Fig. 7). {_VIEWS}",
     "navon": f"Similarity between networks on Navon (Fig. A.11). {_VIEWS}",
+    _OWN: f"Similarity between networks on your dataset. {_VIEWS}",
     "paper": "Similarity between two runs of one Trifeature task, beside the paper's values.",
     "correlations": (
         "Similarity of one layer between runs, when both features of a pair match this often and "
@@ -73,7 +73,6 @@ _MEASURES = {
     "spearman": "Spearman RSA",
     "cka": "linear CKA",
 }
-_COLOURS = {UNTRAINED: "#999", **FEATURE_COLOURS}
 
 
 @dataclass(frozen=True)
@@ -91,18 +90,18 @@ class Panel:
     stimuli: Images
     measures: Sequence[str]
 
-    def _networks(self) -> Iterator[tuple[VisionTraining, Condition]]:
+    def networks(self) -> Iterator[tuple[VisionTraining, Condition]]:
         for task, run, training in itertools.product(self.tasks, range(self.runs), self.trainings):
             yield training, task._replace(split=run, run=run)
 
     def models(self) -> dict[Path, tuple[VisionTraining, Condition]]:
         """The trained networks, by their place in the store."""
-        trained = (network for network in self._networks() if network[1].target != UNTRAINED)
+        trained = (network for network in self.networks() if network[1].target != UNTRAINED)
         return {training.stored_path(task): (training, task) for training, task in trained}
 
     @property
     def widths(self) -> list[int]:
-        return [units for training, _ in self._networks() for units in training.units.values()]
+        return [units for training, _ in self.networks() for units in training.units.values()]
 
     def job(self) -> Job:
         dims = {"similarity": ("measure", *_DIMS, *_OTHER_DIMS), "val_accuracy": _DIMS}
@@ -113,7 +112,7 @@ class Panel:
 
         def representations() -> Iterator[np.ndarray | None]:
             images = np.asarray(self.stimuli)
-            for training, task in self._networks():
+            for training, task in self.networks():
                 # The control has fresh weights in every run, even beside a pretrained model.
                 source = replace(training, start=None) if task.target == UNTRAINED else training
                 network, history = source.network(task)
@@ -160,7 +159,7 @@ class Panel:
     def seconds(self, rates: Callable[[VisionTraining], vision.Rates]) -> float:
         """The time to extract and to compare. Comparing grows with the square of the stimuli."""
         count = len(self.stimuli)
-        extracting = sum(rates(training).to_extract(count) for training, _ in self._networks())
+        extracting = sum(rates(training).to_extract(count) for training, _ in self.networks())
         layers = tuple(units for training in self.trainings for units in training.units.values())
         sample = min(count, _SAMPLE_STIMULI)
         comparing = _comparing_seconds(sample, layers, tuple(self.measures)) * (count / sample) ** 2
@@ -174,48 +173,61 @@ def _comparing_seconds(stimuli: int, layers: tuple[int, ...], measures: tuple[st
 
 
 def plan(config: ConfigDict) -> Plan:
-    datasets = [require.choice("dataset", name, DATASETS) for name in _names_in(config, "datasets")]
+    listed = (
+        [config["dataset"]]
+        if config["dataset"]
+        else [
+            require.choice("dataset in datasets", name, DATASETS)
+            for name in _names_in(config, "datasets")
+        ]
+    )
     kinds = _names_in(config, "architectures")
     measures = [
         require.choice("measure", name, _MEASURES) for name in _names_in(config, "measures")
     ]
     runs = require.integer("runs", config["runs"], 2, 1000)
-    pair = pair_from("pair", config["pair"])
+    loaded = (VisionData.of({**config, "dataset": name}) for name in listed)
+    datasets = {data.name if data.is_papers else _OWN: data for data in loaded}
     trainings = {
-        (name, kind): VisionTraining.of({**config, "dataset": name, "architecture": kind})
-        for name in datasets
+        (name, kind): VisionTraining.of({**config, "architecture": kind}, data)
+        for name, data in datasets.items()
         for kind in kinds
     }
+    stimuli = {name: _stimuli(config, data) for name, data in datasets.items()}
 
     def panel(name: str, kinds: list[str], tasks: list[Condition]) -> Panel:
-        panel_trainings = [trainings[name, kind] for kind in kinds]
-        renders = require.integer(f"probe_renders.{name}", config["probe_renders"][name], 1, 10_000)
         return Panel(
-            panel_trainings, tasks, runs, panel_trainings[0].dataset.images(renders), measures
+            [trainings[name, kind] for kind in kinds], tasks, runs, stimuli[name], measures
         )
 
     uncorrelated = {
-        name: panel(name, kinds, [Condition(target, 0) for target in (UNTRAINED, *features)])
-        for name in datasets
-        for features in [trainings[name, kinds[0]].dataset.features]
+        name: panel(name, kinds, [Condition(target, 0) for target in (UNTRAINED, *data.features)])
+        for name, data in datasets.items()
     }
     correlated = {
-        (kind, p): panel(
-            "trifeature", [kind], [Condition(a, 0, b, p) for a, b in (pair, pair[::-1])]
-        )
-        for kind in (kinds if "trifeature" in datasets else ())
-        for p in matches_from(config, kind)
+        (kind, p): panel(name, [kind], [Condition(a, 0, b, p) for a, b in (pair, pair[::-1])])
+        for name, data in datasets.items()
+        if name != "navon"
+        for pair in data.pairs("pair", [config["pair"]])
+        for kind in kinds
+        for p in matches_from(config, trainings[name, kind], [pair])
     }
     # Sweeps name folders, so a user's architecture goes by its number.
     panels = uncorrelated | {
         f"match_{p!r}_architecture_{kinds.index(kind)}": compared
         for (kind, p), compared in correlated.items()
     }
+    tasks = [task for compared in panels.values() for _, task in compared.networks()]
+    image_digests = {name: data.digest(tasks, stimuli[name]) for name, data in datasets.items()}
+    digests = dict.fromkeys(
+        image_digests[name] + x.code_digest for (name, _), x in trainings.items()
+    )
     models = {
         path: model for compared in panels.values() for path, model in compared.models().items()
     }
     queue = list(models.values())
-    cache = trainings[datasets[0], kinds[0]].cache
+    first = next(iter(datasets))
+    cache = trainings[first, kinds[0]].cache
     training_bytes = max(training.training_bytes() for training in trainings.values())
 
     def train(cells: Chunk) -> Chunk:
@@ -234,12 +246,13 @@ def plan(config: ConfigDict) -> Plan:
         data = _stack({name: done.pop(name) for name in datasets})
         if correlated:
             data = data.merge(_by_match(data, dict(zip(correlated, done.values(), strict=True))))
-        sizes = {
-            f"{name}_stimuli": len(compared.stimuli) for name, compared in uncorrelated.items()
-        }
-        sizes |= {f"{name}_image_size": trainings[name, kinds[0]].dataset.size for name in datasets}
-        layers = [kind for kind in kinds for _ in trainings[datasets[0], kind].units]
-        return data.assign_coords(architecture=("layer", layers)).assign_attrs(sizes)
+        attrs = {key: trainings[first, kinds[0]].attrs[key] for key in ("rule", "papers_task")}
+        for name, images in stimuli.items():
+            attrs |= {f"{name}_stimuli": len(images), f"{name}_image_size": images.dataset.size}
+        if _OWN in datasets:
+            attrs["own_dataset"] = datasets[_OWN].name
+        layers = [kind for kind in kinds for _ in trainings[first, kind].units]
+        return data.assign_coords(architecture=("layer", layers)).assign_attrs(attrs)
 
     def cache_bytes(missing: list[tuple[VisionTraining, Condition]], left: list[Panel]) -> float:
         kept = sum(training.architecture.weight_bytes for training, _ in missing)
@@ -263,12 +276,11 @@ def plan(config: ConfigDict) -> Plan:
 
     largest = max(len(compared.widths) for compared in panels.values())
     size = 8 * len(measures) * (len(datasets) * largest**2 + 4 * len(correlated) * largest * runs)
-    stimuli = " and ".join(
-        f"{len(compared.stimuli):,} {name}" for name, compared in uncorrelated.items()
+    shown = " and ".join(
+        f"{len(images):,} {datasets[name].name}" for name, images in stimuli.items()
     )
-    digests = dict.fromkeys(training.digest for training in trainings.values())
     return Plan(
-        summary=f"{counted(len(models), 'model')} in {runs} runs, compared on {stimuli} images",
+        summary=f"{counted(len(models), 'model')} in {runs} runs, compared on {shown} images",
         result_bytes=size + 5000,
         memory_bytes=4 * size + max(training_bytes, *(x.memory_bytes() for x in panels.values())),
         digest="".join(digests),
@@ -277,6 +289,19 @@ def plan(config: ConfigDict) -> Plan:
         workload=workload,
         check=check,
     )
+
+
+def _stimuli(config: ConfigDict, data: VisionData) -> Images:
+    """The images that all networks are shown."""
+    like = data.name if data.is_papers else "trifeature"
+    renders = require.integer(f"probe_renders.{like}", config["probe_renders"][like], 1, 10_000)
+    if data.is_papers:
+        return data.dataset.images(renders)
+    count = renders * _TRIFEATURE_COMBINATIONS
+    renders = min(math.ceil(count / len(data.dataset.combinations())), 10_000)
+    items = data.dataset.images(renders).items
+    rows = np.random.default_rng(data.dataset.seed).permutation(len(items))[:count]
+    return Images(data.dataset, items[np.sort(rows)])
 
 
 def _names_in(config: ConfigDict, key: str) -> list[str]:
@@ -289,7 +314,10 @@ def _names_in(config: ConfigDict, key: str) -> list[str]:
 def _stack(datasets: Mapping[str, xr.Dataset]) -> xr.Dataset:
     """Navon has no colour task, which is NaN."""
     tasks = max((dataset.task.values for dataset in datasets.values()), key=len)
-    filled = [dataset.reindex(task=tasks, other_task=tasks) for dataset in datasets.values()]
+    filled = [
+        x.reindex(task=tasks, other_task=tasks).assign(has_task=("task", np.isin(tasks, x.task)))
+        for x in datasets.values()
+    ]
     return xr.concat(filled, "dataset").assign_coords(dataset=list(datasets))
 
 
@@ -311,8 +339,15 @@ def _by_match(data: xr.Dataset, panels: Mapping[tuple[str, float], xr.Dataset]) 
 
 def tasks_of(similarity: xr.DataArray) -> list[str]:
     """The tasks that this dataset has."""
-    navon = similarity.dataset.item() == "navon"
-    return [task for task in similarity.task.values.tolist() if not (navon and task == "color")]
+    return similarity.task.values[similarity.has_task.values].tolist()
+
+
+def _title(data: xr.Dataset, name: str) -> str:
+    return plots.literal(data.attrs["own_dataset"]) if name == _OWN else name.title()
+
+
+def _colours(data: xr.Dataset) -> dict[str, str]:
+    return {UNTRAINED: "#999"} | feature_colours(data.task.values[1:])
 
 
 def task_pairs(data: xr.DataArray) -> dict[str, xr.DataArray]:
@@ -350,14 +385,33 @@ def within_task(
     return mean_by_runs(similarity.sel(task=task, other_task=task, drop=True), mask)
 
 
+def _task_against(similarity: xr.DataArray) -> dict[str, xr.DataArray]:
+    """By "layer" and "architecture": one task's similarity across those, minus one layer's across
+    tasks."""
+    tasks = task_pairs(similarity)
+    layers = layer_pairs(similarity)
+    across_tasks = mean_by_runs(similarity, tasks["different tasks"] & layers.pop("same layer"))
+    return {
+        kind.split()[-1].removesuffix("s"): mean_by_runs(similarity, tasks["same task"] & mask)
+        - across_tasks
+        for kind, mask in layers.items()
+    }
+
+
+def _target_effect(correlated: xr.DataArray) -> xr.DataArray:
+    same = correlated.target == correlated.other_target
+    return mean_by_runs(correlated, same) - mean_by_runs(correlated, ~same)
+
+
 def claims(data: xr.Dataset) -> list[Claim]:
-    data = data.isel(measure=0)
+    if not data.attrs["papers_task"]:
+        return []
+    data = data.isel(measure=0).set_coords("has_task")
     judged = [
         x for name in data.dataset.values for x in _of_dataset(data.similarity.sel(dataset=name))
     ]
     if "match" in data.dims and (data.match <= _HIGH).any():
         correlated = data.correlated_similarity.sel(match=slice(None, _HIGH)).isel(match=-1)
-        same = correlated.target == correlated.other_target
         judged.append(
             claim(
                 "target_outweighs_correlate",
@@ -365,7 +419,7 @@ def claims(data: xr.Dataset) -> list[Claim]:
                 "Similarity follows the target feature, even when another is correlated with it",
                 f"at a match of {correlated.match.item():g}, the same target's similarity minus "
                 "that of different targets",
-                mean_by_runs(correlated, same) - mean_by_runs(correlated, ~same),
+                _target_effect(correlated),
                 above=0,
                 estimate=analysis.bootstrap_runs,
             )
@@ -376,7 +430,6 @@ def claims(data: xr.Dataset) -> list[Claim]:
 def _of_dataset(similarity: xr.DataArray) -> list[Claim]:
     name = similarity.dataset.item()
     tasks = task_pairs(similarity)
-    layers = layer_pairs(similarity)
     same, untrained, different = (mean_by_runs(similarity, mask) for mask in tasks.values())
     statements = {
         "same_task_is_most_similar": (
@@ -401,13 +454,11 @@ def _of_dataset(similarity: xr.DataArray) -> list[Claim]:
             f"the similarity between {task} runs, minus that between texture runs,",
             ours,
         )
-    across_tasks = mean_by_runs(similarity, tasks["different tasks"] & layers.pop("same layer"))
-    for kind, mask in layers.items():
-        noun = kind.split()[-1].removesuffix("s")
+    for noun, values in _task_against(similarity).items():
         statements[f"task_outweighs_{noun}"] = (
             f"the task matters more than the {noun}",
             f"one task's similarity across {noun}s, minus one layer's across tasks,",
-            mean_by_runs(similarity, tasks["same task"] & mask) - across_tasks,
+            values,
         )
     return [
         claim(
@@ -423,16 +474,59 @@ def _of_dataset(similarity: xr.DataArray) -> list[Claim]:
     ]
 
 
+def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
+    """What the claims measure, where the paper claims nothing."""
+    if data.attrs["papers_task"]:
+        return {}
+    data = data.isel(measure=0).set_coords("has_task")
+    rows = [
+        (name, label, values)
+        for name in data.dataset.values
+        for label, values in _effects(data.similarity.sel(dataset=name)).items()
+    ]
+    for match in data.match.values if "match" in data.dims else ():
+        correlated = data.correlated_similarity.sel(match=match)
+        label = f"at a match of {match:g}: the same target, minus different targets"
+        rows.append(
+            (data.dataset.values[data.dataset != "navon"][0], label, _target_effect(correlated))
+        )
+    table = pd.DataFrame(
+        [
+            (
+                data.attrs.get(f"{name}_dataset", name),
+                label,
+                effect_text(analysis.bootstrap_runs(values)),
+            )
+            for name, label, values in rows
+        ],
+        columns=["dataset", "networks", "similarity"],
+    )
+    measure = _MEASURES[data.measure.item()]
+    return {f"{measure}: means over {data.sizes['run']} runs [95% interval]": table}
+
+
+def _effects(similarity: xr.DataArray) -> dict[str, xr.DataArray]:
+    tasks = task_pairs(similarity)
+    same, untrained, different = (mean_by_runs(similarity, mask) for mask in tasks.values())
+    effects = {f"both {task}": within_task(similarity, task) for task in tasks_of(similarity)}
+    effects["the same task, minus different tasks"] = same - different
+    effects["trained and untrained, minus different tasks"] = untrained - different
+    for noun, values in _task_against(similarity).items():
+        effects[f"one task across {noun}s, minus one layer across tasks"] = values
+    return effects
+
+
 def figures(data: xr.Dataset) -> dict[str, Figure]:
+    data = data.set_coords("has_task")
     first = data.isel(measure=0)
     drawn = {name: _views_figure(first.sel(dataset=name)) for name in data.dataset.values.tolist()}
-    if "trifeature" in drawn and "correlation" in data.measure:
+    if data.attrs["papers_task"] and "trifeature" in drawn and "correlation" in data.measure:
         drawn["paper"] = _paper_figure(
             data.similarity.sel(dataset="trifeature", measure="correlation")
         )
     if "match" in data.dims:
-        drawn["correlations"] = _correlations_figure(first.correlated_similarity)
-    return drawn | {"measures": _measures_figure(data.similarity)}
+        drawn["correlations"] = _correlations_figure(first.correlated_similarity, _colours(data))
+    return drawn | {"measures": _measures_figure(data)}
 
 
 def _estimates(rows: Iterable[Iterable[xr.DataArray]]) -> np.ndarray:
@@ -460,13 +554,14 @@ def _views_figure(data: xr.Dataset) -> Figure:
     colours = dict(zip(tasks, (plots.COLOURS[4], "#999", plots.COLOURS[3]), strict=True))
     names = tasks_of(similarity)
     by_task = _by_task(similarity)
-    charts.grouped_bars(pairs, by_task, names, {task: _COLOURS[task] for task in names})
+    keys = {plots.literal(task): _colours(data)[task] for task in names}
+    charts.grouped_bars(pairs, by_task, list(keys), keys)
     charts.grouped_bars(kinds, estimates, [x.replace(" ", "\n") for x in layers], colours)
     lowest = min(np.nanmin(table, initial=0) for table in (estimates, by_task))
     kinds.set(ylabel=_MEASURES[data.measure.item()], ylim=(1.2 * lowest, None))
     pairs.set_xlabel("one network's task; the colour is the other's")
     size, stimuli = (data.attrs[f"{name}_{key}"] for key in ("image_size", "stimuli"))
-    figure.suptitle(f"{name.title()} at {size} px, on {stimuli:,} images", fontsize=9.5)
+    figure.suptitle(f"{_title(data, name)} at {size} px, on {stimuli:,} images", fontsize=9.5)
     return figure
 
 
@@ -489,33 +584,36 @@ def _paper_figure(similarity: xr.DataArray) -> Figure:
     return figure
 
 
-def _correlations_figure(similarity: xr.DataArray) -> Figure:
+def _correlations_figure(similarity: xr.DataArray, colours: Mapping[str, str]) -> Figure:
     figure, ((axes,),) = plots.panels(1, 1, (4.6, 2.5))
     first, second = similarity.target.values
     for a, b in ((first, first), (second, second), (first, second)):
         of_pair = similarity.sel(target=a, other_target=b).transpose("match", ...)
         mean, low, high = _estimates([map(mean_by_runs, of_pair)])[:, 0]
-        colour, label = (
-            (FEATURE_COLOURS[a], f"both {a}") if a == b else (plots.COLOURS[3], f"{a} and {b}")
+        colour, label = (colours[a], f"both {a}") if a == b else ("#555", f"{a} and {b}")
+        axes.plot(
+            of_pair.match, mean, "o-", color=colour, label=plots.literal(label, 40), markersize=3
         )
-        axes.plot(of_pair.match, mean, "o-", color=colour, label=label, markersize=3)
         axes.vlines(of_pair.match, low, high, color=colour, linewidth=0.9)
-    axes.set(xlabel=f"probability that {first} and {second} match")
+    axes.set(xlabel=plots.literal(f"probability that {first} and {second} match", 70))
     axes.set_ylabel(_MEASURES[similarity.measure.item()])
     figure.legend(title="targets", loc="outside right center")
     return figure
 
 
-def _measures_figure(similarity: xr.DataArray) -> Figure:
+def _measures_figure(data: xr.Dataset) -> Figure:
+    similarity = data.similarity
     shape = similarity.sizes["dataset"], similarity.sizes["measure"]
     figure, axes = plots.panels(*shape, (2.7, 2.4))
     for (row, column), panel in np.ndenumerate(axes):
         in_panel = similarity.isel(dataset=row, measure=column)
         tasks = tasks_of(in_panel)
         image = plots.matrix(panel, _by_task(in_panel)[0], tasks, tasks, limit=1, numbers=True)
-        panel.set_title(f"{in_panel.dataset.item().title()}, {_MEASURES[in_panel.measure.item()]}")
+        panel.set_title(
+            f"{_title(data, in_panel.dataset.item())}, {_MEASURES[in_panel.measure.item()]}"
+        )
     figure.colorbar(image, ax=axes, label="similarity", shrink=0.7)
     return figure
 
 
-experiment = Experiment(plan, claims, figures, captions=CAPTIONS)
+experiment = Experiment(plan, claims, figures, captions=CAPTIONS, tables=tables)

@@ -10,6 +10,7 @@ import itertools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -17,11 +18,13 @@ from ml_collections import ConfigDict
 
 from featjax import Claim, Experiment, Plan, claim, plots, require
 from featjax.datasets import Images
-from featjax.studies.common import decodings
-from featjax.studies.common.decodings import CEILING, ORDER, paper_figure
-from featjax.studies.common.vision import UNTRAINED, Condition, VisionTraining
+from featjax.studies.common import decodings, prefixed, time_course
+from featjax.studies.common.decodings import CEILING, ORDER, RELIANCE, paper_figure
+from featjax.studies.common.vision import VisionTraining
+from featjax.studies.common.vision_data import UNTRAINED, Condition, VisionData
 
 _EXAMPLES = 6
+_MOST_VALUES = 26
 # "Highly decodable", as "about 80% decodable" is read in the binary experiments.
 _HIGH = 0.75
 CAPTIONS = {
@@ -33,43 +36,64 @@ CAPTIONS = {
         "The network before training, decoded from raw activations and from centred, scaled ones. "
         "What scaling restores was lost only to the activations' small size."
     ),
+    "over_training": time_course.CAPTION,
     "training": decodings.TRAINING_CAPTION,
     "examples": "Training images (Fig. 1).",
-    "features": "Every value of every feature (Fig. B.1).",
+    "features": "The values of every feature, up to 26 of each (Fig. B.1).",
 }
 
 
 def plan(config: ConfigDict) -> Plan:
     training = VisionTraining.of(config)
-    features = list(training.dataset.features)
+    features = training.data.features
     targets = features if config["targets"] is None else config["targets"]
     targets = [require.choice("target", target, features) for target in targets]
     require.distinct("targets", targets)
     # Trained networks go first, so that the early estimate of time is of the longer cells.
     axes = {"trained_on": [*targets, UNTRAINED], "split": decodings.splits_from(config)}
 
+    designs: dict[str, decodings.SweepDesign] = {"models": (axes, Condition)}
+    if training.snapshots and targets:
+        designs["snapshots"] = (
+            {"snapshot": training.snapshots, **axes, "trained_on": targets},
+            lambda snapshot, target, split: Condition(target, split, snapshot=snapshot),
+        )
+
     def combine(done: Mapping[str, xr.Dataset]) -> xr.Dataset:
-        return done["models"].sel(trained_on=[UNTRAINED, *targets]).assign(_pictures(training))
+        data = done["models"]
+        if "snapshots" in done:
+            measures = done["snapshots"][["accuracy", "held_out_accuracy", *RELIANCE]]
+            data = data.merge(prefixed(measures, "snapshot"), join="outer", compat="equals")
+        return data.sel(trained_on=[UNTRAINED, *targets]).assign(_pictures(training.data))
 
-    pictures = _EXAMPLES + sum(map(len, training.dataset.features.values()))
+    picture_bytes = 3 * training.data.dataset.size**2 * (_EXAMPLES + _MOST_VALUES * len(features))
     decoders = decodings.Decoders.of(training, config["decoder"])
-    return decodings.plan(
-        decoders, {"models": (axes, Condition)}, combine, 3 * pictures * training.dataset.size**2
-    )
+    return decodings.plan(decoders, designs, combine, picture_bytes)
 
 
-def _pictures(training: VisionTraining) -> dict[str, object]:
-    """Random examples, and a row for each feature in which only that feature changes."""
-    dataset = training.dataset
-    train = training.split(Condition("shape", 0)).train
+def _pictures(data: VisionData) -> dict[str, object]:
+    """Random examples, and a row for each feature in which the others change as little as they can.
+
+    The rows of features with fewer values end in blank images, whose names are empty.
+    """
+    dataset = data.dataset
+    train = data.split(Condition(data.features[0], 0)).train
     chosen = np.random.default_rng(dataset.seed).choice(len(train), _EXAMPLES, replace=False)
-    names = list(dataset.features.values())
-    items = np.zeros((len(names), len(names[0]), len(names) + 1), int)
-    items[..., :-1] = (1, 0, 2) if len(names) == 3 else (7, 18)  # A solid blue square; H of S.
-    for column, row in enumerate(items):
-        row[:, column] = range(len(row))
-        alike = (row[:, 0] == row[:, 1]) & (len(names) == 2)  # Navon never repeats a letter.
-        row[alike, 1 - column % 2] += 1
+    existing = dataset.images(1).items
+    # A solid blue square, and an H of S.
+    usual = (
+        {"trifeature": (1, 0, 2, 0), "navon": (7, 18, 0)}[data.name]
+        if data.is_papers
+        else existing[0]
+    )
+    nearest_first = existing[np.argsort(np.sum(existing != usual, axis=1), kind="stable")]
+    width = min(max(map(len, dataset.features.values())), _MOST_VALUES)
+    images = np.zeros((len(data.features), width, *train.shape[1:]), np.uint8)
+    names = np.full(images.shape[:2], "", object)
+    for column, values in enumerate(dataset.features.values()):
+        numbers, rows = (x[:width] for x in np.unique(nearest_first[:, column], return_index=True))
+        images[column, : len(rows)] = Images(dataset, nearest_first[rows])[:]
+        names[column, : len(rows)] = np.take(values, numbers)
     pixels = "y", "x", "channel"
     return {
         "examples": (("example", *pixels), train[chosen]),
@@ -77,12 +101,14 @@ def _pictures(training: VisionTraining) -> dict[str, object]:
             ("feature", "example"),
             [labels[chosen] for labels in train.labels.values()],
         ),
-        "value_images": (("feature", "value", *pixels), Images(dataset, items)[:]),
-        "value_names": (("feature", "value"), np.array(names)),
+        "value_images": (("feature", "value", *pixels), images),
+        "value_names": (("feature", "value"), names.astype(str)),
     }
 
 
 def claims(data: xr.Dataset) -> list[Claim]:
+    if not data.attrs["papers_task"]:
+        return []
     source = (
         paper_figure(data, "3", "A.1")
         if data.attrs["dataset"] == "navon"
@@ -225,6 +251,29 @@ def _layer_claims(data: xr.Dataset) -> list[Claim]:
     return judged
 
 
+def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
+    shown = {} if data.attrs["papers_task"] else _effects(data)
+    if "snapshot" in data.dims:
+        shown |= time_course.tables(data)
+    return shown | decodings.tables(data)
+
+
+def _effects(data: xr.Dataset) -> dict[str, pd.DataFrame]:
+    """What the claims measure, where the paper claims nothing."""
+    at_layer = data.sel(scaling=data.attrs["scaling"], layer=data.attrs["headline_layer"])
+    accuracy = at_layer.accuracy.transpose("trained_on", "feature", "split")
+    change = accuracy - accuracy.sel(trained_on=UNTRAINED, drop=True)
+    rows = decodings.effects_table(
+        {
+            "accuracy": accuracy,
+            "change by training": change.where(data.trained_on != UNTRAINED),
+            "held-out accuracy above chance": at_layer.held_out_accuracy - at_layer.chance,
+        }
+    )
+    rows.loc[rows["trained on"] == UNTRAINED, "change by training"] = ""
+    return {decodings.effects_heading(data, "Decoding"): rows}
+
+
 def figures(data: xr.Dataset) -> dict[str, Figure]:
     drawn = {"decoding": decodings.decoding_figure(data)}
     untrained = data.accuracy.sel(trained_on=UNTRAINED)
@@ -232,6 +281,8 @@ def figures(data: xr.Dataset) -> dict[str, Figure]:
         start = decodings.before(data)
         panels = {f"{start}, {name}": untrained.sel(scaling=name) for name in data.scaling.values}
         drawn["scaling"] = decodings.accuracy_bars(data, panels)[0]
+    if "snapshot" in data.dims:
+        drawn["over_training"] = time_course.figure(data)
     if data.sizes["trained_on"] > 1:
         drawn["training"] = decodings.training_figure(data)
     return drawn | {"examples": _examples(data), "features": _features(data)}
@@ -247,25 +298,33 @@ def _strip(ax: Axes, images: np.ndarray, names: Sequence[str]) -> None:
     ax.spines[:].set_visible(False)
 
 
+def _short(name: str) -> str:
+    return plots.literal(name, 14)
+
+
 def _examples(data: xr.Dataset) -> Figure:
-    figure, ((axes,),) = plots.panels(1, 1, (8.0, 1.4))
+    figure, ((axes,),) = plots.panels(1, 1, (8.0, 1.0 + 0.135 * data.sizes["feature"]))
     _strip(
-        axes, data.examples.values, ["\n".join(labels) for labels in data.example_labels.values.T]
+        axes,
+        data.examples.values,
+        ["\n".join(map(_short, labels)) for labels in data.example_labels.values.T],
     )
     return figure
 
 
 def _features(data: xr.Dataset) -> Figure:
-    rows = [
-        (feature, data.sel(feature=feature).isel(value=part))
-        for feature in data.feature.values
-        for part in np.array_split(range(data.sizes["value"]), -(-data.sizes["value"] // 13))
-    ]
-    figure, axes = plots.panels(len(rows), 1, (1.05 * rows[0][1].sizes["value"], 1.2))
+    rows = []
+    for feature in data.feature.values:
+        named = np.flatnonzero(data.value_names.sel(feature=feature) != "")
+        parts = np.array_split(named, -(-len(named) // 13))
+        rows += [(feature, data.sel(feature=feature).isel(value=part)) for part in parts]
+    longest = max(row.sizes["value"] for _, row in rows)
+    figure, axes = plots.panels(len(rows), 1, (1.05 * longest, 1.2))
     for panel, (feature, row) in zip(axes[:, 0], rows, strict=True):
-        _strip(panel, row.value_images.values, row.value_names.values.tolist())
-        panel.set_ylabel(feature)
+        _strip(panel, row.value_images.values, list(map(_short, row.value_names.values)))
+        panel.set_ylabel(_short(feature))
+        panel.set_anchor("W")
     return figure
 
 
-experiment = Experiment(plan, claims, figures, captions=CAPTIONS, tables=decodings.tables)
+experiment = Experiment(plan, claims, figures, captions=CAPTIONS, tables=tables)

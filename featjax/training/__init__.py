@@ -3,12 +3,13 @@
 `MEASURES` holds the functions that `fit` records by name.
 """
 
-from featjax.training.classifier import Classifier, Recipe, stored_path, train_classifier
+from featjax.training.classifier import Classifier, stored_path, train_classifier
 from featjax.training.dry_step import check_rule
 from featjax.training.held import states, trained_variables
 from featjax.training.measures import MEASURES
 from featjax.training.network import Architecture, Network, pretrained
 from featjax.training.optimizers import last_layer_only
+from featjax.training.recipe import Recipe
 
 __all__ = [
     "MEASURES",

@@ -113,8 +113,7 @@ def init(
       >>> featjax.predict(state, x).round(2).tolist()
       [[1.0], [-1.0]]
     """
-    model = bridge.as_linen(model)
-    suitability.require_layers(model, rule)
+    model = suitability.model_for(rule, bridge.as_linen(model))
     x = suitability.inputs(x)
     key, key_words = suitability.key_and_words(key)
     real = suitability.real_type(x)
@@ -277,22 +276,22 @@ def training(
         dropout_key = jax.random.fold_in(batch.key, _NEW_STREAM)
         return jax.random.fold_in(dropout_key, zlib.crc32(name.encode()))
 
-    return _running(state, key_of or usual_key)
+    return running(state.model, state.rule, modes.Mode(state.collections, key_of or usual_key))
 
 
 def evaluating(state: State) -> contextlib.AbstractContextManager[None]:
     """Within it, the state's layers can be called, and are in evaluation mode."""
-    return _running(state, None)
+    return running(state.model, state.rule, modes.Mode(state.collections))
 
 
 @contextlib.contextmanager
-def _running(state: State, key_of: Callable[[str], Array] | None) -> Iterator[None]:
-    mode = modes.Mode(state.collections, key_of)
+def running(model: nn.Module, rule: Rule, mode: modes.Mode) -> Iterator[None]:
+    """Within it, the rule can call the model's layers, which are in this mode."""
     # GPUs and TPUs would round the operands of products. A user's own choice is kept.
     precision = jax.config.values["jax_default_matmul_precision"] or "highest"
     with (
         modes.using(mode),
-        tracing.apart(state.rule, state.model, mode),
+        tracing.apart(rule, model, mode),
         jax.default_matmul_precision(precision),
     ):
         yield

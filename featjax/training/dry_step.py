@@ -71,8 +71,7 @@ def check_rule(
     It returns a digest of the rule's numbers and of what it computes, for a `Plan`. That changes
     with any edit that could change a result, in imported code too.
     """
-    model = bridge.as_linen(model)
-    suitability.require_layers(model, rule)
+    model = suitability.model_for(rule, bridge.as_linen(model))
     reader = Reader(model, np.dtype("float32"))
     reader.learn_classes([batch])
     items = reader.batch("batch", batch)

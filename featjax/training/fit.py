@@ -15,6 +15,7 @@ from featjax.base.checks import InputError
 from featjax.base.shapes import Weights
 from featjax.datasets import Task
 from featjax.families.interface import Batch, Numbers, Rule
+from featjax.families.settling import SETTLED
 from featjax.linear import settings
 from featjax.linear.hallmarks import hallmarks
 from featjax.models import bridge
@@ -27,9 +28,6 @@ from featjax.training.measures import Measure, Recorder
 from featjax.training.rule_grid import RuleGrid
 from featjax.training.snapshots import snapshot
 from featjax.training.trainer import Steps, Trainer
-
-# The share of its first speed that a network may have left, and yet count as settled.
-_SETTLED = 0.05
 
 
 def fit(
@@ -129,8 +127,7 @@ def fit(
       >>> curves.error.dims, bool(curves.error.sel(step=500).max() < 0.1)
       (('gamma', 'seed', 'step'), True)
     """
-    model = bridge.as_linen(model)
-    suitability.require_layers(model, rule)
+    model = suitability.model_for(rule, bridge.as_linen(model))
     checked = optimizers.checked(optimizer, learning_rate)
     checks.refuse_traced("learning_rate", learning_rate)
     real = np.dtype(checks.choice("dtype", dtype, ("float32", "float64")))
@@ -282,14 +279,14 @@ def _flag_unsettled(curves: xr.Dataset) -> xr.Dataset:
     # Before a network has diverged, NaN is settling that overflowed.
     counted = curves.loss.notnull() | (curves.step == curves.step[0])
     worst = curves.unsettled.fillna(np.inf).where(counted, 0).max("step")
-    if count := int((worst > _SETTLED).sum()):
+    if count := int((worst > SETTLED).sum()):
         warnings.warn(
             f"{count:,} of {worst.size:,} networks had not settled before an update: "
             f"up to {worst.max().item():.2g} of the first speed was left. Give the rule more "
             "steps, or a smaller dt if its weights have grown. `settled` says which.",
             stacklevel=3,
         )
-    return curves.assign(settled=worst <= _SETTLED)
+    return curves.assign(settled=worst <= SETTLED)
 
 
 def _recorded_steps(ends: np.ndarray, every: int | Steps | None, most: int) -> np.ndarray:

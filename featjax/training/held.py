@@ -14,6 +14,7 @@ from featjax.base.checks import InputError
 from featjax.base.shapes import InMemory
 from featjax.families import numbers
 from featjax.models import bridge
+from featjax.models.alexnet import AlexNet, LayeredAlexNet
 from featjax.models.stack import layers_of
 from featjax.training import snapshots
 from featjax.training.core import State
@@ -162,8 +163,10 @@ def trained_variables(model: bridge.Model, snapshot: xr.Dataset, inputs: ArrayLi
       snapshot: as in `curves.sel(seed=0, snapshot=1000)`.
       inputs: any of the model's inputs, for their shape.
     """
-    reader = Reader(bridge.as_linen(model), np.dtype(np.float32))
     checks.instance("snapshot", snapshot, xr.Dataset, "a Dataset from fit")
+    if type(model) is AlexNet and "weights_8" in snapshot:  # Its rule worked layer by layer.
+        model = LayeredAlexNet.of(model)
+    reader = Reader(bridge.as_linen(model), np.dtype(np.float32))
     reader.inputs("inputs", inputs)
     shapes = dict(reader.initial.shapes)
     layers = layers_of(reader.initial.model, shapes.pop("params"))

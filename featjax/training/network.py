@@ -18,10 +18,13 @@ from jaxtyping import PyTree
 from featjax import migrations
 from featjax.base import checks, machine
 from featjax.base.shapes import Pixels
-from featjax.models import AlexNet, ResNet50, bridge, hub, modes
+from featjax.families import numbers
+from featjax.families.interface import SOFTMAX, Rule
+from featjax.models import AlexNet, ResNet50, bridge, hub, modes, stack
+from featjax.models.alexnet import block_activations
 from featjax.sweeps import programs, worker
 from featjax.sweeps.programs import pad_cells
-from featjax.training import store, tracing
+from featjax.training import core, store, suitability, tracing
 from featjax.training.trainer import size_of
 
 _BATCH_SIZE = 64
@@ -58,11 +61,25 @@ def initial_variables(model: nn.Module, seed: int, shape: Sequence[int], gain: f
     return variables if gain == 1 else jax.tree.map_with_path(scaled, variables)
 
 
+def has_own_activities(rule: Rule | None) -> bool:
+    """Whether the rule's networks may answer otherwise than by the feedforward pass."""
+    return rule is not None and type(rule).activities is not Rule.activities
+
+
 def named_layers(
-    model: nn.Module, variables: PyTree, x: jax.Array
+    model: nn.Module, variables: PyTree, x: jax.Array, rule: Rule | None = None
 ) -> tuple[jax.Array, dict[str, jax.Array], list[str]]:
     """The logits, every layer that the model can name, in order, and its usual ones' names."""
     logits, usual, _ = modes.apply(model, variables, x)
+    if rule and has_own_activities(rule):
+        model = suitability.model_for(rule, model)
+        with core.running(model, rule, modes.Mode(modes.collections_of(variables))):
+            layers = stack.layers_of(model, variables["params"])
+            _, *hidden, logits = rule.activities(layers, x, SOFTMAX)
+        if hidden and isinstance(model, AlexNet):
+            return logits, block_activations(hidden), list(usual)
+        usual = {f"hidden{i}": z for i, z in enumerate(hidden, start=1)} or usual
+        return logits, usual, list(usual)
     if not isinstance(model, AlexNet | ResNet50):
         return logits, usual, list(usual)
     # XLA keeps only the pass whose results are used.
@@ -85,13 +102,15 @@ def _forward(
     model: tracing.Static[nn.Module],
     layers: tuple[str, ...] | None,
     variables: PyTree,
+    rule: Rule | None,
     images: jax.Array,
     mean: np.ndarray,
     std: np.ndarray,
 ) -> tuple[jax.Array, dict[str, jax.Array]]:
     # An untrained layer's signal is a small part of its values, which accelerators would round off.
     with jax.default_matmul_precision("highest"):
-        logits, every, usual = named_layers(model.code, variables, normalise(images, mean, std))
+        x = normalise(images, mean, std)
+        logits, every, usual = named_layers(model.code, variables, x, rule)
     whole = [name for name in every if name != "pre_pool"]  # That is the last block again.
     every = {"logits": logits, **every}
     chosen = usual if layers is None else chosen_layers(layers, every, whole)
@@ -107,6 +126,8 @@ class Network:
       variables: its parameters and batch statistics.
       mean, std: of each channel. Images are divided by 255 and then normalised by these.
       source: for results to record: a pretrained model's `commit` and `preprocessing`.
+      rule: one whose networks settle before they answer. The logits and the activations are then
+        the settled ones.
     """
 
     model: nn.Module
@@ -114,11 +135,16 @@ class Network:
     mean: float | Sequence[float] | np.ndarray = 0.0
     std: float | Sequence[float] | np.ndarray = 1.0
     source: Mapping[str, str] = field(default_factory=dict)
+    rule: Rule | None = None
 
     def __post_init__(self) -> None:
         checks.instance("model", self.model, nn.Module, "a flax.linen module")
         checks.instance("variables", self.variables, Mapping, "the model's dict of variables")
         checks.instance("source", self.source, Mapping, "a dict")
+        checks.instance("rule", self.rule, Rule | None, "a rule, or None")
+        if self.rule:  # Networks that answer by the feedforward pass share their programs.
+            settles = has_own_activities(self.rule)
+            vars(self).update(rule=numbers.single(self.rule) if settles else None)
         checks.array("mean", self.mean)
         if checks.array("std", self.std).min() <= 0:
             raise checks.InputError(f"std must be above 0, not {self.std!r}.")
@@ -143,7 +169,7 @@ class Network:
                 batch = images[np.minimum(np.arange(start, start + size), len(images) - 1)]
             else:
                 batch = pad_cells(np.asarray(images[rows]), size)
-            yield rows, _forward(model, chosen, variables, batch, *statistics)
+            yield rows, _forward(model, chosen, variables, self.rule, batch, *statistics)
 
     @functools.cached_property
     def _static_models(self) -> dict[tuple[int, ...], tracing.Static[nn.Module]]:
@@ -153,9 +179,14 @@ class Network:
         """A user's model is traced once for each shape of image, not for every batch."""
         if shape not in self._static_models:
             image = jax.ShapeDtypeStruct((1, *shape), np.float32)
-            run = functools.partial(modes.apply, self.model)
+
+            def run(variables: PyTree, x: jax.Array) -> PyTree:
+                return named_layers(self.model, variables, x, self.rule)[:2]
+
             self._static_models[shape] = tracing.static(
-                self.model, lambda: tracing.traced_digest(run, self.variables, image)
+                self.model,
+                lambda: tracing.traced_digest(run, self.variables, image),
+                type(self.rule) if self.rule else None,
             )
         return self._static_models[shape]
 

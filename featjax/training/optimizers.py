@@ -20,6 +20,8 @@ from featjax.base.checks import InputError
 
 # What a user gives: an optimiser, or a function from a learning rate to one.
 Given: TypeAlias = optax.GradientTransformation | Callable[[Any], optax.GradientTransformation]
+# A module that marks AlexNet or a ResNet, and its last layer.
+_IMAGE_MODELS = ("conv5", "fc8"), ("layer1_0", "fc")
 
 
 class Optimizer(flax.struct.PyTreeNode):
@@ -117,7 +119,8 @@ def checked(optimizer: Any, learning_rate: Any) -> Optimizer:
 def last_layer_only(
     kind: Callable[..., optax.GradientTransformation],
 ) -> Callable[..., optax.GradientTransformation]:
-    """An optimiser such as `optax.sgd`, changed to leave a stack's hidden layers as they are."""
+    """An optimiser such as `optax.sgd`, changed to train only the last layer of a stack, an
+    AlexNet or a ResNet."""
     checks.instance("kind", kind, Callable, "a function of the rate, such as optax.sgd")
     return _last_layer_only(kind)
 
@@ -133,6 +136,9 @@ def _last_layer_only(
 
 
 def _hidden_layers(params: dict[str, object]) -> dict[str, bool]:
+    for first, head in _IMAGE_MODELS:
+        if first in params and head in params:
+            return {name: name != head for name in params}
     if not all(re.fullmatch(r"layers_\d+|hidden\d+|output", name) for name in params):
         raise InputError(
             f"last_layer_only cannot tell which of {checks.listing(params)} is last. Freeze the "

@@ -10,7 +10,14 @@ from jaxtyping import PyTree
 
 from featjax.base import checks, devices
 from featjax.families.interface import Numbers, Rule
-from featjax.families.numbers import Bounded, Fixed, count_names, numbers_of, with_numbers
+from featjax.families.numbers import (
+    Bounded,
+    Fixed,
+    count_names,
+    numbers_of,
+    require_differences,
+    with_numbers,
+)
 from featjax.models import bridge
 from featjax.sweeps.engine import Arrays
 from featjax.sweeps.grid import Grid, axis
@@ -18,9 +25,6 @@ from featjax.training import starts
 from featjax.training.earlier import Earlier
 from featjax.training.initial import Initial, key_words
 from featjax.training.trainer import Untrained
-
-# About a thousand roundings: a finite difference then keeps three digits.
-LEAST_STEP = {"float32": 1e-4, "float64": 1e-13}
 
 
 def chunk_rule(rule: Rule, cells: Arrays, real: np.dtype, bounded: bool = True) -> Rule:
@@ -62,12 +66,8 @@ class RuleGrid(Grid):
         axes: dict[str, Any] = {name: axis(name, values) for name, values in given.items()}
         for name in count_names(rule) & set(axes):
             axes[name] = np.array(checks.integers(name, axes[name], 0))
-        for name in rule.differences:
-            if np.abs(axes[name]).min() < (least := LEAST_STEP[real.name]):
-                fix = ", or set dtype='float64'" if real == np.float32 else ""
-                raise checks.InputError(
-                    f"In {real.name}, a {name} below {least:g} is lost to rounding. Raise it{fix}."
-                )
+        wider = ", or set dtype='float64'" if real == np.float32 else ""
+        require_differences(rule, real.name, wider)
         self.single = [name for name, values in given.items() if np.ndim(values) == 0]
         carried = earlier.carried_axes(axes | {"seed": seeds}, self.single) if earlier else {}
         super().__init__(axes | carried | {"seed": seeds})

@@ -48,7 +48,7 @@ def find(
     """
     entry = Entry(cache, describe(model, recipe, train, val))
     usual = recipe.get("precision", "float32") == "float32" and RECIPE_VERSION == 1
-    usual &= "start" not in recipe
+    usual &= not {"start", "rule", "step"} & set(recipe)
     if entry.folder.exists() or not usual or not repr_is_enough(model):
         return entry
     earlier = Entry(cache, migrations.old_model_key(model, recipe, train, val))
@@ -62,7 +62,7 @@ def find(
 
 
 class Entry:
-    """One model's folder. `read` and `write` take "checkpoint", "model" or "last"."""
+    """One model's folder. `read` and `write` take the name of a file in it, such as "model"."""
 
     def __init__(self, cache: Path, settings: Mapping[str, object]) -> None:
         self._settings = {"format_version": FORMAT_VERSION, **settings}

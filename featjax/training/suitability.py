@@ -15,7 +15,8 @@ from jaxtyping import PyTree
 from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.families.interface import Rule
-from featjax.models import bridge, modes, stack
+from featjax.models import AlexNet, ResNet50, bridge, modes, stack
+from featjax.models.alexnet import LayeredAlexNet
 from featjax.models.stack import Layers
 from featjax.sweeps.programs import is_key
 from featjax.training.optimizers import Optimizer
@@ -24,19 +25,27 @@ from featjax.training.optimizers import Optimizer
 MODEL_ERRORS = flax.errors.FlaxError, TypeError, ValueError, IndexError
 
 
-def require_layers(model: nn.Module, rule: Rule) -> None:
+def model_for(rule: Rule, model: nn.Module) -> nn.Module:
+    """The model as the rule trains it. It refuses one that lacks the layers that the rule needs."""
     checks.instance("rule", rule, Rule, "a rule, such as featjax.rules.backprop()")
     if not rule.needs_layers or stack.is_stack(model):
-        return
+        return model
+    if type(model) is AlexNet:
+        return LayeredAlexNet.of(model)
     cause = f"{type(rule).__name__} works layer by layer"
+    if isinstance(model, ResNet50):
+        raise InputError(
+            f"{cause}, and a ResNet's shortcuts skip layers. Use an AlexNet; or backprop, a frozen "
+            "layer or weight perturbation."
+        )
     if stack.is_tied(model):
         raise InputError(
             f"{cause}, so it cannot train layers that share a module. Give each its own, or use "
             "backprop or weight_perturbation."
         )
     raise InputError(
-        f"{cause}, so model must be a models.Stack, such as a dense_stack, or a Sequential of "
-        f"linen or NNX, not {bridge.name_of(model)}."
+        f"{cause}, so model must be a models.Stack, such as a dense_stack, a Sequential of "
+        f"linen or NNX, or an AlexNet, not {bridge.name_of(model)}."
     )
 
 

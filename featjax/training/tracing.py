@@ -40,12 +40,13 @@ class Static(Generic[T]):
     key: Hashable
 
 
-def static(code: T, trace: Callable[[], str]) -> Static[T]:
+def static(code: T, trace: Callable[[], str], *beside: object) -> Static[T]:
     """Makes code a static argument.
 
-    `trace()` gives a digest of what it computes, and is called only if that can change.
+    `trace()` gives a digest of what it computes, with any other code `beside` it. It is called only
+    if that can change.
     """
-    return Static(code, code if is_fixed(code) else (repr(code), trace()))
+    return Static(code, code if is_fixed((code, *beside)) else (repr(code), trace()))
 
 
 def is_fixed(value: Any, depth: int = 0) -> bool:

@@ -24,7 +24,7 @@ from featjax.experiment import page
 from featjax.models import MLP
 from featjax.plots import style
 from featjax.sweeps import engine, hosts
-from featjax.training import classifier, store, train_classifier
+from featjax.training import epochs, store, train_classifier
 
 NOTEBOOKS = sorted(CHECKOUT.glob("colab/*.ipynb"))
 
@@ -71,13 +71,13 @@ def test_a_stored_model_of_version_0_1_serves_one_description_only(tmp_path):
 
 
 def test_training_asks_for_its_stated_precision(monkeypatch):
-    seen, steps = set(), classifier.train_steps
+    seen, steps = set(), epochs.train_steps
 
     def watched(*arguments):
         seen.add(jax.config.jax_default_matmul_precision)
         return steps(*arguments)
 
-    monkeypatch.setattr(classifier, "train_steps", watched)
+    monkeypatch.setattr(epochs, "train_steps", watched)
     train_classifier(MLP(3, ()), TRAIN, VAL, epochs=1, batch_size=8)
     assert seen == {"float32"}
 

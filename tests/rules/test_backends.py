@@ -15,7 +15,7 @@ from featjax.linear import compiled, conformance, literal, simulator
 from featjax.linear.portable import Portable
 from featjax.models import layers
 from featjax.rules import simulate
-from featjax.training import classifier
+from featjax.training import epochs
 
 BACKENDS = {"portable": Portable} | {
     f"{name}-{layout}": functools.partial(
@@ -126,9 +126,9 @@ def test_the_benchmark_counts_alexnets_arithmetic_as_xla_does(monkeypatch):
         flops.append(jax.jit(step).lower(*arguments[1:]).cost_analysis()["flops"])
         return arguments[1], None
 
-    flops, train_steps = [], classifier._scanned_steps
+    flops, train_steps = [], epochs._scanned_steps
     monkeypatch.setattr(layers, "uses_cpu_forms", lambda: False)
-    monkeypatch.setattr(classifier, "_scanned_steps", count)
+    monkeypatch.setattr(epochs, "_scanned_steps", count)
     (work := speed.alexnet_steps(batch=2)).run()
     assert work.operations == pytest.approx(flops[0], rel=0.1)  # XLA leaves out the padding.
 

@@ -16,7 +16,8 @@ from featjax.datasets import Images, Trifeature
 from featjax.experiment import configuration, definition
 from featjax.models import AlexNet
 from featjax.probes.layer_similarity import MEASURES, compare_layers
-from featjax.studies.common.vision import Condition, VisionTraining
+from featjax.studies.common.vision import VisionTraining
+from featjax.studies.common.vision_data import Condition
 from featjax.training import Network, classifier, train_classifier
 from featjax.training.network import initial_variables
 
@@ -124,7 +125,10 @@ def test_the_experiments_name_the_same_models(preset, architecture):
     assert {each.stored_path(usual) for each in others} == {first.stored_path(usual)}
     assert len({each.stored_path(correlated) for each in others}) == 1
     if preset == "paper":
-        assert list(map(len, others[0].split(Condition("shape", 0, "color"))[:2])) == [4900, 4900]
+        assert list(map(len, others[0].data.split(Condition("shape", 0, "color"))[:2])) == [
+            4900,
+            4900,
+        ]
 
 
 @pytest.mark.parametrize(
@@ -229,7 +233,7 @@ def test_accuracy_by_the_feature_that_is_new(smoke):
     result = smoke("vision_suppression")
     training = VisionTraining.of(result.config)
     network, _ = training.network(Condition("color", 1))
-    train, val, held_out = training.split(Condition("color", 1))
+    train, val, held_out = training.data.split(Condition("color", 1))
     right = np.unique(train.labels["color"])[network.logits(val).argmax(1)] == val.labels["color"]
     shape, texture = (np.isin(val.labels[x], held_out[x]) for x in ("shape", "texture"))
     expected = [right[shape & ~texture].mean(), right[texture & ~shape].mean(), np.nan]

@@ -26,7 +26,7 @@ from featjax.linear import conformance
 from featjax.linear.portable import Portable
 from featjax.models import MLP, AlexNet, ResNet50, dense_stack
 from featjax.sweeps import engine, hosts, loops, programs
-from featjax.training import classifier, store, train_classifier, trainer
+from featjax.training import Recipe, epochs, store, train_classifier, trainer
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(11, 5)), RNG.normal(size=(11, 3))
@@ -208,12 +208,12 @@ def test_a_grid_of_rsa_is_one_program_whatever_its_size():
 @pytest.mark.parametrize("model", [AlexNet(7), ResNet50(7, blocks=(1, 1))])
 def test_the_classifier_lowers_for_accelerators(model, become):
     become()
-    stack = classifier.ImageSet(np.zeros((2, 2, 64, 64, 3), np.uint8), np.zeros((2, 2), np.int32))
+    stack = epochs.ImageSet(np.zeros((2, 2, 64, 64, 3), np.uint8), np.zeros((2, 2), np.int32))
     variables = featjax.training.network.initial_variables(model, 0, (2, 64, 64, 3))
-    state = classifier.initial_state(model, variables, classifier.Recipe(), stack.images[0])
+    state = epochs.initial_state(model, variables, Recipe(), stack.images[0])
     arguments = state, stack, (0.5, 0.2)
     static = featjax.training.tracing.Static(model, model)
-    traced = jax.jit(lambda *x: classifier._scanned_steps.__wrapped__(static, *x)).trace(*arguments)
+    traced = jax.jit(lambda *x: epochs._scanned_steps.__wrapped__(static, *x)).trace(*arguments)
     assert not faults([traced.jaxpr]) and lengths([traced.jaxpr]) == {2}
     text = traced.lower(lowering_platforms=("tpu",)).as_text()
     assert "stablehlo.convolution" in text and "f64>" not in text

@@ -15,7 +15,7 @@ from featjax.base import devices
 from featjax.models import AlexNet, Stack, dense_stack, feedforward
 from featjax.rules import backprop, contrastive_hebbian
 from featjax.sweeps import engine
-from featjax.training import classifier, trainer
+from featjax.training import Recipe, epochs, trainer
 
 RNG = np.random.default_rng(0)
 X, CLASSES = RNG.normal(size=(12, 5)).astype(np.float32), np.arange(12) % 3
@@ -254,12 +254,12 @@ def test_the_classifiers_step_is_fit_on_a_convolutional_stack():
         optim.with_coupled_decay("adam", 0.01, 0.1),
     )
     found = fit(model, (images, CLASSES), backprop(), optimizer, steps=3, loss=loss, snapshots=[3])
-    recipe = classifier.Recipe(learning_rate=0.01, weight_decay=0.1)
+    recipe = Recipe(learning_rate=0.01, weight_decay=0.1)
     variables = model.init(jax.random.key(0), images / 255)
-    state = classifier.initial_state(model, variables, recipe, images)
-    step = jax.jit(classifier.train_step)
+    state = epochs.initial_state(model, variables, recipe, images)
+    step = jax.jit(epochs.train_step)
     for _ in range(3):
-        state, _ = step(state, classifier.ImageSet(images, CLASSES), (0, 1))
+        state, _ = step(state, epochs.ImageSet(images, CLASSES), (0, 1))
     kernel = state.params["layers_0"]["kernel"]
     np.testing.assert_allclose(found.weights_1.squeeze(), kernel.reshape(-1, 2).T, atol=1e-6)
 

@@ -17,7 +17,7 @@ from featjax.base import devices
 from featjax.datasets import Trifeature
 from featjax.models import MLP, layers
 from featjax.sweeps import worker
-from featjax.training import classifier, store, train_classifier
+from featjax.training import Recipe, classifier, epochs, store, train_classifier
 
 RNG = np.random.default_rng(0)
 
@@ -55,7 +55,7 @@ def test_training_follows_the_recipe(extra, gain, rates, capsys):
     start = model.init(jax.random.key(2), pixels)["params"]["output"]
     w, m, v, t, kept = np.vstack([gain * start["kernel"], start["bias"]]), 0, 0, 0, []
     for epoch in range(6):
-        order = classifier.batch_rows(30, classifier.Recipe(seed=2, **OPTIONS), epoch)
+        order = epochs.batch_rows(30, Recipe(seed=2, **OPTIONS), epoch)
         assert order.shape == (4, 8) and set(order.flat) == set(range(30))
         for rows in order:
             error = scipy.special.softmax(x[rows] @ w, axis=1) - np.eye(3)[LABELS[rows]]

@@ -4,13 +4,14 @@ sweeps, and the criteria, figures and tables that they share."""
 import functools
 import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.container import BarContainer
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -20,7 +21,9 @@ from ml_collections import ConfigDict
 import featjax
 from featjax import Claim, InputError, Job, Plan, Workload, analysis, plots, require
 from featjax.studies.common import Chunk, Results, charts, counted, vision
-from featjax.studies.common.vision import HISTORY, UNTRAINED, Condition, VisionTraining
+from featjax.studies.common.families import BACKPROP
+from featjax.studies.common.vision import HISTORY, UNSETTLED, VisionTraining
+from featjax.studies.common.vision_data import UNTRAINED, Condition
 from featjax.training import Network
 
 SCALINGS = ("raw", "scaled")
@@ -32,7 +35,7 @@ _DIMS = {
     **dict.fromkeys((_BY_HELD_OUT, *RELIANCE), ("feature",)),
     "grid": (*_CELL, *GRID),
     "held_out": _CELL,
-    **dict.fromkeys(HISTORY, ("epoch",)),
+    **dict.fromkeys((*HISTORY, UNSETTLED), ("epoch",)),
 }
 
 # A sweep's axes, and the task of a cell from its values.
@@ -43,11 +46,6 @@ CEILING = 0.99
 ORDER = ("color", "shape", "texture")
 # "Substantially" different accuracies are this far apart, and "about equal" ones are closer.
 SUBSTANTIAL = 0.1
-FEATURE_COLOURS = {
-    "shape": plots.COLOURS[0],
-    "texture": plots.COLOURS[1],
-    "color": plots.COLOURS[2],
-}
 RELIANCE_CAPTION = (
     "The share of the trained network's own answers that follow each feature, on new images in "
     "which the two disagree. Means over splits, with 95% intervals."
@@ -94,7 +92,7 @@ class Decoders:
         return {
             "scaling": SCALINGS,
             "layer": list(self.training.units),
-            "feature": list(self.training.dataset.features),
+            "feature": self.training.data.features,
             "decoder_rate": self.options["learning_rates"],
             "decoder_decay": self.options["weight_decays"],
             "epoch": np.arange(1, self.training.recipe.epochs + 1),
@@ -118,26 +116,29 @@ class Decoders:
             for name in ("grid", "held_out", *RELIANCE)
         }
         for scaling in self.scalings(task) if network else ():
-            decoded = self._decoded(network, task.split, scaling)
+            decoded = self._decoded(network, task.split, scaling, task.snapshot is not None)
             arrays["grid"][SCALINGS.index(scaling)] = decoded.grid_accuracy
             arrays["held_out"][SCALINGS.index(scaling)] = decoded.held_out_accuracy
+            if task.snapshot is not None:
+                read = decoded.sel(layer=self.training.attrs["headline_layer"])
+                arrays |= {name: read[name].values for name in RELIANCE}
         if network and task.correlate:
             followed = self.training.reliance(network, task).reindex(feature=coords["feature"])
             arrays |= dict(zip(RELIANCE, followed.to_dataarray().values, strict=True))
         return arrays | history | {_BY_HELD_OUT: self._by_held_out(network, task)}
 
-    def _decoded(self, network: Any, split: int, scaling: str) -> xr.Dataset:
+    def _decoded(self, network: Any, split: int, scaling: str, conflicts: bool) -> xr.Dataset:
         # A network's best epoch may be its last, which another sweep has decoded already.
-        key = network.digest, split, scaling
+        key = network.digest, split, scaling, conflicts
         if key not in self._known:
             self._known[key] = featjax.probe(
                 network,
-                self.training.dataset,
+                self.training.data.dataset,
                 layers=self.coords["layer"],
                 untrained=False,
-                cues=(),
+                cues=None if conflicts else (),
                 splits=[split],
-                renders=self.training.renders,
+                renders=self.training.data.renders,
                 decoder={**self.options, "scale": scaling == "scaled"},
             ).squeeze("split")
         return self._known[key]
@@ -146,7 +147,7 @@ class Decoders:
         """The network's own accuracy, on the images in which just this feature is a new one."""
         if network is None or task.target == UNTRAINED:
             return np.full(self.count(["feature"]), np.nan)
-        train, val, held_out = self.training.split(task)
+        train, val, held_out = self.training.data.split(task)
         classes = np.unique(train.labels[task.target])
         labels = val.labels
         right = classes[network.logits(val).argmax(axis=1)] == labels[task.target]
@@ -155,9 +156,9 @@ class Decoders:
 
     def cell_bytes(self) -> float:
         """The most of the host's memory that one model needs, in training or else in decoding."""
-        train, val, _ = self.training.split(Condition("shape", 0))
+        train, val, _ = self.training.data.largest_split
         units = self.training.units.values()
-        classes = self.training.attrs["classes"]
+        classes = self.training.architecture.classes
         # The decoders' weights, gradients and moments; and all activations, with two copies of one
         # layer's.
         bank = 24 * self.count(GRID) * classes * max(units)
@@ -168,8 +169,8 @@ class Decoders:
 
     def seconds(self, workers: int) -> float:
         """The time to decode every feature from every layer, in one scaling."""
-        train, val = map(len, self.training.split(Condition("shape", 0))[:2])
-        classes = self.training.attrs["classes"]
+        train, val = map(len, self.training.data.largest_split[:2])
+        classes = self.training.architecture.classes
         rng = np.random.default_rng(0)
         total = 0.0
         for units in self.training.units.values():
@@ -205,7 +206,15 @@ def plan(
             return {name: values[None] for name, values in decoders(task).items()}
 
         options = {"dims": _DIMS, "coords": decoders.coords, "working_bytes": decoders.cell_bytes()}
-        return vision.model_job(axes, work, recipe=3, **options).then(_with_accuracy)
+        shape = [len(values) for values in axes.values()]
+        chances = [
+            _task_chance(training, task_of(*cell)) for cell in itertools.product(*axes.values())
+        ]
+
+        def finish(data: xr.Dataset) -> xr.Dataset:
+            return _with_accuracy(data).assign(task_chance=(list(axes), np.reshape(chances, shape)))
+
+        return vision.model_job(axes, work, recipe=3, **options).then(finish)
 
     jobs = {name: job(*design) for name, design in designs.items()}
     tasks = {
@@ -213,13 +222,17 @@ def plan(
         for name, (axes, task_of) in designs.items()
     }
     every = [task for sweep_tasks in tasks.values() for task in sweep_tasks]
+    splits = sorted({task.split for task in every})
+    decoded = itertools.starmap(Condition, itertools.product(training.data.features, splits))
+    digest = training.data.digest([*every, *decoded]) + training.code_digest
     models = vision.distinct_models(training, every)
 
     def grids(tasks: Sequence[Condition]) -> int:
         return sum(len(decoders.scalings(task)) for task in tasks) * decoders.count(_CELL[1:])
 
     def join(done: Results) -> xr.Dataset:
-        data = combine(done)
+        chances = {name: 1 / count for name, count in training.data.classes.items()}
+        data = combine(done).assign(chance=("feature", list(chances.values())))
         data.attrs = {**training.attrs, "scaling": decoders.scaling}
         return data
 
@@ -236,7 +249,7 @@ def plan(
         rates = vision.Rates(training, workers)
         seconds = 0.0
         if left:
-            train, val, _ = training.split(Condition("shape", 0))
+            train, val, _ = training.data.largest_split
             seconds = sum(map(rates.to_train, missing))
             seconds += len(left) * rates.to_extract(
                 len(train) + decoders.count(["feature"]) * len(val)
@@ -259,18 +272,30 @@ def plan(
     numbers = decoders.count(_CELL) * (decoders.count(GRID) + 2) + 3 * training.recipe.epochs + 9
     size = 8 * len(every) * numbers + extra_bytes + 2000
     return Plan(
-        summary=f"{training.attrs['architecture']} on {training.attrs['dataset']} at "
-        f"{training.dataset.size} px: {counted(len(models), 'model')} of "
+        summary=f"{_subject(training.attrs)}: {counted(len(models), 'model')} of "
         f"{counted(training.recipe.epochs, 'epoch')}, and {grids(every):,} grids of "
         f"{counted(decoders.count(GRID), 'decoder')}",
         result_bytes=size,
         memory_bytes=2 * size + decoders.cell_bytes(),
-        digest=training.digest,
+        digest=digest,
         join=join,
         jobs=jobs,
         workload=workload,
         check=check,
     )
+
+
+def _subject(attrs: Mapping[str, Any]) -> str:
+    rule = "" if attrs["rule"] == BACKPROP else f" by {attrs['rule']}"
+    return f"{attrs['architecture']}{rule} on {attrs['dataset']} at {attrs['image_size']} px"
+
+
+def _task_chance(training: VisionTraining, task: Condition) -> float:
+    """A correlated task has only the classes that are paired."""
+    classes = training.data.classes
+    if task.target == UNTRAINED:
+        return np.nan
+    return 1 / min(classes[task.target], classes[task.correlate or task.target])
 
 
 def _with_accuracy(data: xr.Dataset) -> xr.Dataset:
@@ -309,9 +334,18 @@ def signed_by_mean(differences: xr.DataArray) -> xr.DataArray:
 
 
 def add_title(figure: Figure, data: xr.Dataset) -> None:
-    values = {**data.attrs, "architecture": plots.literal(data.attrs["architecture"], 40)}
-    title = "{architecture} on {dataset} at {image_size} px, {scaling} activations"
-    figure.suptitle(title.format(**values), fontsize=9.5)
+    title = f"{_subject(data.attrs)}, {data.attrs['scaling']} activations"
+    figure.suptitle(plots.literal(title, 100), fontsize=9.5)
+
+
+def feature_colours(features: Iterable[str]) -> dict[str, str]:
+    return dict(zip(map(str, features), itertools.cycle(plots.COLOURS)))
+
+
+def chance_line(panel: Axes, chance: xr.DataArray) -> Line2D:
+    """A line at each different level."""
+    levels = np.unique(chance.round(6).fillna(chance.max()))
+    return [charts.baseline(panel, level, "chance") for level in levels][-1]
 
 
 def _places(data: xr.Dataset) -> tuple[np.ndarray, float]:
@@ -321,12 +355,18 @@ def _places(data: xr.Dataset) -> tuple[np.ndarray, float]:
     return np.arange(data.sizes["layer"]) + offsets, 0.8 / count
 
 
+def _mark_bars(panel: Axes, data: xr.Dataset, levels: np.ndarray, **line: Any) -> None:
+    places, width = _places(data)
+    panel.hlines(levels, places.ravel() - width / 2, places.ravel() + width / 2, **line)
+
+
 def accuracy_bars(
     data: xr.Dataset, panels: dict[str, xr.DataArray], change: bool = False
 ) -> tuple[Figure, np.ndarray]:
     """A panel for each array of accuracies, or of their `change` from the untrained network."""
     figure, (axes,) = plots.panels(1, len(panels), (max(2.1, 4.4 / len(panels)), 2.4), sharey=True)
     places, width = _places(data)
+    colours = feature_colours(data.feature.values)
     for panel, (title, accuracy) in zip(axes, panels.items(), strict=True):
         keys: list[BarContainer | Line2D] = [
             plots.bars(
@@ -334,15 +374,21 @@ def accuracy_bars(
                 centres,
                 plots.intervals(accuracy.sel(feature=feature), "split"),
                 width=width,
-                color=FEATURE_COLOURS[feature],
-                label=feature,
+                color=colours[feature],
+                label=plots.literal(feature),
             )
             for centres, feature in zip(places, data.feature.values, strict=True)
         ]
-        level = (0, before(data)) if change else (1 / data.attrs["classes"], "chance")
-        keys.append(charts.baseline(panel, *level))
+        if change:
+            keys.append(charts.baseline(panel, 0, before(data)))
+        elif np.ptp(data.chance.values):
+            levels = data.chance.values.repeat(places.shape[1])
+            _mark_bars(panel, data, levels, color="#333", linestyle="--", linewidth=0.9)
+            keys.append(Line2D([], [], color="#333", linestyle="--", linewidth=0.9, label="chance"))
+        else:
+            keys.append(chance_line(panel, data.chance))
         panel.set_xticks(range(data.sizes["layer"]), map(plots.literal, data.layer.values))
-        panel.set(title=title, ylim=(-1, 1) if change else (0, 1.02))
+        panel.set(title=plots.literal(title, 40), ylim=(-1, 1) if change else (0, 1.02))
     axes[0].set_ylabel("change in accuracy" if change else "decoding accuracy")
     plots.legend(figure, keys)
     return figure, axes
@@ -360,10 +406,8 @@ def decoding_figure(data: xr.Dataset) -> Figure:
         },
     )
     first = accuracy.sel(trained_on=UNTRAINED).mean("split").transpose("feature", "layer").values
-    places, width = _places(data)
     for panel in axes[1:]:
-        ends = (places.ravel() + side * width / 2 for side in (-1, 1))
-        panel.hlines(first.ravel(), *ends, color="#444", linewidth=1.1)
+        _mark_bars(panel, data, first.ravel(), color="#444", linewidth=1.1)
     add_title(figure, data)
     return figure
 
@@ -380,15 +424,37 @@ def training_figure(data: xr.Dataset) -> Figure:
         keys = [
             panel.plot(data.epoch, history.train_accuracy, color="#aaa", label="training")[0],
             panel.plot(data.epoch, val, color=colour, label="validation")[0],
-            charts.baseline(panel, 1 / data.attrs["classes"], "chance"),
+            chance_line(panel, history.task_chance),
         ]
         best = np.nan_to_num(val).argmax(axis=0)
         panel.plot(best + 1, val[best, range(len(best))], "o", color=colour, markersize=4)
-        panel.set(title=f"trained on {target}", xlabel="epoch", ylim=(0, 1.03))
+        panel.set(title=f"trained on {plots.literal(target)}", xlabel="epoch", ylim=(0, 1.03))
         panel.xaxis.set_major_locator(MaxNLocator(4, integer=True, min_n_ticks=1))
     axes[0].set_ylabel("accuracy")
     plots.legend(figure, keys)
     return figure
+
+
+def effect_text(estimate: analysis.Interval) -> str:
+    if np.isnan(estimate.value):
+        return "no data"
+    mean, low, high = (f"{x:z.3f}".replace("-", "−") for x in estimate)
+    return mean if np.isnan(estimate.low) else f"{mean} [{low}, {high}]"
+
+
+def effects_table(columns: Mapping[str, xr.DataArray]) -> pd.DataFrame:
+    """Each measure's mean over splits and its 95% interval, with a row for each of its other
+    labels. `splits` counts those whose network did not diverge."""
+    measures = xr.Dataset({name: x.reset_coords(drop=True) for name, x in columns.items()})
+    dims = [str(dim) for dim in next(iter(columns.values())).dims if dim != "split"]
+    by_split = measures.to_dataframe([*dims, "split"]).groupby(dims, sort=False)
+    texts = by_split.agg(lambda x: effect_text(analysis.mean_interval(x.to_numpy(float))))
+    rows = texts.assign(splits=by_split[next(iter(columns))].count()).reset_index()
+    return rows.rename(columns={dim: dim.replace("_", " ") for dim in dims})
+
+
+def effects_heading(data: xr.Dataset, what: str) -> str:
+    return f"{what} at {data.attrs['headline_layer']}: means over splits [95% interval]"
 
 
 def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
@@ -396,12 +462,19 @@ def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
     if "val_accuracy_by_held_out" not in data:  # Older runs did not measure it.
         return {}
     new = data.val_accuracy_by_held_out.to_dataset("feature")
-    columns = new.rename({name: f"new {name}" for name in new}).assign(
-        all=data.val_accuracy.max("epoch")
-    )
+    columns = new.rename({name: f"new {name}" for name in new})
+    columns["all"] = data.val_accuracy.max("epoch")
     rows = (
         columns.reset_coords(drop=True).to_dataframe().dropna(how="all").dropna(how="all", axis=1)
     )
     rows = rows.map(lambda x: "" if np.isnan(x) else f"{100 * x:.0f}").reset_index()
     heading = "Validation accuracy in %, by which feature alone has a value that training lacks"
-    return {heading: rows} if len(rows) else {}
+    return ({heading: rows} if len(rows) else {}) | _settling_table(data)
+
+
+def _settling_table(data: xr.Dataset) -> dict[str, pd.DataFrame]:
+    if UNSETTLED not in data or data[UNSETTLED].isnull().all():
+        return {}
+    worst = data[UNSETTLED].max(["epoch", "split"]).reset_coords(drop=True).to_dataframe().dropna()
+    heading = "The most of its first speed that the rule had left. Above 0.05, it had not settled"
+    return {heading: worst.map(plots.number_text).reset_index()}

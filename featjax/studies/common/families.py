@@ -41,15 +41,20 @@ def choose_families(key: str, names: Sequence[str], config: ConfigDict) -> dict[
 
     A user's is listed under the part of its name that follows the colon.
     """
-    settling = {"beta": config.beta, "steps": config.equilibrium_steps, "dt": config.equilibrium_dt}
+    settling = {
+        "beta": config["beta"],
+        "steps": config["equilibrium_steps"],
+        "dt": config["equilibrium_dt"],
+    }
+    contrast = {key: config[key] for key in ("gamma", "eta", "euler_updates")}
     numbers = {
-        "predictive coding": {"steps": config.predictive_steps, "dt": config.predictive_dt},
+        "predictive coding": {"steps": config["predictive_steps"], "dt": config["predictive_dt"]},
         "equilibrium propagation": settling,
         "Hopfield propagation": settling,
-        "contrastive Hebbian": {"gamma": config.gamma},
-        "Kolen-Pollack": {"decay": config.decay},
-        "node perturbation": {"sigma": config.node_sigma},
-        "weight perturbation": {"sigma": config.weight_sigma},
+        "contrastive Hebbian": contrast | {"dt": config["euler_dt"]},
+        "Kolen-Pollack": {"decay": config["decay"]},
+        "node perturbation": {"sigma": config["node_sigma"]},
+        "weight perturbation": {"sigma": config["weight_sigma"]},
     }
     known = {
         name: ChosenFamily(make(**numbers.get(name, {})), frozen)
@@ -60,6 +65,7 @@ def choose_families(key: str, names: Sequence[str], config: ConfigDict) -> dict[
     taken = {claim_id(name): name for name in known}
     for name in map(str, names):
         if ":" not in name:
+            name = taken.get(claim_id(name), name)
             try:
                 require.choice(f"family in {key}", name, known)
             except InputError as error:

@@ -2,23 +2,37 @@
 
 import dataclasses
 import functools
+import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
+import optax
 import xarray as xr
 from ml_collections import ConfigDict
 
 import featjax
 from featjax import InputError, Job, analysis, require
-from featjax.datasets import Images, Navon, Split, Trifeature
+from featjax.datasets import Images
 from featjax.models import AlexNet, ResNet50
 from featjax.studies.common import Chunk, on_cpu
+from featjax.studies.common.families import (
+    BACKPROP,
+    check_families,
+    choose_families,
+    tabulating_unsettled,
+)
+from featjax.studies.common.vision_data import (
+    TRAINING_COMBINATIONS,
+    UNTRAINED,
+    Condition,
+    VisionData,
+)
 from featjax.training import (
     Architecture,
     Network,
@@ -31,17 +45,13 @@ from featjax.training import (
 _BUILT_IN: dict[str, Any] = {"alexnet": AlexNet, "resnet50": ResNet50}
 # The layers at which the paper states its claims. A user's model is judged at its last.
 _HEADLINES = {"alexnet": "pool3", "resnet50": "post_pool"}
-UNTRAINED = "untrained"
 PRETRAINED = "pretrained"
-INDEPENDENT = 0.1
 HISTORY = ("train_loss", "train_accuracy", "val_accuracy")
+UNSETTLED = "unsettled"
 _TUNED = ("weight_decay", "batch_size", "init_gain", "cooldown")
-# Of each feature's values, a split holds this many out.
-_HELD_OUT = 3
-_KEPT = len(Trifeature.features["shape"]) - _HELD_OUT
+_TRIFEATURE_CLASSES = 7
 _SAMPLE_PIXELS = 2**21
-# No set that trains or validates reaches this exemplar.
-_UNSEEN = 10**7
+Labelled = tuple[Images, np.ndarray]
 
 
 def is_users(name: str) -> bool:
@@ -89,110 +99,69 @@ def _sized(model: AlexNet | ResNet50, size: int) -> Architecture:
     return built
 
 
-DATASETS: dict[str, type[Trifeature | Navon]] = {"trifeature": Trifeature, "navon": Navon}
-
-
-class Condition(NamedTuple):
-    """What one network learns.
-
-    Attributes:
-      target: the feature that it classifies, or `UNTRAINED`.
-      split: the split's number.
-      correlate: a feature that matches the target with probability `match`.
-      run: added to the seed of the initial weights, the batches and the dropout.
-      keep: which epoch's network is wanted: "best" or "last".
-    """
-
-    target: str
-    split: int
-    correlate: str | None = None
-    match: float = INDEPENDENT
-    run: int = 0
-    keep: str = "best"
-
-
-def pair_from(name: str, text: str) -> tuple[str, str]:
-    """Two Trifeature features, from "shape+color"."""
-    words = [word.strip() for word in str(text).split("+")]
-    if len(words) != 2 or words[0] == words[1]:
-        raise InputError(f"{name} takes two features, as in shape+color, not {text!r}.")
-    first, second = (require.choice("feature", word, Trifeature.features) for word in words)
-    return first, second
-
-
-def pairs_from(config: ConfigDict) -> list[tuple[str, str]]:
-    pairs = [pair_from("pairs", text) for text in config["pairs"]]
-    if not pairs:
-        raise InputError("pairs is empty; give at least one, as in shape+color.")
-    require.distinct("pairs", ["+".join(sorted(pair)) for pair in pairs])
-    return pairs
-
-
-def matches_from(config: ConfigDict, architecture: str) -> list[float]:
-    """The config's match probabilities, or else this architecture's, in increasing order."""
-    given = config["matches"]
-    usual = config[config_group(architecture)]["matches"]
-    matches = sorted(require.probability("matches", p) for p in (usual if given is None else given))
-    require.distinct("matches", matches)
-    return matches
-
-
 @dataclasses.dataclass(frozen=True)
 class VisionTraining:
     """Gives the network that has learned a task, from the store if it is there.
 
     Attributes:
-      renders: the images of each combination of features, in an uncorrelated split.
-      items: the training and the validation images of a correlated split, if there are any.
+      with_classes: builds the model for a number of classes.
       units: the size of each layer that is probed, in order.
+      snapshots: the epochs that are kept besides the best.
+      code_digest: of the user's model and rule, or of the pretrained weights.
       start: the network to fine-tune, if there is one.
     """
 
-    dataset: Trifeature | Navon
-    renders: int
-    items: Sequence[int]
-    architecture: Architecture
+    data: VisionData
+    with_classes: Callable[[int], Architecture]
     recipe: Recipe
     units: Mapping[str, int]
+    snapshots: tuple[int, ...]
     cache: Path
     attrs: Mapping[str, Any]
+    code_digest: str
     start: Network | None = None
 
     @classmethod
-    def of(cls, config: ConfigDict) -> "VisionTraining":
-        name = require.choice("dataset", config.get("dataset", "trifeature"), DATASETS)
-        drawing = dict(config[name])
-        renders = require.integer(f"{name}.renders", drawing.pop("renders"), maximum=10_000)
-        items = [
-            require.integer(f"{name}.{key}", drawing.pop(key), _KEPT**3, 10**7)  # Every class.
-            for key in ("correlated_items", "correlated_val_items")
-            if key in drawing
-        ]
-        dataset = DATASETS[name](**drawing, seed=config["seed"])
-
+    def of(cls, config: ConfigDict, data: VisionData | None = None) -> "VisionTraining":
+        data = data or VisionData.of(config)
+        size = data.dataset.size
         kind = config["architecture"]
-        group = config[config_group(kind)]
-        settings = {
-            **{key: getattr(Recipe(), key) for key in _TUNED},
-            **group,
-            **group.get(name, {}),
-        }
-        if (kind, name) == ("alexnet", "trifeature"):
-            settings |= config["alexnet_on_trifeature"]
+        settings = _settings(config, data)
+        start = pretrained(kind) if config_group(kind) == PRETRAINED else None
+        if start and not isinstance(start.model, ResNet50):
+            raise InputError(f"{kind} is no ResNet, and the experiments fine-tune only those.")
+        if (
+            start
+            and data.is_papers
+            and require.integer("pretrained.renders", settings["renders"], 0, 10_000)
+        ):
+            most = TRAINING_COMBINATIONS * settings["renders"]
+            items = [min(count, most) for count in data.items]
+            data = dataclasses.replace(data, renders=settings["renders"], items=items)
+
+        @functools.cache
+        def with_classes(classes: int) -> Architecture:
+            if start and isinstance(start.model, ResNet50):
+                return _sized(start.model.clone(num_classes=classes), size)
+            return build(kind, settings, classes, size)
+
+        classes = max(data.classes.values())
+        built = with_classes(classes)
+        ((rule, family),) = families = choose_families(
+            "rule", [config["rule"]], config["rules"]
+        ).items()
         given = {key: settings[key] for key in _TUNED}
         given |= {key: settings[key] if x is None else x for key, x in config["training"].items()}
-        recipe = Recipe(**given, seed=config["seed"]).checked()
-        classes = len(dataset.features["shape"]) - _HELD_OUT
-        start = pretrained(kind) if config_group(kind) == PRETRAINED else None
-        if start is None:
-            built = build(kind, settings, classes, dataset.size)
-        elif isinstance(start.model, ResNet50):
-            built = _sized(start.model.clone(num_classes=classes), dataset.size)
-        else:
-            raise InputError(f"{kind} is no ResNet, and the experiments fine-tune only those.")
-        if start and require.integer("pretrained.renders", settings["renders"], 0, 10_000):
-            renders = settings["renders"]
-            items = [min(count, _KEPT**3 * renders) for count in items]
+        optimizer = family.optimizer(optax.adam) if family.frozen else None
+        recipe = Recipe(
+            **given, seed=config["seed"], rule=family.rule, optimizer=optimizer
+        ).checked()
+        digest = start.digest if start else built.digest() if is_users(kind) else ""
+        if recipe.rule:
+            batch = np.zeros((2, size, size, 3), np.uint8), np.zeros(2, int)
+            digest += check_families(
+                dict(families), kind, built.model, batch, optax.softmax_cross_entropy
+            )
 
         usual = () if is_users(kind) else settings.get("layers")
         listed = config.get("decoder", {}).get("layers") or usual or built.usual
@@ -200,10 +169,13 @@ class VisionTraining:
         units = {layer: size for layer, size in built.units.items() if layer in chosen}
         headline = _HEADLINES.get(kind, built.usual[-1])
         attrs = {
-            "dataset": name,
+            "dataset": data.name,
             "architecture": kind,
-            "image_size": dataset.size,
-            "classes": classes,
+            "rule": rule,
+            "papers_task": int(data.is_papers and rule == BACKPROP),
+            "image_size": size,
+            "training_images": len(data.largest_split.train),
+            **({"classes": classes} if len(set(data.classes.values())) == 1 else {}),
             "parameters": built.parameters,
             "epochs": recipe.epochs,
             "learning_rate": recipe.learning_rate,
@@ -211,51 +183,69 @@ class VisionTraining:
         }
         if start:
             attrs |= {"start": PRETRAINED, **start.source}
+        named = require.integers("snapshots", config.get("snapshots", ()), 0, recipe.epochs)
+        snapshots = tuple(sorted({0, *named})) if named else ()
         cache = featjax.cache_folder(config.get("cache_dir"))
-        return cls(dataset, renders, items, built, recipe, units, cache, attrs, start)
+        return cls(data, with_classes, recipe, units, snapshots, cache, attrs, digest, start)
 
-    def split(self, task: Condition) -> Split:
-        # Independent features in a set of the usual size are the uncorrelated split, whose
-        # models the other experiments have trained.
-        usual = task.match == INDEPENDENT and _KEPT**3 * self.renders in self.items[:1]
-        if task.correlate is None or usual:
-            return self.dataset.split(task.target, task.split, renders=self.renders)
-        assert isinstance(self.dataset, Trifeature)
-        pair = task.target, task.correlate
-        train, val = (
-            self.dataset.correlated_split(task.target, pair, task.match, task.split, items=count)
-            for count in self.items
-        )
-        return train._replace(val=val.val)
+    @property
+    def architecture(self) -> Architecture:
+        """That of the task with the most classes."""
+        return self.with_classes(max(self.data.classes.values()))
+
+    @property
+    def scores(self) -> tuple[str, ...]:
+        """What is kept of each epoch. `UNSETTLED` is NaN for a rule that does not settle."""
+        return (*HISTORY, UNSETTLED) if self.recipe.rule else HISTORY
 
     def _recipe(self, task: Condition) -> Recipe:
-        return self.recipe._replace(seed=self.recipe.seed + task.run)
+        # Features with few values have few different splits, and a repeated network would pass for
+        # an independent one.
+        run = task.run if self.data.is_papers else task.split
+        return self.recipe._replace(seed=self.recipe.seed + run)
+
+    def _arguments(self, task: Condition) -> tuple[Any, Labelled, Labelled]:
+        """The model, and its training and validation sets."""
+        train, val, _ = self.data.split(task)
+        labels = train.labels[task.target]
+        model = self.start or self.with_classes(len(np.unique(labels))).model
+        return model, (train, labels), (val, val.labels[task.target])
 
     def network(self, task: Condition) -> tuple[Network | None, Chunk]:
-        """The network, or None if it diverged in its first epoch, and its `HISTORY` by name.
+        """The network, or None if it had diverged, and its `scores` by name.
 
         An untrained one has the weights from which training starts. Unless those are pretrained, it
         sees images in [0, 1].
         """
-        model = self.start or self.architecture.model
         recipe = self._recipe(task)
+        missing = np.full(recipe.epochs, np.nan)
         if task.target == UNTRAINED:
             network = self.start or self.architecture.untrained(recipe.seed, recipe.init_gain)
-            return network, dict.fromkeys(HISTORY, np.full(recipe.epochs, np.nan))
+            network = dataclasses.replace(network, rule=recipe.rule)
+            return self._if_finite(network), dict.fromkeys(self.scores, missing)
         trained = train_classifier(
-            model, *self._sets(task), **recipe._asdict(), cache_dir=self.cache, keep=task.keep
+            *self._arguments(task),
+            **recipe._asdict(),
+            cache_dir=self.cache,
+            keep=task.keep,
+            snapshots=self.snapshots,
         )
-        history = {name: trained.history[name].values for name in HISTORY}
+        history = {name: np.asarray(trained.history.get(name, missing)) for name in self.scores}
+        if task.snapshot is not None:
+            return self._if_finite(trained.snapshots[task.snapshot]), history
         return trained.network if trained.epoch else None, history
 
-    def _sets(self, task: Condition) -> tuple[tuple[Images, np.ndarray], tuple[Images, np.ndarray]]:
-        train, val, _ = self.split(task)
-        return (train, train.labels[task.target]), (val, val.labels[task.target])
+    def _if_finite(self, network: Network) -> Network | None:
+        """Even an untrained network may diverge as it settles."""
+        return (
+            network
+            if np.isfinite(network.logits(self.data.largest_split.train[:64])).all()
+            else None
+        )
 
     def stored_path(self, task: Condition) -> Path:
         """Where the trained model is, or will be."""
-        model = self.start or self.architecture.model
-        return stored_path(model, *self._sets(task), self._recipe(task), self.cache)
+        return stored_path(*self._arguments(task), self._recipe(task), self.cache, self.snapshots)
 
     def reliance(self, network: Network, task: Condition) -> xr.Dataset:
         """Which feature the network's own answers follow, on new images in which its target and
@@ -263,37 +253,49 @@ class VisionTraining:
 
         A correlate calls for the class that it matches in training.
         """
-        items = self.dataset.split(task.target, task.split, renders=self.renders).train.items.copy()
-        items[:, -1] += _UNSEEN
-        features = list(self.dataset.features)
-        names = self.dataset.features[task.target]
-        cues = {
-            name: np.take(names, items[:, features.index(name)])
-            for name in (task.target, str(task.correlate))
-        }
-        chosen = network.logits(Images(self.dataset, items)).argmax(axis=1)
-        return analysis.reliance(np.unique(cues[task.target])[chosen], cues)
-
-    @property
-    def digest(self) -> str:
-        """A digest of the user's font and model, if there are any."""
-        font = (
-            self.dataset.font_digest
-            if isinstance(self.dataset, Navon) and self.dataset.font
-            else ""
-        )
-        if self.start:
-            return font + self.start.digest
-        return font + (self.architecture.digest() if is_users(self.attrs["architecture"]) else "")
+        images, cues = self.data.conflicts(task)
+        classes = np.unique(self.data.split(task).train.labels[task.target])
+        return analysis.reliance(classes[network.logits(images).argmax(axis=1)], cues)
 
     def training_bytes(self) -> float:
         """The most of the host's memory that training one model needs."""
-        train, val, _ = self.split(Condition("shape", 0))
-        images = max(len(train) + len(val), sum(self.items))
+        train, val, _ = self.data.largest_split
+        images = max(len(train) + len(val), sum(self.data.items))
         batch = self.recipe.batch_size
         working = 4 * self.architecture.working_floats * batch * on_cpu()
-        pixels = 3 * self.dataset.size**2 * (images + 22 * batch)
-        return pixels + working + 6 * self.architecture.weight_bytes + 3e8
+        pixels = 3 * self.data.dataset.size**2 * (images + 22 * batch)
+        return pixels + working + (6 + len(self.snapshots)) * self.architecture.weight_bytes + 3e8
+
+
+def _settings(config: ConfigDict, data: VisionData) -> dict[str, Any]:
+    """The architecture's options and its recipe. A user's dataset takes Trifeature's."""
+    kind = config["architecture"]
+    like = data.name if data.is_papers else "trifeature"
+    group = config[config_group(kind)]
+    settings = {**{key: getattr(Recipe(), key) for key in _TUNED}, **group, **group.get(like, {})}
+    if (kind, like) == ("alexnet", "trifeature"):
+        settings |= config["alexnet_on_trifeature"]
+    if data.is_papers or kind not in _BUILT_IN:
+        return settings
+    side, stride, padding = require.integers("stem", settings["stem"], 0)
+    if (given := config["own_dataset"]["stride"]) is None:
+        given = min(
+            max(round(stride * data.dataset.size / config["trifeature"]["size"]), 1), stride
+        )
+    # One width for every task, so that all start from the same weights.
+    width = math.ceil(4096 * max(*data.classes.values(), _TRIFEATURE_CLASSES) / 1000)
+    return settings | {
+        "stem": (side, given, padding),
+        "head_width": settings.get("head_width") or width,
+    }
+
+
+def matches_from(
+    config: ConfigDict, training: VisionTraining, pairs: Sequence[tuple[str, str]]
+) -> list[float]:
+    """The config's match probabilities, or else the architecture's."""
+    usual = config[config_group(training.attrs["architecture"])]["matches"]
+    return training.data.matches(config["matches"], usual, pairs)
 
 
 def model_job(
@@ -320,7 +322,11 @@ def distinct_models(training: VisionTraining, tasks: Iterable[Condition]) -> dic
 
 def store_bytes(training: VisionTraining, models: int) -> float:
     """The disk for this many more models, and for the checkpoints of those in training."""
-    return training.architecture.weight_bytes * (models + 8 * bool(models))
+    return (
+        training.architecture.weight_bytes
+        * (1 + len(training.snapshots))
+        * (models + 8 * bool(models))
+    )
 
 
 @dataclass(frozen=True)
@@ -335,15 +341,15 @@ class Rates:
         """Seconds to render, to run forwards, and to train on."""
         training = self.training
         built = self.training.architecture
-        pool = training.split(Condition("shape", 0)).train
+        pool = training.data.largest_split.train
         classes = built.classes
         # Deep networks take far longer for each pixel.
-        pixels = max(training.dataset.size**2, built.working_floats / 32)
+        pixels = max(training.data.dataset.size**2, built.working_floats / 32)
         count = int(np.clip(_SAMPLE_PIXELS // pixels, classes, len(pool)))
         count = max(count - count % min(count, training.recipe.batch_size), classes)
         rows = np.linspace(0, len(pool) - 1, count).astype(int)
         sample = pool[rows], np.arange(count) % classes
-        network = built.untrained()
+        network = dataclasses.replace(built.untrained(), rule=training.recipe.rule)
 
         def train(epochs: int) -> None:
             recipe = training.recipe._replace(epochs=epochs)._asdict()
@@ -355,7 +361,8 @@ class Rates:
             lambda: train(1),
             lambda: train(3),
         )
-        render, forward, one, three = (seconds_of(step, self.workers) / count for step in steps)
+        with tabulating_unsettled():
+            render, forward, one, three = (seconds_of(step, self.workers) / count for step in steps)
         return render, forward, max((three - one) / 2 - forward, forward)
 
     def to_extract(self, images: int) -> float:
@@ -364,5 +371,5 @@ class Rates:
 
     def to_train(self, task: Condition) -> float:
         render, forward, step = self._per_image
-        train, val = map(len, self.training.split(task)[:2])
+        train, val = map(len, self.training.data.split(task)[:2])
         return (train + val) * render + self.training.recipe.epochs * (train * step + val * forward)
