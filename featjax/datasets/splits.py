@@ -164,6 +164,12 @@ class FeatureDataset:
         rows = self.combinations()
         return rows[~self._unseen(rows, number).any(axis=1)]
 
+    def conflicting(self, names: Sequence[str]) -> list[str]:
+        """As many of these features, from the first, as can all call for different classes."""
+        counts = [len(self.features[name]) for name in names]
+        classes = np.minimum.accumulate([count - _held_out_count(count) for count in counts])
+        return list(names[: np.sum(classes > np.arange(len(names)))])
+
     def paired_values(self, pair: Sequence[str]) -> int:
         """How many values of each of two features a `correlated_split` has."""
         return int(self._pairs(self.combinations(), pair, 0)[0].max() + 1)

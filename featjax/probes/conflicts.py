@@ -42,13 +42,6 @@ class Conflict(NamedTuple):
         return reliance(answers, tested).to_dataarray().values
 
 
-def most_cues(dataset: FeatureDataset, names: Sequence[str]) -> int:
-    """How many of these features, from the first, can all call for different classes at once."""
-    kept = dict(zip(dataset.features, dataset.training_combinations(0).T, strict=True))
-    classes = np.minimum.accumulate([len(np.unique(kept[name])) for name in names])
-    return int(np.sum(classes > np.arange(len(names))))
-
-
 def of_generator(
     dataset: FeatureDataset, train: Images, rows: np.ndarray, names: Sequence[str], number: int
 ) -> Conflict:

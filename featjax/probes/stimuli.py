@@ -89,11 +89,11 @@ def from_generator(
         return np.array([places[tuple(item)] for item in images.items.tolist()])
 
     named = _cues(cues, list(dataset.features))
-    if named and (most := conflicts.most_cues(dataset, named)) < len(named):
+    if named and (possible := dataset.conflicting(named)) != named:
         cause = f"{checks.listing(named)} have too few values to disagree all at once"
         if cues is not None:
             raise InputError(f"The cues {cause}. Name fewer.")
-        named = named[:most]
+        named = possible
         message = f"Reliance is between {checks.listing(named)} only, since {cause}."
         warnings.warn(message, Note, stacklevel=3)
     columns = *pool.labels.values(), pool.items[:, -1]

@@ -222,7 +222,7 @@ def alexnet_rule_numbers(preset: str) -> ConfigDict:
     """The same, for AlexNet's eight layers."""
     config = rule_numbers(preset)
     pick = by(preset)
-    config.gamma = 0.003  # Rectifiers are unbounded, so stronger feedback soon runs away.
+    config.gamma = 0.002  # Rectifiers are unbounded, so stronger feedback soon runs away.
     config.euler_updates = pick(16, 16, 99)
     config.euler_dt = pick(1.0, 1.0, 0.5)
     return config

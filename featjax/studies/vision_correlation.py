@@ -178,7 +178,8 @@ def _effects(data: xr.Dataset) -> dict[str, pd.DataFrame]:
             "other's change": of_other,
             "that, minus the lowest match's": of_other - of_other.isel(match=0, drop=True),
             "answers that follow the other": data.reliance.sel(feature=data.correlate),
-        }
+        },
+        shares=["answers that follow the other"],
     )
     rows.loc[rows["match"] == data.match[0].item(), "that, minus the lowest match's"] = ""
     return {decodings.effects_heading(data, "Reliance, and the change in decoding"): rows}

@@ -190,7 +190,7 @@ def _effects(data: xr.Dataset) -> dict[str, pd.DataFrame]:
             "change by training": after.accuracy - before,
             "share of answers": after.reliance,
         }
-        by_feature.append(decodings.effects_table(measures))
+        by_feature.append(decodings.effects_table(measures, ["accuracy", "share of answers"]))
         compared = {
             "accuracy": after.accuracy,
             f"accuracy, {decodings.before(data)}": before,

@@ -495,7 +495,7 @@ def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
             (
                 data.attrs.get(f"{name}_dataset", name),
                 label,
-                effect_text(analysis.bootstrap_runs(values)),
+                effect_text(analysis.bootstrap_runs(values), most=2, least=-2),
             )
             for name, label, values in rows
         ],

@@ -268,7 +268,8 @@ def _effects(data: xr.Dataset) -> dict[str, pd.DataFrame]:
             "accuracy": accuracy,
             "change by training": change.where(data.trained_on != UNTRAINED),
             "held-out accuracy above chance": at_layer.held_out_accuracy - at_layer.chance,
-        }
+        },
+        shares=["accuracy"],
     )
     rows.loc[rows["trained on"] == UNTRAINED, "change by training"] = ""
     return {decodings.effects_heading(data, "Decoding"): rows}

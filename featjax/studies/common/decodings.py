@@ -130,15 +130,16 @@ class Decoders:
     def _decoded(self, network: Any, split: int, scaling: str, conflicts: bool) -> xr.Dataset:
         # A network's best epoch may be its last, which another sweep has decoded already.
         key = network.digest, split, scaling, conflicts
+        data = self.training.data
         if key not in self._known:
             self._known[key] = featjax.probe(
                 network,
-                self.training.data.dataset,
+                data.dataset,
                 layers=self.coords["layer"],
                 untrained=False,
-                cues=None if conflicts else (),
+                cues=data.dataset.conflicting(data.features) if conflicts else (),
                 splits=[split],
-                renders=self.training.data.renders,
+                renders=data.renders,
                 decoder={**self.options, "scale": scaling == "scaled"},
             ).squeeze("split")
         return self._known[key]
@@ -435,20 +436,27 @@ def training_figure(data: xr.Dataset) -> Figure:
     return figure
 
 
-def effect_text(estimate: analysis.Interval) -> str:
+def effect_text(estimate: analysis.Interval, least: float = -1, most: float = 1) -> str:
+    """A value and its interval, which ends where such a value must."""
     if np.isnan(estimate.value):
         return "no data"
-    mean, low, high = (f"{x:z.3f}".replace("-", "−") for x in estimate)
+    mean, low, high = (f"{x:z.3f}".replace("-", "−") for x in np.clip(estimate, least, most))
     return mean if np.isnan(estimate.low) else f"{mean} [{low}, {high}]"
 
 
-def effects_table(columns: Mapping[str, xr.DataArray]) -> pd.DataFrame:
+def effects_table(columns: Mapping[str, xr.DataArray], shares: Sequence[str] = ()) -> pd.DataFrame:
     """Each measure's mean over splits and its 95% interval, with a row for each of its other
-    labels. `splits` counts those whose network did not diverge."""
+    labels. `splits` counts those whose network did not diverge. Measures other than the `shares`
+    are differences."""
     measures = xr.Dataset({name: x.reset_coords(drop=True) for name, x in columns.items()})
     dims = [str(dim) for dim in next(iter(columns.values())).dims if dim != "split"]
     by_split = measures.to_dataframe([*dims, "split"]).groupby(dims, sort=False)
-    texts = by_split.agg(lambda x: effect_text(analysis.mean_interval(x.to_numpy(float))))
+
+    def text(values: pd.Series, name: str) -> str:
+        estimate = analysis.mean_interval(values.to_numpy(float))
+        return effect_text(estimate, 0 if name in shares else -1)
+
+    texts = pd.DataFrame({name: by_split[name].agg(text, name) for name in columns})
     rows = texts.assign(splits=by_split[next(iter(columns))].count()).reset_index()
     return rows.rename(columns={dim: dim.replace("_", " ") for dim in dims})
 

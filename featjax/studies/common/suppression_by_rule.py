@@ -77,6 +77,7 @@ class Bench:
     target: str
     renders: int
     rates: list[float]
+    init_gain: float
     batch_size: int
     splits: int
     decoder_epochs: int
@@ -103,6 +104,7 @@ class Bench:
             target=require.choice("vision.target", config.target, dataset.features),
             renders=require.integer("vision.renders", config.renders, maximum=10_000),
             rates=rates("vision.rates", config.rates),
+            init_gain=require.positive("vision.init_gain", config.init_gain),
             batch_size=require.integer("vision.batch_size", config.batch_size, 2),
             splits=require.integer("vision.splits", config.splits, maximum=1000),
             decoder_epochs=require.integer("vision.decoder_epochs", config.decoder_epochs),
@@ -145,6 +147,7 @@ class Bench:
             epochs=epochs,
             learning_rate=rate,
             weight_decay=0,
+            init_gain=self.init_gain,
             batch_size=self.batch_size,
             seed=split,
             snapshots=range(epochs + 1) if split < self.splits else (),

@@ -55,6 +55,8 @@ def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:
     epochs = data.snapshot.values
 
     def onset(values: xr.DataArray) -> str:
+        if values.isnull().all():
+            return "not measured"
         return str(next(iter(epochs[lasting(values)]), "not shown"))
 
     rows = [
