@@ -26,8 +26,9 @@ toc_object_entries_show_parents = "hide"
 
 SECTIONS = {
     "How to": "own-task own-rule gradients curricula probes evaluate behaviour own-agent infer "
-    "own-model vision own-experiment run-folder devices",
-    "Results": "results feature-results family-results behaviour-results benchmarks",
+    "own-model own-dataset vision own-experiment run-folder devices",
+    "Results": "results feature-results family-results pretrained-results "
+    "behaviour-results benchmarks",
     "Methods": "model uncertainty behaviour-method choices",
     "Reference": "api formats ../CHANGELOG architecture ../CONTRIBUTING",
 }

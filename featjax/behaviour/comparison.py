@@ -145,11 +145,14 @@ class Comparison:
     def intervals(self) -> xr.Dataset:
         """Each subject's parameters by (learner, subject, parameter): the `value`, and the `low`
         and `high` ends of its 95% credible interval."""
-        ends = {
-            end: _by_parameter(self._fitted, self._study.trials, level)
-            for end, level in (("low", 0.025), ("high", 0.975))
-        }
-        return xr.Dataset({"value": self.parameters, **ends})
+        by_learner = [
+            parameters.subject_intervals(fit, self._answered) for _, _, fit in self._fitted.values()
+        ]
+        low, high = (
+            _by_parameter(self._fitted, self._study.trials, z)
+            for z in zip(*by_learner, strict=True)
+        )
+        return xr.Dataset({"value": self.parameters, "low": low, "high": high})
 
     def population(self, learner: str) -> pd.DataFrame:
         """A row for each parameter: its `typical` value in the population, with a 95% interval.
@@ -191,6 +194,7 @@ class Comparison:
         label = "recovery" if checks.flag("progress", progress) else None
         with bar(label, self._effort.repeats, 0, "fits") as counter:
             (repeats,) = fitting.run([request], self._effort, self._store, counter)
+        self._store.trim()
         return parameters.recovery_table(
             free, made.z, fitting.combined(repeats, cohort), self._answered
         )
@@ -332,14 +336,12 @@ def _predictions(study: Study, trials: Trials, means: Mapping[str, np.ndarray]) 
 
 
 def _by_parameter(
-    fitted: Mapping[str, Fitted], trials: Trials, level: float | None
+    fitted: Mapping[str, Fitted], trials: Trials, by_learner: Sequence[np.ndarray]
 ) -> xr.DataArray:
-    """Each subject's posterior quantile of this level; or their mean, if it is None."""
+    """The values of each learner's unbounded (subject, parameter)."""
     names = list(dict.fromkeys(name for _, free, _ in fitted.values() for name in free))
     values = np.full((len(fitted), len(trials.subjects), len(names)), np.nan)
-    for rows, (_, free, fit) in zip(values, fitted.values(), strict=True):
-        draws = parameters.pooled_draws(fit)
-        z = draws.mean(axis=-1) if level is None else np.quantile(draws, level, axis=-1)
+    for rows, (_, free, _), z in zip(values, fitted.values(), by_learner, strict=True):
         rows[:, list(map(names.index, free))] = parameters.values_of(free, z)
     coords = {"learner": list(fitted), "subject": list(trials.subjects), "parameter": names}
     return xr.DataArray(values, coords, name="parameters")
@@ -372,7 +374,9 @@ def summarise(
             {name: (("learner", "other"), x) for name, x in pairs.items()},
             learners | {"other": list(fitted)},
         ),
-        parameters=_by_parameter(fitted, trials, None),
+        parameters=_by_parameter(
+            fitted, trials, [parameters.pooled_draws(x.fit).mean(axis=-1) for x in fitted.values()]
+        ),
         edges=pd.DataFrame(edges, columns=["learner", *parameters.Edge._fields]),
         predictions=_predictions(study, trials, {name: x.means for name, x in forecasts.items()}),
         trial_loss=xr.DataArray(

@@ -110,19 +110,41 @@ def unshrunk(fit: Fit, answered: np.ndarray) -> Unshrunk:
     return Unshrunk(z, explained / (explained + np.diag(posterior)), np.diag(posterior) ** 0.5)
 
 
-def population_table(free: Mapping[str, Free], fit: Fit, answered: np.ndarray) -> pd.DataFrame:
-    z, informed, left_open = unshrunk(fit, answered)
+def _centre_interval(fit: Fit, estimates: Unshrunk) -> Float[np.ndarray, "end parameter"]:
+    """The 95% interval of the population's mean."""
+    z, informed, left_open = estimates
     estimate = uncertainty.over_units(z.T)
-    said = (informed >= _LEAST_INFORMED) & (answered.sum() >= FEWEST_UNITS)
     (fitted,) = fit.population.mean()
     weakness = _LEAST_TESTED / np.maximum(informed, _LEAST_INFORMED)
     allowance = left_open * np.clip(_ALLOWANCES[0] * weakness, *_ALLOWANCES)
     # The fitted mean has the guess's small pull, and the other the noise of undoing it.
     low = np.minimum(estimate.mean - estimate.margin(), fitted) - allowance
     high = np.maximum(estimate.mean + estimate.margin(), fitted) + allowance
-    columns = {"typical": fitted, "low": low, "high": high}
+    return np.array([low, high])
+
+
+def subject_intervals(fit: Fit, answered: np.ndarray) -> Float[np.ndarray, "end subject parameter"]:
+    """Each posterior's 95% interval, widened for the error of the population's mean.
+
+    A subject takes from that mean whatever their own trials leave open (Morris 1983).
+    """
+    draws = pooled_draws(fit)
+    ends = np.quantile(draws, [0.025, 0.975], axis=-1)
+    if answered.sum() < FEWEST_UNITS or not ends.size:
+        return ends
+    estimates = unshrunk(fit, answered)
+    error = (1 - estimates.informed) * (_centre_interval(fit, estimates) - fit.population.mean())
+    median = np.median(draws, axis=-1)
+    return median + np.reshape([-1, 1], (2, 1, 1)) * np.hypot(ends - median, error[:, None])
+
+
+def population_table(free: Mapping[str, Free], fit: Fit, answered: np.ndarray) -> pd.DataFrame:
+    estimates = unshrunk(fit, answered)
+    said = (estimates.informed >= _LEAST_INFORMED) & (answered.sum() >= FEWEST_UNITS)
+    low, high = _centre_interval(fit, estimates)
+    columns = {"typical": fit.population.mean()[0], "low": low, "high": high}
     values = {name: np.where(said, values_of(free, x), np.nan) for name, x in columns.items()}
-    return pd.DataFrame({"parameter": list(free), **values, "informed": informed})
+    return pd.DataFrame({"parameter": list(free), **values, "informed": estimates.informed})
 
 
 def by_subject(trials: Trials, of: Any) -> pd.Series:
@@ -244,7 +266,7 @@ def recovery_table(
 
     draws = pooled_draws(refit)[answered]
     true = true[answered]
-    low, high = np.quantile(draws, [0.025, 0.975], axis=-1)
+    low, high = subject_intervals(refit, answered)[:, answered]
     correlation = pearsonr(true, draws.mean(axis=-1))
     interval = correlation.confidence_interval()
     columns = {

@@ -2,8 +2,8 @@
 splits, correlated splits and cue conflicts."""
 
 import copy
-from collections.abc import Callable, Mapping, Sequence
-from typing import ClassVar, Self
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import ClassVar, NoReturn, Self
 
 import numpy as np
 from jaxtyping import Bool, Int
@@ -22,6 +22,7 @@ _SPLITS_IN_A_CYCLE = 5
 _FEWEST_OF_A_VALUE = 20
 # No set that trains reaches this exemplar.
 _UNSEEN = 10**7
+_MOST_LISTED = 20
 _REMEMBERED_BYTES = 2**30
 _SPLIT, _SAMPLE = 1, 2  # Random streams.
 
@@ -168,7 +169,7 @@ class FeatureDataset:
         """As many of these features, from the first, as can all call for different classes."""
         counts = [len(self.features[name]) for name in names]
         classes = np.minimum.accumulate([count - _held_out_count(count) for count in counts])
-        return list(names[: np.sum(classes > np.arange(len(names)))])
+        return list(names[: np.count_nonzero(classes > np.arange(len(names)))])
 
     def paired_values(self, pair: Sequence[str]) -> int:
         """How many values of each of two features a `correlated_split` has."""
@@ -289,7 +290,8 @@ class FeatureDataset:
         sides = 1 if side == "any" else 2
         available = self._available(rows)
         if available is not None:
-            self._require(rows[available < sides], sides)
+            if np.any(available < sides):
+                self._refuse(rows[available < sides], sides)
             available = available // sides
             counts = counts if repeats else np.minimum(counts, available.min())
         values, exemplars = _repeated(rows, counts)
@@ -301,20 +303,22 @@ class FeatureDataset:
             exemplars = sides * exemplars + (side == "test")
         return Images(self, np.column_stack([values, exemplars]))
 
-    def _require(self, lacking: Combinations, count: int) -> None:
-        if not len(lacking):
-            return
-        named = (
-            ", ".join(
-                f"{name} {values[i]!r}"
-                for (name, values), i in zip(self.features.items(), row, strict=True)
-            )
-            for row in lacking
-        )
+    def _refuse(self, lacking: Combinations, count: int) -> NoReturn:
+        """Names the combinations that one set lacks, and any others that have too few images."""
+        every = self.combinations()
+        scarce = every[np.asarray(self._available(every)) < count]
+        others = sorted(set(map(tuple, scarce.tolist())) - set(map(tuple, lacking.tolist())))
+
+        def listed(rows: Iterable[Sequence[int]]) -> str:
+            pairs = (zip(self.features.items(), row, strict=True) for row in rows)
+            named = (", ".join(f"{name} {values[i]!r}" for (name, values), i in x) for x in pairs)
+            return checks.listing((f"({words})" for words in named), _MOST_LISTED)
+
         needed = "an image" if count == 1 else "one image to train and another to test,"
+        rest = f" Other tasks or splits may need {listed(others)}." if others else ""
         raise InputError(
             f"This needs {needed} of each combination of features, and {self.name} lacks that for "
-            f"{len(lacking):,}: {checks.listing((f'({x})' for x in named), 12)}."
+            f"{listed(lacking.tolist())}.{rest}"
         )
 
 

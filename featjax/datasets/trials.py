@@ -232,7 +232,7 @@ def read_trials(
     if select != {}:
         patterns.require_one_row_a_trial(table, subject_of, trials.series, taught, trials.response)
     _require_plain_answers(
-        trials, kind_unsaid=kind is None, listed=bool(names) or missing is not None
+        trials, kind_unsaid=kind is None, listed=bool(names) or not checks.several(missing)
     )
     if not quiet:
         print(f"Read {len(trials):,} trials from {rows_read:,} rows. {trials}", file=sys.stderr)
@@ -339,6 +339,10 @@ def _trial_rows(
     table = _with_blanks(raw, roles, choices, missing)
     (response,) = roles["response"]
     (feedback,) = roles["target"] or roles["reward"]
+    # Where nothing is written, not responding may be a choice, unless a code says otherwise.
+    codes = {plain(str(code)) for code in checks.several(() if missing is None else missing)}
+    coded = np.any([np.isin(raw.texts(x), list(codes)) for x in (response, feedback)], axis=0)
+    doubtful = ~coded & (missing is None or (bool(codes) and "none" not in codes))
     answered = table.filled(response)
     taught = table.filled(feedback)
     # Rows of instructions have no stimulus. Without inputs, they have no feedback.
@@ -348,8 +352,9 @@ def _trial_rows(
     if not answered.any():
         raise InputError(f"Every response in the column {response!r} is empty or missing.")
     if roles["reward"]:
-        if missing is None and len(set(table.texts(feedback)[taught & ~answered])) > 1:
-            row = int(np.argmax(taught & ~answered))
+        unanswered = taught & ~answered & doubtful
+        if len(set(table.texts(feedback)[unanswered])) > 1:
+            row = int(np.argmax(unanswered))
             raise InputError(
                 f"Rewards differ between rows with no response, such as {table.place(row)}. If not "
                 "responding is a choice, list the choices with None among them. If the table has a "
@@ -357,11 +362,13 @@ def _trial_rows(
             )
         return table.take(answered)
     blank = ~answered & ~taught
-    if missing is None and of_choices:
-        written = blank & shown & raw.filled(feedback)
+    if of_choices:
+        written = blank & doubtful & shown & raw.filled(feedback)
         if written.any():
             patterns.refuse_none(table, int(written.argmax()), feedback)
-        patterns.require_no_withheld_answers(table, roles["inputs"], blank, taught, feedback)
+        patterns.require_no_withheld_answers(
+            table, roles["inputs"], blank & doubtful, taught, feedback
+        )
     return table.take(~blank)
 
 
@@ -532,7 +539,7 @@ def _require_right_answers(trials: Trials, coding: Coding, heading: str) -> None
 
 
 def _require_plain_answers(trials: Trials, kind_unsaid: bool, listed: bool) -> None:
-    """`listed` says that the user has named the choices, or what is missing."""
+    """`listed` says that the user has named the choices, or said that no code is missing."""
     if trials.kind == "numbers":
         answers.require_one_scale(trials.target, trials.response)
     if trials.kind != "choices":

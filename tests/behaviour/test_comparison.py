@@ -75,6 +75,10 @@ def test_parameters_are_recovered_and_an_idle_one_is_not(found):
     assert np.corrcoef(rates.value, RATES)[0, 1] > 0.85
     assert np.mean((rates.low < RATES) & (rates.high > RATES)) > 0.8
     assert np.median(rates.high - rates.low) < 0.4
+    # They are wider than the posteriors', since the population's mean is itself estimated.
+    _, free, fit = found._of("mine")
+    plain = np.quantile(np.concatenate(list(fit.z), -1)[:, list(free).index("rate")], 0.975, -1)
+    assert np.all(rates.high > free["rate"].value(plain) + 1e-4)
     typical = found.population("mine").set_index("parameter")
     assert typical.low["inverse_temperature"] < 5 < typical.high["inverse_temperature"] < 8
     assert typical.loc["idle"].isna().tolist() == [True, True, True, False]

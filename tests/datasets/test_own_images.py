@@ -249,12 +249,11 @@ def test_a_folders_groups_and_copies_stay_on_one_side(tmp_path):
 def test_a_folder_says_which_combinations_it_lacks(tmp_path):
     rows = [(*x, 0) for x in np.ndindex(4, 4) if x not in [(0, 1), (2, 2)]]
     dataset = image_dataset(folder_of(tmp_path, rows), size=16)
-    messages = set()
-    for number, target in itertools.product(range(4), ("shape", "tint")):
+    for number in range(4):
         with pytest.raises(ValueError, match="lacks that for") as error:
-            dataset.split(target, number)
-        messages |= {x.partition(")")[0] for x in str(error.value).split("(")[1:]}
-    assert messages == {"shape 's0', tint 't1'", "shape 's2', tint 't2'"}
+            dataset.split("shape", number), dataset.split("tint", number)
+        named = {x.partition(")")[0] for x in str(error.value).split("(")[1:]}
+        assert named == {"shape 's0', tint 't1'", "shape 's2', tint 't2'"}
 
 
 def rows(images):

@@ -189,6 +189,8 @@ def screens(table, *blanked):
         (GO.replace("None", ""), {}, "with None among them", NO_GO),
         (GO.replace({"right": {"None": "none"}}), {}, "with None for it", NO_GO),
         (GO, REWARD, "with None among them", NO_GO),
+        (GO, {"missing": -999}, "with None among them", NO_GO),
+        (GO, REWARD | {"missing": "timeout"}, "with None among them", NO_GO),
     ],
 )
 def test_a_table_that_would_mislead_is_refused_and_the_advice_mends_it(

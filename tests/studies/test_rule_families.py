@@ -1,15 +1,19 @@
 """What `rule_families` stores, against hand-written loops and closed forms."""
 
-import flax.linen as nn
+import shutil
+
 import jax
 import numpy as np
 import optax
 import pytest
+import xarray as xr
 from scipy.spatial.distance import pdist
 from sklearn.datasets import load_digits
 
 import featjax
 from featjax import datasets, models, rules, training
+from featjax.studies.common import prefixed, suppression_by_rule
+from featjax.studies.common.suppression_by_rule import Bench
 
 
 def test_digits_are_scored_on_items_that_never_trained(smoke):
@@ -59,24 +63,81 @@ def test_the_trees_curve_is_gradient_descent(smoke, tree):
     assert stored == pytest.approx(np.sum((tree.targets.T - w2 @ w1) ** 2), rel=1e-4)
 
 
-def test_vision_is_scored_on_images_that_never_trained(smoke):
-    def centred(x):
-        return 4 * (x.mean(axis=(1, 2), keepdims=True) - x)
+def test_the_rules_comparison_stores_what_the_public_steps_give(smoke):
+    dataset = datasets.Trifeature(16, 9.2, 3)
+    model = models.AlexNet(7, (4,) * 5, (3, 1, 1), 8, pooled=None, dropout=0.0)
+    sets = [(x, x.labels["shape"]) for x in dataset.split("shape", 0, renders=1)[:2]]
+    options = {"epochs": 2, "weight_decay": 0, "init_gain": 1.4, "snapshots": [0]}
+    found = training.train_classifier(model, *sets, learning_rate=0.001, **options)
+    stored = smoke("rule_families").data.sel(vision_split=0, vision_family="slow backprop")
+    np.testing.assert_allclose(stored.vision_learning[1:], found.history.val_accuracy)
+    assert stored.vision_accuracy == np.float32(found.history.val_accuracy.max())
+    decoder = {
+        "learning_rates": (0.003, 0.03, 0.3),
+        "weight_decays": [0],
+        "scale": True,
+        "epochs": 1,
+    }
+    options = {"layers": "pool3", "untrained": False, "cues": (), "splits": 1, "renders": 1}
+    for name, network in {"untrained": found.snapshots[0], "decodability": found.network}.items():
+        probed = featjax.probe(network, dataset, **options, decoder=decoder)
+        np.testing.assert_allclose(stored[f"vision_{name}"], probed.held_out_accuracy.squeeze())
 
-    def pooled(x):
-        return nn.avg_pool(x, (2, 2), (2, 2)).reshape(len(x), -1)
 
-    model = models.Stack(
-        [centred, nn.Conv(2, (5, 5), 2), nn.relu, pooled, nn.Dense(64), nn.relu, nn.Dense(7)]
+@pytest.fixture
+def scripted(monkeypatch, tmp_path):
+    """A bench whose networks are their epochs. Colour falls by 0.1 an epoch, whatever the rule."""
+    curves = {"backprop": [0.5, 0.9, 0.8], "sign symmetry": [0.2, 0.7, 0.6]}
+
+    def course(self, family, split):
+        history = xr.Dataset(
+            dict.fromkeys(("val_accuracy", "train_accuracy"), ("epoch", curves[family])),
+            {"epoch": [1, 2, 3]},
+        )
+        return training.Classifier(None, None, 2, history, range(4)), np.r_[0.1, curves[family]]
+
+    def decoded(self, epoch, split):
+        values = [0.5, 0.3, 1 - 0.1 * epoch * (1 + split / 100)]
+        return xr.DataArray(values, {"feature": ["shape", "texture", "color"]})
+
+    monkeypatch.setattr(Bench, "_course", course)
+    monkeypatch.setattr(Bench, "_decoded", decoded)
+    monkeypatch.setattr(Bench, "_rate", lambda *_: 0.001)
+    config = featjax.get_config("rule_families", "smoke").vision
+    config.epochs = 3
+    bench = Bench.of(config, tmp_path)
+    grid = {"family": list(curves), "split": range(3)}
+    data = featjax.job(bench._cell, grid).run(False)
+    return prefixed(data, "vision", *data.dims).assign_attrs(vision_target="shape")
+
+
+def test_rules_are_compared_where_each_first_reaches_the_worse_ones_best(scripted):
+    stored = scripted.sel(vision_family="sign symmetry", vision_split=0, vision_feature="color")
+    names = "matched_accuracy", "matched_epoch", "reference_epoch", "reference_decodability"
+    np.testing.assert_allclose([stored[f"vision_{x}"] for x in names], [0.7, 2, 1.5, 0.85])
+    claims = {x.id: x for x in suppression_by_rule.claims(scripted)}
+    assert claims["sign_symmetry_spares_color"].value == pytest.approx(-0.0505)
+    assert claims["sign_symmetry_spares_color"].verdict == "fails"
+    unlearned = scripted.assign(vision_matched_accuracy=scripted.vision_matched_accuracy - 0.3)
+    claims = {x.id: x for x in suppression_by_rule.claims(unlearned)}
+    assert claims["sign_symmetry_spares_color"].value is None
+
+
+def test_a_run_with_the_earlier_convnet_is_reported_but_not_resumed(smoke, tmp_path):
+    result = smoke("rule_families")
+    newer = ("matched", "reference_epoch", "reference_decodability", "learning", "rate", "epoch")
+    old = result.data.drop_vars(
+        [
+            x
+            for x in result.data.variables
+            if x.startswith(("choosing", *(f"vision_{y}" for y in newer)))
+        ]
     )
-    train, val = (
-        (images[:], np.unique_inverse(images.labels["shape"])[1])
-        for images in datasets.Trifeature(16, 9, 3).split("shape", 0, renders=1)[:2]
-    )
-    options = {"steps": 4, "batch_size": 32, "snapshots": [4], "loss": optax.softmax_cross_entropy}
-    curves = featjax.fit(model, train, rules.backprop(), optax.adam(1e-3), **options)
-    network = training.Network(model, training.trained_variables(model, curves.squeeze(), train[0]))
-    expected = [np.mean(network.logits(x).argmax(axis=1) == y) for x, y in (train, val)]
-    stored = smoke("rule_families").data.sel(vision_split=0).squeeze("vision_family")
-    np.testing.assert_allclose([stored.vision_train_accuracy, stored.vision_accuracy], expected)
-    assert abs(expected[0] - expected[1]) > 1e-3
+    assert list(suppression_by_rule.tables(old)) == ["Trifeature"]
+    assert list(suppression_by_rule.figures(old)) == ["suppression"]
+    assert len(suppression_by_rule.claims(old)) == 6
+    header = shutil.copytree(result.workdir, tmp_path / "run") / "config.json"
+    header.write_text(header.read_text().replace('"widths"', '"channels"'))
+    assert featjax.load(header.parent).claims == result.claims
+    with pytest.raises(ValueError, match="another convolutional network"):
+        featjax.run("rule_families", result.config, header.parent)

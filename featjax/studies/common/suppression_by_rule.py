@@ -198,7 +198,7 @@ class Bench:
         level = min(np.nanmax(accuracy), np.nanmax(reference_accuracy))
         epoch = first_reached(accuracy, level)
         reference_epoch = first_reached(reference_accuracy, level)
-        missing = xr.DataArray(np.nan, {"feature": list(self.dataset.features)})
+        missing = xr.DataArray(np.nan, {"feature": list(self.dataset.features)}, ["feature"])
 
         def decoded_at(classifier: training.Classifier, epoch: float) -> xr.DataArray:
             if not classifier.epoch:
