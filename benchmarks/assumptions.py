@@ -16,7 +16,8 @@ import xarray as xr
 import featjax
 from featjax import analysis, datasets, rules
 from featjax.experiment.claims import measurement_text
-from featjax.studies.common import linear
+from featjax.studies.common import linear, prefixed, suppression_by_rule
+from featjax.studies.common.families import tabulating_unsettled
 
 TREE, SEEDS = datasets.hierarchy(), 8
 Run = Callable[..., featjax.Result]
@@ -163,6 +164,28 @@ def earlier(run: Run) -> None:
         show_claims(name, run(f"bias_{name}", "binary_bias", **common | change), "earlier")
 
 
+def suppression(_: Run) -> None:
+    """The rules on Trifeature, each at the same rate as backprop. Only the models are stored."""
+    coding = {"rates": (3e-4,), "families": ("predictive coding",)}
+    changes: dict[str, dict[str, Any]] = {
+        "all at 0.001": {
+            "rates": (1e-3,),
+            "families": ("random feedback", "sign symmetry", "contrastive Hebbian"),
+        },
+        "both at 0.0003": coding,
+        "and with 100 settling steps": coding | {"rules.predictive_steps": 100},
+    }
+    for name, change in changes.items():
+        config = featjax.get_config("rule_families").vision
+        config.update_from_flattened_dict(change)
+        bench = suppression_by_rule.Bench.of(config, featjax.cache_folder(None))
+        with tabulating_unsettled():
+            data = {name: job.run(False) for name, job in bench.jobs().items()}["vision"]
+        data = prefixed(data, "vision", *map(str, data.dims)).assign_attrs(vision_target="shape")
+        for table in suppression_by_rule.tables(data).values():
+            print(f"  {name}:", table.to_string(index=False), sep="\n", flush=True)
+
+
 def main(folder: Path, names: list[str]) -> None:
     def run(name: str, experiment: str, preset: str = "quick", **changes: Any) -> featjax.Result:
         config = featjax.get_config(experiment, preset)
@@ -170,7 +193,7 @@ def main(folder: Path, names: list[str]) -> None:
         return featjax.run(experiment, config, folder / name, progress=False)
 
     linear_ones = anticorrelation, large_weights, levels_together, own_autoencoder, weak_feedback
-    for vary in *linear_ones, depth, decoders, earlier:
+    for vary in *linear_ones, depth, decoders, earlier, suppression:
         if vary.__name__ in names or not names:
             print(vary.__name__)
             vary(run)

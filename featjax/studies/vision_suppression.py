@@ -268,10 +268,13 @@ def _effects(data: xr.Dataset) -> dict[str, pd.DataFrame]:
             "accuracy": accuracy,
             "change by training": change.where(data.trained_on != UNTRAINED),
             "held-out accuracy above chance": at_layer.held_out_accuracy - at_layer.chance,
+            "own validation accuracy": at_layer.val_accuracy.max("epoch"),
         },
-        shares=["accuracy"],
+        shares=["accuracy", "own validation accuracy"],
     )
-    rows.loc[rows["trained on"] == UNTRAINED, "change by training"] = ""
+    rows.loc[rows["trained on"] == UNTRAINED, ["change by training", "own validation accuracy"]] = (
+        ""
+    )
     return {decodings.effects_heading(data, "Decoding"): rows}
 
 

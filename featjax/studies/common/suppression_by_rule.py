@@ -382,6 +382,7 @@ def _matched_figure(data: xr.Dataset) -> Figure:
     row_colours = [colours[name] for name in differences.vision_family.values]
     rows = np.arange(len(row_colours))
     for panel, feature in zip(panels, _others(data), strict=True):
+        panel.sharex(panels[0])
         by_split = differences.sel(vision_feature=feature)
         mean, low, high = plots.intervals(by_split, "vision_split")
         panel.axvline(0, color=colours[BACKPROP], linewidth=0.7)
@@ -392,6 +393,5 @@ def _matched_figure(data: xr.Dataset) -> Figure:
         panel.set_yticks(
             rows, differences.vision_family.values if panel is panels[0] else [""] * len(rows)
         )
-        panel.sharex(panels[0])
     plots.legend(figure, keys)
     return figure

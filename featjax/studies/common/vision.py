@@ -27,12 +27,7 @@ from featjax.studies.common.families import (
     choose_families,
     tabulating_unsettled,
 )
-from featjax.studies.common.vision_data import (
-    TRAINING_COMBINATIONS,
-    UNTRAINED,
-    Condition,
-    VisionData,
-)
+from featjax.studies.common.vision_data import UNTRAINED, Condition, VisionData
 from featjax.training import (
     Architecture,
     Network,
@@ -130,14 +125,8 @@ class VisionTraining:
         start = pretrained(kind) if config_group(kind) == PRETRAINED else None
         if start and not isinstance(start.model, ResNet50):
             raise InputError(f"{kind} is no ResNet, and the experiments fine-tune only those.")
-        if (
-            start
-            and data.is_papers
-            and require.integer("pretrained.renders", settings["renders"], 0, 10_000)
-        ):
-            most = TRAINING_COMBINATIONS * settings["renders"]
-            items = [min(count, most) for count in data.items]
-            data = dataclasses.replace(data, renders=settings["renders"], items=items)
+        if start and require.integer("pretrained.renders", settings["renders"], 0, 10_000):
+            data = data.as_small_as_trifeature(settings["renders"])
 
         @functools.cache
         def with_classes(classes: int) -> Architecture:
@@ -147,9 +136,8 @@ class VisionTraining:
 
         classes = max(data.classes.values())
         built = with_classes(classes)
-        ((rule, family),) = families = choose_families(
-            "rule", [config["rule"]], config["rules"]
-        ).items()
+        families = choose_families("rule", [config["rule"]], config["rules"])
+        ((rule, family),) = families.items()
         given = {key: settings[key] for key in _TUNED}
         given |= {key: settings[key] if x is None else x for key, x in config["training"].items()}
         optimizer = family.optimizer(optax.adam) if family.frozen else None
@@ -160,7 +148,7 @@ class VisionTraining:
         if recipe.rule:
             batch = np.zeros((2, size, size, 3), np.uint8), np.zeros(2, int)
             digest += check_families(
-                dict(families), kind, built.model, batch, optax.softmax_cross_entropy
+                families, kind, built.model, batch, optax.softmax_cross_entropy
             )
 
         usual = () if is_users(kind) else settings.get("layers")
@@ -221,8 +209,10 @@ class VisionTraining:
         missing = np.full(recipe.epochs, np.nan)
         if task.target == UNTRAINED:
             network = self.start or self.architecture.untrained(recipe.seed, recipe.init_gain)
-            network = dataclasses.replace(network, rule=recipe.rule)
-            return self._if_finite(network), dict.fromkeys(self.scores, missing)
+            history = dict.fromkeys(self.scores, missing)
+            if recipe.rule:
+                return self._if_finite(dataclasses.replace(network, rule=recipe.rule)), history
+            return network, history
         trained = train_classifier(
             *self._arguments(task),
             **recipe._asdict(),

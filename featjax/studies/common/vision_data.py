@@ -1,9 +1,10 @@
 """The vision experiments' dataset, from a config: its splits, and the features that are paired."""
 
+import copy
 import functools
 import itertools
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -112,6 +113,17 @@ class VisionData:
             )
         val_items = min(images, config["trifeature"].get("correlated_val_items", images))
         return cls(dataset, dataset.name, None, (images, val_items), is_papers=False)
+
+    def as_small_as_trifeature(self, renders: int) -> "VisionData":
+        """With about as many training images as Trifeature has at so many `renders`. Navon takes
+        the `renders` themselves."""
+        most = TRAINING_COMBINATIONS * renders
+        items = [min(count, most) for count in self.items]
+        if self.is_papers:
+            return replace(self, renders=renders, items=items)
+        dataset = copy.copy(self.dataset)
+        vars(dataset)["training_images"] = min(most, dataset.training_images)
+        return replace(self, dataset=dataset, items=items)
 
     @property
     def features(self) -> list[str]:
