@@ -65,7 +65,7 @@ def with_variables(state: State, variables: PyTree) -> State:
 
 def copied(arrays: PyTree) -> PyTree:
     """Training updates its arrays in place."""
-    return jax.tree.map(np.array, arrays)
+    return jax.tree.map(lambda x: x if programs.is_key(x) else np.array(x), arrays)
 
 
 def _items(state: State, batch: ImageSet, statistics: PyTree) -> Batch:

@@ -100,4 +100,6 @@ class _WithDecay:
         if self.optimizer is None:
             return optim.with_coupled_decay("adam", rate, decay)
         optimizer = self.optimizer(rate) if callable(self.optimizer) else self.optimizer
+        # A chain would otherwise keep the loss from a line search.
+        optimizer = optax.GradientTransformationExtraArgs(optimizer.init, optimizer.update)
         return optax.chain(optax.add_decayed_weights(decay), optimizer)

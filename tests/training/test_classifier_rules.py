@@ -1,5 +1,7 @@
 """The image classifier under other rules and optimisers, and over the course of training."""
 
+import functools
+
 import flax.linen as nn
 import jax
 import numpy as np
@@ -149,6 +151,7 @@ def test_an_optimiser_follows_the_core_on_the_same_batches():
 
 def test_snapshots_and_the_callback_survive_an_interruption(tmp_path, monkeypatch):
     options = OPTIONS | {"epochs": 4, "rule": rules.kolen_pollack(0.1)}
+    options["optimizer"] = functools.partial(optax.noisy_sgd, key=0)  # Its state has a random key.
     calls = []
 
     def log(epoch, scores, network):
@@ -209,6 +212,7 @@ def test_another_rule_or_optimiser_is_another_model(tmp_path, monkeypatch):
         path(optimizer=optax.sgd),
         path(optimizer=optax.sgd(0.1)),
         path(optimizer=optax.sgd(0.2)),
+        path(optimizer=optax.polyak_sgd()),
         path(rule=Scaled()),
     ]
     options = {"epochs": 1, "weight_decay": 0, "snapshots": [0], "cache_dir": tmp_path}
