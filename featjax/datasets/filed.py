@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import NoReturn
 
 import numpy as np
 from PIL import ImageOps
@@ -18,8 +19,8 @@ Files = dict[tuple[int, ...], list[int]]
 
 
 class Filed(FeatureDataset):
-    """The exemplars of a combination are its files, cropped to a square. With groups, half of the
-    groups have the even exemplars, so that none both trains and tests."""
+    """The exemplars of a combination are its files, cropped to a square. Each split deals them
+    afresh, and keeps any group on one side."""
 
     def __init__(self, folder: ImageFolder, size: int, seed: int, training_images: int) -> None:
         self._name = name = Path(os.path.commonpath([x.absolute() for x in folder.paths])).name
@@ -35,13 +36,9 @@ class Filed(FeatureDataset):
         self.shared_exemplars = folder.groups is not None
         self._paths: list[Path] = folder.paths
         self._white = folder.white
-        rng = np.random.default_rng(seed)
-        self._files = self._by_combination(folder, rng)
-        if folder.groups is not None:
-            self._files = _alternating(self._files, folder.groups, rng)
-        self._counts = np.zeros([len(x) for x in self.features.values()], int)
-        for combination, files in self._files.items():
-            self._counts[combination] = len(files)
+        self._files = self._by_combination(folder)
+        self._groups = folder.groups
+        self._orders_by_split: dict[int, Files] = {}
 
     @property
     def name(self) -> str:
@@ -54,15 +51,43 @@ class Filed(FeatureDataset):
         path = self._paths[self._files[item[:-1]][item[-1]]]
         image[:] = ImageOps.fit(read_picture(path, self._white), (self.size, self.size))
 
-    def _available(self, rows: Combinations) -> np.ndarray:
-        return self._counts[tuple(rows.T)]
+    def _available(self, rows: Combinations, number: int | None = None) -> np.ndarray:
+        files = self._files if number is None else self._order(number)
+        return np.array([len(files.get(tuple(row), ())) for row in rows.tolist()])
 
-    def _by_combination(self, folder: ImageFolder, rng: np.random.Generator) -> Files:
-        """Each combination's files, shuffled. A copy of a file would pass for a new image."""
+    def _dealt(self, rows: Combinations, places: np.ndarray, number: int) -> np.ndarray:
+        order = self._order(number)
+        return np.array(
+            [order[tuple(row)][i] for row, i in zip(rows.tolist(), places, strict=True)]
+        )
+
+    def _has_single_images(self) -> bool:
+        return self._groups is None and super()._has_single_images()
+
+    def _refuse(self, lacking: Combinations, count: int, number: int) -> NoReturn:
+        try:
+            super()._refuse(lacking, count, number)
+        except InputError as error:
+            groups = " The two must be of different groups." * (self._groups is not None)
+            raise InputError(f"{error}{groups}") from None
+
+    def _order(self, number: int) -> Files:
+        """Each combination's exemplars, as a split deals them to training and testing in turn."""
+        if number not in self._orders_by_split:
+            rng = np.random.default_rng([self.seed, number])
+            order = {key: rng.permutation(len(x)).tolist() for key, x in self._files.items()}
+            if self._groups is not None:
+                groups = {key: [self._groups[file] for file in x] for key, x in self._files.items()}
+                order = _alternating(order, groups, rng)
+            self._orders_by_split[number] = order
+        return self._orders_by_split[number]
+
+    def _by_combination(self, folder: ImageFolder) -> Files:
+        """Each combination's files. A copy of a file would pass for a new image."""
         places = [{x: i for i, x in enumerate(values)} for values in self.features.values()]
         labels = list(zip(*folder.labels.values(), strict=True))
         distinct: dict[tuple[int, ...], dict[str, int]] = {}
-        for file in rng.permutation(len(labels)).tolist():
+        for file in range(len(labels)):
             combination = tuple(of[x] for of, x in zip(places, labels[file], strict=True))
             distinct.setdefault(combination, {}).setdefault(
                 outputs.digest(folder.paths[file]), file
@@ -70,22 +95,22 @@ class Filed(FeatureDataset):
         return {combination: list(files.values()) for combination, files in distinct.items()}
 
 
-def _alternating(files: Files, groups: list[str], rng: np.random.Generator) -> Files:
-    """Each combination's files from one half of the groups and the other in turn, while both last.
-
-    Each group joins the half that has had fewer images of its combinations.
-    """
+def _alternating(
+    exemplars: Files, groups: dict[tuple[int, ...], list[str]], rng: np.random.Generator
+) -> Files:
+    """Each combination's exemplars from one half of the groups and the other in turn, while both
+    last. Each group joins the half that has had fewer images of its combinations."""
     by_group: dict[str, list[tuple[tuple[int, ...], int]]] = {}
-    for combination, numbers in files.items():
-        for file in numbers:
-            by_group.setdefault(groups[file], []).append((combination, file))
-    halves: list[Files] = [{combination: [] for combination in files} for _ in range(2)]
+    for combination, numbers in exemplars.items():
+        for number in numbers:
+            by_group.setdefault(groups[combination][number], []).append((combination, number))
+    halves: list[Files] = [{combination: [] for combination in exemplars} for _ in range(2)]
     for group in rng.permutation(sorted(by_group)).tolist():
         members = by_group[group]
         half = min(halves, key=lambda half: sum(len(half[key]) for key, _ in members))
-        for combination, file in members:
-            half[combination].append(file)
+        for combination, number in members:
+            half[combination].append(number)
     return {
-        key: [file for pair in zip(halves[0][key], halves[1][key], strict=False) for file in pair]
-        for key in files
+        key: [x for pair in zip(halves[0][key], halves[1][key], strict=False) for x in pair]
+        for key in exemplars
     }

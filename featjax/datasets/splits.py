@@ -83,11 +83,11 @@ class FeatureDataset:
         trains, validates = self._divide(rows, target, number)
         apart = self._keeps_exemplars_apart()
         train_rows, train_renders = self._sampled(rows[trains], renders, number)
-        train = self._images(train_rows, train_renders, "train" if apart else "any")
+        train = self._images(train_rows, train_renders, "train" if apart else "any", number)
         val_rows = rows[validates if validates.any() else trains]
         val_rows, val_renders = self._sampled(val_rows, renders, number)
         val_renders = min(val_renders, train_renders)
-        val = self._images(val_rows, val_renders, "test" if apart else "any", repeats=False)
+        val = self._images(val_rows, val_renders, "test" if apart else "any", number, repeats=False)
         return Split(train, val, self._held_out_names(number))
 
     def correlated_split(
@@ -121,11 +121,15 @@ class FeatureDataset:
             by_row[order] = np.diff(np.floor(items * reached / reached[-1] + 0.5), prepend=0)
             return by_row
 
-        train = self._images(rows, counts(trains), "any" if self._has_single_images() else "train")
+        train = self._images(
+            rows, counts(trains), "any" if self._has_single_images() else "train", number
+        )
         if (weights * validates).any():
-            val = self._images(rows, counts(validates), "test" if self._is_shared() else "any")
+            val = self._images(
+                rows, counts(validates), "test" if self._is_shared() else "any", number
+            )
         else:
-            val = self._images(rows, counts(trains), "test")
+            val = self._images(rows, counts(trains), "test", number)
         return Split(train, val, self._held_out_names(number))
 
     def cue_conflicts(
@@ -147,7 +151,7 @@ class FeatureDataset:
             )
         chosen = rows[usable & (first != second)]
         chosen, renders = self._sampled(chosen, _checked(renders) or self._renders, number)
-        images = self._images(chosen, renders, "any" if single else "test", repeats=False)
+        images = self._images(chosen, renders, "any" if single else "test", number, repeats=False)
         names = np.empty(first.max() + 1, np.array(self.features[target]).dtype)
         names[first[usable]] = np.take(self.features[target], rows[usable, self._column(target)])
         called = self._pairs(images.items, (target, cue), number)
@@ -158,7 +162,9 @@ class FeatureDataset:
         on the other combinations of the split's training images."""
         rows = self._thinned(rows, number)
         count = count if self._renders else min(count, self.training_images // 4)
-        return self._images(rows, -(-count // len(rows)), "test" if self._is_shared() else "any")
+        return self._images(
+            rows, -(-count // len(rows)), "test" if self._is_shared() else "any", number
+        )
 
     def training_combinations(self, number: int) -> Combinations:
         """Those without a value that this split holds out."""
@@ -169,7 +175,7 @@ class FeatureDataset:
         """As many of these features, from the first, as can all call for different classes."""
         counts = [len(self.features[name]) for name in names]
         classes = np.minimum.accumulate([count - _held_out_count(count) for count in counts])
-        return list(names[: np.count_nonzero(classes > np.arange(len(names)))])
+        return list(names[: int(np.sum(classes > np.arange(len(names))))])
 
     def paired_values(self, pair: Sequence[str]) -> int:
         """How many values of each of two features a `correlated_split` has."""
@@ -243,8 +249,12 @@ class FeatureDataset:
             codes.append(of_value[rows[:, column]])
         return codes
 
-    def _available(self, rows: Combinations) -> np.ndarray | None:
-        """How many exemplars each combination has, if there is a limit."""
+    def _dealt(self, rows: Combinations, places: np.ndarray, number: int) -> np.ndarray:
+        """The exemplars at these places, in a split's own order of each combination's."""
+        return places
+
+    def _available(self, rows: Combinations, number: int | None = None) -> np.ndarray | None:
+        """How many exemplars each combination has, in all or in one split, if there is a limit."""
         return None if self.exemplars is None else np.full(len(rows), self.exemplars)
 
     def _has_single_images(self) -> bool:
@@ -280,7 +290,12 @@ class FeatureDataset:
         return rows[np.sort(rng.choice(len(rows), most, replace=False))]
 
     def _images(
-        self, rows: Combinations, counts: int | np.ndarray, side: str, repeats: bool = True
+        self,
+        rows: Combinations,
+        counts: int | np.ndarray,
+        side: str,
+        number: int,
+        repeats: bool = True,
     ) -> Images:
         """So many images of each combination. Those for "train" and for "test" have no exemplar in
         common, and "any" may have either's. Without `repeats`, all have as many as the scarcest."""
@@ -288,10 +303,10 @@ class FeatureDataset:
         rows = rows[counts > 0]
         counts = counts[counts > 0]
         sides = 1 if side == "any" else 2
-        available = self._available(rows)
+        available = self._available(rows, number)
         if available is not None:
             if np.any(available < sides):
-                self._refuse(rows[available < sides], sides)
+                self._refuse(rows[available < sides], sides, number)
             available = available // sides
             counts = counts if repeats else np.minimum(counts, available.min())
         values, exemplars = _repeated(rows, counts)
@@ -301,12 +316,12 @@ class FeatureDataset:
             exemplars += _UNSEEN * (side == "test")
         else:
             exemplars = sides * exemplars + (side == "test")
-        return Images(self, np.column_stack([values, exemplars]))
+        return Images(self, np.column_stack([values, self._dealt(values, exemplars, number)]))
 
-    def _refuse(self, lacking: Combinations, count: int) -> NoReturn:
+    def _refuse(self, lacking: Combinations, count: int, number: int) -> NoReturn:
         """Names the combinations that one set lacks, and any others that have too few images."""
         every = self.combinations()
-        scarce = every[np.asarray(self._available(every)) < count]
+        scarce = every[np.asarray(self._available(every, number)) < count]
         others = sorted(set(map(tuple, scarce.tolist())) - set(map(tuple, lacking.tolist())))
 
         def listed(rows: Iterable[Sequence[int]]) -> str:

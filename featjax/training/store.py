@@ -105,7 +105,7 @@ def _without_key(leaf: Any) -> Any:
     return jax.random.key_data(leaf) if is_key(leaf) else leaf
 
 
-def _as_like(array: np.ndarray, like: Any) -> Any:
+def _as_like(array: Any, like: Any) -> Any:
     return (
         jax.random.wrap_key_data(array, impl=jax.random.key_impl(like)) if is_key(like) else array
     )

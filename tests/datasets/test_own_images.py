@@ -239,6 +239,9 @@ def test_a_folders_groups_and_copies_stay_on_one_side(tmp_path):
     subjects = [set(x[:][:, 2, :, 0].argmax(axis=1)) for x in (train, val)]
     assert min(map(len, subjects)) == 2 and not subjects[0] & subjects[1]
 
+    tested = {tuple(dataset.split("shape", n).val[:][:, 2, :, 0].any(axis=0)) for n in range(5)}
+    assert len(tested) > 2  # Each split deals the subjects afresh.
+
     loose = image_dataset(read_images(folder, groups=False), size=16)
     train = loose.correlated_split("shape", ("shape", "tint"), 0.5).train
     tested = loose.cue_conflicts("shape", "tint")[0]

@@ -44,7 +44,8 @@ CAPTIONS = {
         "Does the rule change what is suppressed? Left: each family's learning, as means over "
         "splits. Right: each other feature's decodability minus backprop's, when the two first "
         "reach the same validation accuracy, with 95% intervals and a cross for each split. Slow "
-        "backprop is the control."
+        "backprop is the control. Each family has its own rate, and a lower rate alone suppresses "
+        "less; to hold it constant, give vision.rates one value."
     ),
 }
 _SETTLING = (
