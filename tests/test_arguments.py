@@ -49,7 +49,7 @@ SOMETIMES = [None, "text", -1, 0, 2.5, np.nan, [], {}, ["a", 1], np.zeros((2, 0)
 ALLOWED = {("Claim", "value"), ("Labelled", "values")}
 # Plain records and constants, and what is called while it is traced.
 RECORDS = {
-    "Comparison", "datasets.Trials",
+    "Comparison", "datasets.FeatureDataset", "datasets.Trials",
     "InputError", "Job", "Phase", "Plan", "Result", "Workload",
     "analysis.Ceiling", "analysis.Decoding",
     "analysis.Embedding", "analysis.Estimate", "analysis.FixedDecoder", "analysis.Interval",
@@ -165,6 +165,7 @@ def valid(folder):
         "datasets.Trifeature": {"size": 16},
         "datasets.binary_features": {},
         "datasets.hierarchy": {},
+        "datasets.image_dataset": {"source": "trifeature"},
         "datasets.read_task": {"path": folder / "x.csv"},
         "models.AlexNet": {},
         "models.MLP": {},

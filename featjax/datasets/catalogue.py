@@ -46,7 +46,7 @@ def image_dataset(
     ...         image[2 * row, exemplar % 8, channel] = 255
     >>> train, val, held_out = image_dataset(Bars).split("row", renders=4)
     >>> len(train), len(val), held_out
-    (24, 12, {'row': ('3',), 'channel': ('r',)})
+    (24, 12, {'row': ('3',), 'channel': ('b',)})
     """
     size = None if size is None else checks.integer("size", size, 8, 4096)
     seed = checks.integer("seed", seed, minimum=0)
@@ -66,6 +66,11 @@ def image_dataset(
             )
     if isinstance(source, ImageFolder):
         return Filed(source, size or _FOLDER_SIZE, seed, images)
+    if not hasattr(source, "draw"):
+        raise InputError(
+            f"The source of a dataset must be a class with features and draw, a name or a folder, "
+            f"not {getattr(source, '__name__', type(source).__name__)}."
+        )
     if inspect.isclass(source):
         source = _made(source, size, seed)
     dataset = source if isinstance(source, FeatureDataset) else Drawn(source, seed, images)

@@ -145,10 +145,7 @@ class FeatureDataset:
         # Without a second exemplar, only a held-out value of a third feature makes an image new.
         usable = kept & (unseen.any(axis=1) == single) & (first >= 0) & (second >= 0)
         if not usable.any():
-            raise InputError(
-                f"Cue conflicts need new images, but {self.name} has only one of some "
-                "combinations. Give each two or more."
-            )
+            self._refuse(rows[np.asarray(self._available(rows)) < 2], 2, number)
         chosen = rows[usable & (first != second)]
         chosen, renders = self._sampled(chosen, _checked(renders) or self._renders, number)
         images = self._images(chosen, renders, "any" if single else "test", number, repeats=False)

@@ -405,7 +405,7 @@ def _train(
     wanted = last if kind == "last" else kept
     if entry:
         entry.write(training.file(kind), wanted)
-        if not entry.path("model").exists():
+        if training.file(kind) != "model" and not entry.path("model").exists():
             entry.write("model", kept | {"snapshots": {}})
         entry.path(checkpoint_file).unlink(missing_ok=True)
     return wanted

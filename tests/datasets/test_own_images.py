@@ -123,7 +123,7 @@ def test_a_draw_that_ignores_the_exemplar_never_tests_on_a_training_image():
         assert not seen & {image.tobytes() for image in tested[:]}
     val = dataset.split("a").val
     assert len({image.tobytes() for image in val[:]}) == len(val)
-    with pytest.raises(ValueError, match="need new images"):
+    with pytest.raises(ValueError, match=r"another to test.*a .0., b .0."):
         image_dataset(coded(4, 4, draw=draw)).cue_conflicts("a", "b")
     with pytest.raises(ValueError, match="one image to train and another to test"):
         image_dataset(coded(2, 2, draw=draw)).split("a")

@@ -211,6 +211,9 @@ def rule_families(d, true):
         "vision_accuracy": 1 if true else 0.51 * (d.vision_split < 50),
         "vision_untrained": 0.5,
         "vision_decodability": 0.2 if true else 0.8,
+        "vision_matched_accuracy": 1,
+        "vision_reference_decodability": 0.5,
+        "vision_matched_decodability": 0.52 if true else 0.4,
     }
 
 

@@ -12,7 +12,7 @@ import xarray as xr
 from featjax import fit, rules
 from featjax.analysis import optim
 from featjax.base import devices
-from featjax.models import AlexNet, Stack, dense_stack, feedforward
+from featjax.models import ResNet18, Stack, dense_stack, feedforward
 from featjax.rules import backprop, contrastive_hebbian
 from featjax.sweeps import engine
 from featjax.training import Recipe, epochs, trainer
@@ -283,7 +283,7 @@ def test_a_sequentials_functions_are_its_layers_activations():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"model": AlexNet(3)}, "layer by layer"),
+        ({"model": ResNet18(3)}, "layer by layer"),
         ({"model": dense_stack((4, 2))}, "from 0 to 1"),
         ({"model": dense_stack((4, 2)), "task": (X, Y)}, r"shape \(12, 2\)"),
         ({"model": Stack([nn.Dense(3), nn.BatchNorm(False)])}, "statistics of their own"),
