@@ -12,6 +12,7 @@ import featjax
 from featjax import cli, migrations, rules
 from featjax.datasets import image_dataset
 from featjax.models import AlexNet
+from featjax.studies import vision_suppression
 from featjax.studies.common import time_course
 from featjax.studies.common.vision import VisionTraining
 from featjax.studies.common.vision_data import Condition
@@ -85,6 +86,9 @@ def test_effects_have_intervals_and_the_papers_claims_are_not_judged(suppression
     value, *ends = map(float, text.replace("[", "").strip("]").replace(",", "").split())
     assert value == pytest.approx(change.mean().item(), abs=6e-4)
     assert ends == pytest.approx(stats.ttest_1samp(change, 0).confidence_interval(), abs=6e-4)
+    lost = suppression.data.assign(accuracy=suppression.data.accuracy * np.nan)
+    rows = next(iter(vision_suppression.tables(lost).values()))
+    assert set(rows.accuracy) == {"diverged"} and set(rows.splits) == {0}
     page = (suppression.workdir / "report.html").read_text("utf-8")
     assert TINT not in page and "&lt;tint&gt;" in page and 'data-name="over_training"' in page
 
@@ -142,7 +146,11 @@ def test_the_other_experiments_report_effects_on_a_folder(name, bars, tmp_path, 
     with pytest.warns(UserWarning, match="only index"):
         result = featjax.run(f"vision_{name}", config, tmp_path / "run", progress=False)
     effects = next(iter(result.tables().values()))
-    assert result.claims == [] and len(effects) > 1 and "no data" not in effects.to_numpy()
+    assert (
+        result.claims == []
+        and len(effects) > 1
+        and not effects.isin(["no data", "diverged"]).any(axis=None)
+    )
     for file in (tmp_path / "images").glob("[0-3]_red_*.png"):
         file.unlink()
     table = tmp_path / "images/labels.csv"

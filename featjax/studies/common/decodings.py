@@ -453,6 +453,8 @@ def effects_table(columns: Mapping[str, xr.DataArray], shares: Sequence[str] = (
     by_split = measures.to_dataframe([*dims, "split"]).groupby(dims, sort=False)
 
     def text(values: pd.Series, name: str) -> str:
+        if values.isnull().all():
+            return "diverged"
         estimate = analysis.mean_interval(values.to_numpy(float))
         return effect_text(estimate, 0 if name in shares else -1)
 
