@@ -464,7 +464,8 @@ def effects_table(columns: Mapping[str, xr.DataArray], shares: Sequence[str] = (
 
 
 def effects_heading(data: xr.Dataset, what: str) -> str:
-    return f"{what} at {data.attrs['headline_layer']}: means over splits [95% interval]"
+    layer = data.attrs["headline_layer"]
+    return f"{what} at {layer}, where the paper makes no claim: means over splits [95% interval]"
 
 
 def tables(data: xr.Dataset) -> dict[str, pd.DataFrame]:

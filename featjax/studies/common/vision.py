@@ -169,6 +169,8 @@ class VisionTraining:
             "learning_rate": recipe.learning_rate,
             "headline_layer": headline if headline in units else next(iter(units)),
         }
+        if not data.is_papers and kind in _BUILT_IN:
+            attrs["stride"] = settings["stem"][1]
         if start:
             attrs |= {"start": PRETRAINED, **start.source}
         named = require.integers("snapshots", config.get("snapshots", ()), 0, recipe.epochs)
