@@ -233,8 +233,9 @@ class FeatureDataset:
         held_count = min(len(held) for held, _ in parts)
         kept_count = min(len(kept) for _, kept in parts)
         paired = np.array([[*held[:held_count], *kept[:kept_count]] for held, kept in parts])
-        existing = set(map(tuple, np.unique(self.combinations()[:, columns], axis=0).tolist()))
-        if not existing.issuperset(map(tuple, paired.T.tolist())):
+        exists = np.zeros([len(order) for order in orders], bool)
+        exists[tuple(self.combinations()[:, columns].T)] = True
+        if not exists[tuple(paired)].all():
             raise InputError(
                 f"{self.name} lacks some combinations in which {pair[0]} and {pair[1]} match, so "
                 "they cannot be correlated."

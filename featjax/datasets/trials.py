@@ -320,6 +320,10 @@ def _require_separate_roles(roles: Roles) -> None:
         raise InputError(f"categories names {stray.pop()!r}, which is not among the inputs.")
 
 
+def _missing_codes(missing: object) -> set[str]:
+    return {plain(str(code)) for code in checks.several(() if missing is None else missing)}
+
+
 def _with_blanks(
     table: TrialTable, roles: Roles, choices: Sequence[str], missing: object
 ) -> TrialTable:
@@ -328,7 +332,7 @@ def _with_blanks(
     answered = [heading for option in _ANSWERS for heading in roles[option]]
     if "none" in choices:
         table = table.replaced(answered, lambda text: text or "none")
-    codes = {plain(str(code)) for code in checks.several(() if missing is None else missing)}
+    codes = _missing_codes(missing)
     return table.replaced([*answered, *roles["reward"]], lambda x: "" if plain(x) in codes else x)
 
 
@@ -340,7 +344,7 @@ def _trial_rows(
     (response,) = roles["response"]
     (feedback,) = roles["target"] or roles["reward"]
     # Where nothing is written, not responding may be a choice, unless a code says otherwise.
-    codes = {plain(str(code)) for code in checks.several(() if missing is None else missing)}
+    codes = _missing_codes(missing)
     coded = np.any([np.isin(raw.texts(x), list(codes)) for x in (response, feedback)], axis=0)
     doubtful = ~coded & (missing is None or (bool(codes) and "none" not in codes))
     answered = table.filled(response)

@@ -131,6 +131,11 @@ def is_key(array: Any) -> bool:
     return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
+def without_key(array: Any) -> Any:
+    """Random keys as their words, which NumPy can hold. Any other array stays as it is."""
+    return jax.random.key_data(array) if is_key(array) else array
+
+
 def download(results: PyTree, count: int) -> PyTree:
     """The first `count` cells' results, in NumPy. That has no type for random keys, which a rule
     or an optimiser may keep in its state."""

@@ -14,7 +14,7 @@ from featjax import migrations
 from featjax.base.checks import InputError
 from featjax.models import stack
 from featjax.models.stack import Layer, Layers
-from featjax.sweeps.programs import is_key
+from featjax.sweeps.programs import is_key, without_key
 from featjax.training import suitability
 from featjax.training.core import State
 from featjax.training.trainer import Moment, Records
@@ -38,17 +38,15 @@ def learned(state: State, networks: tuple[int, ...] = ()) -> Records:
     real = jax.tree.leaves(state.params)[0].dtype
     whole = np.dtype(f"i{real.itemsize}")
     for field in ROWS:
-        leaves = [_plain(x).reshape(*networks, -1) for x in jax.tree.leaves(getattr(state, field))]
+        leaves = [
+            without_key(x).reshape(*networks, -1) for x in jax.tree.leaves(getattr(state, field))
+        ]
         floats = [x.astype(real) for x in leaves if not _is_integer(x)]
         integers = [x.astype(whole) for x in leaves if _is_integer(x)]
         for name, pieces in (field, floats), (field + INTEGERS, integers):
             if pieces:
                 arrays[name] = xp.concatenate(pieces, axis=-1)
     return arrays
-
-
-def _plain(leaf: Any) -> Any:
-    return jax.random.key_data(leaf) if is_key(leaf) else leaf
 
 
 def _is_integer(leaf: Any) -> bool:
@@ -59,7 +57,7 @@ def _is_integer(leaf: Any) -> bool:
 def tree_from(arrays: Mapping[str, np.ndarray], field: str, like: PyTree, count: int) -> PyTree:
     """One of `ROWS` for so many networks, from their arrays. `like` has its shapes in one."""
     leaves, tree = jax.tree.flatten(like)
-    shapes = [jax.eval_shape(_plain, x) if is_key(x) else x for x in leaves]
+    shapes = [jax.eval_shape(without_key, x) if is_key(x) else x for x in leaves]
     rows = {False: arrays.get(field), True: arrays.get(field + INTEGERS)}
     if rows[True] is None and any(map(_is_integer, shapes)):
         rows[False], rows[True] = migrations.unpacked_state(arrays[field], shapes)

@@ -24,7 +24,7 @@ from featjax.files import atomic, cache
 from featjax.migrations import digest
 from featjax.models import MLP, AlexNet, ResNet18, ResNet50, modes
 from featjax.sweeps import worker
-from featjax.sweeps.programs import is_key
+from featjax.sweeps.programs import is_key, without_key
 from featjax.training.tracing import fields_of, plain, traced_digest
 
 FORMAT_VERSION = 1
@@ -81,7 +81,7 @@ class Entry:
             yield
 
     def write(self, kind: str, tree: PyTree) -> None:
-        leaves = jax.tree.leaves_with_path(jax.device_get(jax.tree.map(_without_key, tree)))
+        leaves = jax.tree.leaves_with_path(jax.device_get(jax.tree.map(without_key, tree)))
         arrays = {_name(path): leaf for path, leaf in leaves}
         atomic.write_arrays(self.path(kind), {"format_version": FORMAT_VERSION, **arrays})
 
@@ -92,17 +92,12 @@ class Entry:
             return None
         arrays = atomic.read_arrays(path) or {}
         leaves, tree = jax.tree.flatten_with_path(like)
-        shapes = {"format_version": (), **{_name(key): _without_key(x).shape for key, x in leaves}}
+        shapes = {"format_version": (), **{_name(key): without_key(x).shape for key, x in leaves}}
         if {name: array.shape for name, array in arrays.items()} != shapes:
             warnings.warn(f"{path} is damaged, so its model is trained again.", stacklevel=2)
             return None
         checks.integer(f"The format version of {path}", arrays["format_version"], 1, FORMAT_VERSION)
         return jax.tree.unflatten(tree, [_as_like(arrays[_name(key)], x) for key, x in leaves])
-
-
-def _without_key(leaf: Any) -> Any:
-    """An optimiser's or a rule's random key is stored as its words."""
-    return jax.random.key_data(leaf) if is_key(leaf) else leaf
 
 
 def _as_like(array: Any, like: Any) -> Any:

@@ -22,7 +22,7 @@ from featjax.base.shapes import Json
 from featjax.migrations import digest
 from featjax.models.modes import Mode
 from featjax.models.stack import ignores_mode
-from featjax.sweeps.programs import is_key
+from featjax.sweeps.programs import without_key
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -136,8 +136,7 @@ def plain(value: object, depth: int = 0) -> PyTree:
     if isinstance(value, float | np.generic):
         return repr(np.asarray(value).item())
     if isinstance(value, np.ndarray | jax.Array):
-        key = is_key(value)
-        array = np.ascontiguousarray(jax.random.key_data(value) if key else value)
+        array = np.ascontiguousarray(without_key(value))
         return [array.shape, str(array.dtype), digest(array.tobytes())]
     if depth < _DEEPEST:
         if isinstance(value, Mapping):

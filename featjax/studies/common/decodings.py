@@ -201,27 +201,28 @@ def plan(
     """A plan with a sweep for each design. `combine` makes one Dataset of theirs, by name."""
     training = decoders.training
 
-    def job(axes: Mapping[str, Sequence[str | float]], task_of: Callable[..., Condition]) -> Job:
+    tasks = {
+        name: list(itertools.starmap(task_of, itertools.product(*axes.values())))
+        for name, (axes, task_of) in designs.items()
+    }
+
+    def job(sweep: str) -> Job:
+        axes, task_of = designs[sweep]
+
         def work(cell: Chunk) -> Chunk:
             task = task_of(*(values.item() for values in cell.values()))
             return {name: values[None] for name, values in decoders(task).items()}
 
         options = {"dims": _DIMS, "coords": decoders.coords, "working_bytes": decoders.cell_bytes()}
         shape = [len(values) for values in axes.values()]
-        chances = [
-            _task_chance(training, task_of(*cell)) for cell in itertools.product(*axes.values())
-        ]
+        chances = [_task_chance(training, task) for task in tasks[sweep]]
 
         def finish(data: xr.Dataset) -> xr.Dataset:
             return _with_accuracy(data).assign(task_chance=(list(axes), np.reshape(chances, shape)))
 
         return vision.model_job(axes, work, recipe=3, **options).then(finish)
 
-    jobs = {name: job(*design) for name, design in designs.items()}
-    tasks = {
-        name: list(itertools.starmap(task_of, itertools.product(*axes.values())))
-        for name, (axes, task_of) in designs.items()
-    }
+    jobs = {name: job(name) for name in designs}
     every = [task for sweep_tasks in tasks.values() for task in sweep_tasks]
     splits = sorted({task.split for task in every})
     decoded = itertools.starmap(Condition, itertools.product(training.data.features, splits))

@@ -10,6 +10,7 @@ The questions were fixed before any of these networks was decoded. For each fami
 The control for the last two is backprop itself, at a third of its rate.
 """
 
+import functools
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -195,24 +196,31 @@ class Bench:
 
     def _cell(self, family: str, split: int) -> xr.Dataset:
         trained, accuracy = self._course(family, split)
-        reference, reference_accuracy = self._course(BACKPROP, split)
+        reference, reference_accuracy = (
+            (trained, accuracy) if family == BACKPROP else self._course(BACKPROP, split)
+        )
+        classifiers = {BACKPROP: reference, family: trained}
         level = min(np.nanmax(accuracy), np.nanmax(reference_accuracy))
         epoch = first_reached(accuracy, level)
         reference_epoch = first_reached(reference_accuracy, level)
         missing = xr.DataArray(np.nan, {"feature": list(self.dataset.features)}, ["feature"])
 
-        def decoded_at(classifier: training.Classifier, epoch: float) -> xr.DataArray:
-            if not classifier.epoch:
+        @functools.cache  # The matched epoch is often the best one.
+        def decoded(name: str, epoch: int) -> xr.DataArray:
+            return self._decoded(classifiers[name].snapshots[epoch], split)
+
+        def decoded_at(name: str, epoch: float) -> xr.DataArray:
+            if not classifiers[name].epoch:
                 return missing
-            return interpolated(lambda x: self._decoded(classifier.snapshots[x], split), epoch)
+            return interpolated(functools.partial(decoded, name), epoch)
 
         longest = np.arange(max(self.epochs.values()) + 1)
         history = trained.history.sel(epoch=max(trained.epoch, 1))
         results = {
-            "untrained": decoded_at(trained, 0),
-            "decodability": decoded_at(trained, trained.epoch),
-            "matched_decodability": decoded_at(trained, epoch),
-            "reference_decodability": decoded_at(reference, reference_epoch),
+            "untrained": decoded_at(family, 0),
+            "decodability": decoded_at(family, trained.epoch),
+            "matched_decodability": decoded_at(family, epoch),
+            "reference_decodability": decoded_at(BACKPROP, reference_epoch),
             "matched_accuracy": level,
             "matched_epoch": epoch,
             "reference_epoch": reference_epoch,
