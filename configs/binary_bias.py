@@ -29,8 +29,9 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.head_start = pick(
         100, 10_000, 50_000
     )  # The steps in which the earlier feature is alone.
-    # Each family and start takes the first rate at which all networks of four other seeds learn
-    # both features, or else the one at which most do.
+    # Each family and start takes the first rate at which all networks of four pilot seeds learn
+    # both features, or else the one at which most do. A count of `seeds` passes over those four.
+    config.pilot_seed = pick(100, 16, 64)  # The first of them.
     config.rates = pick((0.02,), (0.003, 0.01, 0.03), (0.001, 0.003, 0.01, 0.03))
     config.learned = 0.99  # The accuracy needed on new items, with and without each feature.
 

@@ -10,7 +10,9 @@ from featjax.studies import defaults
 def get_config(preset: str = "quick") -> ConfigDict:
     config = defaults.rule_families(preset)
     pick = defaults.by(preset)
+    # For Binary Features. Rates are chosen on pilot seeds and splits, which a count passes over.
     config.seeds = pick(2, 10, 30)
+    config.pilot_seed = pick(100, 10, 30)
 
     # Target alignment after one update of a linear network, against its number of weight layers.
     config.song = ConfigDict()
@@ -25,6 +27,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.digits.steps = pick(10, 3000, 3000)
     config.digits.batch_size = 32
     config.digits.seeds = pick(2, 4, 30)
+    config.digits.pilot_seed = pick(100, 4, 30)
 
     # A linear network on the paper's tree, by full-batch gradient descent. Each family takes the
     # first rate at which its error falls in every seed. The paper's own rate is 0.04 here.
@@ -48,7 +51,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.binary.probe_items = pick(64, 512, 512)
 
     # A small AlexNet learns a feature of Trifeature, by Adam. Each family takes the rate that does
-    # best on a further split, and is compared with backprop at the same validation accuracy.
+    # best on the pilot split, and is compared with backprop at the same validation accuracy.
     config.vision = ConfigDict()
     config.vision.families = (
         "backprop",
@@ -70,6 +73,7 @@ def get_config(preset: str = "quick") -> ConfigDict:
     config.vision.settling_epochs = pick(1, 10, 60)  # For the families that settle, which are slow.
     config.vision.rules = defaults.alexnet_rule_numbers(preset)
     config.vision.splits = pick(1, 5, 5)
+    config.vision.pilot_split = pick(100, 5, 5)
     config.vision.decoder_epochs = pick(1, 40, 100)
 
     return config

@@ -17,11 +17,11 @@ from .experiment.claims import Claim as Claim
 from .experiment.claims import claim as claim
 from .experiment.configuration import get_config as get_config
 from .experiment.definition import Experiment as Experiment
+from .experiment.forecast import dry_run as dry_run
 from .experiment.plans import Plan as Plan
 from .experiment.plans import Workload as Workload
-from .experiment.runner import Result as Result
-from .experiment.runner import dry_run as dry_run
-from .experiment.runner import load as load
+from .experiment.result import Result as Result
+from .experiment.result import load as load
 from .experiment.runner import run as run
 from .files.cache import cache_folder as cache_folder
 from .files.representations import read as read

@@ -48,6 +48,12 @@ _BEFORE_THE_KEY = {
     "paper_optimizer": "sgd",
 }
 _BEFORE_THE_KEY_OF_RECOVERY: dict[str, object] = {"library.activation": "linear", "variants": ()}
+# Rates were chosen on the first seed or split past the count.
+_PILOT_AFTER = {
+    "pilot_seed": "seeds",
+    "digits.pilot_seed": "digits.seeds",
+    "vision.pilot_split": "vision.splits",
+}
 _BEFORE_TUNING = {
     "alexnet_on_trifeature.weight_decay": 1e-4,
     "alexnet_on_trifeature.batch_size": 64,
@@ -64,7 +70,8 @@ def stored_config(values: Mapping[str, object], keys: Collection[str]) -> dict[s
             "This folder's rule_families trained another convolutional network than today's. "
             "`featjax report` and `featjax.load` open it if it was finished. Use another workdir."
         )
-    before = _BEFORE_THE_KEY | _BEFORE_THE_KEY_OF_RECOVERY
+    pilots = {key: values[count] for key, count in _PILOT_AFTER.items() if count in values}
+    before = _BEFORE_THE_KEY | _BEFORE_THE_KEY_OF_RECOVERY | pilots
     return {key: x for key, x in before.items() if key in keys} | dict(values)
 
 

@@ -14,8 +14,8 @@ from helpers import CHECKOUT, DATA, public
 
 import featjax
 from featjax.cli import program
-from featjax.experiment import configuration
 from featjax.experiment.run_folder import RunFolder
+from featjax.experiment.settings import Settings
 
 REFERENCE = (DATA / "signatures.txt").read_text("utf-8").splitlines()
 
@@ -123,7 +123,7 @@ def test_the_docs_commands_are_understood_and_their_links_lead_somewhere(page):
     for line in re.findall(r"^featjax (.*)$", commands, re.M):
         options = program._parser().parse_args(shlex.split(line, comments=True))
         if options.command == "run" and not options.experiment.endswith(".py"):
-            configuration.resolve(options.experiment, {}, options.overrides)
+            Settings.of(options.experiment, *program._with_flags(options.experiment, {}, options))
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / path if path else page
         assert target.exists(), path

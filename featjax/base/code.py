@@ -78,8 +78,9 @@ def errors_explained(path: str | Path, what: str) -> Iterator[None]:
             raise
         reason = str(error).partition("\n")[0]
         kind = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+        notes = "".join(f" {x}" for x in getattr(error, "__notes__", ()) if x.startswith("("))
         raise InputError(
-            f"The {what} file {path}, line {lines[-1]} fails: {kind}{reason}"
+            f"The {what} file {path}, line {lines[-1]} fails: {kind}{reason}{notes}"
         ) from error
 
 

@@ -58,6 +58,16 @@ def leave_gpu_memory() -> None:
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
+def share_gpu_memory(processes: int) -> None:
+    """Limits JAX to its share of a GPU that so many use, unless the user has set a limit.
+
+    Chunks are sized by that limit.
+    """
+    names = "XLA_PYTHON_CLIENT_MEM_FRACTION", "XLA_CLIENT_MEM_FRACTION"
+    if processes > 1 and not set(names) & set(os.environ):
+        os.environ[names[0]] = f"{0.75 / processes:.3f}"
+
+
 def _host() -> Any:
     """JAX's CPU device, or None if `JAX_PLATFORMS` leaves it out."""
     try:

@@ -28,6 +28,8 @@ examples:
   featjax run rule_space
   featjax run rule_space --preset=paper --config.seeds=4 --workdir=runs/paper
   featjax run rule_space --config=my_config.py
+  featjax run binary_tradeoff --sweep.negative_slope=0,0.2
+  featjax run vision_correlation --shard=3/16
   featjax run my_study.py --preset=smoke
   featjax run vision_correlation --dry_run
   featjax report runs/rule_space
@@ -42,7 +44,9 @@ examples:
 """
 _OVERRIDES = """\
 Change any setting with --config.KEY=VALUE, as in --config.seeds=4 or --config.hidden=32,32.
-`featjax list EXPERIMENT` shows the settings. Repeating a command resumes its run.
+Sweep any with --sweep.KEY=A,B,C, as in --sweep.steps=500,1000 or --sweep.hidden='(8,8),(32,32)'.
+`featjax list EXPERIMENT` shows the settings. Repeating a command resumes its run, and with more
+seeds, splits or swept values it computes only what is new.
 """
 
 
@@ -53,7 +57,7 @@ def _fail(message: str) -> NoReturn:
 
 class _Parser(argparse_flags.ArgumentParser):
     """The parser of the command and the launchers. It puts each --config.KEY=VALUE in
-    `overrides`."""
+    `overrides`, and each --sweep.KEY=VALUES in `swept`."""
 
     def __init__(
         self, inherited_absl_flags: flags.FlagValues | None = None, **options: object
@@ -68,13 +72,18 @@ class _Parser(argparse_flags.ArgumentParser):
         except flags.Error as error:
             _fail(str(error))
         # Only a parser that runs experiments takes settings, and a bare flag switches one on.
-        keys = {word.partition("=")[0] for word in words if word.startswith("--config.")}
-        keys = keys if self.get_default("dry_run") is not None else set()
-        for key in keys:
-            self.add_argument(key, dest=key, nargs="?", const="True", help=argparse.SUPPRESS)
+        takes_settings = self.get_default("dry_run") is not None
+        names = [word.partition("=")[0] for word in words] if takes_settings else []
+        overrides = sorted({name for name in names if name.startswith("--config.")})
+        swept = [name for name in names if name.startswith("--sweep.")]
+        for name in overrides:
+            self.add_argument(name, dest=name, nargs="?", const="True", help=argparse.SUPPRESS)
+        for name in dict.fromkeys(swept):
+            self.add_argument(name, dest=name, help=argparse.SUPPRESS)
         options, rest = super().parse_known_args(words, namespace)
-        given = {key.removeprefix("--config."): getattr(options, key) for key in sorted(keys)}
-        options.overrides = getattr(options, "overrides", given)
+        for group, given in {"overrides": overrides, "swept": swept}.items():
+            texts = {name.partition(".")[2]: getattr(options, name) for name in given}
+            vars(options).setdefault(group, texts)
         return options, rest
 
     def error(self, message: str) -> NoReturn:
@@ -94,6 +103,11 @@ def _add_run_options(parser: argparse.ArgumentParser) -> None:
         "--dry_run",
         action="store_true",
         help="only print what is left to do, and its time, memory and disk",
+    )
+    parser.add_argument(
+        "--shard",
+        metavar="I/N",
+        help="do only the Ith of N shares, at any time; the last to finish writes the report",
     )
     cluster = parser.add_argument_group("several processes", "Slurm and TPU pods are detected.")
     cluster.add_argument("--distributed", action="store_true", help="share the run among them")
@@ -178,6 +192,8 @@ def _run(name: str, options: argparse.Namespace) -> None:
 
 
 def _start(experiment: definition.ExperimentOrName, options: argparse.Namespace) -> None:
+    from featjax.experiment import runner, settings  # Slow to import.
+
     preset = options.preset
     if options.config is None:
         config = configuration.get_config(experiment, *([] if preset is None else [preset]))
@@ -190,21 +206,44 @@ def _start(experiment: definition.ExperimentOrName, options: argparse.Namespace)
             path = head
             preset = tail
         config = configuration.read_file(Path(path).expanduser(), preset)
-    resolved = configuration.resolve(experiment, config, options.overrides)
+    values, sweep = _with_flags(experiment, config, options)
     cluster = options.coordinator, options.processes, options.process_id, options.local_device_ids
     if any(value is not None for value in cluster) and not options.distributed:
         raise checks.InputError("--coordinator and the flags that go with it need --distributed.")
-    arguments = experiment, resolved, options.workdir
+    runner.checked_shard(options.shard, options.distributed)
+    arguments = experiment, values, options.workdir
+    keywords = {"cache_dir": options.cache_dir, "sweep": sweep}
     if options.dry_run:
         if sys.stderr.isatty():
             print("Timing a sample of the work...", file=sys.stderr)
-        print(featjax.dry_run(*arguments, cache_dir=options.cache_dir))
+        print(featjax.dry_run(*arguments, **keywords))
     elif options.distributed:
-        _run_distributed(
-            lambda: featjax.run(*arguments, cache_dir=options.cache_dir, distributed=True), cluster
-        )
+        settings.Settings.of(experiment, values, sweep)  # Before it waits for the others.
+        _run_distributed(lambda: featjax.run(*arguments, **keywords, distributed=True), cluster)
+    elif result := featjax.run(*arguments, **keywords, shard=options.shard):
+        _show(result)
     else:
-        _show(featjax.run(*arguments, cache_dir=options.cache_dir))
+        print(
+            f"Shard {options.shard} is done, and others are not. The last of them writes the "
+            "report, and so does the same command without --shard."
+        )
+
+
+def _with_flags(
+    experiment: definition.ExperimentOrName, config: Any, options: argparse.Namespace
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A config's values and its sweep, by dotted key. The flags override them."""
+    from featjax.experiment import settings  # Slow to import.
+
+    schema = configuration.Schema(experiment)
+    values, sweep = settings.split_off_sweep(schema, config)
+    values |= {key: schema.parse(key, text) for key, text in options.overrides.items()}
+    sweep |= {key: settings.parse_values(schema, key, x) for key, x in options.swept.items()}
+    if both := [key for key in sweep if key in options.overrides]:
+        raise checks.InputError(
+            f"{both[0]} is swept, so --config.{both[0]} would do nothing. Use --sweep.{both[0]}."
+        )
+    return values, sweep
 
 
 def _run_distributed(run: Callable[[], "featjax.Result"], cluster: Sequence[Any]) -> None:
@@ -227,9 +266,9 @@ def _run_distributed(run: Callable[[], "featjax.Result"], cluster: Sequence[Any]
 
 
 def _report(options: argparse.Namespace) -> None:
-    from featjax.experiment import runner  # Slow to import, and `list` and `--help` do without it.
+    from featjax.experiment import result  # Slow to import, and `list` and `--help` do without it.
 
-    _show(runner.report(options.workdir, options.experiment))
+    _show(result.report(options.workdir, options.experiment))
 
 
 def _show(result: "featjax.Result") -> None:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,7 @@ class Claim:
       n, missing: how many independent units have a value, and how many lack one. `n` is None for a
         result that involves no chance.
       unit: what they are, such as "seed".
+      cell: in a grid of settings, the value that each swept key had.
     """
 
     id: str
@@ -47,10 +48,12 @@ class Claim:
     n: int | None = None
     missing: int = 0
     unit: str = "sample"
+    cell: Mapping[str, Any] = dataclasses.field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         for name in ("id", "source", "statement", "verdict", "criterion", "unit"):
             checks.instance(name, getattr(self, name), str, "text")
+        checks.instance("cell", self.cell, Mapping, "a dict")
         checks.integer("missing", self.missing, minimum=0)
         if self.n is not None:
             checks.integer("n", self.n, minimum=0)
@@ -73,6 +76,8 @@ class Claim:
         """The entry for `claims.json`, with the criterion at the end of the statement."""
         fields = dataclasses.asdict(self) | {"statement": self.text}
         del fields["criterion"]
+        if not self.cell:
+            del fields["cell"]
         return fields
 
     @classmethod

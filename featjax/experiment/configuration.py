@@ -2,13 +2,14 @@
 
 import ast
 import inspect
+import re
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from types import NoneType
 from typing import Any
 
 import numpy as np
-from ml_collections import ConfigDict
+from ml_collections import ConfigDict, FieldReference
 
 from featjax import migrations
 from featjax.base import checks, code
@@ -19,6 +20,8 @@ from featjax.experiment.definition import ExperimentOrName, built_in, config_fil
 PRESETS = ("smoke", "quick", "paper")
 DEFAULT_PRESET = "quick"
 
+# Settings with such names count the repeats of an experiment, so a run can gain more of them.
+_REPEATS = re.compile(r"(.*[._])?(seeds|splits|runs)")
 _KINDS = {
     bool: "True or False",
     int: "a whole number",
@@ -61,54 +64,89 @@ def _call_get_config(function: Callable[..., object], preset: str | None) -> Con
         preset = DEFAULT_PRESET
     config = function(preset) if parameters and preset is not None else function()
     checks.instance("The result of get_config", config, ConfigDict | Mapping, "a ConfigDict")
-    return config if isinstance(config, ConfigDict) else ConfigDict(config)
+    return with_listable_seeds(config if isinstance(config, ConfigDict) else ConfigDict(config))
 
 
-def resolve(
-    experiment: ExperimentOrName,
-    config: ConfigDict | Mapping[str, object],
-    overrides: Mapping[str, str] | None = None,
-) -> Json:
-    """Gives a config as plain nested values, with its keys and types checked.
+def with_listable_seeds(config: ConfigDict) -> ConfigDict:
+    """Lets each setting of seeds be set to a count or to a list."""
+    for key, value in list(flatten(config)) if type(config) is ConfigDict else ():
+        if _are_seeds(key) and type(value) in (int, tuple, list):
+            group, _, last = key.rpartition(".")
+            with (node := config[group] if group else config).ignore_type():
+                node[last] = FieldReference(value, field_type=object)
+    return config
 
-    A key that it lacks takes the default preset's value, so that configs outlive new keys.
-    `overrides` are command-line texts by dotted key.
-    """
-    defaults = get_config(experiment)
-    if not isinstance(config, ConfigDict | Mapping):
-        raise InputError(f"config must be a ConfigDict from featjax.get_config, not {config!r}.")
-    values = dict(flatten(defaults))
 
-    def kind(key: str) -> type:
-        if inner := [name for name in values if name.startswith(f"{key}.")]:
+def _are_seeds(key: str) -> bool:
+    return key.endswith("seeds") and _REPEATS.fullmatch(key) is not None
+
+
+def repeats(config: Mapping[str, object]) -> Json:
+    """The settings that count or list its seeds, splits and runs, by dotted key."""
+    named = ((key, value) for key, value in flatten(config) if _REPEATS.fullmatch(key))
+    return {key: x for key, x in named if all(type(n) is int for n in checks.several(x))}
+
+
+def includes(more: int | list[int], fewer: int | list[int]) -> bool:
+    """Whether one count or list of repeats has all of another's."""
+    wanted = range(more) if isinstance(more, int) else set(more)
+    return all(x in wanted for x in (range(fewer) if isinstance(fewer, int) else fewer))
+
+
+class Schema:
+    """An experiment's keys, with their defaults and their types."""
+
+    def __init__(self, experiment: ExperimentOrName) -> None:
+        self._config = get_config(experiment)
+        self.defaults = dict(flatten(self._config))
+
+    def kind(self, key: str) -> type:
+        if inner := [name for name in self.defaults if name.startswith(f"{key}.")]:
             raise InputError(f"Config key {key!r} is a group; set one of: {', '.join(inner)}.")
-        *groups, last = checks.choice("config key", key, values).split(".")
-        declared = (defaults[".".join(groups)] if groups else defaults).get_type(last)
+        group, _, last = checks.choice("config key", key, self.defaults).rpartition(".")
+        declared = (self._config[group] if group else self._config).get_type(last)
         if declared is NoneType:
             raise InputError(f"Config key {key!r} needs a type: use placeholder(float), not None.")
-        return declared if declared in _KINDS else _kind_of(values[key])
+        return declared if declared in _KINDS else _kind_of(self.defaults[key])
 
-    given = migrations.given_config(dict(flatten(config)), values)
-    given |= {key: _parse_override(text, kind(key)) for key, text in (overrides or {}).items()}
-    resolved: Json = {}
-    for key, value in (values | given).items():
-        expected = kind(key)
-        optional = values[key] is None
-        *groups, last = key.split(".")
-        node = resolved
-        for group in groups:
-            node = node.setdefault(group, {})
-        node[last] = None if value is None and optional else _as_kind(key, value, expected)
-    return resolved
+    def takes_sequences(self, key: str) -> bool:
+        kind = self.kind(key)
+        return kind is tuple or (kind is int and _are_seeds(key))
+
+    def parse(self, key: str, text: str) -> Any:
+        """The value that a command line's text stands for."""
+        return _parse_override(text, self.kind(key))
+
+    def checked(self, key: str, value: object) -> Any:
+        """The value in the form that JSON holds."""
+        kind = self.kind(key)
+        if value is None and self.defaults[key] is None:
+            return None
+        if kind is int and _are_seeds(key) and _kind_of(value) is tuple:
+            return list(checks.seeds(key, value))
+        return _as_kind(key, value, kind)
+
+    def resolve(self, config: ConfigDict | Mapping[str, object]) -> Json:
+        """Gives a config as plain nested values, with its keys and types checked.
+
+        A key that it lacks takes the default preset's value, so that configs outlive new keys.
+        """
+        given = migrations.given_config(dict(flatten(config)), self.defaults)
+        return nested({key: self.checked(key, x) for key, x in (self.defaults | given).items()})
+
+
+def resolve(experiment: ExperimentOrName, config: ConfigDict | Mapping[str, object]) -> Json:
+    return Schema(experiment).resolve(config)
 
 
 def resolve_stored(experiment: ExperimentOrName, config: ConfigDict | Mapping[str, object]) -> Json:
     """A run folder's config, resolved. A key that is newer than it takes the value that gives what
     featjax did before there was such a key."""
-    keys = dict(flatten(get_config(experiment)))
+    schema = Schema(experiment)
+    keys = schema.defaults
     # A user may have dropped a key from their own experiment.
     kept = {key: x for key, x in flatten(config) if key in keys or built_in(experiment)}
-    return resolve(experiment, migrations.stored_config(kept, keys))
+    return schema.resolve(migrations.stored_config(kept, keys))
 
 
 def flatten(
@@ -120,6 +158,18 @@ def flatten(
             yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
+
+
+def nested(values: Mapping[str, object]) -> Json:
+    """The inverse of `flatten`."""
+    tree: Json = {}
+    for key, value in values.items():
+        *groups, last = key.split(".")
+        node = tree
+        for group in groups:
+            node = node.setdefault(group, {})
+        node[last] = value
+    return tree
 
 
 def _preset(name: str) -> str:

@@ -4,11 +4,14 @@ import base64
 import html
 import re
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import jinja2
 import pandas as pd
 
+from featjax.experiment import across
 from featjax.experiment.claims import Claim, measurement_text
+from featjax.experiment.settings import Settings, cell_text, value_text
 
 
 def _setting_text(value: object) -> str:
@@ -24,6 +27,11 @@ _TEMPLATES.filters |= {
     "base64": lambda content: base64.b64encode(content).decode(),
     "measurement": measurement_text,
     "setting": _setting_text,
+    "by_id": across.by_id,
+    "cell": cell_text,
+    "how_many": across.how_many,
+    "tally": across.tally,
+    "value": value_text,
 }
 
 
@@ -31,9 +39,11 @@ def _macro(name: str, *arguments: object) -> str:
     return str(getattr(_TEMPLATES.get_template("page.html").module, name)(*arguments))
 
 
-def summary(claims: Sequence[Claim], results: Mapping[str, pd.DataFrame]) -> str:
+def summary(
+    claims: Sequence[Claim], results: Mapping[str, pd.DataFrame], sweep: Mapping[str, list[Any]]
+) -> str:
     """The claims and tables alone, for a notebook."""
-    return _macro("claims_table", claims) + _macro("results_tables", results)
+    return _macro("any_claims", claims, Settings({}, sweep)) + _macro("results_tables", results)
 
 
 def render(
@@ -45,9 +55,16 @@ def render(
     images: Mapping[str, bytes],
     captions: Mapping[str, str],
     settings: Mapping[str, Mapping[str, object]],
+    sweep: Mapping[str, list[Any]] | None = None,
+    cells: Sequence[str] = (),
 ) -> str:
-    """The page. `images` are PNG files, and `results` and `settings` are by heading."""
-    return _macro("page", title, description, claims, results, images, captions, settings)
+    """The page. `images` are PNG files, and `results` and `settings` are by heading. A grid's links
+    to the folders of its `cells`."""
+    grid = Settings({}, sweep or {})
+    links = list(zip(grid.cells(), cells, strict=False))
+    return _macro(
+        "page", title, description, claims, results, images, captions, settings, grid, links
+    )
 
 
 def figure_names(page: str) -> list[str]:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from types import MappingProxyType
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -10,8 +11,8 @@ import xarray as xr
 from featjax.base import checks
 from featjax.sweeps.engine import Job
 
-# Runs a job under a name, keeping its finished chunks in the run folder.
-Sweep = Callable[[str, Job], xr.Dataset]
+# As `sweep(name, job)` or `sweep(jobs)`, it runs jobs and keeps their chunks in the run folder.
+Sweep = Callable[..., Any]
 
 
 class Workload(NamedTuple):
@@ -22,12 +23,15 @@ class Workload(NamedTuple):
       seconds: the time that the rest should take.
       cache_bytes: the disk that it needs in the cache folder.
       workers: how many cells are in memory at once.
+      shared: the parts of all this that lie in the cache folder, by any key. A grid of settings
+        counts each once.
     """
 
     counts: Mapping[str, tuple[int, int]]
     seconds: float
     cache_bytes: float = 0
     workers: int = 1
+    shared: Mapping[Any, "Workload"] = MappingProxyType({})
 
 
 @dataclass(frozen=True)
@@ -37,7 +41,8 @@ class Plan:
     Attributes:
       jobs: its sweeps, by name.
       compute: for jobs that depend on earlier results, in place of `join`. `compute(sweep)` gives
-        the results, where `sweep(name, job)` runs or resumes a job.
+        the results. `sweep(name, job)` runs or resumes a job, and `sweep(jobs)` does so for a dict
+        of them. Shards share the first such call, and the last shard makes the others.
       summary: the run's size, in words.
       result_bytes: the size of its results; by default from the jobs' `cell_bytes`.
       memory_bytes: the most memory that it needs, besides Python and JAX themselves; by default
@@ -68,10 +73,8 @@ class Plan:
             raise checks.InputError("Give either compute or join, not both.")
 
     def results(self, sweep: Sweep) -> xr.Dataset:
-        if self.compute:
-            data = self.compute(sweep)
-        else:
-            data = (self.join or _merge)({name: sweep(name, x) for name, x in self.jobs.items()})
+        join = self.join or _merge
+        data = self.compute(sweep) if self.compute else join(sweep(self.jobs))
         return checks.instance("The result of compute or join", data, xr.Dataset, "a Dataset")
 
     def with_defaults(self) -> "Plan":

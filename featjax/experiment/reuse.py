@@ -10,24 +10,27 @@ import dataclasses
 import functools
 import hashlib
 import inspect
+import itertools
 import json
 import threading
 import types
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.base.shapes import Json
 from featjax.files import atomic, opened
 from featjax.files.opened import OpenedFiles
 from featjax.sweeps import engine
-from featjax.sweeps.engine import Arrays, Job, Parts
-from featjax.sweeps.hosts import ALONE
+from featjax.sweeps.engine import Arrays, Job
+from featjax.sweeps.parts import Chunk, Parts
 from featjax.sweeps.programs import is_key
 
 _NOTE = "inputs.json"
@@ -50,64 +53,125 @@ class Inputs:
     files: OpenedFiles
     say: Callable[[str], None]
 
-    @contextlib.contextmanager
-    def checked(self, job: Job, folder: Path, workdir: Path) -> Iterator[Job]:
-        """Refuses if the cells in `folder` are another job's. Yields one that notes its inputs."""
-        axes = repr({name: np.asarray(x).tolist() for name, x in job.axes.items()})
-        cells = hashlib.sha256((axes + job.digest).encode()).hexdigest()
-        note = _read(folder / _NOTE)
-        data = referenced_digest(job.function or job.work)
-        changed = note.get("code") != self.code or data not in note.get("data", ())
-        changed |= any(opened.digest(name) != x for name, x in note.get("files", {}).items())
-        if any(folder.glob("*.npz")) and (
-            note.get("cells", cells) != cells or not self._same_cells(job, folder, changed)
-        ):
-            raise refusal(workdir)
-        earlier = {} if changed else note["files"]
-        lock = threading.Lock()
-        note = {"cells": cells, "code": self.code, "data": [data]}
+    def may_reuse(self, job: Job, parts: Parts, earlier: "Earlier | None", workdir: Path) -> bool:
+        """Whether the stored chunks are this job's. It refuses if the experiment has changed.
 
-        def keep_note() -> None:
-            with lock:
-                if note.get("files") != (files := earlier | self.files.digests()):
-                    note["files"] = files
-                    atomic.write_json(folder / _NOTE, note)
+        If the run is growing, cells that depend on the number of seeds are no such change.
+        """
+        if not any(parts.folder.glob("*.npz")):
+            return True
+        note = _read(parts.folder / _NOTE)
+        begun = earlier.job if earlier else job
+        if begun and _cells(begun) not in checks.several(note.get("cells", _cells(begun))):
+            raise refusal(workdir)
+        same = self._same_cells(job, parts, note)
+        if same and (any(parts.stored()) or not earlier):
+            return True
+        if earlier and (same or parts.is_new):
+            if earlier.job and earlier.parts:
+                unchanged = self._same_cells(earlier.job, earlier.parts, note)
+            else:
+                unchanged = not self._edited(note)
+            if unchanged:
+                return same
+        raise refusal(workdir)
+
+    @contextlib.contextmanager
+    def noting(self, job: Job, parts: Parts) -> Iterator[Job]:
+        """Yields the job, made to note its inputs. Its stored cells must have been checked."""
+        data = _referenced(job).digest
+        noted: dict[str, str] | None = None
+
+        def keep_note(*more_data: str) -> None:
+            nonlocal noted
+            with atomic.turn(parts.folder):  # Shards write it too.
+                old = _read(parts.folder / _NOTE)
+                valid = {} if self._edited(old) or data not in old.get("data", ()) else old
+                files = self.files.digests()
+                note = {
+                    "cells": sorted({*checks.several(old.get("cells", ())), _cells(job)}),
+                    "code": self.code,
+                    "data": sorted({data, *more_data, *valid.get("data", ())}),
+                    "files": valid.get("files", {}) | files,
+                    "endings": sorted({*_endings(parts), *valid.get("endings", ())}),
+                }
+                if note != old:
+                    atomic.write_json(parts.folder / _NOTE, note)
+                noted = files
 
         def work(chunk: Arrays) -> Arrays:
             arrays = job.work(chunk)
-            keep_note()  # Before the chunk is stored.
+            with lock:
+                if self.files.digests() != noted:
+                    keep_note()  # Before the chunk is stored.
             return arrays
 
+        lock = threading.Lock()
         keep_note()
         try:
             yield dataclasses.replace(job, work=work)
         finally:  # What the cells themselves changed, such as a cache, is no edit.
-            if (after := referenced_digest(job.function or job.work)) != data:
-                atomic.write_json(folder / _NOTE, note | {"data": [data, after]})
+            if (after := _referenced(job).digest) != data:
+                keep_note(after)
 
-    def _same_cells(self, job: Job, folder: Path, every: bool) -> bool:
-        parts = Parts(folder, job.chunk_size, job.recipe, ALONE)
-        total = job.grid.size
-        spans = [(i, min(i + parts.chunk_size, total)) for i in range(0, total, parts.chunk_size)]
-        stored = parts.stored(total)
-        spans = [span for span in spans[::-1] if stored[span[0]]]
-        if every and len(spans) > 1:
+    def _edited(self, note: Json) -> bool:
+        files = note.get("files", {}).items()
+        return note.get("code") != self.code or any(opened.digest(k) != x for k, x in files)
+
+    def _same_cells(self, job: Job, parts: Parts, note: Json) -> bool:
+        referenced = _referenced(job)
+        stored = list(itertools.compress(parts.chunks, parts.stored()))[::-1]
+        endings = {_ending(chunk) for chunk in stored}
+        every = self._edited(note) or referenced.digest not in note.get("data", ())
+        every |= not endings <= set(note.get("endings", endings))
+        every |= parts.is_new and bool(_grown_names(parts) & referenced.names)
+        if every and len(stored) > 1:
             self.say(
                 "The experiment's code or data may have changed, so its stored cells are computed "
                 "again and compared. To redo only its claims and figures, use `featjax report`."
             )
-        job.warm_up(parts.chunk_size)
+        if stored:
+            job.warm_up(parts.chunk_size)
 
-        def same(span: engine.Span) -> bool:
-            if not (old := parts.read(*span)):  # It is damaged, and will be made again.
+        def same(chunk: Chunk) -> bool:
+            if not (old := parts.read(chunk)):  # It is damaged, and will be made again.
                 return True
-            new = job.work(job.grid.cells(*span))
-            differing = _differing(old, new, 0 if every else _ROUNDING)
+            new = engine.compute(job, chunk, parts.chunk_size)
+            # An inherited chunk may have come from a program for chunks of another size.
+            exactly = every and _ending(chunk) == parts.layout.ending
+            differing = _differing(old, new, 0 if exactly else _ROUNDING)
             if differing and not every:  # A result that is never the same twice shows nothing.
-                differing -= _differing(new, job.work(job.grid.cells(*span)), 0)
+                differing -= _differing(new, engine.compute(job, chunk, parts.chunk_size), 0)
             return not differing
 
-        return all(engine.in_threads(same, iter(spans if every else spans[:1]), job.workers))
+        return all(engine.in_threads(same, iter(stored if every else stored[:1]), job.workers))
+
+
+class Earlier(NamedTuple):
+    """A growing run's job under the stored config, and its parts, if its plan states them."""
+
+    job: Job | None = None
+    parts: Parts | None = None
+
+
+def _cells(job: Job) -> str:
+    axes = repr({name: np.asarray(x).tolist() for name, x in job.axes.items()})
+    return hashlib.sha256((axes + job.digest).encode()).hexdigest()
+
+
+def _ending(chunk: Chunk) -> str:
+    return chunk.name[chunk.name.index(".") :]
+
+
+def _endings(parts: Parts) -> set[str]:
+    return set(map(_ending, parts.chunks))
+
+
+def _grown_names(parts: Parts) -> set[str]:
+    """The last words of the keys whose counts have changed."""
+    repeats = parts.layout.repeats.items()
+    grown = (k for k, x in repeats if any(y.repeats.get(k) != x for y in parts.layouts))
+    return {key.rpartition(".")[2] for key in grown}
 
 
 def _read(path: Path) -> Json:
@@ -145,18 +209,33 @@ def refusal(workdir: Path) -> InputError:
     )
 
 
-def referenced_digest(function: Callable[..., object]) -> str:
-    """A digest of the arrays, numbers and text that a function can reach by name, and of the code
-    in its module that it calls. It cannot see everything, so an equal digest proves nothing."""
+class _Referenced(NamedTuple):
+    """What a job's function can reach by name. It cannot see everything, so it proves nothing.
+
+    Attributes:
+      digest: of the arrays, numbers and text, and of the code in its module that it calls.
+      names: the attributes and keys that this code spells out, among which are the config's.
+    """
+
+    digest: str
+    names: set[str]
+
+
+def _referenced(job: Job) -> _Referenced:
+    function = job.function or job.work
     home = getattr(inspect.unwrap(getattr(function, "func", function)), "__module__", None)
     total = hashlib.sha256()
-    for part in _parts(function, home, 0, {}):
+    seen: dict[int, object] = {}
+    for part in _parts(function, home, 0, seen):
         total.update(part)
-    return total.hexdigest()
+    codes = (value for value in seen.values() if isinstance(value, types.CodeType))
+    words = (word for code in codes for word in (*code.co_names, *code.co_consts))
+    names = {word.rpartition(".")[2] for word in words if isinstance(word, str)}
+    return _Referenced(total.hexdigest(), names)
 
 
 def _parts(value: object, home: str | None, depth: int, seen: dict[int, object]) -> Iterator[bytes]:
-    if value is None or isinstance(value, str | bytes | int | float | np.generic):
+    if value is None or isinstance(value, str | bytes | int | float | range | np.generic):
         yield repr(value).encode()
     elif id(value) not in seen and depth <= _DEEPEST:
         seen[id(value)] = value  # Kept alive, so that nothing else gets its id.

@@ -7,10 +7,11 @@ import os
 import platform
 import re
 import secrets
+import shutil
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import filelock
 import h5py
@@ -24,10 +25,11 @@ from featjax.base.shapes import Json
 from featjax.experiment import configuration, reuse
 from featjax.experiment.claims import Claim
 from featjax.experiment.definition import NamedExperiment
+from featjax.experiment.settings import Settings
 from featjax.files import atomic
 from featjax.sweeps.hosts import Hosts
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _VISIBLE_SECONDS = 65
 _SLASHED = "names_with_slashes"
 _PACKAGES = ("flax", "jax", "jaxlib", "numpy", "optax", "scipy", "xarray")
@@ -66,6 +68,45 @@ def _is_of(header: Json, experiment: NamedExperiment) -> bool:
     return (header.get("experiment"), "source" in header) == (experiment.name, is_users)
 
 
+def _is_whole(header: Json) -> bool:
+    sweep = header.get("sweep", {})
+    if not isinstance(header["config"], dict) or not isinstance(sweep, dict):
+        return False
+    return bool(header["experiment"]) and all(isinstance(x, list) for x in sweep.values())
+
+
+def _new_header(experiment: NamedExperiment) -> Json:
+    versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
+    device = jax.local_devices()[0]
+    return {
+        "format_version": FORMAT_VERSION,
+        "experiment": experiment.name,
+        **({} if experiment.source is None else {"source": experiment.source}),
+        "config": {},
+        "versions": {"featjax": __version__, "python": platform.python_version(), **versions},
+        "device": {"platform": device.platform, "kind": device.device_kind},
+    }
+
+
+def _about(settings: Settings, digest: str) -> Json:
+    """The entries of `config.json` that change when a run grows."""
+    sweep = {"sweep": settings.sweep} if settings.sweep else {}
+    return {
+        "format_version": FORMAT_VERSION,
+        "config": settings.config,
+        **sweep,
+        "input_digest": digest,
+    }
+
+
+class Stored(NamedTuple):
+    """The run that a folder holds, as its `config.json` has it."""
+
+    settings: Settings
+    digest: str
+    format_version: int
+
+
 class RunFolder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if not isinstance(path, str | os.PathLike) or path == "":
@@ -77,6 +118,10 @@ class RunFolder:
         self.figures = self.path / "figures"
         self.report = self.path / "report.html"
         self.parts = self.path / "parts"
+        self.cells = self.path / "cells"
+
+    def cell(self, name: str) -> "RunFolder":
+        return RunFolder(self.cells / file_name(name))
 
     def parts_of(self, sweep: str) -> Path:
         return self.parts / file_name(sweep)
@@ -91,7 +136,7 @@ class RunFolder:
         try:
             header = json.loads(self.config.read_bytes())
             newer = header["format_version"] > FORMAT_VERSION
-            whole = newer or (isinstance(header["config"], dict) and header["experiment"])
+            whole = newer or _is_whole(header)
         except (ValueError, KeyError, TypeError):
             whole = False
         if not whole:
@@ -125,55 +170,82 @@ class RunFolder:
                     values[key] = begun[key]
         return configuration.resolve(experiment, values)
 
-    def check(self, experiment: NamedExperiment, config: Json, digest: str) -> None:
-        """Refuses a folder that holds anything but this run. Writes nothing."""
+    def stored(self, experiment: NamedExperiment) -> Stored | None:
+        """Refuses a folder that holds anything but a run of this experiment. Writes nothing."""
         try:
+            # In this order, since another process may be beginning the run.
+            taken = [path.name for path in (*self._of_one_run, self.cells) if path.exists()]
             begun = self.config.exists()
         except OSError as error:
             raise self._unwritable(error) from None
         if self.path.exists() and not self.path.is_dir():
             raise InputError(f"{self.path} is a file, not a folder. Use another workdir.")
         if not begun:
-            contents = (self.results, self.claims, self.figures, self.report, self.parts)
-            if taken := [path.name for path in contents if path.exists()]:
+            if taken:
                 raise InputError(
                     f"{self.path} holds {checks.listing(taken)} but no config.json, and a run "
                     "would write over them. Use another workdir."
                 )
-            return
+            return None
         header = self.read_header()
         if not _is_of(header, experiment):
             raise InputError(
                 f"{self.path} holds a {header['experiment']} run. Use another workdir."
             )
-        stored = dict(
-            configuration.flatten(configuration.resolve_stored(experiment, header["config"]))
-        )
-        differences = [
-            f"{key} ({stored[key]} there, {value} here)"
-            for key, value in configuration.flatten(config)
-            if stored[key] != value
-        ]
-        if differences:
+        config = configuration.resolve_stored(experiment, header["config"])
+        settings = Settings(config, header.get("sweep", {}))
+        return Stored(settings, str(header.get("input_digest")), header["format_version"])
+
+    @property
+    def _of_one_run(self) -> tuple[Path, ...]:
+        return self.results, self.claims, self.figures, self.report, self.parts
+
+    def check(self, experiment: NamedExperiment, settings: Settings) -> Stored | None:
+        """Also refuses any run but this one, or one from which this one can grow."""
+        stored = self.stored(experiment)
+        if stored and (differences := settings.differences(stored.settings)):
             raise InputError(
                 f"{self.path} holds a run with another config: {checks.listing(differences, 12)}. "
-                "Use another workdir."
+                "A run can only gain seeds, splits and swept values. Use another workdir."
             )
-        stored_digest = str(header.get("input_digest"))
+        return stored
+
+    def check_inputs(self, experiment: NamedExperiment, stored: Stored, digest: str) -> None:
+        """`digest` is that of the plan for the stored settings."""
         built_in = experiment.source is None
-        if not migrations.same_inputs(stored_digest, digest, built_in):
+        if not migrations.same_inputs(stored.digest, digest, built_in):
             what = "input files have" if built_in else "plan's code or data have"
             raise InputError(
                 f"The {what} changed since the run in {self.path} began. Use another workdir."
             )
 
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Makes the folder and keeps other runs out. The lock ends with the process."""
+    def has_finished(self, experiment: NamedExperiment, settings: Settings) -> bool:
+        """Whether it has results for just these settings. They may be damaged."""
+        stored = self.check(experiment, settings)
+        return stored is not None and stored.settings == settings and self.results.exists()
+
+    def _make(self) -> None:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             if not os.access(self.path, os.W_OK | os.X_OK):
                 raise PermissionError(0, "Permission denied")
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        """Waits for this process's turn to write anything but parts."""
+        self._make()
+        with atomic.turn(self.path):
+            atomic.remove_unfinished(self.path)
+            atomic.remove_unfinished(self.figures)
+            yield
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Makes the folder and keeps other whole runs out. The lock ends with the process."""
+        self._make()
+        try:
             lock = atomic.folder_lock(self.path, 0, "workdir")
             lock.acquire()
         except filelock.Timeout:
@@ -183,8 +255,6 @@ class RunFolder:
         except OSError as error:
             raise self._unwritable(error) from None
         try:
-            atomic.remove_unfinished(self.path)
-            atomic.remove_unfinished(self.figures)
             yield
         finally:
             lock.release()
@@ -193,15 +263,12 @@ class RunFolder:
         return InputError(f"Cannot write to {self.path}: {error.strerror}. Use another workdir.")
 
     @contextlib.contextmanager
-    def held_for_run(
-        self, experiment: NamedExperiment, config: Json, digest: str, hosts: Hosts
-    ) -> Iterator[None]:
+    def held_for_run(self, hosts: Hosts) -> Iterator[None]:
         """Holds the folder for this run. The first process locks it, and the others join it."""
-        mark = self.path / f".run-{hosts.from_first(secrets.randbits(31))}"
+        mark = self.path / f".run-{hosts.from_first(lambda: secrets.randbits(31))}"
 
         def begin() -> None:
             held.enter_context(self.locked())
-            self._write_header(experiment, config, digest)
             for stale in self.path.glob(".run-*"):
                 stale.unlink()
             if hosts.count > 1:
@@ -216,40 +283,51 @@ class RunFolder:
                 )
 
         with contextlib.ExitStack() as held:
-            hosts.together(lambda: begin() if hosts.first else None)
+            hosts.from_first(begin)
             hosts.together(lambda: None if hosts.first else once_visible(join))
-            hosts.together(lambda: self.check(experiment, config, digest))
             yield
 
-    def _write_header(self, experiment: NamedExperiment, config: Json, digest: str) -> None:
-        """Writes `config.json`, unless this run already has."""
-        self.check(experiment, config, digest)
-        if self.config.exists():
-            return
-        versions = {name: importlib.metadata.version(name) for name in _PACKAGES}
-        device = jax.local_devices()[0]
-        header = {
-            "format_version": FORMAT_VERSION,
-            "experiment": experiment.name,
-            **({} if experiment.source is None else {"source": experiment.source}),
-            "config": config,
-            "input_digest": digest,
-            "versions": {
-                "featjax": __version__,
-                "python": platform.python_version(),
-                **versions,
-            },
-            "device": {"platform": device.platform, "kind": device.device_kind},
-        }
-        atomic.write_json(self.config, header)
+    def begin(self, experiment: NamedExperiment, settings: Settings, digest: str) -> None:
+        """Writes `config.json`, unless there is one. A growing run's changes only at its end."""
+        with self.writing():
+            stored = self.check(experiment, settings)
+            if stored is None:
+                atomic.write_json(self.config, _new_header(experiment) | _about(settings, digest))
+            elif stored.settings == settings:
+                self.check_inputs(experiment, stored, digest)
 
-    def write_results(self, data: xr.Dataset) -> None:
+    def copy_run_to(self, other: "RunFolder") -> None:
+        """Copies the run into a folder that does not exist yet, whole or not at all."""
+        unfinished = other.path.with_name(f".{other.path.name}.copy")
+        shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished.mkdir(parents=True)
+        for path in (self.config, *self._of_one_run):
+            if path.is_dir():
+                shutil.copytree(path, unfinished / path.name, ignore=shutil.ignore_patterns(".*"))
+            elif path.exists():
+                shutil.copy2(path, unfinished)
+        unfinished.rename(other.path)
+
+    def write_results(
+        self, data: xr.Dataset, settings: Settings, digest: str, cells: Sequence[str] = ()
+    ) -> None:
+        """Stores the results of these settings, in place of those of any that they grew from.
+
+        `cells` names the folders of a grid's cells.
+        """
+        header = self.read_header()
         data = _without_slashes(data)
         numbers = (name for name, x in data.items() if x.dtype.kind in "fiub" and x.size > 1)
         checksums = {name: {"fletcher32": True} for name in numbers}
-        # Through a Python file, so that a full disk is an ordinary OSError.
-        with atomic.replacing(self.results) as temporary, temporary.open("w+b") as file:
-            data.to_netcdf(file, engine="h5netcdf", encoding=checksums)
+        new = header | _about(settings, digest) | ({"cells": list(cells)} if cells else {})
+        with atomic.replacing(self.results) as temporary:
+            # Through a Python file, so that a full disk is an ordinary OSError.
+            with temporary.open("w+b") as file:
+                data.to_netcdf(file, engine="h5netcdf", encoding=checksums)
+            # Whenever it is killed, no results or claims lie beside another config.
+            for stale in (self.report, self.claims, self.results):
+                stale.unlink(missing_ok=True)
+            atomic.write_json(self.config, new)
 
     def require_results(self, data: xr.Dataset) -> None:
         """Refuses results other than those that are stored."""

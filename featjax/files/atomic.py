@@ -5,6 +5,7 @@ import contextlib
 import errno
 import json
 import os
+import secrets
 import sys
 import threading
 import zipfile
@@ -27,7 +28,8 @@ _UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a temporary path, which becomes `path` once the block has written it."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = path.with_name(f".{path.name}.{os.getpid()}{_UNFINISHED}")
+    # Processes on two machines may have the same number.
+    temporary = path.with_name(f".{path.name}.{secrets.token_hex(4)}{_UNFINISHED}")
     try:
         yield temporary
         with temporary.open("r+b") as file:
@@ -47,9 +49,9 @@ def write_json(path: Path, value: object) -> None:
     write_bytes(path, f"{text}\n".encode())
 
 
-def remove_unfinished(folder: Path) -> None:
-    """Deletes the temporary files that a killed process left in `folder` itself."""
-    for path in folder.glob(f".*{_UNFINISHED}"):
+def remove_unfinished(folder: Path, pattern: str = "*") -> None:
+    """Deletes what a killed process left in `folder` itself, of the files that match `pattern`."""
+    for path in folder.glob(f".{pattern}.*{_UNFINISHED}"):
         path.unlink(missing_ok=True)
 
 
@@ -77,9 +79,19 @@ def write_arrays(path: Path, arrays: Mapping[str, ArrayLike]) -> None:
                 np.lib.format.write_array(file, np.asanyarray(array), allow_pickle=False)
 
 
-def folder_lock(folder: Path, timeout: float, option: str) -> filelock.BaseFileLock:
+@contextlib.contextmanager
+def turn(folder: Path) -> Iterator[None]:
+    """Waits until no other process or thread has its turn in this folder of a run."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with folder_lock(folder, -1, "workdir", ".turn"):
+        yield
+
+
+def folder_lock(
+    folder: Path, timeout: float, option: str, name: str = ".lock"
+) -> filelock.BaseFileLock:
     """The folder's lock, not yet acquired. `option` is how the user chose the folder."""
-    path = folder / ".lock"
+    path = folder / name
     if sys.platform != "win32":
         import fcntl
 

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 import os
-from collections.abc import Mapping, Sequence, Sized
+from collections.abc import Hashable, Mapping, Sequence, Sized
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -125,6 +125,7 @@ class Recovery:
             **prior.space.coords,
         }
         self.times = np.array(self._designs[0].times)
+        self.library_key: Hashable = prior
         self.networks = sum(prior.counts)
         self.learning_rate = prior.rate
         self.stored_bytes = library.stored_bytes(prior) + library.stored_bytes(self._fresh)
@@ -136,10 +137,15 @@ class Recovery:
         """How many of the library's networks are still to be simulated."""
         return library.missing(self._prior, self._cache)
 
-    def seconds(self) -> float:
+    def library_seconds(self) -> float:
+        """One worker's time for those networks. Runs with the same `library_key` share them."""
+        return library.seconds([self._prior], self._cache)
+
+    def seconds(self, with_library: bool = True) -> float:
         """One worker's time for what `load` still has to do, from a sample of the work."""
         left = sum(not x.is_stored for x in self._estimators.values())
-        simulating = library.seconds([self._prior, self._fresh], self._cache)
+        priors = [self._prior, self._fresh] if with_library else [self._fresh]
+        simulating = library.seconds(priors, self._cache)
         return simulating + (left and left * estimator.seconds(self.networks))
 
     def load(self) -> None:

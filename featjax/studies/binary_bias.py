@@ -5,8 +5,9 @@ first four; the others have no expected answer. A network counts only if it has 
 features. Intervals are over seeds, which fix the initial weights and the data of every condition.
 """
 
+import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -33,7 +34,7 @@ from featjax import (
     require,
     rules,
 )
-from featjax.studies.common import counted
+from featjax.studies.common import Sweep, apart_from, counted
 from featjax.studies.common.binary import TESTING, TRAINING, layers_at
 from featjax.studies.common.families import (
     BACKPROP,
@@ -128,7 +129,9 @@ def plan(config: ConfigDict) -> Plan:
     if not 5 / shown <= config.rare < 0.5:
         raise InputError("rare must be below 0.5, and leave the feature in 5 of the probe_items.")
     hidden = require.integers("hidden", config.hidden)
-    seeds = require.seeds("seeds", config.seeds)
+    first_pilot = require.integer("pilot_seed", config.pilot_seed, 0)
+    pilots = range(first_pilot, first_pilot + _PILOTS)
+    seeds = apart_from(pilots, "seeds", config.seeds)
     if not hidden:
         raise InputError("hidden is empty; give at least one layer's width.")
     model = models.dense_stack((*hidden, 2), jax.nn.relu)
@@ -184,27 +187,31 @@ def plan(config: ConfigDict) -> Plan:
         }
         return xr.Dataset(variables, {"seed": curves.seed.values, "feature": ["first", "second"]})
 
-    def cell(family: str, start: str) -> xr.Dataset:
+    def cell(family: str, start: str, seed: Sequence[int]) -> xr.Dataset:
         def run(rate: float, seeds: Sequence[int]) -> xr.Dataset:
             by_case = [
                 probe(family, x, train(family, start, x, rate, seeds)) for x in cases.values()
             ]
             return xr.concat(by_case, "condition").assign_coords(condition=list(cases))
 
-        pilots = [max(seeds) + 1 + i for i in range(_PILOTS)]
         learned = {}
         for rate in grid:
             learned[rate] = (run(rate, pilots).accuracy >= enough).mean().item()
             if learned[rate] == 1:
                 break
         rate = max(learned, key=learned.__getitem__)
-        return run(rate, seeds).assign(rate=rate)
+        return run(rate, seed).assign(rate=rate)
 
-    jobs = {"networks": featjax.job(cell, {"family": list(families), "start": STARTS})}
+    job = featjax.job(
+        cell, {"family": list(families), "start": STARTS, "seed": seeds}, batch="seed"
+    )
+    jobs = {"networks": dataclasses.replace(job, recipe=2)}
 
-    def compute(sweep: Callable[[str, featjax.Job], xr.Dataset]) -> xr.Dataset:
+    def compute(sweep: Sweep) -> xr.Dataset:
         with tabulating_unsettled():
             data = sweep("networks", jobs["networks"])
+        data = data.assign(rate=data.rate.isel(seed=0, drop=True))
+        data = data.transpose("family", "start", "condition", ...)
         data.attrs = {"learned": enough}
         return data
 

@@ -32,7 +32,16 @@ from featjax import (
     require,
     rules,
 )
-from featjax.studies.common import binary, counted, early_steps, prefixed, suppression_by_rule
+from featjax.studies.common import (
+    Sweep,
+    apart_from,
+    binary,
+    counted,
+    early_steps,
+    pooling,
+    prefixed,
+    suppression_by_rule,
+)
 from featjax.studies.common.binary import matched_checkpoints
 from featjax.studies.common.families import (
     BACKPROP,
@@ -115,7 +124,7 @@ def _song_job(config: ConfigDict) -> Job:
     Xavier-uniform weights, and a Gaussian input and target."""
     seeds = require.seeds("song.seeds", config.seeds)
 
-    def cell(rule: str, depth: int) -> xr.DataArray:
+    def cell(rule: str, depth: int, seed: Sequence[int]) -> xr.DataArray:
         def alignment(seed: jax.Array) -> dict[str, jax.Array]:
             first, second = jax.random.split(jax.random.fold_in(jax.random.key(seed), depth))
             kernels = (3 / _SONG_WIDTH) ** 0.5 * jax.random.uniform(
@@ -129,30 +138,34 @@ def _song_job(config: ConfigDict) -> Job:
             return {"alignment": optax.cosine_similarity(y[0] - old, new - old)}
 
         with jax.default_matmul_precision("highest"):
-            return featjax.sweep(alignment, {"seed": seeds}, chunk_size=6).alignment
+            return featjax.sweep(alignment, {"seed": seed}, chunk_size=6).alignment
 
     depths = require.integers("song.depths", config.depths, 2, 100)
-    return featjax.job(cell, {"rule": list(_SONG_RULES), "depth": depths})
+    return _over_seeds(cell, {"rule": list(_SONG_RULES), "depth": depths}, seeds)
 
 
-def _family_job(
-    cell: Callable[..., xr.Dataset],
-    families: Mapping[str, ChosenFamily],
-    *check: Any,
+def _over_seeds(
+    cell: Callable[..., Any], axes: Mapping[str, Any], seeds: Sequence[int], *chosen: str
 ) -> Job:
-    """A job over the families, once they have passed `check_families(families, *check)`."""
-    job = featjax.job(cell, {"family": list(families)})
+    """A job whose `cell` takes a list of seeds. Its `chosen` results are the same for them all."""
+    job = dataclasses.replace(featjax.job(cell, {**axes, "seed": seeds}, batch="seed"), recipe=2)
+    return job.then(lambda data: data.assign({x: data[x].isel(seed=0, drop=True) for x in chosen}))
+
+
+def _checked(job: Job, families: Mapping[str, ChosenFamily], *check: Any) -> Job:
+    """The job, once its families have passed `check_families(families, *check)`."""
     return dataclasses.replace(job, digest=check_families(families, *check))
 
 
 def _digits_job(config: ConfigDict, families: Mapping[str, ChosenFamily]) -> Job:
     model = models.dense_stack((*require.integers("digits.hidden", config.hidden), 10))
     grid = rates("digits.rates", config.rates)
-    seeds = require.seeds("digits.seeds", config.seeds)
+    pilot = require.integer("digits.pilot_seed", config.pilot_seed, 0)
+    seeds = apart_from([pilot], "digits.seeds", config.seeds)
     steps = require.integer("digits.steps", config.steps)
     size = require.integer("digits.batch_size", config.batch_size, maximum=_CHOOSING)
 
-    def cell(family: str) -> xr.Dataset:
+    def cell(family: str, seed: Sequence[int]) -> xr.Dataset:
         from sklearn.datasets import load_digits  # Slow to import.
 
         x, y = load_digits(return_X_y=True)
@@ -172,14 +185,13 @@ def _digits_job(config: ConfigDict, families: Mapping[str, ChosenFamily]) -> Job
                 **options,
             )
 
-        # With a seed that the test does not use.
-        trials = fit(_CHOOSING, _TRAINING, learning_rate=grid, seeds=[len(seeds)])
+        trials = fit(_CHOOSING, _TRAINING, learning_rate=grid, seeds=[pilot])
         rate = best_rate(trials)
         curves = fit(
             _TRAINING,
             None,
             learning_rate=rate,
-            seeds=seeds,
+            seeds=seed,
             record=["update_angle", "target_alignment"],
         )
         results = {
@@ -193,7 +205,8 @@ def _digits_job(config: ConfigDict, families: Mapping[str, ChosenFamily]) -> Job
         }
         return _as_dataset(results)
 
-    return _family_job(cell, families, "digits", model, (np.zeros((size, 64)), np.zeros(size)))
+    job = _over_seeds(cell, {"family": list(families)}, seeds, "choosing_accuracy", "rate")
+    return _checked(job, families, "digits", model, (np.zeros((size, 64)), np.zeros(size)))
 
 
 def _tree_job(config: ConfigDict, families: Mapping[str, ChosenFamily]) -> Job:
@@ -233,7 +246,9 @@ def _tree_job(config: ConfigDict, families: Mapping[str, ChosenFamily]) -> Job:
             results | {"rate": rate, "time_constant": tau, "unsettled": mean_unsettled(curves)}
         )
 
-    return _family_job(cell, families, "the tree", model, task)
+    return _checked(
+        featjax.job(cell, {"family": list(families)}), families, "the tree", model, task
+    )
 
 
 def _as_dataset(variables: Mapping[str, object]) -> xr.Dataset:
@@ -243,7 +258,7 @@ def _as_dataset(variables: Mapping[str, object]) -> xr.Dataset:
 
 
 def _binary_job(
-    config: ConfigDict, families: Mapping[str, ChosenFamily], seeds: Sequence[int]
+    config: ConfigDict, families: Mapping[str, ChosenFamily], seeds: Sequence[int], pilot: int
 ) -> Job:
     hidden = require.integers("binary.hidden", config.hidden)
     grid = rates("binary.rates", config.rates)
@@ -272,15 +287,7 @@ def _binary_job(
 
     @functools.cache
     def rate(family: str) -> float:
-        unused = len(seeds)
-        return best_rate(
-            fit(
-                family,
-                unused,
-                learning_rate=grid,
-                val=data(unused, binary.TESTING),
-            )
-        )
+        return best_rate(fit(family, pilot, learning_rate=grid, val=data(pilot, binary.TESTING)))
 
     def train(family: str, seed: int, stimuli: np.ndarray) -> xr.Dataset:
         options = {"record_every": moments, "snapshots": moments, "stimuli": stimuli}
@@ -327,11 +334,12 @@ def _binary_job(
             }
         )
 
-    def cell(family: str) -> xr.Dataset:
-        by_seed = xr.concat([of_seed(family, seed) for seed in seeds], "seed")
-        return by_seed.assign(rate=rate(family)).assign_coords(seed=seeds)
+    def cell(family: str, seed: Sequence[int]) -> xr.Dataset:
+        by_seed = xr.concat([of_seed(family, one) for one in seed], "seed")
+        return by_seed.assign(rate=rate(family)).assign_coords(seed=seed)
 
-    return _family_job(cell, families, "Binary Features", model, data(0))
+    job = _over_seeds(cell, {"family": list(families)}, seeds, "rate")
+    return _checked(job, families, "Binary Features", model, data(0))
 
 
 def plan(config: ConfigDict) -> Plan:
@@ -341,7 +349,8 @@ def plan(config: ConfigDict) -> Plan:
         *config.families,
     ]
     chosen = choose_families("families", names, config.rules)
-    seeds = require.seeds("seeds", config.seeds)
+    pilot = require.integer("pilot_seed", config.pilot_seed, 0)
+    seeds = apart_from([pilot], "seeds", config.seeds)
     bench = suppression_by_rule.Bench.of(
         config.vision, featjax.cache_folder(config.get("cache_dir"))
     )
@@ -349,13 +358,15 @@ def plan(config: ConfigDict) -> Plan:
         "song": _song_job(config.song),
         "digits": _digits_job(config.digits, chosen),
         "tree": _tree_job(config.tree, chosen),
-        "binary": _binary_job(config.binary, chosen, seeds),
+        "binary": _binary_job(config.binary, chosen, seeds, pilot),
         **bench.jobs(),
     }
+    digest = "".join(job.digest for job in jobs.values())
+    jobs["tree"] = pooling(jobs["tree"], config.tree.seeds)  # A rate must suit them all.
 
-    def compute(sweep: Callable[[str, Job], xr.Dataset]) -> xr.Dataset:
+    def compute(sweep: Sweep) -> xr.Dataset:
         with tabulating_unsettled():
-            done = {name: sweep(name, job) for name, job in jobs.items()}
+            done = sweep(jobs)
         parts = [
             prefixed(
                 data,
@@ -369,11 +380,10 @@ def plan(config: ConfigDict) -> Plan:
         )
         return data.assign_attrs(vision_target=config.vision.target, easy=config.binary.easy)
 
-    curves = 8 * 101 * config.digits.seeds + 16 * min(config.tree.steps, 1000) * config.tree.seeds
-    size = (
-        len(chosen) * (curves / 2 + 100 * len(seeds))
-        + 8 * len(config.song.depths) * config.song.seeds
-    )
+    tree_seeds = len(require.seeds("tree.seeds", config.tree.seeds))
+    size = 8 * min(config.tree.steps, 1000) * tree_seeds * len(chosen)
+    size += 404 * jobs["digits"].grid.size + 100 * jobs["binary"].grid.size
+    size += 4 * jobs["song"].grid.size
     return Plan(
         jobs,
         compute,
@@ -381,7 +391,7 @@ def plan(config: ConfigDict) -> Plan:
         f"({counted(len(seeds), 'seed')}), and {len(config.vision.families)} on Trifeature",
         result_bytes=size + 5000,
         memory_bytes=2 * size + bench.memory_bytes,
-        digest="".join(job.digest for job in jobs.values()),
+        digest=digest,
     )
 
 

@@ -5,6 +5,7 @@ with gradient descent on the same weights and data, and averaged over the predic
 statement that `fails` shows the opposite effect, or none.
 """
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Sequence
@@ -35,7 +36,16 @@ from featjax import (
     require,
     rules,
 )
-from featjax.studies.common import Chunk, binary, charts, counted, early_steps, linear, prefixed
+from featjax.studies.common import (
+    Chunk,
+    Sweep,
+    binary,
+    charts,
+    counted,
+    early_steps,
+    linear,
+    prefixed,
+)
 from featjax.studies.common.binary import FEATURES, MlpTraining, matched_checkpoints
 from featjax.studies.common.families import (
     ChosenFamily,
@@ -257,11 +267,12 @@ def plan(config: ConfigDict) -> Plan:
         dims = {name: ("family", *x[2:]) for name, x in _DIMS.items()} | {"unsettled": ("family",)}
         jobs["families"] = Job(axes, of_families, 1, dims, coords | {"family": list(families)})
 
-    def compute(sweep: Callable[[str, Job], xr.Dataset]) -> xr.Dataset:
-        data = _with_switches(sweep("rules", jobs["rules"]))
+    def compute(sweep: Sweep) -> xr.Dataset:
+        with tabulating_unsettled() if families else contextlib.nullcontext():
+            done = sweep(jobs)
+        data = _with_switches(done["rules"])
         if families:
-            with tabulating_unsettled():
-                others = _with_switches(sweep("families", jobs["families"]))
+            others = _with_switches(done["families"])
             data = data.merge(prefixed(others, "family"), compat="equals", join="exact")
         data.attrs = {**training.attrs, "dynamics": dynamics, "focus_eta": focus}
         return data

@@ -16,11 +16,13 @@ from ml_collections import ConfigDict
 from featjax import Claim, Experiment, Job, Plan, analysis, claim, plots, require
 from featjax.studies.common import (
     Chunk,
+    Sweep,
     charts,
     counted,
     early_steps,
     linear,
     nulls,
+    pooling,
     prefixed,
     spread,
 )
@@ -124,13 +126,16 @@ def plan(config: ConfigDict) -> Plan:
             setup.job(measure, gamma=gamma, eta=eta, seeds=seeds[:1], **kept).run().hidden.values[0]
         )
 
-    def compute(sweep: Callable[[str, Job], xr.Dataset]) -> xr.Dataset:
-        done = {name: sweep(name, named_job) for name, named_job in jobs.items()}
+    def embedding(hidden: Callable[..., np.ndarray]) -> Job:
+        return pooling(_embedding(grid, hidden, starts), seeds[0])
+
+    def compute(sweep: Sweep) -> xr.Dataset:
+        done = sweep(jobs)
         data = done["networks"].merge(done["induction"].drop_vars("behaviour_correlation"))
         if "null" in done:
             data = data.merge(prefixed(done["null"], "null"))
         hidden = data.hidden.isel(seed=0, drop=True)
-        embedded = sweep("mds", _embedding(grid, lambda g, e: hidden.loc[g, e].values, starts))
+        embedded = sweep("mds", embedding(lambda gamma, eta: hidden.loc[gamma, eta].values))
         behaviour = analysis.similarity_matrix(task.targets[items])
         data = data.drop_vars("hidden").assign(
             {**embedded.data_vars, "target_similarity": (_ITEM_PAIRS, behaviour)}
@@ -143,7 +148,7 @@ def plan(config: ConfigDict) -> Plan:
         f"{len(grid['gamma']) * len(grid['eta'])} rules x {counted(len(seeds), 'seed')} of "
         f"{epochs:,} epochs, and an MDS of {len(times) * len(items)} points for each rule"
     )
-    every_job = jobs | {"mds": _embedding(grid, simulate_hidden, starts)}
+    every_job = jobs | {"mds": embedding(simulate_hidden)}
     return Plan(every_job, compute, summary + setup.summary, digest=setup.digest)
 
 

@@ -32,7 +32,7 @@ from featjax import (
     require,
 )
 from featjax.datasets import Task
-from featjax.studies.common import Chunk, counted, linear
+from featjax.studies.common import Chunk, Sweep, counted, linear, pooling
 from featjax.studies.common.charts import rule_text
 from featjax.studies.common.families import (
     check_families,
@@ -246,11 +246,15 @@ def plan(config: ConfigDict) -> Plan:
         jobs["families"] = dataclasses.replace(
             _families(config, setup, rows, levels, score), cell_bytes=jobs["grid"].cell_bytes + 1000
         )
+    own_rules = jobs["families"].digest if config.families else ""
+    # An RDM is a mean over the seeds, and is scored on every split.
+    pooled = {"grid": seeds, "families": config.others.seeds}
+    jobs = {name: pooling(job, pooled[name], splits) for name, job in jobs.items()}
 
-    def compute(sweep: Callable[[str, Job], xr.Dataset]) -> xr.Dataset:
+    def compute(sweep: Sweep) -> xr.Dataset:
         ceiling = raters().ceiling(subsets)  # Before the threads, which would each simulate them.
         with tabulating_unsettled():
-            done = {name: sweep(name, job) for name, job in jobs.items()}
+            done = sweep(jobs)
         scores = done["grid"].score.squeeze("seed", drop=True)
         trained = scores.isel(stage=slice(1, None)).assign_coords(stage=labels)
         candidates = {
@@ -297,7 +301,6 @@ def plan(config: ConfigDict) -> Plan:
         f"{count} {'' if real else 'simulated '}raters of {len(rows)} items; {task!r}"
     )
     rated = hashlib.sha256(given.rdms.tobytes() + rows.tobytes()).hexdigest() if given else ""
-    own_rules = jobs["families"].digest if config.families else ""
     # Scores on all items are kept for each rule, and a few more for each rater.
     size = sum(x.grid.size for x in jobs.values()) * 4 * len(labels) * count + 200 * count + 12_000
     return Plan(jobs, compute, summary, size, digest=setup.digest + rated + own_rules)

@@ -5,7 +5,7 @@ It infers the rules of simulated learners under each design of recording. Interv
 
 import re
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -29,7 +29,7 @@ from featjax import (
     require,
     rules,
 )
-from featjax.studies.common import Chunk, counted, linear, prefixed
+from featjax.studies.common import Chunk, Sweep, counted, linear, prefixed
 from featjax.studies.common.charts import rule_text
 from featjax.studies.common.families import ChosenFamily, check_families, choose_families, claim_id
 from featjax.studies.common.recorded_learners import VARIANTS, LearnerRecorder, Recording, Variant
@@ -169,9 +169,9 @@ def plan(config: ConfigDict) -> Plan:
         axes: dict[str, Any] = {"family": list(chosen), "seed": seeds}
         jobs["families"] = Job(axes, other, 1, maps, coords, recipe=_RECIPE)
 
-    def compute(sweep: Callable[[str, Job], xr.Dataset]) -> xr.Dataset:
+    def compute(sweep: Sweep) -> xr.Dataset:
         recovery.load()  # Before the threads, since the library is a sweep of its own.
-        done = {name: sweep(name, job) for name, job in jobs.items()}
+        done = sweep(jobs)
         data = done.pop("trials")
         for name, part in done.items():
             data = data.merge(prefixed(part, name), compat="equals")
@@ -188,11 +188,13 @@ def plan(config: ConfigDict) -> Plan:
     def workload(finished: Mapping[str, np.ndarray]) -> Workload:
         left = {name: int(np.sum(~x)) for name, x in finished.items()}
         missing = recovery.missing()
+        simulating = 0.0
         seconds = 0.0
         workers = jobs["trials"].workers
         rng = np.random.default_rng(0)
         if any(left.values()):
-            seconds = recovery.seconds()
+            simulating = recovery.library_seconds()
+            seconds = simulating + recovery.seconds(with_library=False)
             for _ in range(2):  # The first compiles.
                 began = time.process_time()
                 recorder.of_family(ChosenFamily(rules.backprop()), scale, rng)
@@ -201,12 +203,11 @@ def plan(config: ConfigDict) -> Plan:
                 * (time.process_time() - began)
                 * (sum(left.values()) - left["trials"])
             )
-        counts = {
-            "library networks": (recovery.networks, recovery.networks - missing),
-            "trials": (trials, trials - left["trials"]),
-        }
+        networks = {"library networks": (recovery.networks, recovery.networks - missing)}
+        counts = networks | {"trials": (trials, trials - left["trials"])}
         disk = recovery.stored_bytes * missing / recovery.networks
-        return Workload(counts, seconds / workers, disk, workers)
+        library = {recovery.library_key: Workload(networks, simulating / workers, disk)}
+        return Workload(counts, seconds / workers, disk, workers, library)
 
     def check() -> None:
         if recovery.missing():

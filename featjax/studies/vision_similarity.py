@@ -32,7 +32,7 @@ from featjax import (
     require,
 )
 from featjax.datasets import Images
-from featjax.studies.common import Chunk, Results, charts, counted, vision
+from featjax.studies.common import Chunk, Sweep, charts, counted, pooling, vision
 from featjax.studies.common.decodings import effect_text, feature_colours
 from featjax.studies.common.vision import VisionTraining, matches_from
 from featjax.studies.common.vision_data import DATASETS, UNTRAINED, Condition, VisionData
@@ -105,7 +105,7 @@ class Panel:
 
     def job(self) -> Job:
         dims = {"similarity": ("measure", *_DIMS, *_OTHER_DIMS), "val_accuracy": _DIMS}
-        return Job({"panel": [0]}, self._work, 1, dims).then(self._label)
+        return pooling(Job({"panel": [0]}, self._work, 1, dims), self.runs).then(self._label)
 
     def _work(self, _: Chunk) -> Chunk:
         accuracies: list[float] = []
@@ -234,15 +234,13 @@ def plan(config: ConfigDict) -> Plan:
         training, task = queue[cells["model"].item()]
         return {"trained": np.array([training.network(task)[0] is not None])}
 
-    jobs = {
-        "models": vision.model_job(
-            {"model": range(len(queue))}, train, working_bytes=training_bytes
-        )
-    }
-    jobs |= {name: compared.job() for name, compared in panels.items()}
+    queued = vision.model_job({"model": range(len(queue))}, train, working_bytes=training_bytes)
+    comparisons = {name: compared.job() for name, compared in panels.items()}
+    jobs = {"models": pooling(queued, runs), **comparisons}  # A model's number depends on the runs.
 
-    def join(results: Results) -> xr.Dataset:
-        done = {name: results[name] for name in panels}
+    def compute(sweep: Sweep) -> xr.Dataset:
+        sweep("models", jobs["models"])
+        done = sweep(comparisons)
         data = _stack({name: done.pop(name) for name in datasets})
         if correlated:
             data = data.merge(_by_match(data, dict(zip(correlated, done.values(), strict=True))))
@@ -268,7 +266,11 @@ def plan(config: ConfigDict) -> Plan:
         seconds = sum(rates[id(training)].to_train(task) for training, task in missing)
         seconds += sum(compared.seconds(lambda training: rates[id(training)]) for compared in left)
         counts = {"models": (len(models), len(models) - len(missing)), "decoders": (0, 0)}
-        return Workload(counts, seconds, cache_bytes(missing, left), workers)
+        shared = {
+            path: rates[id(training)].of_model(task, path in needed and not path.exists())
+            for path, (training, task) in models.items()
+        }
+        return Workload(counts, seconds, cache_bytes(missing, left), workers, shared)
 
     def check() -> None:
         missing = [model for path, model in models.items() if not path.exists()]
@@ -284,7 +286,7 @@ def plan(config: ConfigDict) -> Plan:
         result_bytes=size + 5000,
         memory_bytes=4 * size + max(training_bytes, *(x.memory_bytes() for x in panels.values())),
         digest="".join(digests),
-        join=join,
+        compute=compute,
         jobs=jobs,
         workload=workload,
         check=check,

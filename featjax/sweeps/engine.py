@@ -4,14 +4,12 @@ import contextlib
 import dataclasses
 import functools
 import itertools
-import json
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, wait
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,14 +17,15 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from featjax.base import checks, devices, machine
-from featjax.files import atomic
 from featjax.sweeps import worker
 from featjax.sweeps.grid import Axes, Grid
 from featjax.sweeps.hosts import ALONE, Hosts
+from featjax.sweeps.parts import Chunk, Contents, Parts
 from featjax.sweeps.progress import Progress
 
 Arrays = dict[str, np.ndarray]
 Span = tuple[int, int]
+S = TypeVar("S")
 T = TypeVar("T")
 
 # Cells and bytes in a chunk on a CPU, which wants little work lost to a kill and every core busy to
@@ -115,7 +114,8 @@ class Job:
       recipe: raise it whenever `work` comes to compute other values. Chunks that another recipe
         made are left alone, and made again.
       cell_bytes: the size of one cell's results, if that is known.
-      digest: identifies the cells' data, so that a user's run cannot resume on others.
+      digest: identifies whatever else the cells depend on, such as seeds that each one pools.
+        Cells that were stored under another digest are not reused.
       function: the user's, if `work` only wraps it. Stored cells are checked if its data change.
       working_bytes: the memory that one worker needs, if that is known. Fewer workers run if there
         is no room for all.
@@ -144,6 +144,11 @@ class Job:
         return Grid(self.axes)
 
     @property
+    def contents(self) -> Contents:
+        labels = {name: list(map(repr, np.asarray(x).tolist())) for name, x in self.axes.items()}
+        return Contents(labels, self.recipe, self.digest)
+
+    @property
     def workers(self) -> int:
         """How many chunks this machine works on at once."""
         room = 0.8 * machine.free_memory() / self.working_bytes if self.working_bytes else workers()
@@ -160,85 +165,130 @@ class Job:
 
 def execute(
     job: Job,
-    folder: Path | None = None,
+    parts: Parts | None = None,
     label: str | None = None,
     hosts: Hosts = ALONE,
     later_seconds: float | None = 0,
 ) -> xr.Dataset:
-    """Runs `job`. With a `folder` it resumes; with a `label` it shows its progress.
+    """Runs `job`. With `parts` it resumes; with a `label` it shows its progress.
 
-    Several `hosts` each do a share of the chunks, and read the others' from the folder. The time
+    Several `hosts` each do a share of the chunks, and read the others' from the parts. The time
     that is shown includes the `later_seconds` of the sweeps that follow, which is None if unknown.
     """
-    parts = Parts(folder, job.chunk_size, job.recipe, hosts) if folder else None
-    chunk_size = parts.chunk_size if parts else job.chunk_size
     total = job.grid.size
-    starts = np.arange(0, total, chunk_size)
-    sizes = np.diff(starts, append=total)
-    stored = parts.stored(total)[starts] if parts else np.zeros(len(starts), bool)
+    size = parts.chunk_size if parts else job.chunk_size
+    if parts:
+        chunks = parts.chunks
+        stored = np.array(hosts.from_first(parts.stored))
+    else:
+        chunks = [Chunk(np.arange(i, min(i + size, total))) for i in range(0, total, size)]
+        stored = np.zeros(len(chunks), bool)
     # Missing chunks are dealt in turn, and so are stored ones, which may prove to be damaged.
-    is_mine = (
-        np.where(stored, np.cumsum(stored), np.cumsum(~stored) - 1) % hosts.count == hosts.index
-    )
+    turns = np.where(stored, np.cumsum(stored), np.cumsum(~stored) - 1)
+    is_mine = turns % hosts.count == hosts.index
+    mine = list(itertools.compress(chunks, is_mine))
+    results = _Results(total)
+    finished = _finished(job, parts, mine, stored[is_mine], label, later_seconds)
+    with contextlib.closing(finished):
+        for chunk, arrays in finished:
+            results.add(chunk, arrays)
+    if parts:
+        for chunk in itertools.compress(chunks, ~is_mine):
+            results.add(chunk, parts.wait_for(chunk))
+        parts.tidy()
+    return job.finish(_dataset(job, results.outputs, results.labels).assign_attrs(chunk_size=size))
 
-    def spans(chosen: np.ndarray) -> Iterator[Span]:
-        return ((int(start), int(min(start + chunk_size, total))) for start in starts[chosen])
 
-    def finish(span: Span) -> tuple[Span, Arrays, bool]:
-        if parts and (arrays := parts.read(*span)):
-            return span, arrays, False
+def store(job: Job, parts: Parts, chunks: Sequence[Chunk], label: str | None) -> None:
+    """Computes these chunks, and keeps none of them in memory."""
+    for _ in _finished(job, parts, chunks, np.zeros(len(chunks), bool), label, None):
+        pass
+
+
+def _finished(
+    job: Job,
+    parts: Parts | None,
+    chunks: Sequence[Chunk],
+    stored: np.ndarray,
+    label: str | None,
+    later_seconds: float | None,
+) -> Generator[tuple[Chunk, Arrays]]:
+    """Each chunk's arrays, as soon as they have been read, or else computed and stored."""
+    size = parts.chunk_size if parts else job.chunk_size
+
+    def finish(chunk: Chunk) -> tuple[Chunk, Arrays, bool]:
+        if parts and (arrays := parts.read(chunk)):
+            return chunk, arrays, False
         warm_up()  # Not done yet, if every chunk seemed to be stored.
-        arrays = job.work(job.grid.cells(*span))
+        arrays = compute(job, chunk, size)
         if parts:
-            parts.write(*span, arrays)
-        return span, arrays, True
+            parts.write(chunk, arrays)
+        return chunk, arrays, True
 
-    def keep(span: Span, arrays: Arrays) -> None:
+    warm_up = functools.cache(lambda: job.warm_up(size))
+    if not stored.all():
+        warm_up()
+    threads = job.workers
+    sizes = np.array([len(chunk.cells) for chunk in chunks], int)
+    progress = Progress(label, int(sizes.sum()), int(sizes[stored].sum()), threads, later_seconds)
+    # An experiment's workers fill the cores, on which NumPy's own threads would only spin.
+    crowded = parts is not None and min(len(parts.chunks), threads) >= machine.cores()
+    with (
+        contextlib.closing(progress),
+        threadpool_limits(1, "blas") if crowded else contextlib.nullcontext(),
+    ):
+        for chunk, arrays, fresh in in_threads(finish, iter(chunks), threads, progress.forecast):
+            yield chunk, arrays
+            if fresh:
+                progress.advance(len(chunk.cells))
+
+
+def compute(job: Job, chunk: Chunk, size: int) -> Arrays:
+    """A chunk's arrays, from calls of up to `size` cells. A smaller grid's may be longer."""
+    starts = range(0, len(chunk.cells), size)
+    return joined([job.work(job.grid.cells_at(chunk.cells[i : i + size])) for i in starts])
+
+
+def joined(pieces: Sequence[Arrays]) -> Arrays:
+    """The results of several calls, as those of one."""
+    if len(pieces) == 1:
+        return pieces[0]
+    results = [name for name in pieces[0] if not name.endswith(RESERVED)]
+    return pieces[0] | {name: np.concatenate([x[name] for x in pieces]) for name in results}
+
+
+class _Results:
+    """The arrays of a whole sweep, with a row for each cell, and the labels that they carry."""
+
+    def __init__(self, cells: int) -> None:
+        self.outputs: Arrays = {}
+        self.labels: Arrays = {}
+        self._cells = cells
+        self._names: set[str] = set()
+
+    def add(self, chunk: Chunk, arrays: Arrays) -> None:
+        outputs = self.outputs
+        self._names = self._names or set(arrays)
         for name, array in arrays.items():
             if name.endswith(RESERVED):
-                same = np.array_equal(labels.setdefault(name, array), array)
+                same = np.array_equal(self.labels.setdefault(name, array), array)
             else:
                 if name not in outputs:
-                    outputs[name] = np.empty((total, *array.shape[1:]), array.dtype)
+                    outputs[name] = np.empty((self._cells, *array.shape[1:]), array.dtype)
                 if not np.can_cast(array.dtype, outputs[name].dtype):  # Such as 0, and then 0.5.
                     outputs[name] = outputs[name].astype(np.result_type(outputs[name], array))
                 if same := outputs[name].shape[1:] == array.shape[1:]:
-                    outputs[name][slice(*span)] = array
-            if not same or names.setdefault("first", set(arrays)) != set(arrays):
+                    outputs[name][chunk.cells] = array
+            if not same or self._names != set(arrays):
                 raise checks.InputError(
                     f"The cells' results differ, at {name.partition(':')[0]!r}. Every cell must "
                     "give the same names, shapes and labels."
                 )
 
-    warm_up = functools.cache(lambda: job.warm_up(chunk_size))
-    if (is_mine & ~stored).any():
-        warm_up()
-    outputs: Arrays = {}
-    labels: Arrays = {}
-    names: dict[str, set[str]] = {}
-    threads = job.workers
-    progress = Progress(
-        label, int(sizes[is_mine].sum()), int(sizes[is_mine & stored].sum()), threads, later_seconds
-    )
-    # An experiment's workers fill the cores, on which NumPy's own threads would only spin.
-    crowded = parts is not None and min(len(starts), threads) >= machine.cores()
-    with (
-        contextlib.closing(progress),
-        threadpool_limits(1, "blas") if crowded else contextlib.nullcontext(),
-    ):
-        for span, arrays, fresh in in_threads(finish, spans(is_mine), threads, progress.forecast):
-            keep(span, arrays)
-            if fresh:
-                progress.advance(span[1] - span[0])
-    if parts:
-        for span in spans(~is_mine):
-            keep(span, parts.wait_for(*span))
-    return job.finish(_dataset(job, outputs, labels).assign_attrs(chunk_size=chunk_size))
-
 
 def in_threads(
-    function: Callable[[Span], T],
-    spans: Iterator[Span],
+    function: Callable[[S], T],
+    spans: Iterator[S],
     threads: int,
     listener: Callable[[float], None] = lambda seconds: None,
 ) -> Iterator[T]:
@@ -285,60 +335,6 @@ def _dataset(job: Job, outputs: Arrays, cell_labels: Arrays) -> xr.Dataset:
         **job.coords,
     }
     return xr.Dataset(variables, {dim: np.asarray(labels[dim]) for dim in labels if dim in used})
-
-
-def finished_cells(folder: Path, cells: int, recipe: int) -> np.ndarray:
-    """Which of a sweep's cells have a file. Writes nothing."""
-    done = np.zeros(cells, bool)
-    for path in folder.glob(f"{'[0-9]' * 9}-{'[0-9]' * 9}{_ending(recipe)}"):
-        done[slice(*map(int, path.name.partition(".")[0].split("-")))] = True
-    return done
-
-
-def _ending(recipe: int) -> str:
-    return ".npz" if recipe == 1 else f".recipe-{recipe}.npz"
-
-
-class Parts:
-    """One `.npz` file a chunk. The first run fixes the chunk size, and later runs follow it."""
-
-    def __init__(self, folder: Path, chunk_size: int, recipe: int, hosts: Hosts) -> None:
-        self._folder = folder
-        self._recipe = recipe
-        self._hosts = hosts
-        kept = hosts.together(lambda: self._stored_chunk_size(chunk_size) if hosts.first else 0)
-        self.chunk_size = int(hosts.from_first(kept))
-
-    def _stored_chunk_size(self, chunk_size: int) -> int:
-        atomic.remove_unfinished(self._folder)
-        manifest = self._folder / "sweep.json"
-        try:
-            return max(1, int(json.loads(manifest.read_bytes())["chunk_size"]))
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
-            atomic.write_json(manifest, {"chunk_size": chunk_size})
-            return chunk_size
-
-    def _path(self, start: int, stop: int) -> Path:
-        return self._folder / f"{start:09d}-{stop:09d}{_ending(self._recipe)}"
-
-    def stored(self, cells: int) -> np.ndarray:
-        """Which cells have a file, as the first process sees it."""
-        return self._hosts.from_first(finished_cells(self._folder, cells, self._recipe)).astype(
-            bool
-        )
-
-    def wait_for(self, start: int, stop: int) -> dict[str, np.ndarray]:
-        """Another process's chunk. If that process dies, JAX ends this one."""
-        while not (arrays := self.read(start, stop)):
-            time.sleep(0.1)
-        return arrays
-
-    def read(self, start: int, stop: int) -> dict[str, np.ndarray] | None:
-        """The chunk's arrays, or None if it is absent or fails its checksum."""
-        return atomic.read_arrays(self._path(start, stop))
-
-    def write(self, start: int, stop: int, arrays: dict[str, np.ndarray]) -> None:
-        atomic.write_arrays(self._path(start, stop), arrays)
 
 
 def seconds_for(job: Job, cells: int) -> float:

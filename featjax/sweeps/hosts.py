@@ -1,20 +1,31 @@
-"""The processes of a distributed run. They agree on little, and share results through files."""
+"""The processes of a distributed run. They agree on little, and share results through files.
 
+What they agree on goes through the coordinator's store, on the host. A collective would run on the
+GPUs, where two processes cannot share a device.
+"""
+
+import contextlib
+import itertools
+import json
+import math
 import os
 import signal
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from pathlib import Path
+from typing import Any, TypeVar
 
 import jax
-import numpy as np
-from jax.experimental import multihost_utils
-from numpy.typing import ArrayLike
+from jax._src.distributed import global_state  # JAX has no public name for its store.
 
 from featjax.base import checks, devices
 
 T = TypeVar("T")
+
+# A wait does not see Ctrl-C, so it is short, and is repeated.
+_WAIT_MILLISECONDS = 1000
+_exchanges = itertools.count()
 
 
 @dataclass(frozen=True)
@@ -39,36 +50,64 @@ class Hosts:
     def first(self) -> bool:
         return self.index == 0
 
-    def from_first(self, value: ArrayLike) -> np.ndarray:
-        """The first process's whole numbers. The others give any of the same shape."""
-        value = np.asarray(value, np.int32)
-        return self._exchange(multihost_utils.broadcast_one_to_all, value)
+    def from_first(self, action: Callable[[], T]) -> T:
+        """Runs `action` in the first process. All get its result, which JSON must hold."""
+        result: Any = self.together(lambda: action() if self.first else None)
+        return self._gather(result)[0]
 
     def together(self, action: Callable[[], T]) -> T:
         """Runs `action` everywhere. A failure anywhere is one everywhere, so that none waits."""
         try:
             result = action()
         except Exception:
-            self._failures(True)
+            self._gather(True)
             raise
-        if failed := self._failures(False):
+        if failed := [i for i, has_failed in enumerate(self._gather(False)) if has_failed]:
             raise checks.InputError(f"Process {checks.listing(failed)} cannot go on, and says why.")
         return result
 
-    def _failures(self, has_failed: bool) -> list[int]:
-        flags = self._exchange(multihost_utils.process_allgather, np.int32(has_failed))
-        return np.flatnonzero(flags).tolist()
+    def _gather(self, value: T) -> list[T]:
+        """Every process's value."""
+        if self.count == 1:
+            return [value]
+        key = f"featjax/{next(_exchanges)}"
+        _put(f"{key}/{self.index}", value)
+        values = [_wait_for(f"{key}/{i}") for i in range(self.count)]
+        # The store ends with the first process, which therefore leaves last.
+        if self.first:
+            for i in range(1, self.count):
+                _wait_for(f"{key}/read/{i}")
+        else:
+            with contextlib.suppress(checks.InputError):  # It may end before it has answered.
+                _put(f"{key}/read/{self.index}", True)
+        return values
 
-    def _exchange(
-        self, collective: Callable[[ArrayLike], ArrayLike], value: ArrayLike
-    ) -> np.ndarray:
-        try:
-            return np.asarray(collective(value) if self.count > 1 else value)
-        except (ValueError, RuntimeError) as error:  # JAX raises either for a lost connection.
-            raise checks.InputError(
-                f"Another process cannot be reached ({error}). "
-                "Finished work is kept: repeat the command to resume."
-            ) from error
+
+@contextlib.contextmanager
+def _store() -> Iterator[Any]:
+    try:
+        yield global_state.client
+    except RuntimeError as error:
+        raise checks.InputError(
+            f"Another process cannot be reached ({error}). "
+            "Finished work is kept: repeat the command to resume."
+        ) from error
+
+
+def _put(key: str, value: object) -> None:
+    with _store() as store:
+        store.key_value_set(key, json.dumps(value))
+
+
+def _wait_for(key: str) -> Any:
+    """If the process that owes it dies, JAX ends this one."""
+    with _store() as store:
+        while True:
+            try:
+                return json.loads(store.blocking_key_value_get(key, _WAIT_MILLISECONDS))
+            except RuntimeError as error:
+                if "DEADLINE_EXCEEDED" not in str(error):
+                    raise
 
 
 ALONE = Hosts()
@@ -93,7 +132,7 @@ def start(
     if local_device_ids is not None:
         local_device_ids = checks.integers("local_device_ids", local_device_ids, minimum=0)
     elif loopback and process_id is not None and (processes or 1) > 1 and not chosen:
-        local_device_ids = [process_id]  # Else each would take every GPU of the machine.
+        local_device_ids = _own_gpu(process_id, processes or 1)
     if loopback:  # The user's choice of GPUs may be the same in several processes.
         devices.leave_gpu_memory()
     try:
@@ -112,6 +151,19 @@ def start(
     except RuntimeError as error:
         raise checks.InputError(f"Cannot start the distributed run: {error}") from None
     _let_sigterm_stop()
+
+
+def _own_gpu(process_id: int, processes: int) -> list[int] | None:
+    """Deals this machine's GPUs to its processes in turn. Else each would take all of them."""
+    if not (gpus := _gpu_count()):
+        return None
+    devices.share_gpu_memory(math.ceil(processes / gpus))
+    return [process_id % gpus]
+
+
+def _gpu_count() -> int:
+    """JAX could tell only by starting, which it must not do before the processes have met."""
+    return len(list(Path("/dev").glob("nvidia[0-9]*")))
 
 
 def _let_sigterm_stop() -> None:

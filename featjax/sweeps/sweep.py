@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -60,6 +61,7 @@ def job(
     dims: Mapping[str, Sequence[str]] | None = None,
     coords: Mapping[str, ArrayLike] | None = None,
     chunk_size: int | None = None,
+    batch: str | None = None,
 ) -> engine.Job:
     """A sweep for an `Experiment` to run, and to resume from its finished cells.
 
@@ -68,6 +70,8 @@ def job(
       jit: whether `function` is pure JAX, to be compiled and vmapped. Otherwise it is ordinary
         Python, called for one cell at a time on a thread for each core or device. Then an axis may
         hold text, and the result may be a Dataset, such as `fit`'s, which keeps its labels.
+      batch: the last axis, such as "seed", if a plain `function` takes a list of its values at
+        once. It returns a Dataset along that axis, in which no value depends on the others.
     """
     if not isinstance(grid, Mapping) or not grid:
         raise checks.InputError("grid must name at least one axis, as in {'gamma': [0, 1]}.")
@@ -80,7 +84,10 @@ def job(
         inspect.signature(function).bind(**grid)
     except TypeError as error:
         raise checks.InputError(f"function must take the axes of grid by name: {error}.") from None
-    made = (_compiled_job if jit else _plain_job)(function, cells, dims or {}, coords or {}, size)
+    if batch is not None and (jit or batch != list(grid)[-1]):
+        raise checks.InputError(f"batch must be the last axis of a job without jit, not {batch!r}.")
+    arguments = function, cells, dims or {}, coords or {}, size
+    made = _compiled_job(*arguments) if jit else _plain_job(*arguments, batch)
     return dataclasses.replace(made, function=function)
 
 
@@ -157,11 +164,17 @@ def _plain_job(
     dims: Mapping[str, Sequence[str]],
     coords: Mapping[str, ArrayLike],
     size: int | None,
+    batch: str | None,
 ) -> engine.Job:
-    def one(cell: dict[str, object]) -> engine.Arrays:
+    def call(cell: dict[str, Any]) -> engine.Arrays:
         with jax.enable_x64(x64), devices.on_host(host):
             results = _results_by_name(function(**cell))
-        arrays = {name: np.asarray(values)[None] for name, values in results.items()}
+        if batch is None:
+            arrays = {name: np.asarray(values)[None] for name, values in results.items()}
+        else:
+            by_cell = {name: _along(batch, cell[batch], name, x) for name, x in results.items()}
+            arrays = {name: values.values for name, values in by_cell.items()}
+            results = {name: values[0] for name, values in by_cell.items()}
         if odd := [name for name, values in arrays.items() if values.dtype.kind not in "biufU"]:
             raise checks.InputError(f"A cell's result {odd[0]!r} must be numbers or text.")
         labelled = {name: x for name, x in results.items() if isinstance(x, xr.DataArray)}
@@ -179,17 +192,31 @@ def _plain_job(
         return arrays | labels | {key + engine.DIMS: np.array(x, str) for key, x in names.items()}
 
     def work(chunk: engine.Arrays) -> engine.Arrays:
-        # A run folder may have been begun with longer chunks.
         rows = zip(*(values.tolist() for values in chunk.values()), strict=True)
-        first, *rest = (one(dict(zip(chunk, row, strict=True))) for row in rows)
-        results = [name for name in first if not name.endswith(engine.RESERVED)]
-        return first | {name: np.concatenate([x[name] for x in (first, *rest)]) for name in results}
+        cells_of_chunk = [dict(zip(chunk, row, strict=True)) for row in rows]
+        if batch is None:
+            return engine.joined([call(cell) for cell in cells_of_chunk])
+        groups = itertools.groupby(cells_of_chunk, lambda cell: cell | {batch: None})
+        return engine.joined(
+            [call(rest | {batch: [x[batch] for x in group]}) for rest, group in groups]
+        )
 
     if size not in (None, 1):
         raise checks.InputError("chunk_size needs jit=True; plain cells are stored one by one.")
     x64 = jax.config.read("jax_enable_x64")
     host = devices.needs_host(x64)
-    return engine.Job(cells.axes, work, coords=coords)
+    return engine.Job(cells.axes, work, len(cells.axes[batch]) if batch else 1, coords=coords)
+
+
+def _along(dim: str, labels: Sequence[object], name: str, result: object) -> xr.DataArray:
+    """A result of a batch of cells, with a row for each."""
+    if not isinstance(result, xr.DataArray):
+        raise checks.InputError(f"With batch, a cell's result {name!r} must be a DataArray.")
+    if dim not in result.dims:
+        return result.drop_vars(dim, errors="ignore").expand_dims({dim: labels})
+    if dim in result.indexes and set(result.indexes[dim]) == set(labels):
+        return result.sel({dim: labels}).transpose(dim, ...)
+    raise checks.InputError(f"A cell's result {name!r} must be labelled by the {dim} it was given.")
 
 
 def _axis(name: str, values: ArrayLike, jit: bool) -> np.ndarray:

@@ -178,7 +178,7 @@ def test_a_dry_run_of_rule_geometry_gives_an_estimate(tmp_path):
 
 def test_a_claim_has_a_statement_and_a_criterion():
     plain = featjax.Claim("id", "me", "It rises.", 1.0, None, "holds")
-    assert "<td>It rises.<br>" in page.summary([plain], {})
+    assert "<td>It rises.<br>" in page.summary([plain], {}, {})
     joined = featjax.Claim("id", "me", "It rises. Criterion: above 0.", 1.0, None, "holds")
     assert (joined.statement, joined.criterion) == ("It rises.", "above 0.")
     assert featjax.Claim.from_dict(joined.to_dict()) == joined

@@ -20,7 +20,7 @@ from helpers import DATA, OWN_MODEL, damaged
 import featjax
 from featjax import cli
 from featjax.base import checks, machine
-from featjax.experiment import runner
+from featjax.experiment import result as results
 from featjax.experiment.run_folder import RunFolder
 from featjax.files import atomic
 from featjax.linear.simulator import Simulator
@@ -84,7 +84,7 @@ def test_report_needs_only_the_stored_results(finished, no_figures):
     claims = (folder / "claims.json").read_bytes()
     shutil.rmtree(folder / "parts")
     (folder / "claims.json").write_text("[]")
-    runner.report(folder)
+    results.report(folder)
     assert (folder / "claims.json").read_bytes() == claims
 
 

@@ -1,15 +1,42 @@
 """What several experiments share. Like them, it uses only featjax's public names."""
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import jax
 import numpy as np
 import xarray as xr
 
+from featjax import InputError, Job, require
+
 # A chunk's values along each axis, or its results, by name.
 Chunk = dict[str, np.ndarray]
 # Each job's result, by its name.
 Results = Mapping[str, xr.Dataset]
+# What a plan's `compute` is given.
+Sweep = Callable[..., Any]
+
+
+def pooling(job: Job, *repeats: object) -> Job:
+    """Marks a job whose every cell depends on these seeds or splits, and so changes with them."""
+    return dataclasses.replace(job, digest=job.digest + repr(repeats))
+
+
+def apart_from(pilots: Sequence[int], name: str, seeds: Any, most: int = 100_000) -> list[int]:
+    """The seeds or splits to test on, which must not be the `pilots` that chose the rates.
+
+    A count passes over the pilots, so that the rates stay the same as it grows.
+    """
+    if not np.iterable(seeds):
+        count = require.integer(name, seeds, maximum=most)
+        return [x for x in range(count + len(pilots)) if x not in pilots][:count]
+    if both := sorted(set(listed := require.seeds(name, seeds)) & set(pilots)):
+        raise InputError(
+            f"{name} holds {both[0]}, on which the rates are chosen. Leave it out, or change the "
+            "pilot_seed beside it."
+        )
+    return list(listed)
 
 
 def prefixed(data: xr.Dataset, prefix: str, *dims: str) -> xr.Dataset:

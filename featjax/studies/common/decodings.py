@@ -262,7 +262,11 @@ def plan(
             "models": (len(models), len(models) - len(missing)),
             "decoders": (grids(every) * settings, (grids(every) - grids(left)) * settings),
         }
-        return Workload(counts, seconds, disk(len(missing)), workers)
+        shared = {
+            path: rates.of_model(task, path in needed and not path.exists())
+            for path, task in models.items()
+        }
+        return Workload(counts, seconds, disk(len(missing)), workers, shared)
 
     def disk(models: int) -> float:
         return vision.store_bytes(training, models * len({task.keep for task in every}))

@@ -11,7 +11,7 @@ The control for the last two is backprop itself, at a third of its rate.
 """
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -24,7 +24,7 @@ from ml_collections import ConfigDict
 
 import featjax
 from featjax import Claim, Job, analysis, claim, datasets, models, plots, require, training
-from featjax.studies.common import charts, on_cpu
+from featjax.studies.common import apart_from, charts, on_cpu
 from featjax.studies.common.decodings import effect_text
 from featjax.studies.common.families import (
     BACKPROP,
@@ -69,7 +69,7 @@ class Bench:
 
     Attributes:
       epochs: by family.
-      splits: how many are tested. The one after them chooses the rates.
+      splits, pilot: those that are tested, and the one that chooses the rates.
     """
 
     families: Mapping[str, ChosenFamily]
@@ -81,7 +81,8 @@ class Bench:
     rates: list[float]
     init_gain: float
     batch_size: int
-    splits: int
+    splits: Sequence[int]
+    pilot: int
     decoder_epochs: int
     cache: Path
 
@@ -96,6 +97,7 @@ class Bench:
         )
         usual = require.integer("vision.epochs", config.epochs)
         few = require.integer("vision.settling_epochs", config.settling_epochs)
+        pilot = require.integer("vision.pilot_split", config.pilot_split, 0, 1000)
         return cls(
             families=families,
             epochs={name: few if name in _SETTLING else usual for name in families},
@@ -108,7 +110,8 @@ class Bench:
             rates=rates("vision.rates", config.rates),
             init_gain=require.positive("vision.init_gain", config.init_gain),
             batch_size=require.integer("vision.batch_size", config.batch_size, 2),
-            splits=require.integer("vision.splits", config.splits, maximum=1000),
+            splits=apart_from([pilot], "vision.splits", config.splits, 1000),
+            pilot=pilot,
             decoder_epochs=require.integer("vision.decoder_epochs", config.decoder_epochs),
             cache=cache,
         )
@@ -126,9 +129,7 @@ class Bench:
         )
         trained = [name for name in self.families if name != CONTROL]
         choosing = featjax.job(self._choosing_accuracy, {"family": trained, "rate": self.rates})
-        testing = featjax.job(
-            self._cell, {"family": list(self.families), "split": range(self.splits)}
-        )
+        testing = featjax.job(self._cell, {"family": list(self.families), "split": self.splits})
         workers = None if on_cpu() else 1
         jobs = {"choosing": choosing, "vision": testing}
         return {
@@ -152,13 +153,13 @@ class Bench:
             init_gain=self.init_gain,
             batch_size=self.batch_size,
             seed=split,
-            snapshots=range(epochs + 1) if split < self.splits else (),
+            snapshots=range(epochs + 1) if split != self.pilot else (),
             cache_dir=self.cache,
             progress=False,
         )
 
     def _choosing_accuracy(self, family: str, rate: float) -> dict[str, float]:
-        history = self._train(family, rate, self.splits).history
+        history = self._train(family, rate, self.pilot).history
         return {"accuracy": history.val_accuracy.fillna(0).max().item()}
 
     def _rate(self, family: str) -> float:

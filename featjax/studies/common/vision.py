@@ -17,7 +17,7 @@ import xarray as xr
 from ml_collections import ConfigDict
 
 import featjax
-from featjax import InputError, Job, analysis, require
+from featjax import InputError, Job, Workload, analysis, require
 from featjax.datasets import Images
 from featjax.models import AlexNet, ResNet50
 from featjax.studies.common import Chunk, on_cpu
@@ -360,6 +360,13 @@ class Rates:
     def to_extract(self, images: int) -> float:
         render, forward, _ = self._per_image
         return images * (render + forward)
+
+    def of_model(self, task: Condition, is_due: bool) -> Workload:
+        """One model's part of a workload."""
+        if not is_due:
+            return Workload({"models": (1, 1)}, 0)
+        size = self.training.architecture.weight_bytes * (1 + len(self.training.snapshots))
+        return Workload({"models": (1, 0)}, self.to_train(task), size)
 
     def to_train(self, task: Condition) -> float:
         render, forward, step = self._per_image

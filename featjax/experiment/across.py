@@ -1,0 +1,169 @@
+"""Each claim across the cells of a grid, in words, as a table and as a figure."""
+
+import collections
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+from featjax.base.shapes import Json
+from featjax.experiment.claims import Claim, measurement_text
+from featjax.experiment.settings import Settings, cell_text, labels, value_text
+from featjax.plots import style
+
+VERDICTS = "holds", "fails", "inconclusive"
+CAPTION = (
+    "Each claim's value and 95% interval in every cell. A filled point holds, a cross fails, and "
+    "an open point is inconclusive."
+)
+_MARKERS: dict[str, style.Look] = {
+    "holds": {"marker": "o"},
+    "fails": {"marker": "x"},
+    "inconclusive": {"marker": "o", "markerfacecolor": "white"},
+}
+_COLUMNS = 4
+_PANELS = 16
+_MOST_TICKS = 8
+_MOST_LINES = 24
+
+
+def by_id(claims: Sequence[Claim]) -> dict[str, list[Claim]]:
+    groups: dict[str, list[Claim]] = {}
+    for claim in claims:
+        groups.setdefault(claim.id, []).append(claim)
+    return groups
+
+
+def tally(claims: Sequence[Claim]) -> str:
+    counts = collections.Counter(claim.verdict for claim in claims)
+    return ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if counts[verdict])
+
+
+def how_many(claims: Sequence[Claim], cells: int) -> str:
+    """How many claims the grid makes, and what that does to their verdicts."""
+    if not claims:
+        return ""
+    statements = len(by_id(claims))
+    counts = collections.Counter(claim.verdict for claim in claims)
+    verdicts = ", ".join(f"{counts[verdict]:,} “{verdict}”" for verdict in VERDICTS)
+    return (
+        f"{statements:,} statement{'s' * (statements != 1)} in {cells:,} cell{'s' * (cells != 1)}: "
+        f"{len(claims):,} claim{'s' * (len(claims) != 1)} in all, with the verdicts {verdicts}. "
+        "The intervals are not corrected for that number, so about 1 in 20 misses its true value. "
+        "Two cells with different verdicts need not differ from each other."
+    )
+
+
+def text(claims: Sequence[Claim], cells: int) -> str:
+    """The claims, for a terminal."""
+    lines = []
+    for name, group in by_id(claims).items():
+        lines += textwrap.wrap(f"{name}: {group[0].statement}", 100, subsequent_indent="  ")
+        width = max(len(cell_text(claim.cell)) for claim in group)
+        lines += [
+            f"  {x.verdict:<14}{cell_text(x.cell):<{width}}  {measurement_text(x)}" for x in group
+        ]
+    return "\n".join([*lines, "", *textwrap.wrap(how_many(claims, cells), 100)])
+
+
+def columns(
+    cells: Sequence[Json], sweep: Mapping[str, list[Any]], taken: Sequence[object]
+) -> pd.DataFrame:
+    """A row for each of `cells`, with the labels of its values."""
+    return pd.DataFrame(
+        {
+            f"sweep_{key}" if key in taken else key: labels(values)[
+                [values.index(cell[key]) for cell in cells]
+            ]
+            for key, values in sweep.items()
+        }
+    )
+
+
+def dataframe(claims: Sequence[Claim], sweep: Mapping[str, list[Any]]) -> pd.DataFrame:
+    """A row for each claim in each cell."""
+    ends = np.array([x.interval or (np.nan, np.nan) for x in claims], float).reshape(-1, 2)
+    rows = pd.DataFrame(
+        {
+            "claim": [x.id for x in claims],
+            "value": np.array([x.value for x in claims], float),
+            "low": ends[:, 0],
+            "high": ends[:, 1],
+            "verdict": [x.verdict for x in claims],
+            "n": pd.array([x.n for x in claims], "Int64"),
+            "unit": [x.unit for x in claims],
+            "missing": [x.missing for x in claims],
+            "statement": [x.statement for x in claims],
+            "criterion": [x.criterion for x in claims],
+        }
+    )
+    swept = columns([dict(x.cell) for x in claims], sweep, list(rows))
+    return pd.concat([swept, rows], axis=1)
+
+
+def figures(claims: Sequence[Claim], sweep: Mapping[str, list[Any]]) -> dict[str, Figure]:
+    """A panel for each claim, along the key that has the most values. The others give its lines."""
+    along = max(sweep, key=lambda key: len(sweep[key]))
+    lines = list(Settings({}, {k: x for k, x in sweep.items() if k != along}).cells())
+    if len(lines) > _MOST_LINES:
+        return {}
+    colours: Sequence[Any] = style.COLOURS
+    if len(lines) > len(colours):
+        colours = list(matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(lines))))
+    groups = list(by_id(claims).values())
+    drawn: dict[str, Figure] = {}
+    for start in range(0, len(groups), _PANELS):
+        shown = groups[start : start + _PANELS]
+        width = min(len(shown), _COLUMNS)
+        figure, axes = style.panels(math.ceil(len(shown) / width), width, (2.6, 2.1))
+        for ax in axes.flat[len(shown) :]:
+            ax.remove()
+        for ax, group in zip(axes.flat, shown, strict=False):
+            _draw(ax, group, along, sweep[along], lines, colours)
+        if len(lines) > 1:
+            handles = [Line2D([], [], color=colour) for colour in colours[: len(lines)]]
+            names = [style.literal(cell_text(line), 60) for line in lines]
+            figure.legend(handles, names, loc="outside lower center", ncols=min(width, 3))
+        drawn[f"claims_{len(drawn) + 1}" if len(groups) > _PANELS else "claims"] = figure
+    return drawn
+
+
+def _draw(
+    ax: Axes,
+    claims: Sequence[Claim],
+    along: str,
+    values: list[Any],
+    lines: Sequence[Json],
+    colours: Sequence[Any],
+) -> None:
+    """The values are evenly spaced, since they may be words, or lie on any scale."""
+    for number, line in enumerate(lines):
+        x = np.arange(len(values)) + 0.4 * ((number + 0.5) / len(lines) - 0.5)
+        y = np.full(len(values), np.nan)
+        colour = colours[number]
+        for claim in claims:
+            if claim.value is not None and all(claim.cell[k] == v for k, v in line.items()):
+                i = values.index(claim.cell[along])
+                y[i] = claim.value
+                if claim.interval:
+                    ax.plot([x[i], x[i]], claim.interval, color=colour, linewidth=1)
+                ax.plot(x[i], y[i], color=colour, markersize=5, **_MARKERS.get(claim.verdict, {}))
+        if labels(values).dtype.kind in "if":
+            ax.plot(x, y, color=colour, linewidth=0.6, zorder=0)
+    if all(claim.value is None for claim in claims):
+        ax.text(0.5, 0.5, "no data", ha="center", transform=ax.transAxes)
+        ax.set_yticks([])
+    ticks = range(0, len(values), math.ceil(len(values) / _MOST_TICKS))
+    names = [style.literal(value_text(labels(values)[i].item()), 18) for i in ticks]
+    crowded = len(names) * max(map(len, names)) > 26
+    ax.set_xticks(ticks, names, rotation=35 * crowded, ha="right" if crowded else "center")
+    title = textwrap.wrap(claims[0].id.replace("_", " "), 32, max_lines=3, placeholder="…")
+    ax.set_title("\n".join(style.literal(words, 32) for words in title))
+    ax.set(xlim=(-0.5, len(values) - 0.5), xlabel=style.literal(along, 36))
