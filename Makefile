@@ -53,8 +53,17 @@ docs: $(INSTALLED)
 	cp build/docs/README.html build/docs/index.html
 	@echo "The manual: $(abspath build/docs/index.html)"
 
-notebooks: $(INSTALLED)
-	PATH="$(abspath $(BIN)):$$PATH" $(BIN)/python .ci/notebooks.py
+# As on Colab: a notebook's first cell installs an uploaded wheel beside what Colab has.
+notebooks: build/colab/.installed
+	rm -rf build/colab/upload
+	$(BIN)/python -m build --outdir build/colab/upload . > build/colab/build.log 2>&1
+	build/colab/bin/python -m pip uninstall --quiet --yes featjax
+	PATH="$(abspath build/colab/bin):$$PATH" python .ci/notebooks.py build/colab/upload/*.whl
+
+build/colab/.installed: $(INSTALLED) .ci/colab.txt
+	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge python=3.12 pip
+	$(@D)/bin/python -m pip install --quiet --requirement .ci/colab.txt ipykernel nbclient
+	touch $@
 
 wheel-check: $(INSTALLED)
 	bash .ci/wheel-check $(BIN)/python

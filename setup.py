@@ -67,7 +67,7 @@ setup(
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
     install_requires=[
         "absl-py>=2.1",
-        "chardet>=7.8",
+        "charset-normalizer>=3.4",
         "filelock>=3.13",
         "flax>=0.12.7",
         "h5netcdf[h5py]>=1.8",

@@ -26,7 +26,7 @@ toc_object_entries_show_parents = "hide"
 
 SECTIONS = {
     "How to": "own-task own-rule gradients curricula probes evaluate behaviour own-agent infer "
-    "own-model own-dataset vision own-experiment run-folder devices",
+    "own-model own-dataset vision own-experiment run-folder grids devices",
     "Results": "results feature-results family-results pretrained-results "
     "behaviour-results benchmarks",
     "Methods": "model uncertainty behaviour-method choices",

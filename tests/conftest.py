@@ -3,6 +3,7 @@ import os
 
 import jax
 import pytest
+import toy_study
 from helpers import repeats
 from jax.experimental.compilation_cache import compilation_cache
 
@@ -20,6 +21,7 @@ os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The workers s
 if not kernels.instruction_sets():  # Installed without a compiler, which would warn in every test.
     os.environ["FEATJAX_CPU_KERNEL"] = "0"
 RENDERED = style.render
+FIGURES = featjax.Result.figures
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -90,6 +92,7 @@ def smoke(tmp_path_factory):
             config[repeats(experiment)] = 3
             workdir = tmp_path_factory.mktemp(experiment)
             with pytest.MonkeyPatch.context() as patch:
+                patch.setattr(featjax.Result, "figures", FIGURES)  # Whichever test is first.
                 if experiment == "rule_space":
                     patch.setattr(style, "render", RENDERED)
                 results[experiment] = featjax.run(experiment, config, workdir, progress=False)
@@ -116,3 +119,15 @@ def form(request, monkeypatch):
     )
     yield request.param
     assert {backend.name.split()[0] for backend in chosen} == {request.param}
+
+
+@pytest.fixture
+def toy(tmp_path, monkeypatch, no_figures):
+    """Runs `toy_study` in a folder of its own, with these settings."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "study.py").write_text(toy_study.STUDY)
+
+    def run(workdir="out", sweep=None, shard=None, **config):
+        return featjax.run("study.py", config, workdir, progress=False, sweep=sweep, shard=shard)
+
+    return run

@@ -12,6 +12,8 @@ from ml_collections import ConfigDict
 import featjax
 from featjax import cli
 from featjax.experiment import configuration, definition
+from featjax.sweeps import engine
+from featjax.sweeps.parts import Manifest
 
 CHECKOUT = Path(__file__).parent.parent
 DATA = Path(__file__).parent / "data"
@@ -93,3 +95,8 @@ def public():
         for name in module.__all__:
             if not inspect.ismodule(value := getattr(module, name)):
                 yield prefix + name, value
+
+
+def resumed(job, folder):
+    """The job's result, with its chunks stored in `folder`."""
+    return engine.execute(job, Manifest(folder).begin(job.contents, {}, job.chunk_size))

@@ -73,12 +73,12 @@ class _Parser(argparse_flags.ArgumentParser):
             _fail(str(error))
         # Only a parser that runs experiments takes settings, and a bare flag switches one on.
         takes_settings = self.get_default("dry_run") is not None
-        names = [word.partition("=")[0] for word in words] if takes_settings else []
-        overrides = sorted({name for name in names if name.startswith("--config.")})
+        names = sorted({word.partition("=")[0] for word in words}) if takes_settings else []
+        overrides = [name for name in names if name.startswith("--config.")]
         swept = [name for name in names if name.startswith("--sweep.")]
         for name in overrides:
             self.add_argument(name, dest=name, nargs="?", const="True", help=argparse.SUPPRESS)
-        for name in dict.fromkeys(swept):
+        for name in swept:
             self.add_argument(name, dest=name, help=argparse.SUPPRESS)
         options, rest = super().parse_known_args(words, namespace)
         for group, given in {"overrides": overrides, "swept": swept}.items():

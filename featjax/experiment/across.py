@@ -43,7 +43,7 @@ def by_id(claims: Sequence[Claim]) -> dict[str, list[Claim]]:
 
 def tally(claims: Sequence[Claim]) -> str:
     counts = collections.Counter(claim.verdict for claim in claims)
-    return ", ".join(f"{counts[verdict]:,} {verdict}" for verdict in VERDICTS if counts[verdict])
+    return ", ".join(f"{verdict} in {counts[verdict]:,}" for verdict in VERDICTS if counts[verdict])
 
 
 def how_many(claims: Sequence[Claim], cells: int) -> str:

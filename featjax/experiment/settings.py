@@ -28,7 +28,10 @@ MOST_CELLS = 10_000
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    """A resolved config; and for a grid, each swept key's values, which replace the config's."""
+    """A resolved config; and for a grid, each swept key's values, which replace the config's.
+
+    The keys are in alphabetical order, as a ConfigDict's are.
+    """
 
     config: Json
     sweep: Mapping[str, list[Any]] = field(default_factory=dict)
@@ -54,15 +57,14 @@ class Settings:
         # Before any is listed, since a range may be huge.
         size = math.prod(len(x) if isinstance(x, range) else 1 for x in swept.values())
         _require_few(size)
-        checked = {key: _checked_values(schema, key, x) for key, x in swept.items()}
+        checked = {key: _checked_values(schema, key, swept[key]) for key in sorted(swept)}
         _require_few(math.prod(map(len, checked.values())))
         return cls(schema.resolve(values), checked)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Settings):
             return NotImplemented
-        same_sweep = list(self.sweep.items()) == list(other.sweep.items())
-        return same_sweep and self._fixed() == other._fixed()
+        return self.sweep == other.sweep and self._fixed() == other._fixed()
 
     def _fixed(self) -> Json:
         return {key: value for key, value in flatten(self.config) if key not in self.sweep}

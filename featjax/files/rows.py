@@ -14,6 +14,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+import charset_normalizer
+
 from featjax.base import checks
 from featjax.base.checks import InputError
 from featjax.files.limits import Limit
@@ -28,7 +30,7 @@ ENDINGS = (".csv", ".tsv", ".txt", ".xlsx")
 _DELIMITERS = "\t;,| "
 _SEPARATORS = {"tab": "\t", "space": " ", "comma": ",", "semicolon": ";"}
 # A table has few words to judge by, so each further candidate makes the commonest ones less sure.
-_ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252", "cp1251"]
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252", "cp1251"]
 _LARGE_BYTES = 8_000_000
 _SAMPLE_ROWS = 40
 # jsPsych saves whole pages and drawings in a cell.
@@ -182,17 +184,16 @@ def _content(path: Path, limit: Limit, delimiters: str) -> bytes:
     return bytes(data)
 
 
-def _text(path: Path, data: bytes, encoding: str | None) -> str:
-    import chardet  # Slow to import.
+def _recognised_text(data: bytes) -> str:
+    # One whole sample, since short ones would hold nothing but numbers.
+    readings = charset_normalizer.from_bytes(data, 1, len(data), 1.0, _ENCODINGS)
+    # Other text is hardly ever valid UTF-8, however odd its symbols look.
+    return str(min(readings, key=lambda x: "utf_8" not in x.could_be_from_charset, default="\0"))
 
+
+def _text(path: Path, data: bytes, encoding: str | None) -> str:
     try:
-        encoding = (
-            encoding
-            or chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS)[
-                "encoding"
-            ]
-        )
-        text = data.decode(encoding) if encoding else "\0"
+        text = data.decode(encoding) if encoding else _recognised_text(data)
     except UnicodeError as error:
         raise InputError(f"{path} does not have the encoding {encoding!r}: {error}.") from None
     if "\0" in text:

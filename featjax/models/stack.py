@@ -6,6 +6,7 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import flax.struct
@@ -198,8 +199,9 @@ class _Chain:
         return functools.reduce(lambda z, function: function(z), self.functions, x)
 
 
-@dataclass(frozen=True)
-class LeakyRectifier:
+class LeakyRectifier(NamedTuple):
+    """A tuple, so that two with the same traced slope are equal."""
+
     negative_slope: float
 
     def __call__(self, x: Array) -> Array:
@@ -257,7 +259,7 @@ def layers_of(model: nn.Module, params: PyTree) -> Layers:
         ]
     if isinstance(model, MLP):
         names = [f"hidden{i + 1}" for i in range(len(model.hidden))]
-        rectifier = LeakyRectifier(model.negative_slope)
+        rectifier: Any = LeakyRectifier(model.negative_slope)
         hidden = [Layer(params[name], affine, rectifier, name) for name in names]
         return [*hidden, Layer(params["output"], name="output")]
     parts = _parts(model)

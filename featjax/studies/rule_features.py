@@ -90,7 +90,12 @@ _MAP_SIZE = (3.3, 2.6)
 
 
 @jax.jit
-def _activities(rule: rules.Rule, layers: list[models.Layer], x: jax.Array) -> list[jax.Array]:
+def _activities(
+    rule: rules.Rule, layers: list[models.Layer], slope: float, x: jax.Array
+) -> list[jax.Array]:
+    """The `layers` come without their rectifiers, so that every slope shares this program."""
+    rectifier = functools.partial(jax.nn.leaky_relu, negative_slope=slope)
+    layers = [*(layer.replace(activation=rectifier) for layer in layers[:-1]), layers[-1]]
     with jax.default_matmul_precision("highest"):
         return rule.activities(layers, x, _LOSS)
 
@@ -98,7 +103,7 @@ def _activities(rule: rules.Rule, layers: list[models.Layer], x: jax.Array) -> l
 class Probe(NamedTuple):
     """Measures one seed's networks, on data in which the features are independent."""
 
-    activation: Callable[[jax.Array], jax.Array]
+    slope: float
     decoder: analysis.FixedDecoder
     train: datasets.BinaryFeatures
     test: datasets.BinaryFeatures
@@ -108,9 +113,9 @@ class Probe(NamedTuple):
         self, rule: rules.Rule, curves: xr.Dataset, checkpoint: int
     ) -> tuple[Chunk, np.ndarray | None]:
         """A network's measures, and its last hidden layer unless it has diverged."""
-        layers = binary.layers_at(curves.isel(snapshot=checkpoint), self.activation)
-        train, _ = jax.device_get(_activities(rule, layers, self.train.inputs)[-2:])
-        test, logits = jax.device_get(_activities(rule, layers, self.test.inputs)[-2:])
+        layers = binary.layers_at(curves.isel(snapshot=checkpoint), None)
+        train, _ = jax.device_get(_activities(rule, layers, self.slope, self.train.inputs)[-2:])
+        test, logits = jax.device_get(_activities(rule, layers, self.slope, self.test.inputs)[-2:])
         accuracy = curves.accuracy.values[checkpoint]
         if np.isnan(accuracy) or not np.abs([train, test]).max() < _BLOWN_UP:
             return {name: np.full([2] * len(dims), np.nan) for name, dims in MEASURES.items()}, None
@@ -179,7 +184,7 @@ def named_rules(eta: float) -> dict[str, tuple[float, float]]:
 
 def plan(config: ConfigDict) -> Plan:
     training = MlpTraining.of(config)
-    focus = require.positive("focus_eta", config["focus_eta"])
+    focus = require.axis("focus_eta", require.positive("focus_eta", config["focus_eta"])).item()
     easy = np.sort(require.axis("easy", [require.probability("easy", p) for p in config["easy"]]))
     gamma = np.union1d(require.axis("gamma", config["gamma"]), [-1, 0, 1])
     eta = np.union1d(require.axis("eta", config["eta"]), [-focus, 0, focus])
@@ -204,7 +209,6 @@ def plan(config: ConfigDict) -> Plan:
     decoder = analysis.FixedDecoder(
         "adam", rate, require.integer("decoder.steps", config.decoder.steps)
     )
-    activation = functools.partial(jax.nn.leaky_relu, negative_slope=config.negative_slope)
 
     families = choose_families("families", config.families, config.rules)
     example = training.data(easy[0], 0)
@@ -228,7 +232,7 @@ def plan(config: ConfigDict) -> Plan:
     def prober(cells: Chunk) -> Callable[[rules.Rule, xr.Dataset], History]:
         seed = cells["seed"].item()
         sets = (binary.independent(items, seed, x) for x in (binary.FITTING, binary.TESTING))
-        measure = Probe(activation, decoder, next(sets), next(sets), seed).measure
+        measure = Probe(config.negative_slope, decoder, next(sets), next(sets), seed).measure
         return lambda rule, one: History(
             one.accuracy.values, functools.cache(functools.partial(measure, rule, one))
         )

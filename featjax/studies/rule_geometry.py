@@ -71,10 +71,8 @@ _MARKERS = "o^sD"
 
 def plan(config: ConfigDict) -> Plan:
     linear.require_one_hidden_layer(config)
-    grid = {
-        key: np.union1d(require.axis(key, config[key]), [0.0, config.focus[key]])
-        for key in ("gamma", "eta")
-    }
+    point = {key: require.axis(key, config.focus[key]).item() for key in ("gamma", "eta")}
+    grid = {key: np.union1d(require.axis(key, config[key]), [0.0, x]) for key, x in point.items()}
     seeds = require.seeds("seeds", config.seeds)
     setup = Setup.of(config, np.abs(grid["gamma"]).max())
     task = setup.task
@@ -107,7 +105,7 @@ def plan(config: ConfigDict) -> Plan:
         return xr.Dataset(measures | {"diverged": curves.diverged.variable}, names)
 
     kept = {"record": ["error"], "snapshots": times, "keep": ["activity_1", "weights_2"]}
-    focus = config.focus.gamma, config.focus.eta
+    focus = point["gamma"], point["eta"]
     when = config.focus.epoch
     when = require.integer("focus.epoch", epochs // 2 if when is None else when, 0, epochs)
     learners = dict(zip(LEARNERS, [(0.0, 0.0), focus], strict=True))

@@ -159,7 +159,10 @@ def plan(config: ConfigDict) -> Plan:
     real = config.ratings.path is not None
     if real and config.task.path is None:
         raise InputError("ratings.path needs task.path, the norms that the networks learn.")
-    planted = {key: 0.0 if real else config.simulated[key] for key in ("gamma", "eta")}
+    planted = {
+        key: 0.0 if real else require.axis(key, config.simulated[key]).item()
+        for key in ("gamma", "eta")
+    }
     axes = {key: np.union1d(require.axis(key, config[key]), [0.0, x]) for key, x in planted.items()}
     norms = simulated_norms() if config.task.path is None else None
     setup = Setup.of(config, np.abs(axes["gamma"]).max(), norms)

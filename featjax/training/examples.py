@@ -248,12 +248,13 @@ def extras(
     return Extras(
         tuple(batches),
         stimuli,
-        _kernel_inputs(items) if "kernel_inputs" in needs else None,
+        kernel_inputs(items) if "kernel_inputs" in needs else None,
         _modes(task, items) if "modes" in needs else None,
     )
 
 
-def _kernel_inputs(items: Batch) -> Array:
+def kernel_inputs(items: Batch) -> Array:
+    """Those on which the tangent kernel is measured."""
     count = min(max(_KERNEL_SIDE // items.y[0].size, 2), len(items.x))
     return items.x[np.arange(count) * len(items.x) // count]
 

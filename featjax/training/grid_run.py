@@ -222,6 +222,7 @@ class GridRun:
         """A chunk's results. A record at the end of a phase is of that phase's items."""
         asks = (arguments_of(measure) for _, measure in self._recorder.measures)
         first_params = states.params if "first_params" in itertools.chain(*asks) else None
+        kernel_inputs = self._own_kernel_inputs(seeds)
         origin = self._lessons[0].start
         calls_by_measure = [list[Arrays]() for _ in self._times]
         outputs = list[np.ndarray]()
@@ -229,7 +230,7 @@ class GridRun:
             after = lesson.start - origin if number else -1
             times = [t[(t > after) & (t <= lesson.stop - origin)] + origin for t in self._times]
             states, new_calls, new_outputs = self._trainer.train(
-                Trainee(states, lesson.own_items(seeds), first_params),
+                Trainee(states, lesson.own_items(seeds), first_params, kernel_inputs),
                 self._shared._replace(items=lesson.first_items),
                 self._size,
                 range(lesson.start, lesson.stop),
@@ -253,6 +254,12 @@ class GridRun:
             for name, last in snapshots.learned(states, seeds.shape).items():
                 results[_END + name] = _blanked(np.array(last), lost[:, -1])
         return results
+
+    def _own_kernel_inputs(self, seeds: np.ndarray) -> np.ndarray | None:
+        by_seed = self._lessons[0].items
+        if self._shared.extras.kernel_inputs is None or None in by_seed:
+            return None
+        return np.stack([examples.kernel_inputs(by_seed[seed]) for seed in seeds.tolist()])
 
     def _until_lost(self, outputs: np.ndarray, lost: np.ndarray) -> np.ndarray:
         """Each trial's outputs, with NaN from the record at which a network had diverged."""

@@ -17,6 +17,7 @@ from jaxtyping import PyTree
 
 from featjax.base import devices
 from featjax.families.interface import Batch, Rule
+from featjax.models import mlp
 from featjax.sweeps import engine, loops, programs, worker
 from featjax.sweeps.engine import Arrays
 from featjax.sweeps.programs import Program
@@ -60,11 +61,16 @@ class Trainee(NamedTuple):
     Attributes:
       items: its own training set, if it does not use the one that is shared.
       first_params: as they were before training, if a measure needs them.
+      kernel_inputs: if it has its own training set, and a measure needs them.
     """
 
     state: State
     items: Batch | None = None
     first_params: PyTree = None
+    kernel_inputs: Array | np.ndarray | None = None
+
+    def with_model(self, model: nn.Module) -> "Trainee":
+        return self._replace(state=self.state.replace(model=model))
 
 
 class Shared(NamedTuple):
@@ -171,7 +177,21 @@ class Trainer:
 
     def start(self, networks: Untrained, items: Batch, size: int) -> State:
         """The first states of a chunk of up to `size`."""
-        return _start_program(self)(networks, items, size)
+        model, numbers = self._numbers_apart(networks.model)
+        states = _start_program(self)(networks.replace(model=model), (items, numbers), size)
+        return states.replace(model=networks.model) if numbers else states
+
+    def _numbers_apart(self, model: nn.Module) -> tuple[nn.Module, dict[str, np.ndarray]]:
+        """A user's code may need the model's numbers as constants, as any `jit` within it does."""
+        stand_in, numbers = (model, {}) if self.digest else mlp.numbers_apart(model)
+        real = np.float64 if self.x64 else np.float32
+        return stand_in, {name: np.array(number, real) for name, number in numbers.items()}
+
+    def _start_with_numbers(self, network: Untrained, common: tuple[Batch, PyTree]) -> State:
+        items, numbers = common
+        model = mlp.with_numbers(network.model, numbers)
+        state = self.start_one(network.replace(model=model), items)
+        return state.replace(model=network.model) if numbers else state
 
     def start_one(self, network: Untrained, items: Batch) -> State:
         optimizer = Optimizer(self.optimizer, network.learning_rate)
@@ -256,7 +276,10 @@ class Trainer:
 
     def moment(self, trainee: Trainee, shared: Shared) -> Moment:
         items = core.at_step(trainee.state, trainee.items or shared.items)
-        return Moment(trainee.state, items, shared.extras, trainee.first_params)
+        extras = shared.extras
+        if trainee.kernel_inputs is not None:
+            extras = extras._replace(kernel_inputs=trainee.kernel_inputs)
+        return Moment(trainee.state, items, extras, trainee.first_params)
 
     def measure(self, moment: Moment, due: PyTree) -> list[Records]:
         """Each measure, or zeros where it is not due."""
@@ -269,12 +292,16 @@ class Trainer:
             return list(map(taken, self.measures, due))
 
     def advance(
-        self, network: tuple[Trainee, Array | None], common: tuple[Shared, Schedule, Array | None]
+        self,
+        network: tuple[Trainee, Array | None],
+        common: tuple[Shared, Schedule, Array | None, PyTree],
     ) -> tuple[dict[str, PyTree], list[Records], Array | None]:
         """Takes one network through a schedule. It gives what was learned, the records and any
-        outputs. The rows of each step's batch come with the network, or are common to all."""
+        outputs. The rows of each step's batch come with the network, or are common to all, as
+        the model's numbers are."""
         trainee, own_rows = network
-        shared, schedule, common_rows = common
+        shared, schedule, common_rows, numbers = common
+        trainee = trainee.with_model(mlp.with_numbers(trainee.state.model, numbers))
         rows = common_rows if own_rows is None else own_rows
         items = trainee.items or shared.items
         stops = schedule.stops
@@ -315,7 +342,10 @@ class Trainer:
         """The networks and their data go to the devices once, and stay there between calls."""
         program = _advance_program(self)
         count = len(trainees.state.key)
-        placed, shared = program.upload(trainees, shared, size)
+        model, numbers = self._numbers_apart(trainees.state.model)
+        placed, (shared, numbers) = program.upload(
+            trainees.with_model(model), (shared, numbers), size
+        )
 
         def advance(rows: np.ndarray | None, schedule: Schedule) -> Advanced:
             nonlocal placed
@@ -324,7 +354,7 @@ class Trainer:
                 rows = np.pad(rows, [(0, 0)] * (rows.ndim - 2) + [(0, missing), (0, 0)])
             by_network = rows is not None and rows.ndim == 3
             network = placed, rows if by_network else None
-            common = shared, schedule, None if by_network else rows
+            common = shared, schedule, None if by_network else rows, numbers
             learned, records, outputs = program.run(network, common, size)
             placed = placed._replace(state=placed.state.replace(**learned))
             jax.block_until_ready(learned)  # The caller times this call.
@@ -343,7 +373,7 @@ def learned_of(state: State) -> dict[str, PyTree]:
 
 @functools.lru_cache(maxsize=64)
 def _start_program(trainer: Trainer) -> Program:
-    return Program(trainer.start_one, trainer.x64, run_once=True)
+    return Program(trainer._start_with_numbers, trainer.x64, run_once=True)
 
 
 @functools.lru_cache(maxsize=64)

@@ -15,7 +15,7 @@ import flax.linen as nn
 import jax
 import numpy as np
 import pytest
-from helpers import CHECKOUT, DATA, OPTIONS, TRAIN, VAL
+from helpers import CHECKOUT, DATA, OPTIONS, TRAIN, VAL, resumed
 
 import featjax
 from featjax import cli
@@ -86,9 +86,9 @@ def test_chunks_of_another_recipe_are_kept_but_not_used(tmp_path):
     def job(value, recipe):
         return engine.Job({"x": range(4)}, lambda c: {"y": c["x"] * 0 + value}, 2, recipe=recipe)
 
-    engine.execute(job(1, 1), tmp_path)
+    resumed(job(1, 1), tmp_path)
     min(tmp_path.glob("*.npz")).unlink()
-    assert engine.execute(job(2, 2), tmp_path).y.values.tolist() == [2] * 4
+    assert resumed(job(2, 2), tmp_path).y.values.tolist() == [2] * 4
     assert len(list(tmp_path.glob("*.npz"))) == 3
 
 
@@ -152,14 +152,19 @@ time.sleep(3)
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == -signal.SIGTERM
 
 
-def test_processes_on_one_machine_take_a_gpu_each(monkeypatch):
+@pytest.mark.parametrize(
+    ("gpus", "own", "share"), [(2, [1], None), (1, [0], "0.375"), (0, None, None)]
+)
+def test_processes_on_one_machine_take_its_gpus_in_turn(monkeypatch, gpus, own, share):
     given = []
     monkeypatch.setattr(jax.distributed, "initialize", lambda *a, **_: given.append(a[3]))
-    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.setattr(hosts, "_gpu_count", lambda: gpus)
+    monkeypatch.setattr(os, "environ", {})
     hosts.start("127.0.0.1:1", 2, 1)
     hosts.start("127.0.0.1:1", 2, 1, [2, 3])
     hosts.start("node:1", 2, 1)
-    assert given == [[1], (2, 3), None]
+    assert given == [own, (2, 3), None]
+    assert os.environ.get("XLA_PYTHON_CLIENT_MEM_FRACTION") == share
 
 
 @pytest.mark.parametrize("name", ["figures/maps.pdf", "figures/named_rules.png", "report.html"])

@@ -48,7 +48,7 @@ def test_the_folder_holds_the_documented_files(smoke):
     result = smoke("rule_space")
     folder = result.workdir
     header = json.loads((folder / "config.json").read_text("utf-8"))
-    assert (header["format_version"], header["config"]["seeds"]) == (1, 3)
+    assert (header["format_version"], header["config"]["seeds"]) == (2, 3)
     assert {"featjax", "jax"} <= header["versions"].keys()
     with xr.open_dataset(folder / "results.nc") as data:
         xr.testing.assert_identical(data, result.data)
@@ -91,9 +91,9 @@ def test_report_needs_only_the_stored_results(finished, no_figures):
 def test_another_config_is_refused_by_key(finished):
     folder, config = finished
     before = contents(folder)
-    config.seeds, config.eta.max = 4, 0.5
+    config.seeds, config.eta.max = 2, 0.5
     with pytest.raises(
-        ValueError, match=r"eta.max \(0.8 there, 0.5 here\), seeds \(3 there, 4 here"
+        ValueError, match=r"eta.max \(0.8 there, 0.5 here\), seeds \(3 there, 2 here"
     ):
         featjax.run("rule_space", config, folder)
     with pytest.raises(ValueError, match="holds a rule_space run"):
@@ -111,7 +111,7 @@ def test_someone_elses_files_are_kept(tmp_path, name):
 
 def test_a_newer_format_is_refused(finished):
     folder, _ = finished
-    (folder / "config.json").write_text('{"format_version": 2}')
+    (folder / "config.json").write_text('{"format_version": 3}')
     with pytest.raises(ValueError, match="Upgrade featjax"):
         featjax.load(folder)
 

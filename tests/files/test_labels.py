@@ -368,7 +368,12 @@ def test_a_table_past_the_limit_is_never_decoded(monkeypatch):
 
 @pytest.mark.parametrize(
     ("encoding", "names"),
-    [("cp1252", ("Bär", "Löwe")), ("cp1252", ("niño", "crème")), ("utf-8", ("é", "x"))],
+    [
+        ("cp1252", ("Bär", "Löwe")),
+        ("cp1252", ("niño", "crème")),
+        ("utf-8", ("é", "x")),
+        ("utf-8", ("±1", "×")),
+    ],
 )
 def test_encodings_are_found_among_many_numbers(encoding, names):
     rows = "".join(f"{name}{',0.125' * 200}\n" for name in ("item", *names))

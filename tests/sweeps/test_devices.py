@@ -126,6 +126,7 @@ def test_a_run_whose_second_process_is_killed_resumes_on_three(tmp_path, no_figu
     assert not list(folder.glob(".run-*"))
 
 
+@pytest.mark.newest
 def test_a_refusal_in_one_process_ends_them_all(tmp_path):
     with RunFolder(tmp_path).locked():
         (first, a), (second, b) = ended(started(2, f"--workdir={tmp_path}"))
@@ -134,10 +135,11 @@ def test_a_refusal_in_one_process_ends_them_all(tmp_path):
 
 
 def test_a_lost_connection_says_how_to_go_on(monkeypatch):
-    def lost(_):
-        raise ValueError("Connection closed by peer")
+    class Lost:
+        def key_value_set(self, key, value):
+            raise RuntimeError("UNAVAILABLE: Connection closed by peer")
 
-    monkeypatch.setattr(hosts.multihost_utils, "process_allgather", lost)
+    monkeypatch.setattr(hosts.global_state, "client", Lost())
     with pytest.raises(ValueError, match=r"closed by peer.*repeat the command"):
         hosts.Hosts(0, 2).together(lambda: None)
 

@@ -3,6 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import xarray as xr
+from helpers import resumed
 
 import featjax
 from featjax.sweeps import engine
@@ -55,7 +56,7 @@ def test_resuming_repeats_only_missing_or_damaged_chunks(tmp_path):
         seen.extend(cells["x"].tolist())
         return {"square": cells["x"] ** 2}
 
-    whole = engine.execute(engine.Job({"x": range(10)}, work, 3), tmp_path)
+    whole = resumed(engine.Job({"x": range(10)}, work, 3), tmp_path)
     missing, cut, flipped, _ = sorted(tmp_path.glob("*.npz"))
     missing.unlink()
     cut.write_bytes(cut.read_bytes()[:-30])
@@ -64,7 +65,7 @@ def test_resuming_repeats_only_missing_or_damaged_chunks(tmp_path):
     )
     seen.clear()
     # Another machine would choose another chunk size; the stored one wins.
-    again = engine.execute(engine.Job({"x": range(10)}, work, 5), tmp_path)
+    again = resumed(engine.Job({"x": range(10)}, work, 5), tmp_path)
     assert sorted(seen) == list(range(9))
     xr.testing.assert_identical(again, whole)
     np.testing.assert_array_equal(whole.square, np.arange(10) ** 2)

@@ -330,3 +330,17 @@ def test_mistakes(task, options, words):
 def test_only_fit_takes_a_masked_task():
     with pytest.raises(ValueError, match="masked targets"):
         rules.simulate(Task(*PARTLY))
+
+
+@pytest.mark.parametrize("batch_size", [None, 1])
+def test_a_seeds_kernel_is_measured_on_its_own_items(batch_size):
+    def task(seed):
+        return np.random.default_rng(seed).normal(size=(2, 6, 2))
+
+    def distance(task, seeds):
+        options = {"steps": 12, "batch_size": batch_size, "record": "kernel_distance"}
+        arguments = models.dense_stack((4, 2)), task, rules.backprop(), optax.sgd(0.2)
+        return fit(*arguments, seeds=seeds, **options).kernel_distance.sel(seed=1)[-1]
+
+    together = distance(lambda seed: tuple(task(seed)), [0, 1])
+    np.testing.assert_allclose(together, distance(tuple(task(1)), [1]), rtol=1e-3)

@@ -19,8 +19,6 @@ from featjax.training import trained_variables
 FEATURES = ("easy", "hard")
 # A seed's independent datasets.
 TRAINING, FITTING, TESTING, SIMILARITY = range(4)
-# Equal rates share a compiled program.
-descent = functools.cache(optax.sgd)
 # From inputs to the logits and the last hidden layer.
 Forward = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
@@ -43,7 +41,7 @@ def variance_shares(hidden: np.ndarray, data: datasets.BinaryFeatures) -> np.nda
 
 
 def layers_at(
-    snapshot: xr.Dataset, activation: Callable[[jax.Array], jax.Array]
+    snapshot: xr.Dataset, activation: Callable[[jax.Array], jax.Array] | None
 ) -> list[models.Layer]:
     """The layers of one dense network of `fit`, at one snapshot."""
     return [
@@ -68,10 +66,10 @@ def matched_checkpoints(first: np.ndarray, second: np.ndarray) -> tuple[int, int
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _forward(model: models.MLP, variables: PyTree, x: np.ndarray) -> PyTree:
+def _forward(widths: tuple[int, ...], slope: float, variables: PyTree, x: np.ndarray) -> PyTree:
     with jax.default_matmul_precision("highest"):
-        outputs: PyTree = model.apply(variables, x)
-    return outputs[0], outputs[1][f"hidden{len(model.hidden)}"]
+        outputs: PyTree = models.MLP(widths[-1], widths[:-1], slope).apply(variables, x)
+    return outputs[0], outputs[1][f"hidden{len(widths) - 1}"]
 
 
 @dataclass(frozen=True)
@@ -135,7 +133,8 @@ class MlpTraining:
             model,
             functools.partial(self.data, easy),
             rules.backprop(),
-            descent(self.rate / outputs),
+            optax.sgd,
+            learning_rate=self.rate / outputs,
             steps=max(steps),
             seeds=seeds,
             loss=optax.sigmoid_binary_cross_entropy,
@@ -146,7 +145,8 @@ class MlpTraining:
         def probe_at(seed: int, step: int) -> Mapping[str, np.ndarray]:
             snapshot = curves.sel(seed=seed, snapshot=step)
             variables = trained_variables(model, snapshot, np.zeros((1, 32)))
-            return probe(lambda x: jax.device_get(_forward(model, variables, x)), seed)
+            network = (*model.hidden, outputs), model.negative_slope, variables
+            return probe(lambda x: jax.device_get(_forward(*network, x)), seed)
 
         by_seed = [[probe_at(seed, step) for step in steps] for seed in seeds]
         scores = {
