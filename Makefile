@@ -62,7 +62,8 @@ notebooks: build/colab/.installed
 
 build/colab/.installed: $(INSTALLED) .ci/colab.txt
 	micromamba create --quiet --yes --prefix $(abspath $(@D)) --channel conda-forge python=3.12 pip
-	$(@D)/bin/python -m pip install --quiet --requirement .ci/colab.txt ipykernel nbclient
+	@# Colab has gcsfs too. Flax needs it, and its newest version would replace requests.
+	$(@D)/bin/python -m pip install --quiet --requirement .ci/colab.txt gcsfs ipykernel nbclient
 	touch $@
 
 wheel-check: $(INSTALLED)
