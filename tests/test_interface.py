@@ -15,7 +15,6 @@ from helpers import CHECKOUT, DATA, public
 import featjax
 from featjax.cli import program
 from featjax.experiment.run_folder import RunFolder
-from featjax.experiment.settings import Settings
 
 REFERENCE = (DATA / "signatures.txt").read_text("utf-8").splitlines()
 
@@ -122,8 +121,8 @@ def test_the_docs_commands_are_understood_and_their_links_lead_somewhere(page):
     commands = "".join(re.findall(r"```sh\n(.*?)```", text, re.S))
     for line in re.findall(r"^featjax (.*)$", commands, re.M):
         options = program._parser().parse_args(shlex.split(line, comments=True))
-        if options.command == "run" and not options.experiment.endswith(".py"):
-            Settings.of(options.experiment, *program._with_flags(options.experiment, {}, options))
+        if options.command == "run" and not options.experiment.endswith((".py", "$@")):
+            program._with_flags(options.experiment, {}, options)
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
         target = page.parent / path if path else page
         assert target.exists(), path

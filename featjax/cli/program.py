@@ -10,7 +10,7 @@ import traceback
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from absl import flags
 from absl.flags import argparse_flags
@@ -20,6 +20,9 @@ from featjax.base import checks, code
 from featjax.cli import arguments, stoppable
 from featjax.experiment import configuration, definition
 from featjax.experiment.definition import built_in
+
+if TYPE_CHECKING:
+    from featjax.experiment.settings import Settings
 
 _EXAMPLES = """\
 examples:
@@ -192,7 +195,7 @@ def _run(name: str, options: argparse.Namespace) -> None:
 
 
 def _start(experiment: definition.ExperimentOrName, options: argparse.Namespace) -> None:
-    from featjax.experiment import runner, settings  # Slow to import.
+    from featjax.experiment import runner  # Slow to import.
 
     preset = options.preset
     if options.config is None:
@@ -206,19 +209,18 @@ def _start(experiment: definition.ExperimentOrName, options: argparse.Namespace)
             path = head
             preset = tail
         config = configuration.read_file(Path(path).expanduser(), preset)
-    values, sweep = _with_flags(experiment, config, options)
+    asked = _with_flags(experiment, config, options)
     cluster = options.coordinator, options.processes, options.process_id, options.local_device_ids
     if any(value is not None for value in cluster) and not options.distributed:
         raise checks.InputError("--coordinator and the flags that go with it need --distributed.")
     runner.checked_shard(options.shard, options.distributed)
-    arguments = experiment, values, options.workdir
-    keywords = {"cache_dir": options.cache_dir, "sweep": sweep}
+    arguments = experiment, asked.config, options.workdir
+    keywords = {"cache_dir": options.cache_dir, "sweep": asked.sweep}
     if options.dry_run:
         if sys.stderr.isatty():
             print("Timing a sample of the work...", file=sys.stderr)
         print(featjax.dry_run(*arguments, **keywords))
     elif options.distributed:
-        settings.Settings.of(experiment, values, sweep)  # Before it waits for the others.
         _run_distributed(lambda: featjax.run(*arguments, **keywords, distributed=True), cluster)
     elif result := featjax.run(*arguments, **keywords, shard=options.shard):
         _show(result)
@@ -231,8 +233,8 @@ def _start(experiment: definition.ExperimentOrName, options: argparse.Namespace)
 
 def _with_flags(
     experiment: definition.ExperimentOrName, config: Any, options: argparse.Namespace
-) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A config's values and its sweep, by dotted key. The flags override them."""
+) -> "Settings":
+    """A config and its sweep, as the flags override them."""
     from featjax.experiment import settings  # Slow to import.
 
     schema = configuration.Schema(experiment)
@@ -243,7 +245,7 @@ def _with_flags(
         raise checks.InputError(
             f"{both[0]} is swept, so --config.{both[0]} would do nothing. Use --sweep.{both[0]}."
         )
-    return values, sweep
+    return settings.Settings.of(experiment, values, sweep)
 
 
 def _run_distributed(run: Callable[[], "featjax.Result"], cluster: Sequence[Any]) -> None:

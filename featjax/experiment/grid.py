@@ -119,7 +119,8 @@ class Grid:
             name = f"{cell_text(self.cells[number])} ({number + 1} of {len(self.cells)})"
             run = hosts.together(lambda: self._take(number))
             run = dataclasses.replace(run, folder=self._folder(number))
-            return run.execute(hosts, label and name, shard) is not None
+            with _naming(self.cells[number]):
+                return run.execute(hosts, label and name, shard) is not None
 
         if label:
             print(f"{label}: {self.settings.summary}", file=sys.stderr)
@@ -152,12 +153,12 @@ class Grid:
     def _finish(self) -> Result:
         folder = self.folder
         with folder.writing():
-            if not (self.seems_finished() and folder.has_results()):
-                cells = map(folder.cell, self._names)
-                data = result.stacked(self.experiment, self.settings, cells)
+            data = result.stacked(self.experiment, self.settings, map(folder.cell, self._names))
+            is_stored = self.seems_finished() and folder.has_results()
+            if not (is_stored and folder.read_results().equals(data)):
                 result.withdraw(folder)
                 folder.write_results(data, self.settings, "", self._names)
-                del data
+            del data
             shutil.rmtree(folder.parts, ignore_errors=True)  # Any are now a cell's.
             opened = result.open_result(folder, self.experiment, stored_claims=False)
             if self.experiment.source is not None or not result.is_published(folder, opened.claims):

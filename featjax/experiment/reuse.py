@@ -12,12 +12,14 @@ import hashlib
 import inspect
 import itertools
 import json
+import secrets
 import threading
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+import filelock
 import jax
 import numpy as np
 import pandas as pd
@@ -53,10 +55,18 @@ class Inputs:
     files: OpenedFiles
     say: Callable[[str], None]
 
-    def may_reuse(self, job: Job, parts: Parts, earlier: "Earlier | None", workdir: Path) -> bool:
+    def may_reuse(
+        self,
+        job: Job,
+        parts: Parts,
+        earlier: "Earlier | None",
+        trusted: Collection[str],
+        workdir: Path,
+    ) -> bool:
         """Whether the stored chunks are this job's. It refuses if the experiment has changed.
 
-        If the run is growing, cells that depend on the number of seeds are no such change.
+        If the run is growing, cells that depend on the number of seeds are no such change. The
+        `trusted` chunks are compared only if a change is known.
         """
         if not any(parts.folder.glob("*.npz")):
             return True
@@ -64,12 +74,12 @@ class Inputs:
         begun = earlier.job if earlier else job
         if begun and _cells(begun) not in checks.several(note.get("cells", _cells(begun))):
             raise refusal(workdir)
-        same = self._same_cells(job, parts, note)
+        same = self._same_cells(job, parts, note, () if parts.is_new else trusted)
         if same and (any(parts.stored()) or not earlier):
             return True
         if earlier and (same or parts.is_new):
             if earlier.job and earlier.parts:
-                unchanged = self._same_cells(earlier.job, earlier.parts, note)
+                unchanged = self._same_cells(earlier.job, earlier.parts, note, trusted)
             else:
                 unchanged = not self._edited(note)
             if unchanged:
@@ -118,7 +128,7 @@ class Inputs:
         files = note.get("files", {}).items()
         return note.get("code") != self.code or any(opened.digest(k) != x for k, x in files)
 
-    def _same_cells(self, job: Job, parts: Parts, note: Json) -> bool:
+    def _same_cells(self, job: Job, parts: Parts, note: Json, trusted: Collection[str]) -> bool:
         referenced = _referenced(job)
         stored = list(itertools.compress(parts.chunks, parts.stored()))[::-1]
         endings = {_ending(chunk) for chunk in stored}
@@ -127,10 +137,11 @@ class Inputs:
         every |= parts.is_new and bool(_grown_names(parts) & referenced.names)
         if every and len(stored) > 1:
             self.say(
-                "The experiment's code or data may have changed, so its stored cells are computed "
+                "The cells' code or data may have changed, so the stored ones are computed "
                 "again and compared. To redo only its claims and figures, use `featjax report`."
             )
-        if stored:
+        compared = stored if every else [x for x in stored if x.name not in trusted][:1]
+        if compared:
             job.warm_up(parts.chunk_size)
 
         def same(chunk: Chunk) -> bool:
@@ -144,7 +155,44 @@ class Inputs:
                 differing -= _differing(new, engine.compute(job, chunk, parts.chunk_size), 0)
             return not differing
 
-        return all(engine.in_threads(same, iter(stored if every else stored[:1]), job.workers))
+        return all(engine.in_threads(same, iter(compared), job.workers))
+
+
+@contextlib.contextmanager
+def one_version_at_a_time(code: str, files: OpenedFiles, workdir: Path) -> Iterator[None]:
+    """Refuses while a process with other code or data works in this folder, since no check would
+    see the cells that it has yet to store. Each process holds a lock that names its version."""
+    version: Json = {"code": code, "files": files.digests()}
+    own = workdir / f".version-{secrets.token_hex(4)}.json"
+
+    def lock_of(path: Path) -> filelock.BaseFileLock:
+        return atomic.folder_lock(workdir, 0, "workdir", path.stem)
+
+    def remove(path: Path) -> None:
+        (workdir / path.stem).unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
+
+    with contextlib.ExitStack() as held:
+        with atomic.turn(workdir):
+            for path in workdir.glob(".version-*.json"):
+                try:
+                    lock_of(path).acquire().lock.release()
+                    remove(path)  # Its process was killed.
+                except filelock.Timeout:
+                    _require_same_version(_read(path) or version, version, workdir)
+            atomic.write_json(own, version)
+            held.callback(remove, own)
+            held.enter_context(lock_of(own))
+        yield
+
+
+def _require_same_version(other: Json, own: Json, workdir: Path) -> None:
+    same_files = all(own["files"].get(name, x) == x for name, x in other["files"].items())
+    if other["code"] != own["code"] or not same_files:
+        raise InputError(
+            f"A process with another version of this experiment's code or data is working in "
+            f"{workdir}. Wait for it to end, or use another workdir."
+        )
 
 
 class Earlier(NamedTuple):

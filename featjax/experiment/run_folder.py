@@ -224,7 +224,7 @@ class RunFolder:
         stored = self.check(experiment, settings)
         return stored is not None and stored.settings == settings and self.results.exists()
 
-    def _make(self) -> None:
+    def make(self) -> None:
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             if not os.access(self.path, os.W_OK | os.X_OK):
@@ -235,7 +235,7 @@ class RunFolder:
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
         """Waits for this process's turn to write anything but parts."""
-        self._make()
+        self.make()
         with atomic.turn(self.path):
             atomic.remove_unfinished(self.path)
             atomic.remove_unfinished(self.figures)
@@ -244,7 +244,7 @@ class RunFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Makes the folder and keeps other whole runs out. The lock ends with the process."""
-        self._make()
+        self.make()
         try:
             lock = atomic.folder_lock(self.path, 0, "workdir")
             lock.acquire()

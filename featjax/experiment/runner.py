@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, overload
 from ml_collections import ConfigDict
 
 from featjax.base import checks, machine
-from featjax.experiment import result
+from featjax.experiment import result, reuse
 from featjax.experiment.definition import ExperimentOrName, find
 from featjax.experiment.grid import Grid
 from featjax.experiment.result import Result
@@ -91,7 +91,18 @@ def run(  # type: ignore[misc]
 
     work = hosts.together(checked)
     named = work.experiment
-    with contextlib.nullcontext() if share else work.folder.held_for_run(hosts):
+    with contextlib.ExitStack() as held:
+
+        def note_version() -> None:
+            work.folder.make()
+            held.enter_context(
+                reuse.one_version_at_a_time(named.code, named.opened, work.folder.path)
+            )
+
+        if not share:
+            held.enter_context(work.folder.held_for_run(hosts))
+        if named.source is not None:
+            hosts.from_first(note_version)
         finished = work.execute(hosts, named.name if progress else None, share)
     if hosts.first:
         return finished

@@ -4,7 +4,7 @@ import contextlib
 import itertools
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -33,21 +33,21 @@ _REPORT_BYTES = 20e6
 
 
 class Shard(NamedTuple):
-    """One of `count` processes that share a run through its folder alone.
+    """One of several processes that share a run through its folder alone.
 
     Attributes:
       cell, cells: in a grid, the number of the cell at hand, and how many there are.
     """
 
     number: int
-    count: int  # type: ignore[assignment]
+    shards: int
     cell: int = 0
     cells: int = 1
 
     def owns(self, chunks: int, earlier_chunks: int) -> np.ndarray:
         """Which of a job's chunks are its own. They are dealt in turn, across jobs and cells."""
         first = self.cells * earlier_chunks + self.cell * chunks
-        return (first + np.arange(chunks)) % self.count == self.number % self.count
+        return (first + np.arange(chunks)) % self.shards == self.number % self.shards
 
 
 class _OthersToCome(BaseException):
@@ -100,11 +100,7 @@ class Run:
         stored = sum(path.stat().st_size for path in self.folder.parts.glob("*/*.npz"))
         return max(2 * self.plan.result_bytes - stored, 0) + _REPORT_BYTES
 
-    def manifest(self, name: str) -> Manifest:
-        job = (self.earlier or self.plan).jobs.get(name)
-        return self._manifest(name, job)
-
-    def _manifest(self, name: str, begun: Job | None) -> Manifest:
+    def manifest(self, name: str, begun: Job | None) -> Manifest:
         """`begun` is the job that the folder's own config gives."""
         folder = self.folder.parts_of(name)
         if begun and self.stored and self.stored.format_version == 1:
@@ -114,7 +110,8 @@ class Run:
     def parts(self, name: str) -> Parts:
         """Those of one of the plan's jobs. Writes nothing."""
         job = self.plan.jobs[name]
-        return self.manifest(name).parts(job.contents, _repeats(self.settings), job.chunk_size)
+        manifest = self.manifest(name, (self.earlier or self.plan).jobs.get(name))
+        return manifest.parts(job.contents, _repeats(self.settings), job.chunk_size)
 
     def execute(self, hosts: Hosts, label: str | None, shard: Shard | None = None) -> Result | None:
         """Computes what is missing, and writes the results and the report.
@@ -201,14 +198,10 @@ class _Sweeps:
         return results if isinstance(name, Mapping) else results[name]
 
     def _run_all(self, jobs: Mapping[str, Job]) -> dict[str, xr.Dataset]:
-        # All are checked before any runs.
-        parts = {name: self._begin(name, job) for name, job in jobs.items()}
-        if self._shard:
-            self._do_share(jobs, parts, self._shard)
-            # Once the first jobs are done, the other shards may all have ended.
-            if not self._calls and not all(all(x.stored()) for x in parts.values()):
-                raise _OthersToCome
+        computed = self._do_share(jobs, self._shard) if self._shard else set()
         self._calls += 1
+        # All are checked before any runs.
+        parts = {name: self._begin(name, job, computed) for name, job in jobs.items()}
         results = {}
         for name, job in jobs.items():
             with self._noting(job, parts[name]) as noting:
@@ -216,28 +209,39 @@ class _Sweeps:
                 results[name] = engine.execute(noting, parts[name], *arguments)
         return results
 
-    def _do_share(self, jobs: Mapping[str, Job], parts: Mapping[str, Parts], shard: Shard) -> None:
+    def _do_share(self, jobs: Mapping[str, Job], shard: Shard) -> set[str]:
+        """Computes the shard's chunks, and gives their names if it is to go on."""
+        # The routine check of a chunk is left to the last shard, or each would pay for it.
+        parts = {name: self._begin(name, job, None) for name, job in jobs.items()}
+        computed = set[str]()
         earlier_chunks = 0
         for name, job in jobs.items():
             own = parts[name].own
             missing = ~np.array(parts[name].stored()[len(parts[name].inherited) :], bool)
             due = list(itertools.compress(own, shard.owns(len(own), earlier_chunks) & missing))
             earlier_chunks += len(own)
-            if due:
-                with self._noting(job, parts[name]) as noting:
-                    engine.store(noting, parts[name], due, self._label_of(name))
+            with self._noting(job, parts[name]) as noting:
+                engine.store(noting, parts[name], due, self._label_of(name))
+            computed |= {chunk.name for chunk in due}
+        # Once the first jobs are done, the other shards may all have ended.
+        if not self._calls and not all(all(x.stored()) for x in parts.values()):
+            raise _OthersToCome
+        return computed
 
-    def _begin(self, name: str, job: Job) -> Parts:
-        """The job's parts, with the layout that the first process has stored."""
-        layouts = self._hosts.from_first(lambda: self._checked_parts(name, job).layouts)
+    def _begin(self, name: str, job: Job, trusted: Collection[str] | None) -> Parts:
+        """The job's parts, with the layout that the first process has stored.
+
+        `trusted` names the chunks that need no routine check; None stands for all.
+        """
+        layouts = self._hosts.from_first(lambda: self._checked_parts(name, job, trusted).layouts)
         return Parts(self._run.folder.parts_of(name), [Layout(*fields) for fields in layouts])
 
-    def _checked_parts(self, name: str, job: Job) -> Parts:
+    def _checked_parts(self, name: str, job: Job, trusted: Collection[str] | None) -> Parts:
         run = self._run
         begun: Job | None = job
         if run.earlier:  # A job that `compute` has made may be unlike the one that its plan states.
             begun = run.earlier.jobs.get(name) if job is run.plan.jobs.get(name) else None
-        manifest = run._manifest(name, begun)
+        manifest = run.manifest(name, begun)
         wanted = job.contents, _repeats(run.settings), job.chunk_size
         if run.experiment.source is None:
             return manifest.begin(*wanted)
@@ -247,7 +251,9 @@ class _Sweeps:
             earlier = reuse.Earlier(
                 begun, manifest.parts(begun.contents, repeats, begun.chunk_size)
             )
-        inherit = self._inputs.may_reuse(job, manifest.parts(*wanted), earlier, run.folder.path)
+        parts = manifest.parts(*wanted)
+        trusted = {chunk.name for chunk in parts.chunks} if trusted is None else trusted
+        inherit = self._inputs.may_reuse(job, parts, earlier, trusted, run.folder.path)
         if not inherit:
             self.say(f"The cells of {name!r} depend on the seeds or splits, so all are computed.")
         return manifest.begin(*wanted, inherit)

@@ -187,8 +187,13 @@ def _content(path: Path, limit: Limit, delimiters: str) -> bytes:
 def _recognised_text(data: bytes) -> str:
     # One whole sample, since short ones would hold nothing but numbers.
     readings = charset_normalizer.from_bytes(data, 1, len(data), 1.0, _ENCODINGS)
-    # Other text is hardly ever valid UTF-8, however odd its symbols look.
-    return str(min(readings, key=lambda x: "utf_8" not in x.could_be_from_charset, default="\0"))
+
+    def doubt(reading: charset_normalizer.CharsetMatch) -> tuple[bool, float, int]:
+        """Other text is hardly ever valid UTF-8. Among many numbers, the rest often tie."""
+        is_utf_8 = "utf_8" in reading.could_be_from_charset
+        return not is_utf_8, reading.chaos, _ENCODINGS.index(reading.encoding)
+
+    return str(min(readings, key=doubt, default="\0"))
 
 
 def _text(path: Path, data: bytes, encoding: str | None) -> str:

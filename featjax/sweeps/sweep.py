@@ -84,6 +84,7 @@ def job(
         inspect.signature(function).bind(**grid)
     except TypeError as error:
         raise checks.InputError(f"function must take the axes of grid by name: {error}.") from None
+    checks.instance("batch", batch, str | None, "the name of an axis")
     if batch is not None and (jit or batch != list(grid)[-1]):
         raise checks.InputError(f"batch must be the last axis of a job without jit, not {batch!r}.")
     arguments = function, cells, dims or {}, coords or {}, size

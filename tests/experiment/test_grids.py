@@ -223,3 +223,11 @@ def test_a_grid_opens_without_its_cells(toy):
     assert "2 claims" in repr(featjax.load("out", "study.py"))
     assert featjax.load("out").to_dataframe().equals(result.to_dataframe())
     assert json.loads(Path("out/claims.json").read_text())[1]["cell"] == {"gain": 3}
+
+
+def test_a_finished_grid_is_left_as_it_is(toy):
+    sweep = {"word": ["a", "b"], "task.flip": [True, False], "steps": [1, 2]}
+    toy(sweep=sweep)
+    written = Path("out/results.nc").stat().st_mtime_ns
+    toy(sweep=sweep)
+    assert Path("out/results.nc").stat().st_mtime_ns == written

@@ -12,6 +12,7 @@ from toy_study import STUDY, computed, expected
 
 import featjax
 from featjax import cli
+from featjax.experiment import definition, reuse
 
 
 @pytest.mark.parametrize("order", [(2, 0, 1), (1, 1, 3, 1, 2)])
@@ -31,6 +32,8 @@ def test_shards_take_equal_shares_across_a_grid(toy):
     for shard in range(1, 10):
         toy(sweep={"gain": [1, 2, 3]}, shard=(shard, 9))
         assert len(list(Path("out").rglob("*.npz"))) == 2 * shard
+    # A stored chunk is checked when a cell is finished, and by the last shard if that is another.
+    assert len(computed()) <= 18 + 2 * 3
 
 
 def test_a_run_without_the_flag_completes_what_is_missing(toy):
@@ -47,6 +50,19 @@ def test_shards_of_another_config_or_code_are_refused(toy):
     Path("study.py").write_text(STUDY.replace("+ seed +", "+ 1 + seed +"))
     with pytest.raises(ValueError, match="code or data have changed"):
         toy(shard="1/2")
+
+
+def test_an_edit_is_refused_while_a_shard_is_at_work(toy):
+    """That shard has stored nothing yet, so comparing cells would show nothing."""
+    named = definition.find("study.py")
+    Path("out").mkdir()
+    with reuse.one_version_at_a_time(named.code, named.opened, Path("out")):
+        assert toy(shard="0/9") is None
+        Path("study.py").write_text(STUDY.replace("+ seed +", "+ seed + (seed == 2) +"))
+        with pytest.raises(ValueError, match="another version"):
+            toy(shard="1/9")
+    assert toy().data.value.values[0].tolist() == [2, 3, 5]
+    assert not list(Path("out").glob(".version*"))
 
 
 def test_a_later_stage_is_left_to_the_last_shard(tmp_path):

@@ -72,14 +72,13 @@ def test_a_rule_that_is_backprop_gets_backprops_results(experiment, job, name):
         [],
     )
 
-    def sweep(label, own):
-        if label == job:
-            found.append(own.run()[name])
-            raise LookupError
+    def sweep(jobs):
+        found.append(jobs[job].run()[name])
+        raise LookupError
 
     # Only `rule_recovery` has something to do before its jobs.
     with pytest.raises(LookupError):
-        plan.results(sweep) if experiment == "rule_recovery" else sweep(job, plan.jobs[job])
+        plan.results(sweep) if experiment == "rule_recovery" else sweep(plan.jobs)
     ours, theirs = (found[0].sel(family=x) for x in ("Mine", "backprop"))
     assert ours.notnull().any()
     np.testing.assert_allclose(ours, theirs, 2e-3, 2e-3)

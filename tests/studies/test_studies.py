@@ -17,7 +17,7 @@ EXPERIMENTS = list(definition.config_files())
 
 
 def computed(experiment, **overrides):
-    return planned(experiment, **overrides).results(lambda _, job: job.run())
+    return planned(experiment, **overrides).results(lambda x: {k: x[k].run() for k in x})
 
 
 @pytest.mark.parametrize("experiment", EXPERIMENTS)
