@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import logging
 import os
 import re
 import sys
@@ -325,6 +326,7 @@ def launch(experiment: str) -> None:
     """Runs `experiment` as an absl program, with the flags of `featjax run` and absl's own."""
     from absl import app  # It defines flags, and sets up logging.
 
+    logging.getLogger("fontTools").setLevel(logging.WARNING)  # It logs 100 lines for each PDF.
     parser = _Parser(
         flags.FLAGS,
         description=definition.description(experiment) if built_in(experiment) else None,

@@ -163,6 +163,8 @@ class Trainer:
       outputs: whether to keep the output on each trial, from before its update.
       block: the steps that an accelerator makes without waiting, from `loops.block_length`.
       digest: of what any code of the user's computes, from `tracing`.
+      traces_numbers: whether a model's numbers, such as an MLP's slope, are arguments of the
+        programs. All their values then share those.
     """
 
     optimizer: optimizers.Given
@@ -174,6 +176,7 @@ class Trainer:
     backend: ChunkBackend | None = field(default=None, compare=False)
     block: int | None = None
     digest: str = ""
+    traces_numbers: bool = False
 
     def start(self, networks: Untrained, items: Batch, size: int) -> State:
         """The first states of a chunk of up to `size`."""
@@ -182,8 +185,7 @@ class Trainer:
         return states.replace(model=networks.model) if numbers else states
 
     def _numbers_apart(self, model: nn.Module) -> tuple[nn.Module, dict[str, np.ndarray]]:
-        """A user's code may need the model's numbers as constants, as any `jit` within it does."""
-        stand_in, numbers = (model, {}) if self.digest else mlp.numbers_apart(model)
+        stand_in, numbers = mlp.numbers_apart(model) if self.traces_numbers else (model, {})
         real = np.float64 if self.x64 else np.float32
         return stand_in, {name: np.array(number, real) for name, number in numbers.items()}
 

@@ -177,3 +177,16 @@ def test_a_stack_that_holds_a_list_is_trained_and_probed():
     _, expected = model.apply(network.variables, (images / 255 - network.mean) / network.std)
     found = network.activations(images)["hidden1"]
     np.testing.assert_allclose(found, expected["hidden1"].reshape(8, -1), atol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*had not settled")
+@pytest.mark.parametrize("name", rules.FAMILIES)
+def test_an_mlps_slope_acts_the_same_in_a_shared_program_as_in_the_core(name):
+    x, y = np.random.default_rng(0).normal(size=(2, 6, 3)).astype(np.float32)
+    model, rule = models.MLP(3, (4,), negative_slope=0.3), rules.FAMILIES[name].make()
+    options = {"learning_rate": 0.02, "record": "target_alignment"}
+    curves = fit(model, (x, y), rule, optax.sgd, steps=2, **options)
+    state = featjax.init(model, rule, optax.sgd, jax.random.key(0), x, learning_rate=0.02)
+    state, _ = featjax.train(state, (np.stack([x, x]), np.stack([y, y])))
+    error = np.sum((featjax.predict(state, x) - y) ** 2)
+    np.testing.assert_allclose(curves.error[0, -1], error, rtol=1e-3)
