@@ -17,11 +17,11 @@ import featjax
 
 # The runs of a loop in one Python process, which import and compile only once.
 _LOOP = """
-import sys, featjax
+import json, sys, featjax
 experiment, preset, key, folder, *values = sys.argv[1:]
 for value in values:
     config = featjax.get_config(experiment, preset)
-    config.update_from_flattened_dict({key: float(value)})
+    config.update_from_flattened_dict({key: json.loads(value)})
     featjax.run(experiment, config, f"{folder}/{value}")
 """
 

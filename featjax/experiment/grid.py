@@ -19,6 +19,7 @@ from featjax.experiment.run_folder import RunFolder
 from featjax.experiment.settings import Settings, cell_text, folder_name
 from featjax.experiment.single import CacheDir, Run, Shard
 from featjax.sweeps.hosts import Hosts
+from featjax.sweeps.programs import ProgramLimit
 
 # Plans are kept from their check to their run, up to this size. The rest are made again.
 _KEPT_PLANS_BYTES = 200e6
@@ -120,8 +121,11 @@ class Grid:
             run = hosts.together(lambda: self._take(number))
             run = dataclasses.replace(run, folder=self._folder(number))
             with _naming(self.cells[number]):
-                return run.execute(hosts, label and name, shard) is not None
+                finished = run.execute(hosts, label and name, shard) is not None
+            programs.after_run()
+            return finished
 
+        programs = ProgramLimit()
         if label:
             print(f"{label}: {self.settings.summary}", file=sys.stderr)
         hosts.from_first(self._begin)

@@ -2,7 +2,9 @@
 
 import contextlib
 import functools
+import gc
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -22,6 +24,9 @@ if jax.__version_info__ < (0, 11):
     _CPU_OPTIONS["xla_cpu_use_fusion_emitters"] = False
 # Optimising a random generator takes seconds, and running it a millisecond.
 _RUN_ONCE = {"xla_backend_optimization_level": 0}
+# A small network's take about 3 MB each.
+_SPARE_PROGRAMS = 64
+_programs: weakref.WeakSet["Program"] = weakref.WeakSet()
 
 
 def pad_cells(cells: PyTree, size: int) -> PyTree:
@@ -56,6 +61,7 @@ class Program:
         self._tuned = run_once or elementwise
         self._compiled: dict[object, jax.stages.Compiled] = {}
         self._lock = threading.Lock()
+        _programs.add(self)
 
     def _function(self, cells: PyTree, shared: PyTree) -> PyTree:
         """The one choice between a loop and `vmap`: the sweep is the loop, over chunks of one."""
@@ -103,6 +109,24 @@ class Program:
         results: list[Any] = [x.outvars[0].aval for x in products]
         largest = max((x.size * x.dtype.itemsize for x in results), default=0)
         return max(total / -(-size // devices.count()), 2 * largest / size)
+
+
+class ProgramLimit:
+    """Keeps compiled programs from piling up, over runs that each have their own shapes."""
+
+    def __init__(self) -> None:
+        self._most: int | None = None
+
+    def after_run(self) -> None:
+        """Forgets them all, once there are many more than one run left behind."""
+        count = len(devices.local()[0].client.live_executables())
+        self._most = self._most or count + _SPARE_PROGRAMS
+        if count > self._most:
+            for program in list(_programs):
+                program._compiled.clear()
+            jax.clear_caches()
+            gc.collect()
+            self._most = None
 
 
 def operations(jaxpr: Any, *names: str) -> Iterator[JaxprEqn]:

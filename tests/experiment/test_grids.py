@@ -3,6 +3,8 @@
 import json
 import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import jax
@@ -231,3 +233,24 @@ def test_a_finished_grid_is_left_as_it_is(toy):
     written = Path("out/results.nc").stat().st_mtime_ns
     toy(sweep=sweep)
     assert Path("out/results.nc").stat().st_mtime_ns == written
+
+
+@pytest.mark.newest
+def test_programs_do_not_pile_up(tmp_path):
+    """In a process of its own, since this one's programs would be forgotten too."""
+    code = """
+import jax, numpy as np, featjax
+from featjax.sweeps import programs
+programs._SPARE_PROGRAMS = 2
+kept, total = programs.Program(lambda x, _: x.sum(), False), jax.jit(jax.numpy.sum)
+def plan(config):
+    def cell(x):
+        kept(np.ones((1, config.size)), None, 1), total(np.ones(config.size))
+        return len(jax.devices()[0].client.live_executables())
+    return featjax.job(cell, {"x": [0]})
+featjax.Result.figures = lambda self: {}
+experiment = featjax.Experiment(plan, get_config=lambda preset: {"size": 1})
+print(featjax.run(experiment, sweep={"size": range(1, 10)}).data.value.max().item())
+"""
+    most = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path)
+    assert 4 < int(most) <= 8
