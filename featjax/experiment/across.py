@@ -32,6 +32,7 @@ _COLUMNS = 4
 _PANELS = 16
 _MOST_TICKS = 8
 _MOST_LINES = 24
+_LONGEST_LABEL = 22
 
 
 def by_id(claims: Sequence[Claim]) -> dict[str, list[Claim]]:
@@ -129,10 +130,19 @@ def figures(claims: Sequence[Claim], sweep: Mapping[str, list[Any]]) -> dict[str
             _draw(ax, group, along, sweep[along], lines, colours)
         if len(lines) > 1:
             handles = [Line2D([], [], color=colour) for colour in colours[: len(lines)]]
-            names = [style.literal(cell_text(line), 60) for line in lines]
+            names = [
+                style.literal(cell_text({k: _ending(x) for k, x in line.items()}), 80)
+                for line in lines
+            ]
             figure.legend(handles, names, loc="outside lower center", ncols=min(width, 3))
         drawn[f"claims_{len(drawn) + 1}" if len(groups) > _PANELS else "claims"] = figure
     return drawn
+
+
+def _ending(value: object) -> str:
+    """Long values are mostly paths, which differ at their ends."""
+    words = value_text(value)
+    return words if len(words) <= _LONGEST_LABEL else f"…{words[1 - _LONGEST_LABEL :]}"
 
 
 def _draw(
@@ -161,7 +171,7 @@ def _draw(
         ax.text(0.5, 0.5, "no data", ha="center", transform=ax.transAxes)
         ax.set_yticks([])
     ticks = range(0, len(values), math.ceil(len(values) / _MOST_TICKS))
-    names = [style.literal(value_text(labels(values)[i].item()), 18) for i in ticks]
+    names = [style.literal(_ending(labels(values)[i].item())) for i in ticks]
     crowded = len(names) * max(map(len, names)) > 26
     ax.set_xticks(ticks, names, rotation=35 * crowded, ha="right" if crowded else "center")
     title = textwrap.wrap(claims[0].id.replace("_", " "), 32, max_lines=3, placeholder="…")

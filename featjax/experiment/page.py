@@ -43,7 +43,8 @@ def summary(
     claims: Sequence[Claim], results: Mapping[str, pd.DataFrame], sweep: Mapping[str, list[Any]]
 ) -> str:
     """The claims and tables alone, for a notebook."""
-    return _macro("any_claims", claims, Settings({}, sweep)) + _macro("results_tables", results)
+    grid = Settings({}, sweep)
+    return _macro("any_claims", claims, grid) + _macro("results_tables", results, grid)
 
 
 def render(
