@@ -118,23 +118,29 @@ def figures(claims: Sequence[Claim], sweep: Mapping[str, list[Any]]) -> dict[str
     colours: Sequence[Any] = style.COLOURS
     if len(lines) > len(colours):
         colours = list(matplotlib.colormaps["viridis"](np.linspace(0, 0.9, len(lines))))
+    ticks = range(0, len(sweep[along]), math.ceil(len(sweep[along]) / _MOST_TICKS))
+    names = [style.literal(_ending(x)) for x in labels(sweep[along])[ticks].tolist()]
+    longest = max(map(len, names))
+    slanted = len(names) * longest > 26
+    size = (2.6 + 0.02 * longest, 2.1 + 0.04 * longest) if slanted else (2.6, 2.1)
     groups = list(by_id(claims).values())
     drawn: dict[str, Figure] = {}
     for start in range(0, len(groups), _PANELS):
         shown = groups[start : start + _PANELS]
         width = min(len(shown), _COLUMNS)
-        figure, axes = style.panels(math.ceil(len(shown) / width), width, (2.6, 2.1))
+        figure, axes = style.panels(math.ceil(len(shown) / width), width, size)
         for ax in axes.flat[len(shown) :]:
             ax.remove()
         for ax, group in zip(axes.flat, shown, strict=False):
             _draw(ax, group, along, sweep[along], lines, colours)
+            ax.set_xticks(ticks, names, rotation=35 * slanted, ha="right" if slanted else "center")
         if len(lines) > 1:
             handles = [Line2D([], [], color=colour) for colour in colours[: len(lines)]]
             names = [
                 style.literal(cell_text({k: _ending(x) for k, x in line.items()}), 80)
                 for line in lines
             ]
-            figure.legend(handles, names, loc="outside lower center", ncols=min(width, 3))
+            figure.legend(handles, keys, loc="outside lower center", ncols=min(width, 3))
         drawn[f"claims_{len(drawn) + 1}" if len(groups) > _PANELS else "claims"] = figure
     return drawn
 
@@ -170,10 +176,6 @@ def _draw(
     if all(claim.value is None for claim in claims):
         ax.text(0.5, 0.5, "no data", ha="center", transform=ax.transAxes)
         ax.set_yticks([])
-    ticks = range(0, len(values), math.ceil(len(values) / _MOST_TICKS))
-    names = [style.literal(_ending(labels(values)[i].item())) for i in ticks]
-    crowded = len(names) * max(map(len, names)) > 26
-    ax.set_xticks(ticks, names, rotation=35 * crowded, ha="right" if crowded else "center")
-    title = textwrap.wrap(claims[0].id.replace("_", " "), 32, max_lines=3, placeholder="…")
+    title = textwrap.wrap(claims[0].id.replace("_", " "), 28, max_lines=3, placeholder="…")
     ax.set_title("\n".join(style.literal(words, 32) for words in title))
     ax.set(xlim=(-0.5, len(values) - 0.5), xlabel=style.literal(along, 36))
