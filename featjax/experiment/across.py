@@ -136,7 +136,7 @@ def figures(claims: Sequence[Claim], sweep: Mapping[str, list[Any]]) -> dict[str
             ax.set_xticks(ticks, names, rotation=35 * slanted, ha="right" if slanted else "center")
         if len(lines) > 1:
             handles = [Line2D([], [], color=colour) for colour in colours[: len(lines)]]
-            names = [
+            keys = [
                 style.literal(cell_text({k: _ending(x) for k, x in line.items()}), 80)
                 for line in lines
             ]

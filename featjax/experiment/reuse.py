@@ -7,6 +7,7 @@ cell refers to are noted beside the cells; and if any of those has changed, ever
 
 import contextlib
 import dataclasses
+import dis
 import functools
 import hashlib
 import inspect
@@ -277,9 +278,16 @@ def _referenced(job: Job) -> _Referenced:
     for part in _parts(function, home, 0, seen):
         total.update(part)
     codes = (value for value in seen.values() if isinstance(value, types.CodeType))
-    words = (word for code in codes for word in (*code.co_names, *code.co_consts))
-    names = {word.rpartition(".")[2] for word in words if isinstance(word, str)}
-    return _Referenced(total.hexdigest(), names)
+    return _Referenced(total.hexdigest(), {name for code in codes for name in _looked_up(code)})
+
+
+def _looked_up(code: types.CodeType) -> Iterator[str]:
+    """Each `seeds` of `x.seeds`, `x["seeds"]` or `x.get("seeds")`; not that of `f(seeds=x)`."""
+    yield from code.co_names
+    for step, following in itertools.pairwise(dis.get_instructions(code)):
+        is_key = following.opname.startswith(("BINARY_", "CALL", "PRECALL"))
+        if is_key and isinstance(step.argval, str):
+            yield step.argval.rpartition(".")[2]
 
 
 def _parts(value: object, home: str | None, depth: int, seen: dict[int, object]) -> Iterator[bytes]:

@@ -84,7 +84,19 @@ def test_an_edit_is_no_growth(toy, growth, edit):
     xr.testing.assert_identical(featjax.load("out").data, before.data)
 
 
-@pytest.mark.parametrize("count", ["config.seeds", "config['seeds']", "len(seeds)"])
+@pytest.mark.newest
+def test_a_keyword_called_seeds_is_no_use_of_their_number(toy):
+    Path("study.py").write_text(STUDY.replace("+ seed +", "+ len(dict(seeds=[seed], **{})) +"))
+    toy()
+    computed()
+    toy(seeds=4)
+    assert len(computed()) == 2 + 1
+
+
+@pytest.mark.newest
+@pytest.mark.parametrize(
+    "count", ["config.seeds", "config['seeds']", "config.get('seeds')", "len(seeds)"]
+)
 def test_cells_that_depend_on_the_count_are_computed_again(toy, count):
     """Only the middle seed changes, so no single check would show it."""
     Path("study.py").write_text(STUDY.replace("+ seed +", f"+ (seed == 1 and {count} > 3) +"))
