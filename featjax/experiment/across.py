@@ -135,14 +135,21 @@ def figures(claims: Sequence[Claim], sweep: Mapping[str, list[Any]]) -> dict[str
             _draw(ax, group, along, sweep[along], lines, colours)
             ax.set_xticks(ticks, names, rotation=35 * slanted, ha="right" if slanted else "center")
         if len(lines) > 1:
-            handles = [Line2D([], [], color=colour) for colour in colours[: len(lines)]]
-            keys = [
-                style.literal(cell_text({k: _ending(x) for k, x in line.items()}), 80)
-                for line in lines
-            ]
-            figure.legend(handles, keys, loc="outside lower center", ncols=min(width, 3))
+            _add_legend(figure, lines, colours)
         drawn[f"claims_{len(drawn) + 1}" if len(groups) > _PANELS else "claims"] = figure
     return drawn
+
+
+def _add_legend(figure: Figure, lines: Sequence[Json], colours: Sequence[Any]) -> None:
+    """The figure grows to hold it."""
+    texts = (cell_text({key: _ending(x) for key, x in line.items()}) for line in lines)
+    names = [style.literal(words, 80) for words in texts]
+    entry_inches = 0.7 + 0.075 * max(map(len, names))
+    width = max(figure.get_figwidth(), 5, entry_inches)
+    count = int(width // entry_inches)
+    figure.set_size_inches(width, figure.get_figheight() + 0.2 * math.ceil(len(lines) / count))
+    handles = [Line2D([], [], color=colour) for colour in colours[: len(lines)]]
+    figure.legend(handles, names, loc="outside lower center", ncols=count)
 
 
 def _ending(value: object) -> str:
