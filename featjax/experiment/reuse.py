@@ -286,7 +286,7 @@ def _looked_up(code: types.CodeType) -> Iterator[str]:
     yield from code.co_names
     for step, following in itertools.pairwise(dis.get_instructions(code)):
         is_key = following.opname.startswith(("BINARY_", "CALL", "PRECALL"))
-        if is_key and isinstance(step.argval, str):
+        if is_key and step.opname == "LOAD_CONST" and isinstance(step.argval, str):
             yield step.argval.rpartition(".")[2]
 
 

@@ -91,6 +91,7 @@ def run(  # type: ignore[misc]
 
     work = hosts.together(checked)
     named = work.experiment
+    hosts.require_same("settings or code", [named.code, work.settings.config, work.settings.sweep])
     with contextlib.ExitStack() as held:
 
         def note_version() -> None:

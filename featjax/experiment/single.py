@@ -122,6 +122,7 @@ class Run:
         named = self.experiment
         is_users = named.source is not None
         sweeps = _Sweeps(self, hosts, label, shard)
+        hosts.require_same("input files", self.plan.digest)
         hosts.from_first(lambda: self.folder.begin(named, self.settings, self.plan.digest))
         sweeps.say(self.plan.summary)
         finished = hosts.from_first(self._is_finished)

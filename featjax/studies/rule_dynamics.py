@@ -487,7 +487,7 @@ def _decoupling_figure(data: xr.Dataset) -> Figure:
 
 def _orthonormal_figure(data: xr.Dataset) -> Figure:
     rotated = data.sel(condition="orthonormal")
-    original = data.sel(condition="standard", seed=0)
+    original = data.sel(condition="standard").isel(seed=0)
     figure, axes = charts.rule_curves(
         data, rotated.error, rotated.level_strength, data.attrs["epochs"]
     )

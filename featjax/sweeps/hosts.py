@@ -66,6 +66,15 @@ class Hosts:
             raise checks.InputError(f"Process {checks.listing(failed)} cannot go on, and says why.")
         return result
 
+    def require_same(self, what: str, value: object) -> None:
+        """Refuses in every process, unless all give the same value, which JSON must hold."""
+        values = self._gather(value)
+        if others := [i for i, other in enumerate(values) if other != values[0]]:
+            raise checks.InputError(
+                f"Process {checks.listing(others)} has other {what} than the first. Give every "
+                "process the same command and files."
+            )
+
     def _gather(self, value: T) -> list[T]:
         """Every process's value."""
         if self.count == 1:

@@ -1,5 +1,6 @@
 """More seeds, splits or swept values in the same folder."""
 
+import dataclasses
 import itertools
 import os
 import shutil
@@ -216,3 +217,12 @@ def test_a_count_passes_over_the_seeds_that_chose_the_rates():
         planned("binary_bias", seeds=(0, 3), pilot_seed=2)
     stored = configuration.resolve_stored("rule_families", {"seeds": 7, "vision.splits": 2})
     assert (stored["pilot_seed"], stored["vision"]["pilot_split"]) == (7, 2)
+
+
+@pytest.mark.parametrize("name", [x for x in definition.config_files() if "vision" not in x])
+def test_no_claim_or_figure_needs_a_seed_called_0(name, smoke):
+    result = smoke(name)
+    others = {dim: x + 5 for dim, x in result.data.coords.items() if dim.endswith("seed")}
+    renamed = dataclasses.replace(result, data=result.data.assign_coords(others))
+    assert renamed.figures() and renamed.tables().keys() == result.tables().keys()
+    assert definition.find(name).claims(renamed.data) == result.claims

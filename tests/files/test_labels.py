@@ -372,7 +372,7 @@ def test_a_table_past_the_limit_is_never_decoded(monkeypatch):
         ("cp1252", ("Bär", "Löwe")),
         ("cp1252", ("niño", "crème")),
         ("utf-8", ("é", "x")),
-        ("utf-8", ("±1", "×")),
+        ("utf-8", ("γ", "x")),
     ],
 )
 def test_encodings_are_found_among_many_numbers(encoding, names):

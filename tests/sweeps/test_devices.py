@@ -78,7 +78,7 @@ def started(count, *flags):
     command += ["--distributed", f"--coordinator={address}", f"--processes={count}"]
     return [
         subprocess.Popen(
-            [*command, f"--process_id={i}"],
+            [word.format(i=i) for word in (*command, "--process_id={i}")],
             env=os.environ | {"JAX_PLATFORMS": "cpu", "no_proxy": "127.0.0.1"},
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -132,6 +132,12 @@ def test_a_refusal_in_one_process_ends_them_all(tmp_path):
         (first, a), (second, b) = ended(started(2, f"--workdir={tmp_path}"))
     assert (a, b) == (2, 2)
     assert "Another run is using" in first and "Process 0 cannot go on" in second
+
+
+def test_processes_with_different_settings_are_refused(tmp_path):
+    outcomes = ended(started(2, "--config.gamma.max=1.{i}", f"--workdir={tmp_path / 'run'}"))
+    assert all(status == 2 and "Process 1 has other settings" in x for x, status in outcomes)
+    assert not (tmp_path / "run").exists()
 
 
 def test_a_lost_connection_says_how_to_go_on(monkeypatch):

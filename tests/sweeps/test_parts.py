@@ -25,6 +25,8 @@ def test_any_history_of_grids_gives_each_cell_its_own_value(tmp_path):
             axes = {name: rng.permutation(4)[: rng.integers(2, 5)] for name in "abc"}
             job = engine.Job(axes, work, int(rng.integers(1, 5)))
             parts = manifest.begin(job.contents, {}, job.chunk_size)
+            cells = np.concatenate([chunk.cells for chunk in parts.chunks])
+            assert sorted(cells) == list(range(job.grid.size))
             inherited += len(parts.inherited)
             if rng.random() < 0.3:
                 engine.store(job, parts, parts.own[::2], None)
