@@ -68,12 +68,14 @@ def _call_get_config(function: Callable[..., object], preset: str | None) -> Con
 
 
 def with_listable_seeds(config: ConfigDict) -> ConfigDict:
-    """Lets each setting of seeds be set to a count or to a list."""
-    for key, value in list(flatten(config)) if type(config) is ConfigDict else ():
-        if _are_seeds(key) and type(value) in (int, tuple, list):
-            group, _, last = key.rpartition(".")
-            with (node := config[group] if group else config).ignore_type():
-                node[last] = FieldReference(value, field_type=object)
+    """Lets each setting of seeds be set to a count or a list. One that is linked stays as it is."""
+    fields = config.items(preserve_field_references=True) if type(config) is ConfigDict else ()
+    for key, value in list(fields):
+        if isinstance(value, ConfigDict):
+            with_listable_seeds(value)
+        elif _are_seeds(str(key)) and type(value) in (int, tuple, list):
+            with config.ignore_type():
+                config[key] = FieldReference(value, field_type=object)
     return config
 
 

@@ -174,7 +174,7 @@ class RunFolder:
         """Refuses a folder that holds anything but a run of this experiment. Writes nothing."""
         try:
             # In this order, since another process may be beginning the run.
-            taken = [path.name for path in (*self._of_one_run, self.cells) if path.exists()]
+            taken = [path.name for path in self._of_one_run if path.exists()]
             begun = self.config.exists()
         except OSError as error:
             raise self._unwritable(error) from None

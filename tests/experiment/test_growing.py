@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import xarray as xr
 from helpers import DATA, planned
+from ml_collections import ConfigDict
 from toy_study import STUDY, computed, contents, expected
 
 import featjax
@@ -226,3 +227,14 @@ def test_no_claim_or_figure_needs_a_seed_called_0(name, smoke):
     renamed = dataclasses.replace(result, data=result.data.assign_coords(others))
     assert renamed.figures() and renamed.tables().keys() == result.tables().keys()
     assert definition.find(name).claims(renamed.data) == result.claims
+
+
+def test_a_count_that_is_linked_to_another_follows_it():
+    def get_config(preset):
+        config = ConfigDict({"seeds": 2, "test": {"seeds": 1}})
+        config.more_seeds = 2 * config.get_ref("seeds")
+        return config
+
+    config = featjax.get_config(featjax.Experiment(print, get_config=get_config))
+    config.seeds, config.test.seeds = 5, (7, 8)
+    assert config.to_dict() == {"seeds": 5, "more_seeds": 10, "test": {"seeds": (7, 8)}}
