@@ -106,7 +106,8 @@ def _interference() -> xr.Dataset:
             model,
             task,
             rule,
-            optax.sgd(0.2),
+            optax.sgd,
+            learning_rate=0.2,
             steps=1,
             weights=[[[1]], [[1], [1]]],
             snapshots=[1],
@@ -119,26 +120,31 @@ def _interference() -> xr.Dataset:
     )
 
 
+@functools.lru_cache(maxsize=16)  # So that the cells of a grid share its program.
+def _alignments(rule: str, depth: int, seeds: tuple[int, ...]) -> Job:
+    def alignment(seed: jax.Array) -> dict[str, jax.Array]:
+        first, second = jax.random.split(jax.random.fold_in(jax.random.key(seed), depth))
+        kernels = (3 / _SONG_WIDTH) ** 0.5 * jax.random.uniform(
+            first, (depth, _SONG_WIDTH, _SONG_WIDTH), minval=-1
+        )
+        layers = [models.Layer({"kernel": w}, name=str(i)) for i, w in enumerate(kernels)]
+        x, y = jax.random.normal(second, (2, 1, _SONG_WIDTH))
+        gradients, _ = _SONG_RULES[rule].update(layers, (), rules.Batch(x, y))
+        after = jax.tree.map(lambda w, g: w - _SONG_RATE * g, layers, gradients)
+        old, new = (models.feedforward(network, x)[-1][0] for network in (layers, after))
+        return {"alignment": optax.cosine_similarity(y[0] - old, new - old)}
+
+    with jax.default_matmul_precision("highest"):
+        return featjax.job(alignment, {"seed": seeds}, jit=True, chunk_size=6)
+
+
 def _song_job(config: ConfigDict) -> Job:
     """Figure 3 of Song et al. (2024): one update of a linear network. Each seed draws its
     Xavier-uniform weights, and a Gaussian input and target."""
     seeds = require.seeds("song.seeds", config.seeds)
 
     def cell(rule: str, depth: int, seed: Sequence[int]) -> xr.DataArray:
-        def alignment(seed: jax.Array) -> dict[str, jax.Array]:
-            first, second = jax.random.split(jax.random.fold_in(jax.random.key(seed), depth))
-            kernels = (3 / _SONG_WIDTH) ** 0.5 * jax.random.uniform(
-                first, (depth, _SONG_WIDTH, _SONG_WIDTH), minval=-1
-            )
-            layers = [models.Layer({"kernel": w}, name=str(i)) for i, w in enumerate(kernels)]
-            x, y = jax.random.normal(second, (2, 1, _SONG_WIDTH))
-            gradients, _ = _SONG_RULES[rule].update(layers, (), rules.Batch(x, y))
-            after = jax.tree.map(lambda w, g: w - _SONG_RATE * g, layers, gradients)
-            old, new = (models.feedforward(network, x)[-1][0] for network in (layers, after))
-            return {"alignment": optax.cosine_similarity(y[0] - old, new - old)}
-
-        with jax.default_matmul_precision("highest"):
-            return featjax.sweep(alignment, {"seed": seed}, chunk_size=6).alignment
+        return _alignments(rule, depth, tuple(seed)).run().alignment
 
     depths = require.integers("song.depths", config.depths, 2, 100)
     return _over_seeds(cell, {"rule": list(_SONG_RULES), "depth": depths}, seeds)
