@@ -164,10 +164,7 @@ class Grid:
                 folder.write_results(data, self.settings, "", self._names)
             del data
             shutil.rmtree(folder.parts, ignore_errors=True)  # Any are now a cell's.
-            opened = result.open_result(folder, self.experiment, stored_claims=False)
-            if self.experiment.source is not None or not result.is_published(folder, opened.claims):
-                result.publish(folder, opened)
-        return opened
+            return result.published(folder, self.experiment)
 
 
 def joining_bytes(result_bytes: float) -> float:

@@ -204,16 +204,17 @@ def load(workdir: str | os.PathLike[str], experiment: ExperimentOrName | None = 
 def report(workdir: str | os.PathLike[str], experiment: ExperimentOrName | None = None) -> Result:
     """Measures the claims, and draws the figures and the page again, from stored results."""
     folder = RunFolder(workdir)
-    source = folder.read_header().get("source")
+    header = folder.read_header()
+    source = header.get("source")
     if experiment is None and source is not None:
         raise _not_named_error(folder.path, str(source))
     named = None if experiment is None else find(experiment)
-    if "sweep" in folder.read_header():
+    if "sweep" in header:
         for _, cell in open_result(folder, named, stored_claims=True)._cells():
             report(cell.workdir, named)
     with folder.locked(), folder.writing():
         result = open_result(folder, named, stored_claims=False)
-        publish(folder, result)
+        _publish(folder, result)
     return result
 
 
@@ -268,7 +269,15 @@ def _page_and_figures(folder: RunFolder) -> tuple[str, list[Path]]:
     ]
 
 
-def is_published(folder: RunFolder, claims: list[Claim]) -> bool:
+def published(folder: RunFolder, named: NamedExperiment) -> Result:
+    """The folder's result, with its report up to date. A user's figures may have been edited."""
+    result = open_result(folder, named, stored_claims=False)
+    if named.source is not None or not _is_published(folder, result.claims):
+        _publish(folder, result)
+    return result
+
+
+def _is_published(folder: RunFolder, claims: list[Claim]) -> bool:
     """Whether these claims, the page and every figure on it are there."""
     html, files = _page_and_figures(folder)
     whole = html.endswith("</html>\n") and all(map(Path.exists, files))
@@ -281,7 +290,7 @@ def withdraw(folder: RunFolder) -> None:
         path.unlink(missing_ok=True)
 
 
-def publish(folder: RunFolder, result: Result) -> None:
+def _publish(folder: RunFolder, result: Result) -> None:
     """Writes the page last, so that its presence means that the rest is there."""
     figures = result.figures()
     images = {}

@@ -149,10 +149,7 @@ class Run:
                 folder.write_results(data, self.settings, self.plan.digest)
             elif data is not None and self.experiment.source is not None:
                 folder.require_results(data)
-            opened = result.open_result(folder, self.experiment, stored_claims=False)
-            if self.experiment.source is not None or not result.is_published(folder, opened.claims):
-                result.publish(folder, opened)
-        return opened
+            return result.published(folder, self.experiment)
 
 
 def _repeats(settings: Settings) -> Json:

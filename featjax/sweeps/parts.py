@@ -65,8 +65,7 @@ class Layout(NamedTuple):
 
     def with_ending(self) -> "Layout":
         """It is a digest, so that no other layout can take these files for its own."""
-        digest = hashlib.sha256(json.dumps(self[:-1]).encode()).hexdigest()
-        return self._replace(ending=f".{digest[:12]}.npz")
+        return self._replace(ending=f".{_digest(self[:-1])[:12]}.npz")
 
     @property
     def shape(self) -> tuple[int, ...]:
