@@ -1,10 +1,12 @@
 """What tests in several folders share."""
 
+import contextlib
 import csv
 import inspect
 import json
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 from ml_collections import ConfigDict
@@ -100,3 +102,18 @@ def public():
 def resumed(job, folder):
     """The job's result, with its chunks stored in `folder`."""
     return engine.execute(job, Manifest(folder).begin(job.contents, {}, job.chunk_size))
+
+
+@contextlib.contextmanager
+def compilations():
+    """A list that gains an entry for each program that is compiled."""
+    compiled = []
+
+    def listen(event, seconds, **about):
+        compiled.extend([about] * event.endswith("backend_compile_duration"))
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield compiled
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)

@@ -81,7 +81,8 @@ def slope(f: Function | None, a: Array, b: Array) -> ArrayLike:
     if isinstance(f, LeakyRectifier):
         span = jnp.abs(a) + jnp.abs(b)
         rising = (jnp.maximum(a, 0) + jnp.maximum(b, 0)) / jnp.where(span > 0, span, 1)
-        return f.negative_slope + (1 - f.negative_slope) * jnp.where(span > 0, rising, 1)
+        leak = f.negative_slope.value
+        return leak + (1 - leak) * jnp.where(span > 0, rising, 1)
     far = jnp.abs(b - a) > jnp.finfo(a.dtype).eps ** (1 / 3) * jnp.abs(f(a))
     midway = jax.jvp(f, ((a + b) / 2,), (jnp.ones_like(a),))[1]
     return jnp.where(far, (f(b) - f(a)) / jnp.where(far, b - a, 1), midway)

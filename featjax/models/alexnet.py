@@ -39,7 +39,8 @@ class AlexNet(nn.Module):
 
     def __post_init__(self) -> None:
         checks.integer("num_classes", self.num_classes)
-        checks.probability("dropout", self.dropout)
+        if not isinstance(self.dropout, jax.Array):  # It may be traced.
+            checks.probability("dropout", self.dropout)
         for name in ("head_width", "pooled"):
             if getattr(self, name) is not None:
                 checks.integer(name, getattr(self, name))
@@ -75,8 +76,8 @@ class AlexNet(nn.Module):
         activations = blocks if every_block else {"pool3": x}
 
         x = _Flattened(self.pooled)(x)
-        for name in ("fc6", "fc7"):
-            x = nn.Dropout(self.dropout, deterministic=not train)(x)
+        for number, name in enumerate(("fc6", "fc7")):
+            x = layers.dropout(x, self.dropout, train, f"Dropout_{number}")
             x = activations[name] = nn.relu(layers.dense(x, self._head_units, name))
         return layers.dense(x, self.num_classes, "fc8"), activations
 
@@ -98,7 +99,7 @@ class LayeredAlexNet(AlexNet):
         """Each layer's module, and the functions that are applied to its input."""
         conv = [layers.Conv(*shape, parent=None) for shape in self._convolutions]
         hidden = nn.Dense(self._head_units, parent=None)
-        dropout = [_Dropped(self.dropout, number) for number in range(2)]
+        dropout = [_Dropped(layers.StaticNumber(self.dropout), number) for number in range(2)]
         return {
             "conv1": (conv[0], (layers.checked_images,)),
             "conv2": (conv[1], (layers.max_pool,)),
@@ -130,14 +131,14 @@ class _Flattened:
 class _Dropped:
     """Drops the units that the whole network's dropout of this number would."""
 
-    rate: float
+    rate: layers.StaticNumber
     number: int
 
     def __call__(self, x: jax.Array) -> jax.Array:
         key_of = modes.current().key_of
         if key_of is None:
             return x
-        module = _NamedDropout(self.rate, f"Dropout_{self.number}", parent=None)
+        module = _NamedDropout(self.rate.value, f"Dropout_{self.number}", parent=None)
         return module.apply({}, x, rngs={"dropout": key_of(modes.WHOLE)})  # type: ignore[return-value]
 
 
@@ -149,4 +150,4 @@ class _NamedDropout(nn.Module):
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
-        return nn.Dropout(self.rate, deterministic=False, name=self.inner_name)(x)
+        return layers.dropout(x, self.rate, train=True, name=self.inner_name)

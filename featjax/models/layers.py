@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 
 import flax.linen as nn
 import jax
@@ -147,3 +148,29 @@ class BatchNorm(nn.Module):
         scale = self.param("scale", nn.initializers.ones, channels, jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, channels, jnp.float32)
         return (x - mean) * (scale * lax.rsqrt(variance + 1e-5)) + bias
+
+
+def dropout(x: jax.Array, rate: float, train: bool, name: str) -> jax.Array:
+    """Flax's dropout, for a rate that may be traced. The masks follow from the `name`."""
+    if not isinstance(rate, jax.Array):
+        return nn.Dropout(rate, deterministic=not train, name=name)(x)
+    return _TracedDropout(name=name)(x, 1 - rate) if train else x
+
+
+class _TracedDropout(nn.Module):
+    @nn.compact
+    def __call__(self, x: jax.Array, share_kept: jax.Array) -> jax.Array:
+        is_kept = jax.random.bernoulli(self.make_rng("dropout"), share_kept, x.shape)
+        return jnp.where(is_kept, x / share_kept, 0)
+
+
+@dataclass(frozen=True)
+class StaticNumber:
+    """A number in a pytree's static part, which JAX compares. A traced one equals only itself."""
+
+    value: float = field(compare=False)
+    _identity: object = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        is_array = isinstance(self.value, jax.Array)
+        vars(self).update(_identity=(id(self.value),) if is_array else self.value)

@@ -1,10 +1,9 @@
 """The multilayer perceptron of the Binary Features experiments."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import flax.linen as nn
 import jax
-from jax.typing import ArrayLike
 
 from featjax.base import checks
 
@@ -42,17 +41,3 @@ class MLP(nn.Module):
             name = f"hidden{number}"
             x = layers[name] = nn.leaky_relu(dense(width, name)(x), self.negative_slope)
         return dense(self.num_classes, "output")(x), layers
-
-
-def numbers_apart(model: nn.Module) -> tuple[nn.Module, dict[str, float]]:
-    """A stand-in that is the same for all slopes, and the fields that `clone` needs to undo that.
-
-    A program that takes those as arguments is compiled once. Any other model stays whole.
-    """
-    if type(model) is not MLP:
-        return model, {}
-    return model.clone(negative_slope=1.0), {"negative_slope": model.negative_slope}
-
-
-def with_numbers(model: nn.Module, numbers: Mapping[str, ArrayLike]) -> nn.Module:
-    return model.clone(**numbers) if numbers else model  # type: ignore[arg-type]

@@ -6,7 +6,6 @@ import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
-from typing import Any, NamedTuple
 
 import flax.linen as nn
 import flax.struct
@@ -20,7 +19,7 @@ from featjax.base import checks
 from featjax.models import cpu, modes
 from featjax.models.alexnet import LayeredAlexNet
 from featjax.models.bridge import Bridge
-from featjax.models.layers import uses_cpu_forms
+from featjax.models.layers import StaticNumber, uses_cpu_forms
 from featjax.models.mlp import MLP
 
 Function = Callable[[Array], Array]
@@ -199,13 +198,12 @@ class _Chain:
         return functools.reduce(lambda z, function: function(z), self.functions, x)
 
 
-class LeakyRectifier(NamedTuple):
-    """A tuple, so that two with the same traced slope are equal."""
-
-    negative_slope: float
+@dataclass(frozen=True)
+class LeakyRectifier:
+    negative_slope: StaticNumber
 
     def __call__(self, x: Array) -> Array:
-        return nn.leaky_relu(x, self.negative_slope)
+        return nn.leaky_relu(x, self.negative_slope.value)
 
 
 def _parts(model: nn.Module) -> tuple[Function, ...]:
@@ -259,7 +257,7 @@ def layers_of(model: nn.Module, params: PyTree) -> Layers:
         ]
     if isinstance(model, MLP):
         names = [f"hidden{i + 1}" for i in range(len(model.hidden))]
-        rectifier: Any = LeakyRectifier(model.negative_slope)
+        rectifier = LeakyRectifier(StaticNumber(model.negative_slope))
         hidden = [Layer(params[name], affine, rectifier, name) for name in names]
         return [*hidden, Layer(params["output"], name="output")]
     parts = _parts(model)

@@ -202,6 +202,22 @@ def start(
     return jax.tree.map(jnp.asarray, state.replace(rule_state=rule_state))
 
 
+def with_model(state: State, model: nn.Module) -> State:
+    """The state of a model that differs only in its numbers. A rule's copies of layers follow."""
+    if model is state.model:
+        return state
+
+    def is_layer(node: object) -> bool:
+        return isinstance(node, stack.Layer)
+
+    def renewed(node: Any) -> Any:
+        return layers[node.name].replace(params=node.params) if is_layer(node) else node
+
+    layers = {layer.name: layer for layer in layers_of(model, state.params)}
+    rule_state = jax.tree.map(renewed, state.rule_state, is_leaf=is_layer)
+    return state.replace(model=model, rule_state=rule_state)
+
+
 def learn(
     state: State, batch: Batch, key_of: Callable[[str], Array] | None = None
 ) -> tuple[State, Layers, Array]:

@@ -15,15 +15,17 @@ from jaxtyping import PyTree
 
 from featjax.base import devices
 from featjax.families.backprop import backprop
-from featjax.families.interface import SOFTMAX, Batch
+from featjax.families.interface import SOFTMAX, Batch, Rule
 from featjax.families.settling import first_items
 from featjax.models import AlexNet, ResNet50, modes
 from featjax.models.stack import is_stack
+from featjax.models.traced import numbers_apart, with_numbers
 from featjax.sweeps import programs, worker
 from featjax.training import core, losses, store, suitability, tracing
 from featjax.training.core import State
 from featjax.training.initial import key_words
 from featjax.training.network import Network, has_own_activities, normalise
+from featjax.training.optimizers import Optimizer
 from featjax.training.recipe import Recipe, optimizer_at
 
 HISTORY = ("train_loss", "train_accuracy", "val_accuracy")
@@ -38,25 +40,50 @@ class ImageSet(NamedTuple):
     labels: np.ndarray
 
 
-def _start(model: nn.Module, recipe: Recipe, variables: PyTree, x: jax.Array) -> State:
-    rule = suitability.as_real(recipe.rule or backprop(), jnp.float32)
+class _Learner(NamedTuple):
+    """What a state takes from a recipe."""
+
+    rule: Rule
+    optimizer: Optimizer
+    key: jax.Array
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "_Learner":
+        return cls(recipe.rule or backprop(), optimizer_at(recipe, 0), key_words([recipe.seed])[0])
+
+
+def _start(model: nn.Module, learner: _Learner, variables: PyTree, x: jax.Array) -> State:
+    rule = suitability.as_real(learner.rule, jnp.float32)
     model = suitability.model_for(rule, model)
     targets = jnp.zeros_like(jax.eval_shape(lambda: modes.apply(model, variables, x).outputs))
-    key = key_words([recipe.seed])[0]
     batch = Batch(x, targets, SOFTMAX)
-    return core.start(model, variables, rule, optimizer_at(recipe, 0), key, batch)
+    return core.start(model, variables, rule, learner.optimizer, learner.key, batch)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _shared_start(
+    model: nn.Module, numbers: dict[str, float], learner: _Learner, variables: PyTree, x: jax.Array
+) -> State:
+    """One program for all of a model's numbers, a rule's, and seeds."""
+    state = _start(with_numbers(model, numbers), learner, variables, x)
+    return core.with_model(state, suitability.model_for(learner.rule, model))
 
 
 def initial_state(model: nn.Module, variables: PyTree, recipe: Recipe, x: Any) -> State:
     """The state before the first step, in NumPy. `x` is a normalised batch, for a rule's `init`."""
-    start = functools.partial(_start, model, recipe)
-    if recipe.rule or recipe.optimizer:
-        return copied(jax.jit(start)(variables, np.asarray(x, np.float32)))
-    # Adam's moments start at zero. Making those on a device would compile once for each shape.
-    shapes = jax.eval_shape(start, variables, jax.ShapeDtypeStruct(x.shape, jnp.float32))
-    state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
-    state = state.replace(optimizer=optimizer_at(recipe, 0), key=key_words([recipe.seed])[0])
-    return with_variables(state, copied(variables))
+    learner = _Learner.of(recipe)
+    start = functools.partial(_start, model, learner)
+    if not (recipe.rule or recipe.optimizer):
+        # Adam's moments start at zero. Making those on a device would compile once for each shape.
+        shapes = jax.eval_shape(start, variables, jax.ShapeDtypeStruct(x.shape, jnp.float32))
+        state = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+        state = state.replace(optimizer=learner.optimizer, key=learner.key)
+        return with_variables(state, copied(variables))
+    x = np.asarray(x, np.float32)
+    if not tracing.is_fixed((model, type(learner.rule), recipe.optimizer)):
+        return copied(jax.jit(start)(variables, x))
+    state = copied(_shared_start(*numbers_apart(model), learner, variables, x))
+    return core.with_model(state, suitability.model_for(learner.rule, model))
 
 
 def with_variables(state: State, variables: PyTree) -> State:
@@ -133,7 +160,8 @@ def program_of(model: nn.Module, recipe: Recipe, shape: tuple[int, ...]) -> Prog
 
     def first_step(variables: PyTree, batch: ImageSet) -> PyTree:
         statistics = np.zeros(1, np.float32), np.ones(1, np.float32)
-        state = _start(model, recipe, variables, normalise(jnp.asarray(batch.images), *statistics))
+        x = normalise(jnp.asarray(batch.images), *statistics)
+        state = _start(model, _Learner.of(recipe), variables, x)
         after, scores = train_step(state, batch, statistics)
         return after, scores, _rules_scores(after, batch, statistics)
 
@@ -149,9 +177,17 @@ def program_of(model: nn.Module, recipe: Recipe, shape: tuple[int, ...]) -> Prog
 
 @programs.tuned_jit(static_argnums=0, donate_argnums=1)
 def _scanned_steps(
-    model: tracing.Static[nn.Module], state: State, stack: ImageSet, statistics: PyTree
+    model: tracing.Static[nn.Module],
+    state: State,
+    stack: ImageSet,
+    statistics: PyTree,
+    numbers: dict[str, float],
 ) -> tuple[State, jax.Array]:
-    one_step = functools.partial(train_step, statistics=statistics)
+    def one_step(state: State, batch: ImageSet) -> tuple[State, jax.Array]:
+        state = core.with_model(state, with_numbers(model.code, numbers))
+        state, scores = train_step(state, batch, statistics)
+        return core.with_model(state, model.code), scores
+
     state = state.replace(model=model.code)
     state, scores = lax.scan(one_step, state, stack, unroll=len(stack.labels) == 1)
     return state.replace(model=None), scores
@@ -159,9 +195,24 @@ def _scanned_steps(
 
 @programs.tuned_jit(static_argnums=0)
 def _compiled_rules_scores(
-    model: tracing.Static[nn.Module], state: State, batch: ImageSet, statistics: PyTree
+    model: tracing.Static[nn.Module],
+    state: State,
+    batch: ImageSet,
+    statistics: PyTree,
+    numbers: dict[str, float],
 ) -> list[jax.Array]:
-    return _rules_scores(state.replace(model=model.code), batch, statistics)
+    state = state.replace(model=model.code)
+    state = core.with_model(state, with_numbers(model.code, numbers))
+    return _rules_scores(state, batch, statistics)
+
+
+def _without_model(
+    model: tracing.Static[nn.Module], state: State
+) -> tuple[tracing.Static[nn.Module], State, dict[str, float]]:
+    """A program is known by what the model computes, and not by the model in the state."""
+    stand_in, numbers = tracing.without_numbers(model)
+    state = core.with_model(state, stand_in.code) if numbers else state
+    return stand_in, state.replace(model=None), numbers
 
 
 def train_steps(
@@ -169,9 +220,10 @@ def train_steps(
 ) -> tuple[State, jax.Array]:
     """Makes a `train_step` for each of a stack of batches. It updates the state's arrays in
     place."""
-    # The program is known by what the model computes, and not by the model in the state.
-    after, scores = _scanned_steps(model, state.replace(model=None), stack, statistics)
-    return after.replace(model=state.model), scores
+    stand_in, bare, numbers = _without_model(model, state)
+    after, scores = _scanned_steps(stand_in, bare, stack, statistics, numbers)
+    after = after.replace(model=stand_in.code if numbers else state.model)
+    return core.with_model(after, state.model), scores
 
 
 def _steps_at_once(model: nn.Module, count: int) -> int:
@@ -218,7 +270,6 @@ def run_epoch(
     scores = [*np.concatenate(by_call).mean(axis=0).tolist(), float(accuracy)]
     if UNSETTLED in program.scores:
         batch = ImageSet(train.images[order[0]], train.labels[order[0]])
-        scores += map(
-            float, _compiled_rules_scores(model, state.replace(model=None), batch, statistics)
-        )
+        stand_in, bare, numbers = _without_model(model, state)
+        scores += map(float, _compiled_rules_scores(stand_in, bare, batch, statistics, numbers))
     return state, scores

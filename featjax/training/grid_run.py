@@ -70,10 +70,7 @@ class GridRun:
         self._require_room_for_records(trainer.outputs)
         end_bytes = grid.size * self._real.itemsize * size_of(self._shapes.learned)
         self._keeps_end = not len(kept) and end_bytes <= held.MOST_END_BYTES
-        # Layers hold the model's numbers, and a traced one must stay within its program. A rule's
-        # state may hold layers, and a user's code may hand them to `jit`.
-        traces = not digest and not jax.tree.leaves(self._shapes.state.rule_state)
-        self._choose_chunks(dataclasses.replace(trainer, digest=digest, traces_numbers=traces))
+        self._choose_chunks(dataclasses.replace(trainer, digest=digest, traces_numbers=not digest))
 
     def _name_dimensions(self) -> None:
         records, *kept = self._shapes.records

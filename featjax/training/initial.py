@@ -12,7 +12,8 @@ from jax import Array
 from jaxtyping import PyTree
 
 from featjax.base.checks import InputError
-from featjax.models import mlp, modes
+from featjax.models import modes
+from featjax.models.traced import numbers_apart
 from featjax.sweeps import programs
 from featjax.sweeps.programs import Program
 from featjax.training import core, suitability, tracing
@@ -50,7 +51,7 @@ class Initial:
         self, model: nn.Module, item: tuple[int, ...], input_type: np.dtype, real: np.dtype
     ) -> None:
         self.model = model
-        self._draw = _Draw(mlp.numbers_apart(model)[0], real)  # No slope changes a draw.
+        self._draw = _Draw(numbers_apart(model)[0], real)  # Those change no draw.
         self._x64 = real == np.float64
         x = jax.ShapeDtypeStruct((1, *item), input_type)
 

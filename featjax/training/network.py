@@ -22,6 +22,7 @@ from featjax.families import numbers
 from featjax.families.interface import SOFTMAX, Rule
 from featjax.models import AlexNet, ResNet50, bridge, hub, modes, stack
 from featjax.models.alexnet import block_activations
+from featjax.models.traced import with_numbers
 from featjax.sweeps import programs, worker
 from featjax.sweeps.programs import pad_cells
 from featjax.training import core, store, suitability, tracing
@@ -101,6 +102,7 @@ def chosen_layers(asked: Sequence[str], known: Collection[str], whole: Sequence[
 def _forward(
     model: tracing.Static[nn.Module],
     layers: tuple[str, ...] | None,
+    model_numbers: dict[str, float],
     variables: PyTree,
     rule: Rule | None,
     images: jax.Array,
@@ -110,7 +112,8 @@ def _forward(
     # An untrained layer's signal is a small part of its values, which accelerators would round off.
     with jax.default_matmul_precision("highest"):
         x = normalise(images, mean, std)
-        logits, every, usual = named_layers(model.code, variables, x, rule)
+        module = with_numbers(model.code, model_numbers)
+        logits, every, usual = named_layers(module, variables, x, rule)
     whole = [name for name in every if name != "pre_pool"]  # That is the last block again.
     every = {"logits": logits, **every}
     chosen = usual if layers is None else chosen_layers(layers, every, whole)
@@ -161,7 +164,8 @@ class Network:
             np.broadcast_to(np.asarray(value, np.float32), shape) for value in (self.mean, self.std)
         ]
         variables = jax.device_put(self.variables)
-        model = self._static_model(images.shape[1:])
+        model, model_numbers = tracing.without_numbers(self._static_model(images.shape[1:]))
+        forward = functools.partial(_forward, model, chosen, model_numbers, variables, self.rule)
         for start in range(0, len(images), size):
             worker.check()
             rows = slice(start, min(start + size, len(images)))
@@ -169,7 +173,7 @@ class Network:
                 batch = images[np.minimum(np.arange(start, start + size), len(images) - 1)]
             else:
                 batch = pad_cells(np.asarray(images[rows]), size)
-            yield rows, _forward(model, chosen, variables, self.rule, batch, *statistics)
+            yield rows, forward(batch, *statistics)
 
     @functools.cached_property
     def _static_models(self) -> dict[tuple[int, ...], tracing.Static[nn.Module]]:

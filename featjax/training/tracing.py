@@ -12,6 +12,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Generic, ParamSpec, TypeVar
 
+import flax.linen as nn
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, Literal
@@ -22,6 +23,7 @@ from featjax.base.shapes import Json
 from featjax.migrations import digest
 from featjax.models.modes import Mode
 from featjax.models.stack import ignores_mode
+from featjax.models.traced import numbers_apart
 from featjax.sweeps.programs import without_key
 
 P = ParamSpec("P")
@@ -47,6 +49,17 @@ def static(code: T, trace: Callable[[], str], *beside: object) -> Static[T]:
     if that can change.
     """
     return Static(code, code if is_fixed((code, *beside)) else (repr(code), trace()))
+
+
+def without_numbers(model: Static[nn.Module]) -> tuple[Static[nn.Module], dict[str, float]]:
+    """As `numbers_apart`, unless the model runs beside a user's code.
+
+    Layers hold the numbers, and that code may hand them to `jit`, where a traced one must not go.
+    """
+    if model.key is not model.code:
+        return model, {}
+    stand_in, numbers = numbers_apart(model.code)
+    return Static(stand_in, stand_in), numbers
 
 
 def is_fixed(value: Any, depth: int = 0) -> bool:

@@ -17,7 +17,7 @@ from jaxtyping import PyTree
 
 from featjax.base import devices
 from featjax.families.interface import Batch, Rule
-from featjax.models import mlp
+from featjax.models import traced
 from featjax.sweeps import engine, loops, programs, worker
 from featjax.sweeps.engine import Arrays
 from featjax.sweeps.programs import Program
@@ -70,7 +70,7 @@ class Trainee(NamedTuple):
     kernel_inputs: Array | np.ndarray | None = None
 
     def with_model(self, model: nn.Module) -> "Trainee":
-        return self._replace(state=self.state.replace(model=model))
+        return self._replace(state=core.with_model(self.state, model))
 
 
 class Shared(NamedTuple):
@@ -164,7 +164,8 @@ class Trainer:
       block: the steps that an accelerator makes without waiting, from `loops.block_length`.
       digest: of what any code of the user's computes, from `tracing`.
       traces_numbers: whether a model's numbers, such as an MLP's slope, are arguments of the
-        programs. All their values then share those.
+        programs. All their values then share those. Layers hold the numbers, and a user's code may
+        hand them to `jit`, where a traced one must not go.
     """
 
     optimizer: optimizers.Given
@@ -182,18 +183,18 @@ class Trainer:
         """The first states of a chunk of up to `size`."""
         model, numbers = self._numbers_apart(networks.model)
         states = _start_program(self)(networks.replace(model=model), (items, numbers), size)
-        return states.replace(model=networks.model) if numbers else states
+        return core.with_model(states, networks.model) if numbers else states
 
     def _numbers_apart(self, model: nn.Module) -> tuple[nn.Module, dict[str, np.ndarray]]:
-        stand_in, numbers = mlp.numbers_apart(model) if self.traces_numbers else (model, {})
+        stand_in, numbers = traced.numbers_apart(model) if self.traces_numbers else (model, {})
         real = np.float64 if self.x64 else np.float32
         return stand_in, {name: np.array(number, real) for name, number in numbers.items()}
 
     def _start_with_numbers(self, network: Untrained, common: tuple[Batch, PyTree]) -> State:
         items, numbers = common
-        model = mlp.with_numbers(network.model, numbers)
+        model = traced.with_numbers(network.model, numbers)
         state = self.start_one(network.replace(model=model), items)
-        return state.replace(model=network.model) if numbers else state
+        return core.with_model(state, network.model) if numbers else state
 
     def start_one(self, network: Untrained, items: Batch) -> State:
         optimizer = Optimizer(self.optimizer, network.learning_rate)
@@ -303,7 +304,8 @@ class Trainer:
         the model's numbers are."""
         trainee, own_rows = network
         shared, schedule, common_rows, numbers = common
-        trainee = trainee.with_model(mlp.with_numbers(trainee.state.model, numbers))
+        stand_in = trainee.state.model
+        trainee = trainee.with_model(traced.with_numbers(stand_in, numbers))
         rows = common_rows if own_rows is None else own_rows
         items = trainee.items or shared.items
         stops = schedule.stops
@@ -338,16 +340,16 @@ class Trainer:
         (learned, outputs), records = loops.through_stops(
             one_step, first, jnp.asarray(stops), schedule.reached, block, at_stop
         )
-        return learned, records, outputs
+        after = core.with_model(trainee.state.replace(**learned), stand_in)
+        return learned_of(after), records, outputs
 
     def _in_jax(self, trainees: Trainee, shared: Shared, size: int) -> ChunkInTraining:
         """The networks and their data go to the devices once, and stay there between calls."""
         program = _advance_program(self)
         count = len(trainees.state.key)
         model, numbers = self._numbers_apart(trainees.state.model)
-        placed, (shared, numbers) = program.upload(
-            trainees.with_model(model), (shared, numbers), size
-        )
+        sent = trainees.with_model(model)
+        placed, (shared, numbers) = program.upload(sent, (shared, numbers), size)
 
         def advance(rows: np.ndarray | None, schedule: Schedule) -> Advanced:
             nonlocal placed
@@ -364,7 +366,8 @@ class Trainer:
             return programs.download(progress, count)
 
         def finish() -> State:
-            return trainees.state.replace(**programs.download(learned_of(placed.state), count))
+            after = sent.state.replace(**programs.download(learned_of(placed.state), count))
+            return core.with_model(after, trainees.state.model)
 
         return ChunkInTraining(advance, finish)
 

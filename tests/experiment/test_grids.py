@@ -11,6 +11,7 @@ import jax
 import numpy as np
 import pytest
 import xarray as xr
+from helpers import compilations
 from toy_study import STUDY, computed, expected
 
 import featjax
@@ -191,20 +192,12 @@ def test_cells_that_differ_in_form_lose_nothing():
 
 def test_a_built_ins_numbers_compile_once(smoke, tmp_path, no_figures):
     usual = smoke("binary_tradeoff")
-    compiled = []
-
-    def listen(event, seconds, **about):
-        compiled.extend([about] * event.endswith("backend_compile_duration"))
-
     sweep = {"learning_rate": [0.05, 0.011], "negative_slope": [0.2, 0.03]}
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    try:
+    with compilations() as compiled:
         result = featjax.run("binary_tradeoff", usual.config, tmp_path, progress=False, sweep=sweep)
         assert not compiled
         jax.jit(lambda: 0.4321)()
         assert compiled
-    finally:
-        jax.monitoring.unregister_event_duration_listener(listen)
     loss = result.data.train_loss
     np.testing.assert_array_equal(loss[0, 0], usual.data.train_loss)
     assert len(np.unique(loss[:, :, 0, 0])) == 4

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import optax
 import pytest
-from helpers import OPTIONS, TRAIN, VAL
+from helpers import OPTIONS, TRAIN, VAL, compilations
 
 import featjax
 from featjax import rules, training
@@ -52,6 +52,27 @@ def test_without_feedback_the_contrastive_rule_is_backprop_under_the_same_dropou
     assert all(np.abs(x["kernel"]).max() > 1e-3 for x in expected.values())
     found, _ = first_update(rules.contrastive_hebbian(0.0, dt=1, euler_updates=16))
     assert_close(found, expected, atol=1e-5)
+
+
+@pytest.mark.newest
+def test_rates_of_dropout_share_their_programs_and_drop_what_flax_would():
+    options = {"learning_rate": 1, "weight_decay": 0, "optimizer": optax.sgd, "init_gain": 2.4}
+
+    def trained(dropout, scale, seed):
+        model, rule = ALEXNET.clone(dropout=dropout), rules.random_feedback(scale=scale)
+        return train_classifier(model, SIX, SIX, epochs=1, seed=seed, rule=rule, **options).network
+
+    trained(0.7, 0.5, seed=1)
+    with compilations() as compiled:
+        network = trained(0.3, 1.0, seed=0)
+    assert not compiled
+
+    recipe = Recipe(rule=rules.random_feedback(), **options).checked()
+    state = epochs.initial_state(network.model, VARIABLES, recipe, X)
+    (rows,) = epochs.batch_rows(6, recipe, 0)
+    batch = epochs.ImageSet(PIXELS[rows], SIX[1][rows])
+    after, _ = jax.jit(epochs.train_step)(state, batch, (network.mean, network.std))
+    assert_close(network.variables["params"], after.params, atol=1e-5)
 
 
 def test_random_feedback_sends_alexnets_error_through_its_own_kernels():

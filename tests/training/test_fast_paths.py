@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from helpers import compilations
 
 import featjax
 from featjax import fit, kernels, models, rules, training
@@ -185,7 +186,10 @@ def test_an_mlps_slope_acts_the_same_in_a_shared_program_as_in_the_core(name):
     x, y = np.random.default_rng(0).normal(size=(2, 6, 3)).astype(np.float32)
     model, rule = models.MLP(3, (4,), negative_slope=0.3), rules.FAMILIES[name].make()
     options = {"learning_rate": 0.02, "record": "target_alignment"}
-    curves = fit(model, (x, y), rule, optax.sgd, steps=2, **options)
+    fit(model.clone(negative_slope=0.9), (x, y), rule, optax.sgd, steps=2, **options)
+    with compilations() as compiled:
+        curves = fit(model, (x, y), rule, optax.sgd, steps=2, **options)
+    assert not compiled
     state = featjax.init(model, rule, optax.sgd, jax.random.key(0), x, learning_rate=0.02)
     state, _ = featjax.train(state, (np.stack([x, x]), np.stack([y, y])))
     error = np.sum((featjax.predict(state, x) - y) ** 2)
