@@ -14,10 +14,10 @@ test: $(INSTALLED)
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadgroup
 
 # Python 3.11 gets an older JAX than later Pythons do. These tests touch JAX's internals, or run
-# every smoke preset.
+# every smoke preset. Their machine code is optimised, as a user's is and `make test`'s is not.
 test-newest: build/newest/.installed
 	build/newest/bin/python -c 'import jax; print("JAX", jax.__version__)'
-	build/newest/bin/python -m pytest -q -n 2 -m newest --dist load
+	JAX_DISABLE_MOST_OPTIMIZATIONS=0 build/newest/bin/python -m pytest -q -n 2 -m newest --dist load
 	@# JAX's own libraries must work beside it at the least versions that setup.py allows.
 	build/newest/bin/python -m pip install --quiet --no-deps --upgrade --target build/newest/floors \
 		$$(sed -nE 's/^ {8}"(flax|optax|jaxtyping)>=([0-9.]+)",$$/\1==\2/p' setup.py)

@@ -1,3 +1,4 @@
+import contextlib
 import gc
 import os
 
@@ -14,9 +15,12 @@ from featjax.linear import simulator
 from featjax.plots import style
 
 # Most of the suite's time is compiling programs that then run for milliseconds.
-os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.environ.get('XLA_FLAGS', '')}"
+FLAGS = ["--xla_backend_optimization_level=1", "--xla_cpu_parallel_codegen_split_count=1"]
 if jax.__version_info__ < (0, 11):  # Their older emitters compile in two thirds of the time.
-    os.environ["XLA_FLAGS"] += " --xla_cpu_use_fusion_emitters=false"
+    FLAGS.append("--xla_cpu_use_fusion_emitters=false")
+os.environ["XLA_FLAGS"] = " ".join([*FLAGS, os.environ.get("XLA_FLAGS", "")])
+# These train whole libraries of networks, which repays optimising the machine code.
+LONG_RUNNING = "test_infer.py", "infer.md"
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # The workers share any GPU.
 if not kernels.instruction_sets():  # Installed without a compiler, which would warn in every test.
     os.environ["FEATJAX_CPU_KERNEL"] = "0"
@@ -47,12 +51,29 @@ def programs_compile_once(tmp_path_factory, worker_id):
     settings = {
         "jax_compilation_cache_dir": os.environ.get("JAX_COMPILATION_CACHE_DIR", str(shared)),
         "jax_persistent_cache_min_compile_time_secs": 0.03,
+        "jax_disable_most_optimizations": os.environ.get("JAX_DISABLE_MOST_OPTIMIZATIONS") != "0",
     }
     with pytest.MonkeyPatch.context() as patch:
         for name, value in settings.items():
             patch.setenv(name.upper(), str(value))
             jax.config.update(name, value)
         compilation_cache.reset_cache()  # Collecting the tests has compiled without one.
+        yield
+
+
+@contextlib.contextmanager
+def optimising(wanted):
+    before = jax.config.values["jax_disable_most_optimizations"]
+    jax.config.update("jax_disable_most_optimizations", before and not wanted)
+    try:
+        yield
+    finally:
+        jax.config.update("jax_disable_most_optimizations", before)
+
+
+@pytest.fixture(autouse=True)
+def optimised_if_long(request):
+    with optimising(any(name in request.node.nodeid for name in LONG_RUNNING)):
         yield
 
 
@@ -91,7 +112,7 @@ def smoke(tmp_path_factory):
             config = featjax.get_config(experiment, "smoke")
             config[repeats(experiment)] = 3
             workdir = tmp_path_factory.mktemp(experiment)
-            with pytest.MonkeyPatch.context() as patch:
+            with pytest.MonkeyPatch.context() as patch, optimising(experiment == "rule_recovery"):
                 patch.setattr(featjax.Result, "figures", FIGURES)  # Whichever test is first.
                 if experiment == "rule_space":
                     patch.setattr(style, "render", RENDERED)

@@ -25,6 +25,7 @@ from featjax.datasets import read_trials
 from featjax.linear import conformance
 from featjax.linear.portable import Portable
 from featjax.models import MLP, AlexNet, ResNet50, dense_stack
+from featjax.models.traced import numbers_apart
 from featjax.sweeps import engine, hosts, loops, programs
 from featjax.training import Recipe, epochs, store, train_classifier, trainer
 
@@ -211,7 +212,7 @@ def test_the_classifier_lowers_for_accelerators(model, become):
     stack = epochs.ImageSet(np.zeros((2, 2, 64, 64, 3), np.uint8), np.zeros((2, 2), np.int32))
     variables = featjax.training.network.initial_variables(model, 0, (2, 64, 64, 3))
     state = epochs.initial_state(model, variables, Recipe(), stack.images[0])
-    arguments = state, stack, (0.5, 0.2)
+    arguments = state, stack, (0.5, 0.2), numbers_apart(model)[1]
     static = featjax.training.tracing.Static(model, model)
     traced = jax.jit(lambda *x: epochs._scanned_steps.__wrapped__(static, *x)).trace(*arguments)
     assert not faults([traced.jaxpr]) and lengths([traced.jaxpr]) == {2}
