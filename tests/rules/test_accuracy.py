@@ -18,6 +18,7 @@ def case_name(case):
     return "-".join(str(case[key]) for key in ("dynamics", "init", "inputs", "gamma", "eta"))
 
 
+@pytest.mark.newest
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-6), ("auto", 0.01)])
 @pytest.mark.parametrize("case", REFERENCE["cases"], ids=case_name)
 def test_reference_curves(case, dtype, tolerance, form):
