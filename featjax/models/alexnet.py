@@ -39,7 +39,7 @@ class AlexNet(nn.Module):
 
     def __post_init__(self) -> None:
         checks.integer("num_classes", self.num_classes)
-        if not isinstance(self.dropout, jax.Array):  # It may be traced.
+        if not isinstance(self.dropout, jax.core.Tracer):
             checks.probability("dropout", self.dropout)
         for name in ("head_width", "pooled"):
             if getattr(self, name) is not None:

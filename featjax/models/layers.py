@@ -152,7 +152,7 @@ class BatchNorm(nn.Module):
 
 def dropout(x: jax.Array, rate: float, train: bool, name: str) -> jax.Array:
     """Flax's dropout, for a rate that may be traced. The masks follow from the `name`."""
-    if not isinstance(rate, jax.Array):
+    if not isinstance(rate, jax.core.Tracer):
         return nn.Dropout(rate, deterministic=not train, name=name)(x)
     return _TracedDropout(name=name)(x, 1 - rate) if train else x
 
@@ -161,7 +161,7 @@ class _TracedDropout(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, share_kept: jax.Array) -> jax.Array:
         is_kept = jax.random.bernoulli(self.make_rng("dropout"), share_kept, x.shape)
-        return jnp.where(is_kept, x / share_kept, 0)
+        return jnp.where(is_kept, x / jnp.where(share_kept > 0, share_kept, 1), 0)
 
 
 @dataclass(frozen=True)

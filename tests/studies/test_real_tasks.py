@@ -172,11 +172,31 @@ def test_a_structured_task_gets_its_own_findings_beside_the_null(tmp_path):
 
     for name in ("lag", "stages", "illusion"):  # Each finding can fail, and can hold.
         for shift, verdict in ((1e5, "fails"), (-1e5, "holds")):
-            moved = data.assign({f"null_{name}": data[f"null_{name}"] + shift})
+            moved = data.assign({f"null_{name}": data[f"null_{name}"] + data.table + shift})
             claims = {
                 claim.id: claim.verdict for claim in definition.find("rule_space").claims(moved)
             }
             assert claims[f"gradient_descent_{name}_exceeds_shuffled"] == verdict
+
+
+@pytest.mark.parametrize("tables", [3, 6, 20])
+def test_a_count_that_is_often_alike_seldom_exceeds_its_null_by_chance(tables):
+    rng = np.random.default_rng(0)
+    structure = {
+        "spectrum": ("centred_mode", [9.0]),
+        "null_spectrum": (("shuffle", "centred_mode"), rng.normal(size=(50, 1))),
+    }
+
+    def holds(own, shuffled):
+        data = xr.Dataset(structure, {"rule": ["r"]})
+        data["null_stages"] = ("table", "rule"), shuffled[:, None]
+        observed = xr.Dataset({"stages": (("seed", "rule"), np.full((4, 1), own))}, data.coords)
+        return findings(data, observed, {"r": "It"})[1].verdict == "holds"
+
+    # At this chance, the task is likeliest to be the only one with a further stage.
+    counts = 1.0 + (rng.random((300, 1 + tables)) < 1 / (1 + tables))
+    assert np.mean([holds(row[0], row[1:]) for row in counts]) <= 0.04
+    assert holds(2.0, np.ones(tables)) == (tables == 20)
 
 
 def test_random_tables_give_no_finding(tmp_path):

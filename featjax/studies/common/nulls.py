@@ -38,6 +38,9 @@ _FINDINGS = {
 # The largest singular value of a random table follows the Tracy-Widom law, which is this far
 # above its mean less than once in a thousand times.
 _STANDARD_DEVIATIONS = 4
+# Counts are often all alike, and then only their ranks tell: one more exceeds n with a chance of at
+# most 1 / (n + 1).
+_FEWEST_ALIKE = 19
 CAPTIONS = {
     "null": (
         "The task beside copies of it with each property shuffled over the items. First: the "
@@ -89,12 +92,16 @@ def prediction_interval(samples: np.ndarray, other: np.ndarray | None = None) ->
     samples = samples[~np.isnan(samples)]
     if len(samples) < 3:
         return analysis.mean_interval(samples)
-    variance = samples.var(ddof=1) * (1 + 1 / len(samples))
     mean = float(samples.mean())
+    if np.ptp(samples) == 0 and len(samples) < _FEWEST_ALIKE:
+        return analysis.Interval(mean, np.nan, np.nan)
+    variance = samples.var(ddof=1) * (1 + 1 / len(samples))
     if other is not None and (count := np.sum(~np.isnan(other))) > 1:
         variance += np.nanvar(other, ddof=1) / count
     margin = float(scipy.special.stdtrit(len(samples) - 1, 0.975) * np.sqrt(variance))
-    return analysis.Interval(mean, mean - margin, mean + margin)
+    # Student's t would leave out a count's rarer value, even one that has been seen.
+    least, most = np.quantile(samples, [0.025, 0.975], method="inverted_cdf").tolist()
+    return analysis.Interval(mean, min(mean - margin, least), max(mean + margin, most))
 
 
 def findings(data: xr.Dataset, observed: xr.Dataset, learners: Mapping[str, str]) -> list[Claim]:
