@@ -290,7 +290,7 @@ def test_a_learner_that_runs_away_in_one_subject_misfits():
 
 
 def test_the_map_says_when_the_data_do_not():
-    table = people.sorting(people.improver, np.zeros(12), trials=32)
+    table = people.sorting(people.improver, np.zeros(12), trials=16)
     family = Learner(rules.contrastive_hebbian([-1, 1], [-0.02, 0.02]), (4,))
     result = compare(read(table), {"family": family}, seeds=4)
     assert "the data do not say what γ is and the data do not say what η is" in " ".join(

@@ -38,9 +38,9 @@ def test_groups_that_differ_only_in_noise_do_not_differ_in_their_rates():
 def test_learners_that_differ_only_in_their_draws_seldom_differ():
     twins = {f"twin {i}": Learner(rules.backprop(), (8,), seed=i) for i in range(7)}
     p = []
-    for seed in range(2):
+    for seed in range(6):  # A study's pairs share their draws, so it takes several.
         table = people.sorting(people.network, np.full(16, 0.15), 48, seed)
-        found = compare(read(table), twins, (), seeds=4, draws=32)
+        found = compare(read(table), twins, (), seeds=4, draws=32, seed=seed)
         p += [*found.differences.p.values[np.triu_indices(7, 1)]]
     # The excess of finite draws is allowed for and here cancels, so the test is on the safe side.
     assert np.mean(np.less(p, 0.05)) <= 0.05
