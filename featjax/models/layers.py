@@ -97,7 +97,9 @@ class Conv(nn.Module):
             init = _he_normal(self.side**2 * self.features)
         kernel = self.param("kernel", init, shape, jnp.float32)
         x, kernel = nn.dtypes.promote_dtype(x, kernel)
-        if uses_cpu_forms():
+        # Outside any program, the CPU's form would compile its loop for each network that is drawn.
+        is_drawing = self.is_initializing() and not isinstance(kernel, jax.core.Tracer)
+        if uses_cpu_forms() and not is_drawing:
             y = cpu.convolve(x, kernel, self.stride, self.padding)
         else:
             strides = (self.stride,) * 2
